@@ -1,0 +1,1 @@
+"""The DuckDB checks, and the tools that look into a dataset."""

@@ -1,0 +1,118 @@
+"""Read a YAML file into a model, and turn each mistake into a line that names its key.
+
+Scalars are left as text for the model to type, so `no` stays Norwegian and `1.10` a revision.
+"""
+
+import difflib
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from pretok_assets.errors import RecipeError
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000
+MAX_DEPTH = 20
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, form) for tag, form in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def load_model(model: type[Model], path: Path) -> Model:
+    try:
+        return model.model_validate(_read_yaml(path))
+    except ValidationError as error:
+        details = error.errors()
+        # A list whose only item is wrong is also "too short", which would only mislead.
+        details = [d for d in details if d["type"] != "too_short"] or details
+        problem = "\n".join(f"  {_explain(model, detail)}" for detail in details[:20])
+        raise RecipeError(f"{path} is not a valid recipe:\n{problem}") from None
+    except OSError as error:
+        raise RecipeError(f"Cannot read the recipe {path}: {error.strerror}.") from None
+    except RecursionError:
+        raise RecipeError(f"{path} is not a valid recipe: it is nested too deeply.") from None
+    except yaml.reader.ReaderError as error:
+        raise RecipeError(f"{path} is not UTF-8 text: {error}\nSave it as UTF-8.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise RecipeError(f"{path} is not a valid recipe: {error}") from None
+
+
+def _read_yaml(path: Path) -> Any:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError("it is larger than 1 MB. Put long lists of files under `urls`.")
+    loader = _Loader(content)
+    loader.name = path.name
+    root = loader.get_single_node()
+    if not isinstance(root, yaml.MappingNode):
+        raise ValueError("it should hold `key: value` lines. `pretok init` prints an example.")
+    _inspect(root)
+    return loader.construct_document(root)
+
+
+def _inspect(root: yaml.Node) -> None:
+    """Refuse repeated keys, which YAML would drop silently, and aliases that explode."""
+    pending, seen = [(root, 0)], 1
+    while pending:
+        node, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise ValueError("it is nested too deeply.")
+        children = node.value if isinstance(node, yaml.SequenceNode) else []
+        if isinstance(node, yaml.MappingNode):
+            children, keys = [child for pair in node.value for child in pair], set()
+            for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+                if key.value in keys:
+                    raise ValueError(f"line {key.start_mark.line + 1} repeats `{key.value}`.")
+                keys.add(key.value)
+        if (seen := seen + len(children)) > MAX_VALUES:
+            raise ValueError(f"with its aliases expanded it holds over {MAX_VALUES:,} values.")
+        pending += [(child, depth + 1) for child in children]
+
+
+def _explain(model: type[BaseModel], detail: ErrorDetails) -> str:
+    key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in detail["loc"]).lstrip(".")
+    match detail["type"]:
+        case "extra_forbidden":
+            return f"{key}: unknown key. {_suggest(model, detail['loc'])}"
+        case "missing":
+            return f"{key}: is required."
+        case "model_type":
+            message = "should hold `key: value` lines"
+        case "tuple_type" | "too_short":
+            message = "should be a list, with `- ` before each item"
+        case _:
+            message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    found = f", but is {detail['input'][:80]!r}" if isinstance(detail["input"], str) else ""
+    return f"{key}: {message}{found}." if key else f"{message}."
+
+
+def _suggest(model: type[BaseModel], location: tuple[int | str, ...]) -> str:
+    *parents, wrong = (part for part in location if isinstance(part, str))
+    keys = declared_keys(model)
+    siblings = [key[-1] for key in keys if list(key[:-1]) == parents]
+    if elsewhere := [".".join(key) for key in keys if key[-1] == wrong]:
+        return f"Did you mean `{elsewhere[0]}`?"
+    if nearest := difflib.get_close_matches(wrong.lower(), siblings, n=1):
+        return f"Did you mean `{nearest[0]}`?"
+    return f"The keys here are: {', '.join(siblings)}."
+
+
+def declared_keys(model: type[BaseModel]) -> dict[tuple[str, ...], Any]:
+    """Every key at any depth, with its pydantic field."""
+    keys: dict[tuple[str, ...], Any] = {}
+    for name, field in model.model_fields.items():
+        keys[(name,)] = field
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                keys |= {(name, *key): inner for key, inner in declared_keys(kind).items()}
+    return keys

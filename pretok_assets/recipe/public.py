@@ -1,0 +1,38 @@
+"""The recipe as strangers may see it: no local absolute path, and no credential in a URL."""
+
+import re
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import urlsplit
+
+from pretok_assets.recipe.model import Recipe
+
+HIDDEN = "(hidden)"
+_SQL_LOCATION = re.compile(r"(?<=')(?:[/~]|\w+://)[^']+(?=')")
+
+
+def public_location(location: str) -> str:
+    if "://" not in location:
+        path = PurePath(location)
+        return f".../{path.name}" if path.is_absolute() or location[:1] == "~" else location
+    url = urlsplit(location)
+    if url.scheme == "file":
+        return public_location(url.path)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
+def public_recipe(recipe: Recipe) -> dict[str, Any]:
+    """The settings that made the data. When and where it is published is left out."""
+    shown = recipe.model_dump(mode="json", exclude_none=True, exclude={"schedule", "release"})
+    show = public_location if recipe.output.source_names else lambda _: HIDDEN
+    for source in shown["sources"]:
+        if paths := source.pop("path"):
+            source["path"] = [show(path) for path in paths]
+        else:
+            source["urls"] = show(source["urls"])
+    shown["tokenize"]["tokenizer"] = public_location(recipe.tokenize.tokenizer)
+    if recipe.output.files:
+        del shown["output"]["rows_per_file"]
+    for check in shown["checks"]["sql"]:
+        check["query"] = _SQL_LOCATION.sub(lambda found: show(found[0]), check["query"])
+    return shown

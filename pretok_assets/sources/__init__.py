@@ -1,0 +1,1 @@
+"""Listing the files of a corpus, and reading documents from them."""

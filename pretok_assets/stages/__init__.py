@@ -1,0 +1,1 @@
+"""One module per asset, as plain functions, and the machinery that they share."""

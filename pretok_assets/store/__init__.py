@@ -1,0 +1,1 @@
+"""Where a build keeps things: files, manifests, sorted runs and the dataset folder."""

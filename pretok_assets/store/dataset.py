@@ -1,0 +1,150 @@
+"""The dataset folder, and its `manifest.json`: the public record of one sealed build.
+
+A manifest may come from a stranger, so reading one proves that its paths stay in the folder.
+"""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pretok_assets.errors import PretokError
+from pretok_assets.store.files import Store
+
+FORMAT_VERSION = 1
+FOLDER = "dataset"
+CARD = "README.md"
+MANIFEST = "manifest.json"
+CARD_MARK = "<!-- This card is written by pretok. -->"
+PLACEHOLDER_CARD = f"""\
+---
+configs:
+- config_name: default
+  data_files:
+  - split: train
+    path: data/not-sealed-yet/*.parquet
+---
+{CARD_MARK}
+
+This dataset is still being written. Loading it fails on purpose until it is whole.
+"""
+
+SplitName = Literal["train", "test"]
+BuildName = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class DatasetFile(_Record):
+    path: str = Field(pattern=r"^data/[0-9a-f]{16}(/[A-Za-z0-9_][A-Za-z0-9_.-]*)+$")
+    size: Count
+    sha256: str
+
+
+class RowFile(DatasetFile):
+    rows: Count
+    shard: Count
+
+
+class SplitFiles(_Record):
+    rows: Count
+    files: list[RowFile]
+    provenance: list[RowFile]
+
+
+class TokenizerRecord(_Record):
+    name: str
+    sha256: str
+    vocab_size: Count
+    """One more than the largest id."""
+    eos_id: Count | None
+    bos_id: Count | None
+    pad_id: Count | None
+
+
+class CheckRecord(_Record):
+    name: str
+    asset: str
+    blocking: bool
+    passed: bool
+    figure: float | None
+    limit: str
+    summary: str
+
+
+class SourceLedger(_Record):
+    documents: dict[str, Count]
+    tokens: dict[str, Count]
+    share: float
+    """Of the tokens in the dataset."""
+
+
+class LedgerRecord(_Record):
+    documents: dict[str, Count]
+    tokens: dict[str, Count]
+    rows: dict[str, Count]
+    sources: dict[str, SourceLedger]
+
+
+class DatasetManifest(_Record):
+    format_version: int = FORMAT_VERSION
+    build: BuildName
+    versions: dict[str, str]
+    recipe: dict[str, Any]
+    tokenizer: TokenizerRecord
+    row_length: int = Field(ge=1)
+    columns: list[str]
+    ledger: LedgerRecord
+    checks: list[CheckRecord]
+    splits: dict[SplitName, SplitFiles]
+    other_files: list[DatasetFile]
+    """The tokenizer and the report."""
+
+    def listed_files(self) -> list[DatasetFile]:
+        """Everything under `data/<build>`."""
+        rows = [file for split in self.splits.values() for file in split.files + split.provenance]
+        return [*rows, *self.other_files]
+
+
+def data_path(build: str, split: str, number: int) -> str:
+    """Zero-padded, since files stream in lexicographic order; a thousand to a folder."""
+    return f"data/{build}/{split}/{number // 1000:03d}/{number:06d}.parquet"
+
+
+def data_pattern(build: str, split: str) -> str:
+    return f"data/{build}/{split}/*/*.parquet"
+
+
+def provenance_path(build: str, split: str, shard: int) -> str:
+    return f"data/{build}/provenance/{split}-{shard:05d}.parquet"
+
+
+def tokenizer_path(build: str, name: str = "tokenizer.json") -> str:
+    return f"data/{build}/tokenizer/{name}"
+
+
+def report_path(build: str) -> str:
+    return f"data/{build}/report.html"
+
+
+def read_manifest(folder: Store) -> DatasetManifest:
+    content = folder.read_if_present(MANIFEST)
+    if content is None:
+        raise PretokError(f"{folder.url} holds no sealed dataset: it has no {MANIFEST}.")
+    try:
+        version = json.loads(content)["format_version"]
+        if version != FORMAT_VERSION:
+            raise PretokError(
+                f"{MANIFEST} has format version {version!r}, and this pretok reads version "
+                f"{FORMAT_VERSION}. Upgrade pretok."
+            )
+        return DatasetManifest.model_validate_json(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise PretokError(f"{MANIFEST} is not valid at {key}: {first['msg']}.") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise PretokError(f"{MANIFEST} in {folder.url} is not a pretok manifest.") from None

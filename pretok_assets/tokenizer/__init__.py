@@ -1,0 +1,1 @@
+"""Resolving a tokenizer, and encoding with the fast or the reference engine."""
