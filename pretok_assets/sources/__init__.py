@@ -1,1 +1,18 @@
 """Listing the files of a corpus, and reading documents from them."""
+
+from pretok_assets.sources.listing import list_sources
+from pretok_assets.sources.model import Listing, Problem, Record, Slice, SourceFile
+from pretok_assets.sources.reading import count, read, require_unchanged, slices
+
+__all__ = [
+    "Listing",
+    "Problem",
+    "Record",
+    "Slice",
+    "SourceFile",
+    "count",
+    "list_sources",
+    "read",
+    "require_unchanged",
+    "slices",
+]

@@ -1,0 +1,146 @@
+"""Expand one entry of `path`, or a `urls` list, into its files by their paths below it."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+from pretok_assets.recipe import Source
+from pretok_assets.recipe.public import public_location
+from pretok_assets.sources import places
+from pretok_assets.sources.places import Node
+from pretok_assets.sources.places.disk import address
+from pretok_assets.sources.splits import choose_split, splits_by_card, splits_by_name
+from pretok_assets.sources.walking import WILDCARD, Glob, Walk
+
+THREADS = 8
+MAX_LIST_BYTES = 100_000_000
+
+
+class Expander:
+    """Raises `OSError` or `ValueError`. It asks the Hub once for each revision's commit."""
+
+    def __init__(self) -> None:
+        self._revisions: dict[tuple[str, str], tuple[str, list[dict[str, Any]]]] = {}
+
+    def path(self, source: Source, location: str) -> Walk:
+        """A single file has the empty path."""
+        url, configs = self._pin(location)
+        root, pattern = _fixed_part(url)
+        walk = Walk(source, Glob(pattern) if pattern else None)
+        if root.kind == "folder":
+            walk.visit(root)
+        else:
+            walk.files[""] = root
+        needs_split = url.startswith("hf://") and root.kind == "folder" and not pattern
+        if walk.files and not walk.found_split and (source.split or needs_split):
+            _keep_split(walk, root, configs)
+        return walk
+
+    def urls(self, source: Source, location: str) -> Walk:
+        """Files go by their own names, so that neither a mirror nor a new line moves any."""
+        listed = self._read_list(self._pin(location)[0])
+        with ThreadPoolExecutor(THREADS) as threads:
+            nodes = list(threads.map(_listed_file, listed.values(), listed))
+        names = Counter(node.name for node in nodes)
+        walk = Walk(source)
+        for number, node in enumerate(nodes):
+            path = node.name
+            if names[path] > 1:
+                path = _path_in_place(node.url)
+                path = "/".join(path.split("/")[-2:]) if places.is_local(node.url) else path
+            walk.files[f"{number}/{path}" if path in walk.files else path] = node
+        if source.split:
+            _keep_split(walk, None, [])
+        return walk
+
+    def _read_list(self, url: str) -> dict[str, int]:
+        """Each distinct address, and its line."""
+        node = places.of(url).find(url)
+        if not node or node.kind != "file":
+            raise ValueError("there is no such file")
+        with places.of(url).open(url, node.size) as file:
+            content = file.read(MAX_LIST_BYTES + 1)
+        if len(content) > MAX_LIST_BYTES:
+            raise ValueError("it is over 100 MB, too large for a list of addresses")
+        listed: dict[str, int] = {}
+        for number, raw in enumerate(content.splitlines(), 1):
+            if (line := raw.decode("utf-8-sig").strip()) and not line.startswith("#"):
+                if "://" not in line and places.is_local(url):
+                    target = urljoin(url, address(line).removeprefix("file://"))
+                elif "://" not in line or (line.lower().startswith("file:") > places.is_local(url)):
+                    raise ValueError(f"line {number} is not the URL of a remote file")
+                else:
+                    target = self._pin(line)[0]
+                listed.setdefault(target, number)
+        return listed
+
+    def _pin(self, location: str) -> tuple[str, list[dict[str, Any]]]:
+        """An address for a place, and the `configs` of its card if it is on the Hub."""
+        if "://" not in location:
+            return address(location), []
+        if places.is_local(location):
+            return address(unquote(location.removeprefix("file://")).rstrip("/")), []
+        if not location.startswith("hf://"):
+            return location, []
+        from pretok_assets.sources.places import hub
+
+        at = hub.Address.parse(location)
+        if (key := (at.repo, at.revision)) not in self._revisions:
+            self._revisions[key] = hub.describe(*key)
+        commit, configs = self._revisions[key]
+        return str(replace(at, revision=commit)), configs
+
+
+def _fixed_part(url: str) -> tuple[Node, str]:
+    """The longest start of an address that exists, and the glob that follows it.
+
+    So `data [v2]` is a name where there is such a folder, and a pattern only where there is not.
+    """
+    place, parts = places.of(url), list[str]()
+    literal = unquote if places.is_local(url) else str
+    while not (node := place.find(url)):
+        if (
+            url.lower().startswith("http")
+            or not WILDCARD.search(literal(url))
+            or url.count("/") < 3
+        ):
+            raise ValueError("there is no such file or folder")
+        url, _, part = url.rstrip("/").rpartition("/")
+        parts.insert(0, literal(part))
+    if parts and node.kind != "folder":
+        raise ValueError("there is no such file or folder")
+    return node, "/".join(parts)
+
+
+def _listed_file(line: int, url: str) -> Node:
+    where = f"line {line}, {public_location(url)}"
+    try:
+        node = places.of(url).find(url)
+    except OSError as error:
+        raise OSError(error.errno, f"{where}: {error.strerror}") from None
+    if not node or node.kind != "file":
+        raise ValueError(f"{where}: there is no such file")
+    return node
+
+
+def _path_in_place(url: str) -> str:
+    """Without the host, bucket or Hub commit."""
+    if url.startswith("hf://"):
+        return "".join(url.split("/", 5)[5:])
+    return unquote(urlsplit(url).path).lstrip("/")
+
+
+def _keep_split(walk: Walk, root: Node | None, configs: list[dict[str, Any]]) -> None:
+    on_hub = root is not None and root.url.startswith("hf://")
+    paths = {
+        _path_in_place(node.url) if on_hub else path or node.name: path
+        for path, node in walk.files.items()
+    }
+    splits = splits_by_card(configs, paths) or splits_by_name(paths)
+    if on_hub and not splits:
+        splits = {"train": set(paths)}
+    for other in paths.keys() - splits[choose_split(walk.source.split, splits)]:
+        del walk.files[paths[other]]
+        walk.passed_over.append(paths[other])

@@ -1,0 +1,54 @@
+"""The formats that a corpus comes in. A new one is a module here and an entry in `FORMATS`."""
+
+import posixpath
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pretok_assets.recipe import Source
+from pretok_assets.sources.formats import arrow, delimited, json_file, json_lines, parquet, text
+from pretok_assets.sources.model import Record, Slice, SourceFile
+from pretok_assets.sources.streams import COMPRESSIONS
+
+
+@dataclass(frozen=True)
+class Slicing:
+    cut: Callable[[SourceFile, Source, int], list[Slice]]
+    count: Callable[[SourceFile, Source, Slice], tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Format:
+    extensions: tuple[str, ...]
+    read: Callable[[SourceFile, Source, int, Slice | None], Iterator[Record]]
+    slicing: Slicing | None = None
+
+
+FORMATS = {
+    "jsonl": Format(
+        (".jsonl", ".ndjson"), json_lines.read, Slicing(json_lines.cut, json_lines.count)
+    ),
+    "json": Format((".json",), json_file.read, Slicing(json_file.cut, json_lines.count)),
+    "parquet": Format((".parquet", ".pq"), parquet.read, Slicing(parquet.cut, parquet.count)),
+    "arrow": Format((".arrow", ".feather"), arrow.read, Slicing(arrow.cut, arrow.count)),
+    "csv": Format((".csv",), delimited.read),
+    "tsv": Format((".tsv",), delimited.read),
+    "text": Format((".txt", ".text", ".md"), text.read),
+}
+_BY_EXTENSION = {extension: name for name, kind in FORMATS.items() for extension in kind.extensions}
+
+
+class FileType(NamedTuple):
+    stem: str
+    format: str | None
+    compression: str | None
+
+
+def file_type(path: str) -> FileType:
+    """What a path's extensions say, and the path without them."""
+    stem, extension = posixpath.splitext(path)
+    if compression := COMPRESSIONS.get(extension.lower()):
+        path = stem
+        stem, extension = posixpath.splitext(path)
+    known = _BY_EXTENSION.get(extension.lower())
+    return FileType(stem if known else path, known, compression)

@@ -1,0 +1,138 @@
+"""CSV and TSV, quoted as spreadsheets and pandas do it.
+
+The header is the first row that names the text's column, in any case. Whatever stands above it is
+a title, and the delimiter that sets that name apart is the file's.
+"""
+
+import csv
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from pretok_assets.recipe import Source
+from pretok_assets.sources.faults import FileFault, lacks, misencoded, too_large
+from pretok_assets.sources.model import Problem, Record, Slice, SourceFile
+from pretok_assets.sources.streams import text_blocks
+
+HEADER_LINES = 20
+_DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
+_QUOTING = 'A cell with a delimiter, a line end or a " in it must be quoted, with each " doubled.'
+
+
+class _RowTooLarge(Exception):
+    pass
+
+
+class _Lines:
+    """Feeds `csv.reader`, and stops it once the current row has outgrown `limit`."""
+
+    def __init__(self, blocks: Iterable[bytes], limit: int, encoding: str) -> None:
+        self._fragments = (part for block in blocks for part in block.splitlines(keepends=True))
+        self._limit, self._encoding = limit, encoding
+        self._row: list[bytes] = []
+        self._size = self.count = 0
+
+    def __iter__(self) -> Iterator[str]:
+        return self
+
+    def __next__(self) -> str:
+        start = len(self._row)
+        for fragment in self._fragments:
+            self._row.append(fragment)
+            self._size += len(fragment)
+            if self._size > self._limit:
+                raise _RowTooLarge
+            if fragment.endswith((b"\n", b"\r")):
+                break
+        if len(self._row) == start:
+            raise StopIteration
+        self.count += 1
+        try:
+            return b"".join(self._row[start:]).decode()
+        except UnicodeDecodeError:
+            raise misencoded(self._encoding, self.count) from None
+
+    def start_row(self) -> int:
+        self._row, self._size = [], 0
+        return self.count + 1
+
+    def skip_row(self) -> None:
+        """Go on to the first line end that is outside quotes."""
+        quotes, fragment = sum(part.count(b'"') for part in self._row), self._row[-1]
+        self.start_row()
+        while fragment:
+            if fragment.endswith((b"\n", b"\r")):
+                self.count += 1
+                if quotes % 2 == 0:
+                    return
+            fragment = next(self._fragments, b"")
+            quotes += fragment.count(b'"')
+        if quotes % 2:
+            raise FileFault(f"has a quote that is never closed.\n{_QUOTING}")
+
+
+def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:
+    csv.field_size_limit(2**31 - 1)
+    lines = _Lines(text_blocks(file, source), max_bytes + 1_000_000, source.encoding)
+    try:
+        header, delimiter = _find_header(lines, source.text_field, _DELIMITERS[file.format])
+    except _RowTooLarge:
+        raise FileFault(f"has no header: line {lines.count + 1} is far too long.") from None
+    text_at, id_at = _column(header, source.text_field), _column(header, source.id_field)
+    if text_at is None:
+        return
+    for line, row in _rows(lines, delimiter, max_bytes):
+        if isinstance(row, Problem):
+            yield Record(line, b"", problem=row)
+        elif len(row) <= text_at or any(row[len(header) :]):
+            detail = f"has {len(row)} cells, but the header has {len(header)}.\n{_QUOTING}"
+            yield Record(line, b"", problem=Problem("invalid_csv", detail))
+        elif len(text := row[text_at].encode()) > max_bytes:
+            yield Record(line, b"", problem=too_large(max_bytes))
+        else:
+            yield Record(line, text, row[id_at] if id_at is not None and id_at < len(row) else "")
+
+
+def _find_header(lines: _Lines, field: str, delimiters: str) -> tuple[list[str], str]:
+    """The header's cells and their delimiter. A blank file has no cells."""
+    widest: list[str] = []
+    for line in islice(filter(str.strip, lines), HEADER_LINES):
+        readings = [(next(csv.reader([line], delimiter=each)), each) for each in delimiters]
+        readings.sort(key=lambda reading: -len(reading[0]))
+        for cells, delimiter in readings:
+            if _column(cells, field) is not None:
+                return cells, delimiter
+        widest = widest if len(widest) > 1 else max(widest, readings[0][0], key=len)
+    if widest:
+        raise FileFault(lacks("column", field, widest))
+    return [], delimiters[0]
+
+
+def _column(header: list[str], field: str) -> int | None:
+    with suppress(ValueError):
+        return header.index(field)
+    with suppress(ValueError):
+        return [cell.strip().casefold() for cell in header].index(field.casefold())
+    return None
+
+
+def _rows(
+    lines: _Lines, delimiter: str, max_bytes: int
+) -> Iterator[tuple[int, list[str] | Problem]]:
+    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    while True:
+        line = lines.start_row()
+        try:
+            if row := next(reader):
+                yield line, row
+        except StopIteration:
+            return
+        except _RowTooLarge:
+            yield line, too_large(max_bytes)
+            lines.skip_row()
+        except csv.Error as error:
+            # Skipping would count all the rows that the quote swallowed as one.
+            if lines.count > line:
+                fault = f"has a quote on line {line} that is not closed properly.\n{_QUOTING}"
+                raise FileFault(fault) from None
+            yield line, Problem("invalid_csv", f"is not a valid row ({error}).\n{_QUOTING}")

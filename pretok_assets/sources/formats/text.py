@@ -1,0 +1,84 @@
+"""Plain text: a file is one document, or is cut at each `separator`.
+
+A line end in the separator matches LF, CR LF or CR. The documents keep theirs as they are.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from pretok_assets.recipe import Source
+from pretok_assets.sources.faults import misencoded, too_large
+from pretok_assets.sources.model import Record, Slice, SourceFile
+from pretok_assets.sources.streams import text_blocks
+
+_LINE_END = rb"(?:\n|\r\n?+)"
+
+
+def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:
+    blocks = text_blocks(file, source)
+    if source.separator:
+        return _separated(blocks, source.separator.encode(), source, max_bytes)
+    return _whole(blocks, source, max_bytes)
+
+
+def _whole(blocks: Iterable[bytes], source: Source, max_bytes: int) -> Iterator[Record]:
+    text = bytearray()
+    for block in blocks:
+        text += block
+        if len(text) > max_bytes:
+            yield Record(1, b"", problem=too_large(max_bytes))
+            return
+    yield _record(1, bytes(text), source)
+
+
+def _separated(
+    blocks: Iterable[bytes], separator: bytes, source: Source, max_bytes: int
+) -> Iterator[Record]:
+    started: list[bytes] = []
+    line = first_line = 1
+    size = 0
+    separator_lines = _line_ends(separator)
+    for fragment, is_last in _fragments(blocks, separator):
+        line += _line_ends(fragment)
+        if size <= max_bytes:
+            size += len(fragment)
+            started.append(fragment)
+            if size > max_bytes:
+                started.clear()
+                yield Record(first_line, b"", problem=too_large(max_bytes))
+        if is_last:
+            if (text := b"".join(started)).strip(b"\r\n"):
+                yield _record(first_line, text, source)
+            line = first_line = line + separator_lines
+            started, size = [], 0
+
+
+def _fragments(blocks: Iterable[bytes], separator: bytes) -> Iterator[tuple[bytes, bool]]:
+    """The text between separators, and whether a document ends with each part."""
+    pattern = re.compile(_LINE_END.join(map(re.escape, re.split(_LINE_END, separator))))
+    separator = re.sub(_LINE_END, b"\n", separator)
+    held = b""
+    for block in blocks:
+        block = held + block
+        *whole, rest = pattern.split(block) if b"\r" in block else block.split(separator)
+        for text in whole:
+            yield text, True
+        # The end of this block may be the start of a separator.
+        keep = max(0, len(rest) - 2 * len(separator))
+        keep -= rest.endswith(b"\r", 0, keep)
+        yield rest[:keep], False
+        held = rest[keep:]
+    yield held, True
+
+
+def _line_ends(text: bytes) -> int:
+    lone_returns = text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0
+    return text.count(b"\n") + lone_returns
+
+
+def _record(line: int, text: bytes, source: Source) -> Record:
+    try:
+        text.decode()
+    except UnicodeDecodeError as error:
+        raise misencoded(source.encoding, line + _line_ends(text[: error.start])) from None
+    return Record(line, text)

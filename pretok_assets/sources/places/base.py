@@ -1,0 +1,41 @@
+"""What listing and reading need from a place where files are kept."""
+
+from abc import ABC, abstractmethod
+from io import BufferedReader
+from typing import Literal, NamedTuple
+
+
+class Node(NamedTuple):
+    name: str
+    url: str
+    kind: Literal["file", "folder", "broken link", "pipe or device"]
+    size: int = 0
+    version: str = ""
+    real_url: str = ""
+    """Where links lead, if there are any on the way."""
+
+    @property
+    def identity(self) -> str:
+        return self.real_url or self.url
+
+
+class Place(ABC):
+    """Failures are `OSError`s with a `strerror` that holds no credential."""
+
+    @abstractmethod
+    def find(self, url: str) -> Node | None:
+        """The file or folder with exactly this address."""
+
+    @abstractmethod
+    def children(self, folder: Node) -> list[Node]: ...
+
+    @abstractmethod
+    def open(self, url: str, size: int) -> BufferedReader: ...
+
+    def can_seek(self, url: str) -> bool:
+        """Whether the middle of a file can be read without fetching its start."""
+        return True
+
+    def is_unchanged(self, url: str, size: int, version: str) -> bool:
+        node = self.find(url)
+        return node is not None and (node.size, node.version) == (size, version)

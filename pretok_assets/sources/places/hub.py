@@ -1,0 +1,98 @@
+"""Datasets on the Hugging Face Hub, at `hf://datasets/owner/name[@revision]/path`.
+
+An address is pinned to a commit before it is listed, so what it names can never change. A file's
+version is the hash of its content, so a commit that leaves it alone does not make it stale.
+"""
+
+import errno
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+from urllib.parse import unquote
+
+import httpx2
+from huggingface_hub import HfApi, RepoFile, hf_hub_url
+from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+from pretok_assets.sources.places.base import Node, Place
+from pretok_assets.sources.places.web import Download, PassingFault, require_success, retrying
+
+_ADDRESS = re.compile(
+    r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*))?", re.DOTALL
+)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Address:
+    repo: str
+    revision: str
+    path: str
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        if not (found := _ADDRESS.fullmatch(url)):
+            raise OSError(errno.EINVAL, "it should read hf://datasets/owner/name[@revision]/path")
+        return cls(found[1], unquote(found[2] or "main"), (found[3] or "").strip("/"))
+
+    def __str__(self) -> str:
+        return f"hf://datasets/{self.repo}@{self.revision}/{self.path}".rstrip("/")
+
+
+def describe(repo: str, revision: str) -> tuple[str, list[dict[str, Any]]]:
+    """The commit that a revision stands for now, and the `configs` of its card."""
+    info = _ask(lambda: HfApi().dataset_info(repo, revision=revision, expand=["sha", "cardData"]))
+    return str(info.sha), (info.card_data.get("configs") if info.card_data else None) or []
+
+
+class Hub(Place):
+    def find(self, url: str) -> Node | None:
+        if not Address.parse(url).path:
+            return Node("", url, "folder")
+        try:
+            siblings = self.children(Node("", url.rpartition("/")[0], "folder"))
+        except FileNotFoundError:
+            return None
+        return next((node for node in siblings if node.url == url), None)
+
+    def children(self, folder: Node) -> list[Node]:
+        at = Address.parse(folder.url)
+        tree = HfApi().list_repo_tree
+        nodes = []
+        for item in _ask(
+            lambda: list(tree(at.repo, at.path or None, revision=at.revision, repo_type="dataset"))
+        ):
+            name = item.path.rpartition("/")[2]
+            if isinstance(item, RepoFile):
+                version = item.lfs.sha256 if item.lfs else item.blob_id
+                nodes.append(Node(name, f"{folder.url}/{name}", "file", item.size, version))
+            else:
+                nodes.append(Node(name, f"{folder.url}/{name}", "folder"))
+        return nodes
+
+    def open(self, url: str, size: int) -> io.BufferedReader:
+        at = Address.parse(url)
+        link = hf_hub_url(at.repo, at.path, repo_type="dataset", revision=at.revision)
+        return io.BufferedReader(Download(link, size, build_hf_headers()))
+
+    def is_unchanged(self, url: str, size: int, version: str) -> bool:
+        return True
+
+
+def _ask(question: Callable[[], T]) -> T:
+    def attempt() -> T:
+        try:
+            return question()
+        except HfHubHTTPError as error:
+            require_success(error.response.status_code, error.response.headers)
+            raise
+        except OfflineModeIsEnabled:
+            raise OSError(errno.ENETDOWN, "HF_HUB_OFFLINE is set") from None
+        except httpx2.TransportError as error:
+            raise PassingFault(f"the connection failed ({type(error).__name__})") from None
+
+    return retrying(attempt)

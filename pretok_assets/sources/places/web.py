@@ -1,0 +1,162 @@
+"""Files on a web server, each streamed in one request that resumes where it broke off.
+
+The HTTP libraries quote the address in their errors, and an address may hold credentials. So
+only a status or a kind of failure leaves this module, with no exception chained to it.
+"""
+
+import errno
+import io
+import os
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+import requests
+import urllib3
+
+from pretok_assets.sources.places.base import Node, Place
+
+WAITS_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
+MAX_WAIT_SECONDS = 300
+TIMEOUT_SECONDS = (15, 60)
+_PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+
+T = TypeVar("T")
+
+
+class Web(Place):
+    def find(self, url: str) -> Node | None:
+        try:
+            response = retrying(lambda: _probe(url))
+        except FileNotFoundError:
+            return None
+        name = unquote(urlsplit(url).path).rstrip("/").rpartition("/")[2]
+        return Node(name or "index", url, "file", _size(response), _version(response))
+
+    def children(self, folder: Node) -> list[Node]:
+        raise NotADirectoryError(errno.ENOTDIR, "a web server cannot be listed")
+
+    def open(self, url: str, size: int) -> io.BufferedReader:
+        return io.BufferedReader(Download(url, size, {}))
+
+    def can_seek(self, url: str) -> bool:
+        return retrying(lambda: _probe(url)).status_code == 206
+
+
+class PassingFault(Exception):
+    def __init__(self, reason: str, retry_after: str = "") -> None:
+        super().__init__(reason)
+        self.wait_seconds = min(int(retry_after), MAX_WAIT_SECONDS) if retry_after.isdigit() else 0
+
+
+def retrying(attempt: Callable[[], T]) -> T:
+    for wait in (*WAITS_SECONDS, None):
+        try:
+            return attempt()
+        except PassingFault as fault:
+            reason, asked = str(fault), fault.wait_seconds
+        except (requests.exceptions.SSLError, requests.TooManyRedirects, ValueError) as error:
+            reason = f"the request failed ({type(error).__name__})"
+            break
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            reason, asked = f"the connection failed ({type(error).__name__})", 0
+        if wait is not None:
+            time.sleep(max(wait, asked))
+    raise OSError(errno.EIO, reason)
+
+
+def require_success(status: int, headers: Mapping[str, str]) -> None:
+    reason = f"the server answered with HTTP {status}"
+    if status in _PASSING_STATUSES:
+        raise PassingFault(reason, headers.get("Retry-After", ""))
+    if status not in (200, 206):
+        raise OSError(errno.ENOENT if status in (404, 410) else errno.EIO, reason)
+
+
+class Download(io.RawIOBase):
+    """A seekable remote file. A `size` of 0 may also mean that the server gave none."""
+
+    def __init__(self, url: str, size: int, headers: Mapping[str, str]) -> None:
+        self._url, self._size, self._headers = url, size, headers
+        self._response: requests.Response | None = None
+        self._position = self._received = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if 0 < self._size <= self._position:
+            return 0
+        data = retrying(lambda: self._receive(len(buffer)))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        if self._response is not None:
+            self._response.close()
+        super().close()
+
+    def _receive(self, size: int) -> bytes:
+        # It is put back only after a read that went well, so the next attempt starts afresh.
+        response, self._response = self._response, None
+        if response is None or self._received != self._position:
+            if response is not None:
+                response.close()
+            response = self._request()
+        data: bytes = response.raw.read(size)
+        if not data and self._position < self._size:
+            raise PassingFault("the download ended early")
+        self._response, self._received = response, self._position + len(data)
+        return data
+
+    def _request(self) -> requests.Response:
+        wanted = {"Range": f"bytes={self._position}-"} if self._position else {}
+        response = _get(self._url, {**self._headers, **wanted})
+        require_success(response.status_code, response.headers)
+        # A server that knows no ranges sends the file from its start.
+        unwanted = self._position if response.status_code == 200 else 0
+        while unwanted:
+            if not (skipped := len(response.raw.read(min(unwanted, 1 << 20)))):
+                raise PassingFault("the download ended early")
+            unwanted -= skipped
+        return response
+
+
+@cache
+def _session(process: int) -> requests.Session:
+    """One for each process, since a forked worker must not share its parent's connections."""
+    session = requests.Session()
+    session.headers["Accept-Encoding"] = "identity"
+    return session
+
+
+def _get(url: str, headers: Mapping[str, str]) -> requests.Response:
+    return _session(os.getpid()).get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS)
+
+
+def _probe(url: str) -> requests.Response:
+    """Ask for one byte. HEAD would not do: a signed address is valid for GET alone."""
+    with _get(url, {"Range": "bytes=0-0"}) as response:
+        if response.status_code != 416:  # An empty file has no first byte.
+            require_success(response.status_code, response.headers)
+        return response
+
+
+def _size(response: requests.Response) -> int:
+    header = "Content-Length" if response.status_code == 200 else "Content-Range"
+    size = response.headers.get(header, "").rpartition("/")[2]
+    return int(size) if size.isdigit() else 0
+
+
+def _version(response: requests.Response) -> str:
+    return response.headers.get("ETag") or response.headers.get("Last-Modified", "")

@@ -1,0 +1,78 @@
+"""Read a listed file in its format. Whatever goes wrong with it, the error names it."""
+
+import lzma
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+from isal import igzip_lib
+
+from pretok_assets.errors import PretokError
+from pretok_assets.recipe import Source
+from pretok_assets.sources import places
+from pretok_assets.sources.faults import FileFault
+from pretok_assets.sources.formats import FORMATS
+from pretok_assets.sources.model import Record, Slice, SourceFile
+
+_DAMAGE: tuple[type[Exception], ...] = (
+    OSError,
+    EOFError,
+    UnicodeError,
+    lzma.LZMAError,
+    igzip_lib.IsalError,
+    pa.ArrowException,
+)
+
+
+def read(
+    file: SourceFile, source: Source, max_bytes: int, part: Slice | None = None
+) -> Iterator[Record]:
+    """One record for each document of a file or slice, whether good, empty or broken."""
+    with _naming(file):
+        yield from FORMATS[file.format].read(file, source, max_bytes, part)
+
+
+def slices(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
+    """Two or more slices that hold exactly the file's records, or none if it is read whole."""
+    slicing = FORMATS[file.format].slicing
+    if not slicing or file.compression or file.size <= slice_bytes:
+        return []
+    with _naming(file):
+        if not places.of(file.url).can_seek(file.url):
+            return []
+        parts = slicing.cut(file, source, slice_bytes)
+    return parts if len(parts) > 1 else []
+
+
+def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
+    """The records and the lines in one of a file's slices."""
+    slicing = FORMATS[file.format].slicing
+    assert slicing, f"{file.format} has no slices"
+    with _naming(file):
+        return slicing.count(file, source, part)
+
+
+def require_unchanged(file: SourceFile) -> None:
+    with _naming(file):
+        if not places.of(file.url).is_unchanged(file.url, file.size, file.version):
+            raise FileFault(
+                "was changed or removed during the build.\nBuild again once it has settled."
+            )
+
+
+@contextmanager
+def _naming(file: SourceFile) -> Iterator[None]:
+    try:
+        yield
+    except FileFault as fault:
+        raise PretokError(f"{file.source}: {file.name} {fault}") from None
+    except _DAMAGE as error:
+        # Only the system and the places set `strerror`. Decoders raise OSError without it.
+        if reason := getattr(error, "strerror", None):
+            fault_text = f"cannot be read: {reason}."
+        else:
+            fault_text = (
+                f"is cut short or is not valid {file.compression or file.format} "
+                f"({str(error).strip().rstrip('.')}).\nDownload or write it again."
+            )
+        raise PretokError(f"{file.source}: {file.name} {fault_text}") from None

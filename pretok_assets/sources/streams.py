@@ -1,0 +1,137 @@
+"""Turn a stored file into blocks of UTF-8 of bounded size.
+
+A compressed file that is cut or corrupt anywhere, in any of its frames, raises.
+"""
+
+import codecs
+import lzma
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from io import BufferedReader
+
+import pyarrow as pa
+from isal import igzip
+
+from pretok_assets.recipe import Source
+from pretok_assets.sources import places
+from pretok_assets.sources.faults import FileFault, misencoded
+from pretok_assets.sources.model import Slice, SourceFile
+
+BLOCK_BYTES = 1 << 18
+UTF8 = ("utf-8", "utf-8-sig")
+COMPRESSIONS = {
+    ".gz": "gzip",
+    ".gzip": "gzip",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".bz2": "bz2",
+    ".xz": "xz",
+}
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_WEB_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|head|\?xml)", re.IGNORECASE)
+_COMPRESSED = re.compile(rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ\0|PK\x03\x04")
+_UTF16 = re.compile(rb"\0?(?:[^\0]\0){4}")
+
+
+@contextmanager
+def opened(file: SourceFile) -> Iterator[BufferedReader]:
+    """The stored bytes, unless they are what a failed download leaves behind."""
+    with places.of(file.url).open(file.url, file.size) as stream:
+        head = stream.peek(64)[:256]
+        if head.startswith(_LFS_POINTER):
+            raise FileFault("is a Git LFS pointer, not the data.\nFetch it with `git lfs pull`.")
+        if (file.compression or file.format != "text") and _WEB_PAGE.match(head):
+            raise FileFault("is an HTML or XML page, not the data.\nDownload it again.")
+        if file.compression and not head:
+            raise EOFError("it has no bytes")
+        if not file.compression and _COMPRESSED.match(head):
+            raise FileFault(
+                "is compressed, but its name does not say so.\n"
+                "Unpack it, or end its name with .gz, .zst, .bz2 or .xz."
+            )
+        yield stream
+
+
+def text_blocks(file: SourceFile, source: Source, part: Slice | None = None) -> Iterator[bytes]:
+    """The text without its byte-order mark. No block is empty, and none ends inside a CR LF.
+
+    UTF-8 passes through unchecked, since each format's parser checks it anyway.
+    """
+    with opened(file) as stream:
+        blocks = _whole_lines(stream, part) if part else _UNPACK[file.compression](stream)
+        if source.encoding not in UTF8:
+            blocks = _transcode(blocks, source.encoding)
+        held = b""
+        if not part or part.start == 0:
+            for block in blocks:
+                if len(held := held + block) >= 16:
+                    break
+            if _UTF16.match(held):
+                raise misencoded(source.encoding, 1)
+            held = held.removeprefix(codecs.BOM_UTF8)
+        for block in blocks:
+            if held.endswith(b"\r") and block.startswith(b"\n"):
+                held, block = held + b"\n", block[1:]
+            if held:
+                yield held
+            held = block
+        if held:
+            yield held
+
+
+def _whole_lines(stream: BufferedReader, part: Slice) -> Iterator[bytes]:
+    """The lines that start inside a range of bytes."""
+    if part.start:
+        stream.seek(part.start - 1)
+        while stream.tell() < part.stop and stream.readline(BLOCK_BYTES)[-1:] not in b"\n":
+            pass
+    block = b""
+    while (left := part.stop - stream.tell()) > 0:
+        if not (block := stream.read(min(left, BLOCK_BYTES))):
+            raise EOFError("it is shorter than when it was listed")
+        yield block
+    while block and not block.endswith(b"\n"):
+        yield (block := stream.readline(BLOCK_BYTES))
+
+
+def _transcode(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    try:
+        yield from (text.encode() for text in codecs.iterdecode(blocks, encoding))
+    except UnicodeError:
+        raise misencoded(encoding) from None
+
+
+def _plain(stream: BufferedReader | igzip.IGzipFile) -> Iterator[bytes]:
+    return iter(partial(stream.read, BLOCK_BYTES), b"")
+
+
+def _gzip(stream: BufferedReader) -> Iterator[bytes]:
+    return _plain(igzip.open(stream))  # type: ignore[no-untyped-call]
+
+
+def _xz(stream: BufferedReader) -> Iterator[bytes]:
+    """`lzma.open` takes a damaged later frame for trailing junk, and stops without a word."""
+    frame = lzma.LZMADecompressor()
+    for data in _plain(stream):
+        while data or not (frame.eof or frame.needs_input):
+            if frame.eof:
+                if not (data := data.lstrip(b"\0")):
+                    break
+                frame = lzma.LZMADecompressor()
+            if block := frame.decompress(data, BLOCK_BYTES):
+                yield block
+            data = frame.unused_data
+    if not frame.eof:
+        raise EOFError("it ends inside a frame")
+
+
+_UNPACK: dict[str | None, Callable[[BufferedReader], Iterator[bytes]]] = {
+    None: _plain,
+    "gzip": _gzip,
+    "zstd": lambda stream: _plain(pa.CompressedInputStream(stream, "zstd")),
+    "bz2": lambda stream: _plain(pa.CompressedInputStream(stream, "bz2")),
+    "xz": _xz,
+}
