@@ -1,0 +1,127 @@
+"""Decide the commits that turn a snapshot of the repository into the release.
+
+Readers follow the card, so nothing that the card points at changes outside the switch commit.
+A plan depends on the snapshot alone: resuming, and recovering from a race, is planning again.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import get_args
+
+from huggingface_hub import RepoFile
+
+from pretok_assets.errors import PretokError
+from pretok_assets.publish.hub.contents import Contents, Outgoing, points_at
+from pretok_assets.store.dataset import (
+    CARD,
+    CARD_MARK,
+    MANIFEST,
+    PLACEHOLDER_CARD,
+    SplitName,
+    data_pattern,
+)
+
+FILES_PER_COMMIT = 100
+PLACEHOLDER = Outgoing.of(CARD, PLACEHOLDER_CARD.encode())
+
+# An interrupted upload leaves no manifest, so pretok knows its own files by their names.
+_OURS = re.compile(
+    r"data/[0-9a-f]{16}/("
+    r"(train|test)/\d{3,}/\d{6,}\.parquet|provenance/(train|test)-\d{5}\.parquet"
+    r"|tokenizer/[^/]+|report\.html)"
+)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The repository at one commit. The defaults describe one that does not exist yet."""
+
+    commit: str = ""
+    files: Mapping[str, RepoFile] = field(default_factory=dict)
+    card: str | None = None
+
+    def lacks(self, files: Sequence[Outgoing]) -> tuple[Outgoing, ...]:
+        return tuple(file for file in files if not file.matches(self.files.get(file.path)))
+
+
+@dataclass(frozen=True)
+class Commit:
+    message: str
+    add: tuple[Outgoing, ...] = ()
+    delete: tuple[str, ...] = ()
+    """A path that ends in `/` is a whole folder."""
+
+    def is_in(self, snapshot: Snapshot) -> bool:
+        folders = tuple(path for path in self.delete if path.endswith("/"))
+        remains = any(path in self.delete or path.startswith(folders) for path in snapshot.files)
+        return not remains and not snapshot.lacks(self.add)
+
+
+@dataclass(frozen=True)
+class Plan:
+    phases: list[list[Commit]]
+    """Each phase is checked against the Hub's hashes before the next one starts."""
+    added: tuple[str, ...]
+    deleted: tuple[str, ...]
+
+
+def plan_release(contents: Contents, snapshot: Snapshot) -> Plan:
+    build, listed = contents.build, {file.path for file in contents.data}
+    stale = sorted(path for path in snapshot.files if _OURS.fullmatch(path) and path not in listed)
+    surplus = tuple(path for path in stale if path.startswith(f"data/{build}/"))
+    old = [path for path in stale if not path.startswith(f"data/{build}/")]
+    data, labels = snapshot.lacks(contents.data), (contents.manifest, contents.card)
+    is_live = points_at(snapshot.card or "", build)
+    message = f"Release {contents.tag}"
+
+    phases: list[list[Commit]] = []
+    if is_live and len(data) + len(surplus) + len(labels) <= FILES_PER_COMMIT:
+        changed = data + snapshot.lacks(labels)
+        phases.append([Commit(message, changed, surplus)] if changed or surplus else [])
+    else:
+        if is_live or snapshot.card is None:
+            phases.append([Commit("Hold readers off until the release is whole", (PLACEHOLDER,))])
+        phases.append(list(_removals(surplus, snapshot)))
+        phases.append(list(_uploads(build, data)))
+        phases.append([Commit(message, labels)])
+    phases.append(list(_removals(old, snapshot)))
+    added = tuple(file.path for file in data + snapshot.lacks(labels))
+    return Plan([phase for phase in phases if phase], added, tuple(stale))
+
+
+def require_ours(repo: str, contents: Contents, snapshot: Snapshot) -> None:
+    """Refuse to overwrite a stranger's file, or to serve one as part of the dataset."""
+    advice = "Name another repository in `release.repo`, or remove that file on the Hub."
+    if snapshot.card is not None and CARD_MARK not in snapshot.card:
+        raise PretokError(f"{repo} has a {CARD} that pretok did not write.\n{advice}")
+    is_known = snapshot.card is not None or any(map(_OURS.fullmatch, snapshot.files))
+    if MANIFEST in snapshot.files and not is_known:
+        raise PretokError(f"{repo} has a {MANIFEST} that pretok did not write.\n{advice}")
+    patterns = [data_pattern(contents.build, split) for split in get_args(SplitName)]
+    for path in snapshot.files:
+        if not _OURS.fullmatch(path) and any(PurePosixPath(path).match(p) for p in patterns):
+            raise PretokError(
+                f"{repo} has {path}, which pretok did not write and which would load as part of "
+                f"this dataset.\n{advice}"
+            )
+
+
+def _uploads(build: str, files: tuple[Outgoing, ...]) -> Iterator[Commit]:
+    for start in range(0, len(files), FILES_PER_COMMIT):
+        yield Commit(f"Add files of build {build}", files[start : start + FILES_PER_COMMIT])
+
+
+def _removals(paths: Collection[str], snapshot: Snapshot) -> Iterator[Commit]:
+    """Whole folders where nothing in them stays, so that 10,000 files leave in one commit."""
+    kept = {folder for path in snapshot.files.keys() - paths for folder in _folders(path)}
+    targets = sorted({next((f for f in _folders(p) if f not in kept), p) for p in paths})
+    for start in range(0, len(targets), FILES_PER_COMMIT):
+        batch = tuple(targets[start : start + FILES_PER_COMMIT])
+        yield Commit("Remove files of earlier builds", delete=batch)
+
+
+def _folders(path: str) -> list[str]:
+    """Outermost first."""
+    return [path[: slash.end()] for slash in re.finditer("/", path)]

@@ -1,0 +1,136 @@
+"""Bring a repository to a release: look, make the next commits, and look again until none is left.
+
+At every commit a reader gets the whole old release, the whole new one, or (before the first) an
+error. All state is on the Hub, so any machine that has the store can finish an interrupted release.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pretok_assets.errors import PretokError
+from pretok_assets.publish.hub.access import require_access
+from pretok_assets.publish.hub.contents import Contents
+from pretok_assets.publish.hub.plan import PLACEHOLDER, Commit, Snapshot, plan_release, require_ours
+from pretok_assets.publish.hub.repository import Repository
+from pretok_assets.recipe import Release
+from pretok_assets.store.files import Store
+
+ADVISED_FILES_PER_REPO = 100_000
+MAX_LOST_RACES = 10
+
+
+@dataclass(frozen=True)
+class Publication:
+    """What a release changed, or in a dry run would change."""
+
+    repo: str
+    url: str
+    commit: str | None
+    """The head of `main` afterwards. None in a dry run."""
+    tag: str
+    added: tuple[str, ...]
+    """New and replaced files."""
+    deleted: tuple[str, ...]
+    commits: int
+
+
+def publish(
+    folder: Store,
+    release: Release,
+    *,
+    dry_run: bool = False,
+    progress: Callable[[str, int, int], None],
+    note: Callable[[str], None],
+) -> Publication:
+    """Publish a sealed dataset folder. Access, the card and ownership are checked first."""
+    contents = Contents.read(folder)
+    require_access(release, note)
+    repo = Repository(release.repo, note)
+    repo.require_valid(contents.card_text)
+    is_private = repo.is_private()
+    if is_private is False and release.private:
+        note(f"{repo.name} is public, and stays so: `private` applies to a new repository only.")
+    if len(contents.files) >= ADVISED_FILES_PER_REPO:
+        note("The Hub advises under 100,000 files a repository. Raise `output.rows_per_file`.")
+    if is_private is None and not dry_run:
+        repo.create(private=release.private)
+    start = Snapshot() if is_private is None and dry_run else repo.snapshot()
+    require_ours(repo.name, contents, start)
+    plan = plan_release(contents, start)
+
+    head, commits = None, sum(map(len, plan.phases))
+    if not dry_run:
+        run = _Run(repo, contents, start, progress, total=len(plan.added))
+        head, commits = run.finish(), run.commits
+    return Publication(repo.name, repo.url, head, contents.tag, plan.added, plan.deleted, commits)
+
+
+@dataclass
+class _Run:
+    repo: Repository
+    contents: Contents
+    start: Snapshot
+    progress: Callable[[str, int, int], None]
+    total: int
+    commits: int = 0
+
+    def finish(self) -> str:
+        """An empty plan means that the Hub's hash of every file equals the manifest's."""
+        snapshot, lost_races = self.start, 0
+        while (plan := plan_release(self.contents, snapshot)).phases:
+            before = self.commits
+            snapshot = self._commit(plan.phases[0], snapshot.commit, left=len(plan.added))
+            lost_races = 0 if self.commits > before else lost_races + 1
+            if lost_races == MAX_LOST_RACES:
+                raise PretokError(
+                    f"Someone else keeps committing to {self.repo.name}. "
+                    "Release again once they are done: finished work is kept."
+                )
+        self._tag(snapshot.commit)
+        return snapshot.commit
+
+    def _commit(self, phase: list[Commit], head: str, left: int) -> Snapshot:
+        done = self.total - left
+
+        def sent(files: int) -> None:
+            self.progress("upload", max(0, min(done + files, self.total)), self.total)
+
+        for commit in phase:
+            is_counted = commit.add != (PLACEHOLDER,)
+            landed = self.repo.commit(commit, head, sent if is_counted else lambda _: None)
+            if landed is None:
+                snapshot = self._look()
+                self.commits += commit.is_in(snapshot)
+                return snapshot
+            head, done, self.commits = landed, done + len(commit.add), self.commits + 1
+        snapshot = self._look()
+        for commit in phase:
+            if wrong := snapshot.lacks(commit.add):
+                raise PretokError(
+                    f"{wrong[0].path} was sent to {self.repo.name}, but the Hub does not hold it "
+                    "with the right checksum.\nCheck that no .gitignore there covers it, and "
+                    "release again."
+                )
+        return snapshot
+
+    def _look(self) -> Snapshot:
+        """Other changes are worked around, but of two releases at once the later one gives way."""
+        snapshot = self.repo.snapshot()
+        require_ours(self.repo.name, self.contents, snapshot)
+        for label in (self.contents.card, self.contents.manifest):
+            now, then = snapshot.files.get(label.path), self.start.files.get(label.path)
+            is_unchanged = now is None or (then is not None and now.blob_id == then.blob_id)
+            if not (is_unchanged or label.matches(now) or PLACEHOLDER.matches(now)):
+                raise PretokError(
+                    f"Someone else changed {label.path} in {self.repo.name} during this release, "
+                    "so it stopped.\nRelease again to replace their version."
+                )
+        return snapshot
+
+    def _tag(self, head: str) -> None:
+        tag = self.contents.tag
+        if not self.repo.tag(tag, head) and self.repo.snapshot(tag).lacks(self.contents.files):
+            raise PretokError(
+                f"{self.repo.name} is up to date, but its tag {tag} points at other files.\n"
+                "Delete that tag on the Hub, and release again."
+            )
