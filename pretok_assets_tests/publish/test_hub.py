@@ -1,5 +1,6 @@
 """Publishing small hand-made dataset folders with the real client, to the stand-in."""
 
+import hashlib
 import io
 import json
 import traceback
@@ -35,7 +36,7 @@ def rows_of(build, files):
     return [[int(build[0], 16), number] for number in range(files)]
 
 
-def seal(tmp_path, build, files=3, words="", licence="mit"):
+def seal(tmp_path, build, files=3, shards=1, words="", licence="mit"):
     folder = Store.at(tmp_path / f"{build}-{files}{words}")
 
     def write(path, content):
@@ -49,7 +50,8 @@ def seal(tmp_path, build, files=3, words="", licence="mit"):
 
     counts = {"rows": 1, "shard": 0}
     rows = [write_row(n, row) | counts for n, row in enumerate(rows_of(build, files))]
-    provenance = write(dataset.provenance_path(build, "train", 0), build.encode()) | counts
+    paths = [dataset.provenance_path(build, "train", shard) for shard in range(shards)]
+    provenance = [write(path, path.encode()) | counts for path in paths]
     special_ids = dict.fromkeys(["eos_id", "bos_id", "pad_id"])
     manifest = dataset.DatasetManifest(
         build=build,
@@ -60,7 +62,7 @@ def seal(tmp_path, build, files=3, words="", licence="mit"):
         columns=["input_ids", "idx"],
         ledger={"documents": {}, "tokens": {}, "rows": {}, "sources": {}},
         checks=[],
-        splits={"train": {"rows": files, "files": rows, "provenance": [provenance]}},
+        splits={"train": {"rows": files, "files": rows, "provenance": provenance}},
         other_files=[
             write(dataset.tokenizer_path(build), b"{}"),
             write(report_path(build), f"<p>{words}</p>".encode()),
@@ -149,6 +151,17 @@ def test_three_files_over_five_leave_three_and_a_strangers_files(hub, tmp_path):
     done = release(new)
     assert on_main(hub) == files_of(new) | theirs
     assert set(done.deleted) == files_of(old).keys() - {CARD, MANIFEST}
+
+
+def test_ten_thousand_files_come_and_go_within_the_limits_of_one_hour(hub, tmp_path):
+    folder = seal(tmp_path, A, files=10_000, shards=200)
+    files = files_of(folder)
+    # The limits count commits and paths, so the test is spared 10,000 transfers.
+    hub.objects |= {hashlib.sha256(content).hexdigest(): content for content in files.values()}
+    assert release(folder).commits == 105
+    assert on_main(hub) == files
+    replaced = release(seal(tmp_path, B))
+    assert (replaced.commits, len(replaced.deleted), hub.waits) == (3, 10_202, [])
 
 
 def test_the_same_release_again_changes_nothing(hub, tmp_path):
