@@ -1,8 +1,10 @@
 """Expand one entry of `path`, or a `urls` list, into its files by their paths below it."""
 
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Lock
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -16,6 +18,8 @@ from pretok_assets.sources.walking import WILDCARD, Glob, Walk
 
 THREADS = 8
 MAX_LIST_BYTES = 100_000_000
+# Whoever serves a list must not be able to put this machine's own files into a dataset.
+_REMOTE = re.compile(r"(?:https?|hf|s3|gs)://")
 
 
 class Expander:
@@ -23,6 +27,7 @@ class Expander:
 
     def __init__(self) -> None:
         self._revisions: dict[tuple[str, str], tuple[str, list[dict[str, Any]]]] = {}
+        self._lock = Lock()
 
     def path(self, source: Source, location: str) -> Walk:
         """A single file has the empty path."""
@@ -46,10 +51,7 @@ class Expander:
         names = Counter(node.name for node in nodes)
         walk = Walk(source)
         for number, node in enumerate(nodes):
-            path = node.name
-            if names[path] > 1:
-                path = _path_in_place(node.url)
-                path = "/".join(path.split("/")[-2:]) if places.is_local(node.url) else path
+            path = node.name if names[node.name] == 1 else _path_in_place(node.url)
             walk.files[f"{number}/{path}" if path in walk.files else path] = node
         if source.split:
             _keep_split(walk, None, [])
@@ -67,13 +69,12 @@ class Expander:
         listed: dict[str, int] = {}
         for number, raw in enumerate(content.splitlines(), 1):
             if (line := raw.decode("utf-8-sig").strip()) and not line.startswith("#"):
-                if "://" not in line and places.is_local(url):
-                    target = urljoin(url, address(line).removeprefix("file://"))
-                elif "://" not in line or (line.lower().startswith("file:") > places.is_local(url)):
+                if not places.is_local(url) and not _REMOTE.match(line):
                     raise ValueError(f"line {number} is not the URL of a remote file")
+                if "://" in line:
+                    listed.setdefault(self._pin(line)[0], number)
                 else:
-                    target = self._pin(line)[0]
-                listed.setdefault(target, number)
+                    listed.setdefault(urljoin(url, address(line).removeprefix("file://")), number)
         return listed
 
     def _pin(self, location: str) -> tuple[str, list[dict[str, Any]]]:
@@ -87,8 +88,9 @@ class Expander:
         from pretok_assets.sources.places import hub
 
         at = hub.Address.parse(location)
-        if (key := (at.repo, at.revision)) not in self._revisions:
-            self._revisions[key] = hub.describe(*key)
+        with self._lock:
+            if (key := (at.repo, at.revision)) not in self._revisions:
+                self._revisions[key] = hub.describe(*key)
         commit, configs = self._revisions[key]
         return str(replace(at, revision=commit)), configs
 
@@ -126,7 +128,9 @@ def _listed_file(line: int, url: str) -> Node:
 
 
 def _path_in_place(url: str) -> str:
-    """Without the host, bucket or Hub commit."""
+    """Without the host, bucket or Hub commit. Of a local path, only the last folder is public."""
+    if places.is_local(url):
+        return unquote("/".join(url.split("/")[-2:]))
     if url.startswith("hf://"):
         return "".join(url.split("/", 5)[5:])
     return unquote(urlsplit(url).path).lstrip("/")
@@ -138,9 +142,11 @@ def _keep_split(walk: Walk, root: Node | None, configs: list[dict[str, Any]]) ->
         _path_in_place(node.url) if on_hub else path or node.name: path
         for path, node in walk.files.items()
     }
-    splits = splits_by_card(configs, paths) or splits_by_name(paths)
-    if on_hub and not splits:
-        splits = {"train": set(paths)}
+    if not (splits := splits_by_card(configs, paths)):
+        splits = splits_by_name(paths)
+        # One name among many that happens to hold "test" does not make the others no corpus.
+        if on_hub and len(splits) <= (0 if walk.source.split else 1):
+            splits = {"train": set(paths)}
     for other in paths.keys() - splits[choose_split(walk.source.split, splits)]:
         del walk.files[paths[other]]
         walk.passed_over.append(paths[other])

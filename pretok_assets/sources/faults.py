@@ -13,6 +13,15 @@ class FileFault(Exception):
     """No record of this file can be trusted. The message continues "<file name> ..."."""
 
 
+class EncodingFault(FileFault):
+    def __init__(self, encoding: str, line: int | None = None) -> None:
+        where = f" on line {line}" if line else ""
+        super().__init__(
+            f"has bytes{where} that are not {encoding}.\n"
+            "Set `encoding` on this source to the one it was saved in, such as cp1252 or utf-16."
+        )
+
+
 def too_large(max_bytes: int) -> Problem:
     return Problem(
         "too_large",
@@ -30,11 +39,3 @@ def lacks(noun: str, wanted: str, present: Iterable[str]) -> str:
     ]
     setting = f"text_field: {likely[0]}" if likely else "text_field"
     return f'has no {noun} "{wanted}" (it has: {shown or "none"}).\nSet `{setting}` on this source.'
-
-
-def misencoded(encoding: str, line: int | None = None) -> FileFault:
-    where = f" on line {line}" if line else ""
-    return FileFault(
-        f"has bytes{where} that are not {encoding}.\n"
-        "Set `encoding` on this source to the one it was saved in, such as cp1252 or utf-16."
-    )

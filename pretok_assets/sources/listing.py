@@ -3,12 +3,13 @@
 Nothing here depends on the order in which a folder is listed, or on where the corpus is kept.
 """
 
+import errno
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 
-from pretok_assets.errors import RecipeError
+from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.recipe.model import locate
 from pretok_assets.recipe.public import public_location
@@ -30,8 +31,7 @@ def list_sources(recipe: Recipe) -> Listing:
         aside: set[str] = set()
         for entry, walk in enumerate(_expand(recipe, number, expander)):
             aside.update(walk.passed_over, _drop_seen(walk, seen))
-            for file in _identify(walk, entry, taken=frozenset(named)):
-                named[file.name] = file
+            named |= {file.name: file for file in _identify(walk, entry, taken=named)}
         files += sorted(named.values(), key=attrgetter("name"))
         passed_over += [f"{source.name}: {name}" for name in sorted(aside - named.keys())]
     return Listing(tuple(files), tuple(passed_over))
@@ -50,7 +50,8 @@ def _expand(recipe: Recipe, number: int, expander: Expander) -> list[Walk]:
             raise RecipeError(f"sources[{number}].split: {shown} {error}.") from None
         except (OSError, ValueError) as error:
             reason = _reason(error, location)
-            raise RecipeError(f"sources[{number}].{key}: cannot use {shown}: {reason}.") from None
+            kind = PretokError if getattr(error, "errno", 0) == errno.EAGAIN else RecipeError
+            raise kind(f"sources[{number}].{key}: cannot use {shown}: {reason}.") from None
         return walk
 
     if source.urls:
@@ -102,7 +103,7 @@ def _drop_seen(walk: Walk, seen: set[str]) -> list[str]:
     return repeated
 
 
-def _identify(walk: Walk, entry: int, taken: frozenset[str]) -> Iterator[SourceFile]:
+def _identify(walk: Walk, entry: int, taken: Container[str]) -> Iterator[SourceFile]:
     types = {path: file_type(path or node.name) for path, node in walk.files.items()}
     stems = Counter(kind.stem for kind in types.values())
     for path, node in walk.files.items():

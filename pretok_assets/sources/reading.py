@@ -1,27 +1,22 @@
 """Read a listed file in its format. Whatever goes wrong with it, the error names it."""
 
-import lzma
 from collections.abc import Iterator
 from contextlib import contextmanager
+from lzma import LZMAError
+from typing import Any
 
-import pyarrow as pa
-from isal import igzip_lib
+from isal.igzip_lib import IsalError
+from pyarrow import ArrowException
 
 from pretok_assets.errors import PretokError
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
-from pretok_assets.sources.faults import FileFault
+from pretok_assets.sources.faults import EncodingFault, FileFault
 from pretok_assets.sources.formats import FORMATS
 from pretok_assets.sources.model import Record, Slice, SourceFile
+from pretok_assets.sources.streams import require_intact
 
-_DAMAGE: tuple[type[Exception], ...] = (
-    OSError,
-    EOFError,
-    UnicodeError,
-    lzma.LZMAError,
-    igzip_lib.IsalError,
-    pa.ArrowException,
-)
+_DAMAGE: tuple[Any, ...] = (OSError, EOFError, UnicodeError, LZMAError, IsalError, ArrowException)
 
 
 def read(
@@ -29,7 +24,11 @@ def read(
 ) -> Iterator[Record]:
     """One record for each document of a file or slice, whether good, empty or broken."""
     with _naming(file):
-        yield from FORMATS[file.format].read(file, source, max_bytes, part)
+        try:
+            yield from FORMATS[file.format].read(file, source, max_bytes, part)
+        except EncodingFault:
+            require_intact(file)  # Damage shows first as garbage, and no `encoding` mends that.
+            raise
 
 
 def slices(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:

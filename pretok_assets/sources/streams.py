@@ -6,6 +6,7 @@ A compressed file that is cut or corrupt anywhere, in any of its frames, raises.
 import codecs
 import lzma
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -16,7 +17,7 @@ from isal import igzip
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
-from pretok_assets.sources.faults import FileFault, misencoded
+from pretok_assets.sources.faults import EncodingFault, FileFault
 from pretok_assets.sources.model import Slice, SourceFile
 
 BLOCK_BYTES = 1 << 18
@@ -70,7 +71,7 @@ def text_blocks(file: SourceFile, source: Source, part: Slice | None = None) -> 
                 if len(held := held + block) >= 16:
                     break
             if _UTF16.match(held):
-                raise misencoded(source.encoding, 1)
+                raise EncodingFault(source.encoding, 1)
             held = held.removeprefix(codecs.BOM_UTF8)
         for block in blocks:
             if held.endswith(b"\r") and block.startswith(b"\n"):
@@ -80,6 +81,13 @@ def text_blocks(file: SourceFile, source: Source, part: Slice | None = None) -> 
             held = block
         if held:
             yield held
+
+
+def require_intact(file: SourceFile) -> None:
+    """Unpack a compressed file to its end, where its checksum is."""
+    if file.compression:
+        with opened(file) as stream:
+            deque(_UNPACK[file.compression](stream), maxlen=0)
 
 
 def _whole_lines(stream: BufferedReader, part: Slice) -> Iterator[bytes]:
@@ -101,7 +109,7 @@ def _transcode(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     try:
         yield from (text.encode() for text in codecs.iterdecode(blocks, encoding))
     except UnicodeError:
-        raise misencoded(encoding) from None
+        raise EncodingFault(encoding) from None
 
 
 def _plain(stream: BufferedReader | igzip.IGzipFile) -> Iterator[bytes]:
@@ -110,6 +118,17 @@ def _plain(stream: BufferedReader | igzip.IGzipFile) -> Iterator[bytes]:
 
 def _gzip(stream: BufferedReader) -> Iterator[bytes]:
     return _plain(igzip.open(stream))  # type: ignore[no-untyped-call]
+
+
+def _zstd(stream: BufferedReader) -> Iterator[bytes]:
+    try:
+        yield from _plain(pa.CompressedInputStream(stream, "zstd"))
+    except OSError as error:
+        if "too much memory" not in str(error):
+            raise
+        raise FileFault(
+            "needs a zstd window of over 128 MB.\nRecompress it: `zstd -dc --long=31 FILE | zstd`."
+        ) from None
 
 
 def _xz(stream: BufferedReader) -> Iterator[bytes]:
@@ -131,7 +150,7 @@ def _xz(stream: BufferedReader) -> Iterator[bytes]:
 _UNPACK: dict[str | None, Callable[[BufferedReader], Iterator[bytes]]] = {
     None: _plain,
     "gzip": _gzip,
-    "zstd": lambda stream: _plain(pa.CompressedInputStream(stream, "zstd")),
+    "zstd": _zstd,
     "bz2": lambda stream: _plain(pa.CompressedInputStream(stream, "bz2")),
     "xz": _xz,
 }

@@ -1,6 +1,5 @@
 """The formats that a corpus comes in. A new one is a module here and an entry in `FORMATS`."""
 
-import posixpath
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -46,9 +45,9 @@ class FileType(NamedTuple):
 
 def file_type(path: str) -> FileType:
     """What a path's extensions say, and the path without them."""
-    stem, extension = posixpath.splitext(path)
-    if compression := COMPRESSIONS.get(extension.lower()):
+    stem, dot, extension = path.rpartition(".")
+    if compression := COMPRESSIONS.get(dot + extension.lower()):
         path = stem
-        stem, extension = posixpath.splitext(path)
-    known = _BY_EXTENSION.get(extension.lower())
+        stem, dot, extension = path.rpartition(".")
+    known = _BY_EXTENSION.get(dot + extension.lower())
     return FileType(stem if known else path, known, compression)

@@ -23,7 +23,8 @@ def wanted_columns(schema: pa.Schema, source: Source) -> list[str]:
     if source.text_field not in types:
         raise FileFault(lacks("column", source.text_field, types))
     kind = types[source.text_field]
-    if (kind.value_type if pa.types.is_dictionary(kind) else kind) not in _TEXT_TYPES:
+    stored = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if getattr(stored, "storage_type", stored) not in _TEXT_TYPES:
         raise FileFault(
             f'has {kind} in the column "{source.text_field}", not strings.\n'
             "Set `text_field` on this source to a column that holds one document's text."

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.faults import FileFault, lacks, misencoded, too_large
+from pretok_assets.sources.faults import EncodingFault, FileFault, lacks, too_large
 from pretok_assets.sources.model import Problem, Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
 
@@ -50,7 +50,7 @@ class _Lines:
         try:
             return b"".join(self._row[start:]).decode()
         except UnicodeDecodeError:
-            raise misencoded(self._encoding, self.count) from None
+            raise EncodingFault(self._encoding, self.count) from None
 
     def start_row(self) -> int:
         self._row, self._size = [], 0
@@ -81,7 +81,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
     text_at, id_at = _column(header, source.text_field), _column(header, source.id_field)
     if text_at is None:
         return
-    for line, row in _rows(lines, delimiter, max_bytes):
+    for line, row in _rows(lines, header, delimiter, max_bytes):
         if isinstance(row, Problem):
             yield Record(line, b"", problem=row)
         elif len(row) <= text_at or any(row[len(header) :]):
@@ -112,18 +112,21 @@ def _column(header: list[str], field: str) -> int | None:
     with suppress(ValueError):
         return header.index(field)
     with suppress(ValueError):
-        return [cell.strip().casefold() for cell in header].index(field.casefold())
+        return [cell.strip(' "').casefold() for cell in header].index(field.casefold())
     return None
 
 
 def _rows(
-    lines: _Lines, delimiter: str, max_bytes: int
+    lines: _Lines, header: list[str], delimiter: str, max_bytes: int
 ) -> Iterator[tuple[int, list[str] | Problem]]:
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    has_columns = len(header) > 1
+    is_spaced = has_columns and all(cell.startswith(" ") for cell in header[1:])
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     while True:
         line = lines.start_row()
         try:
-            if row := next(reader):
+            row = next(reader)
+            if row and not (has_columns and len(row) == 1 and not row[0].strip()):
                 yield line, row
         except StopIteration:
             return

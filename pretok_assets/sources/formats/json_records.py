@@ -13,11 +13,12 @@ from typing import Any
 import orjson
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.faults import lacks, misencoded, too_large
+from pretok_assets.sources.faults import EncodingFault, lacks, too_large
 from pretok_assets.sources.model import Problem, Record
 
 _MISSING = object()
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_SPANS_LINES = "For an array of records, or indented JSON, set `format: json` on this source."
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 
 
@@ -51,7 +52,7 @@ def _parse_unusual(line: int, data: bytes, source: Source, max_bytes: int) -> Re
     try:
         return _record(line, _load(data), source, max_bytes)
     except UnicodeDecodeError:
-        raise misencoded(source.encoding, line) from None
+        raise EncodingFault(source.encoding, line) from None
     except RecursionError:
         problem = Problem("too_deep", "is nested too deeply to read.")
     except ValueError as error:
@@ -60,8 +61,7 @@ def _parse_unusual(line: int, data: bytes, source: Source, max_bytes: int) -> Re
         )
         problem = Problem("invalid_json", f"is not valid JSON ({cause}).")
         if data.strip() in (b"[", b"{"):
-            advice = "For JSON that spans lines, set `format: json` on this source."
-            problem = problem._replace(detail=f"{problem.detail}\n{advice}")
+            problem = problem._replace(detail=f"{problem.detail}\n{_SPANS_LINES}")
     return Record(line, b"", problem=problem)
 
 
@@ -76,6 +76,7 @@ def _load(data: bytes) -> Any:
 def _record(line: int, value: Any, source: Source, max_bytes: int) -> Record:
     if not isinstance(value, dict):
         detail = f'is {_kind(value)}, not an object with the field "{source.text_field}".'
+        detail += f"\n{_SPANS_LINES}" if line == 1 and isinstance(value, list) else ""
         return Record(line, b"", problem=Problem("not_an_object", detail))
     text, name = _find(value, source.text_field), _as_id(_find(value, source.id_field))
     if text is None or (isinstance(text, float) and math.isnan(text)):

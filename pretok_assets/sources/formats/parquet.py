@@ -41,9 +41,13 @@ def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
 @contextmanager
 def _open(file: SourceFile) -> Iterator[pq.ParquetFile]:
     with opened(file) as stream:
-        yield pq.ParquetFile(
+        parquet = pq.ParquetFile(
             stream, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True
         )
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        if sum(group.num_rows for group in groups) != parquet.metadata.num_rows:
+            raise EOFError("its row groups do not add up to its rows")
+        yield parquet
 
 
 def _batches(parquet: pq.ParquetFile, columns: list[str], part: Slice) -> Iterator[pa.RecordBatch]:

@@ -1,13 +1,14 @@
 """Plain text: a file is one document, or is cut at each `separator`.
 
-A line end in the separator matches LF, CR LF or CR. The documents keep theirs as they are.
+A line end in the separator matches LF, CR LF or CR. The documents keep theirs as they are. Where
+the separator is nothing but line ends, further ones beside it are blank lines between documents.
 """
 
 import re
 from collections.abc import Iterable, Iterator
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.faults import misencoded, too_large
+from pretok_assets.sources.faults import EncodingFault, too_large
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
 
@@ -37,7 +38,7 @@ def _separated(
     started: list[bytes] = []
     line = first_line = 1
     size = 0
-    separator_lines = _line_ends(separator)
+    separator_lines, is_blank = _line_ends(separator), not separator.strip(b"\r\n")
     for fragment, is_last in _fragments(blocks, separator):
         line += _line_ends(fragment)
         if size <= max_bytes:
@@ -47,7 +48,11 @@ def _separated(
                 started.clear()
                 yield Record(first_line, b"", problem=too_large(max_bytes))
         if is_last:
-            if (text := b"".join(started)).strip(b"\r\n"):
+            text = b"".join(started)
+            if inner := text.strip(b"\r\n"):
+                if is_blank and len(inner) < len(text):
+                    first_line += _line_ends(text[: text.index(inner[:1])])
+                    text = inner
                 yield _record(first_line, text, source)
             line = first_line = line + separator_lines
             started, size = [], 0
@@ -80,5 +85,5 @@ def _record(line: int, text: bytes, source: Source) -> Record:
     try:
         text.decode()
     except UnicodeDecodeError as error:
-        raise misencoded(source.encoding, line + _line_ends(text[: error.start])) from None
+        raise EncodingFault(source.encoding, line + _line_ends(text[: error.start])) from None
     return Record(line, text)

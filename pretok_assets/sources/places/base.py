@@ -20,7 +20,10 @@ class Node(NamedTuple):
 
 
 class Place(ABC):
-    """Failures are `OSError`s with a `strerror` that holds no credential."""
+    """Failures are `OSError`s with a `strerror` that holds no credential.
+
+    `EAGAIN` marks one that may pass: the address could well be right.
+    """
 
     @abstractmethod
     def find(self, url: str) -> Node | None:

@@ -9,6 +9,7 @@ import io
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, Self, TypeVar
 from urllib.parse import unquote
 
@@ -54,25 +55,13 @@ class Hub(Place):
         if not Address.parse(url).path:
             return Node("", url, "folder")
         try:
-            siblings = self.children(Node("", url.rpartition("/")[0], "folder"))
+            folder, _, name = url.rpartition("/")
+            return _tree(folder).get(name)
         except FileNotFoundError:
             return None
-        return next((node for node in siblings if node.url == url), None)
 
     def children(self, folder: Node) -> list[Node]:
-        at = Address.parse(folder.url)
-        tree = HfApi().list_repo_tree
-        nodes = []
-        for item in _ask(
-            lambda: list(tree(at.repo, at.path or None, revision=at.revision, repo_type="dataset"))
-        ):
-            name = item.path.rpartition("/")[2]
-            if isinstance(item, RepoFile):
-                version = item.lfs.sha256 if item.lfs else item.blob_id
-                nodes.append(Node(name, f"{folder.url}/{name}", "file", item.size, version))
-            else:
-                nodes.append(Node(name, f"{folder.url}/{name}", "folder"))
-        return nodes
+        return list(_tree(folder.url).values())
 
     def open(self, url: str, size: int) -> io.BufferedReader:
         at = Address.parse(url)
@@ -81,6 +70,21 @@ class Hub(Place):
 
     def is_unchanged(self, url: str, size: int, version: str) -> bool:
         return True
+
+
+@lru_cache(maxsize=256)
+def _tree(folder: str) -> dict[str, Node]:
+    at = Address.parse(folder)
+    tree = partial(HfApi().list_repo_tree, revision=at.revision, repo_type="dataset")
+    nodes = {}
+    for item in _ask(lambda: list(tree(at.repo, at.path or None))):
+        name = item.path.rpartition("/")[2]
+        if isinstance(item, RepoFile):
+            version = item.lfs.sha256 if item.lfs else item.blob_id
+            nodes[name] = Node(name, f"{folder}/{name}", "file", item.size, version)
+        else:
+            nodes[name] = Node(name, f"{folder}/{name}", "folder")
+    return nodes
 
 
 def _ask(question: Callable[[], T]) -> T:

@@ -52,19 +52,20 @@ class PassingFault(Exception):
 
 
 def retrying(attempt: Callable[[], T]) -> T:
+    code = errno.EAGAIN
     for wait in (*WAITS_SECONDS, None):
         try:
             return attempt()
         except PassingFault as fault:
             reason, asked = str(fault), fault.wait_seconds
         except (requests.exceptions.SSLError, requests.TooManyRedirects, ValueError) as error:
-            reason = f"the request failed ({type(error).__name__})"
+            code, reason = errno.EIO, f"the request failed ({type(error).__name__})"
             break
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             reason, asked = f"the connection failed ({type(error).__name__})", 0
         if wait is not None:
             time.sleep(max(wait, asked))
-    raise OSError(errno.EIO, reason)
+    raise OSError(code, reason)
 
 
 def require_success(status: int, headers: Mapping[str, str]) -> None:

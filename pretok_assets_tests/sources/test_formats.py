@@ -1,0 +1,172 @@
+"""An ordinary file reads like a clean one, and a broken record says where and why."""
+
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from pretok_assets.errors import PretokError
+from pretok_assets_tests.sources import corpus
+from pretok_assets_tests.sources.corpus import records, sliced_records, texts, write
+
+
+def test_a_lone_surrogate_is_replaced_and_a_pair_is_kept(tmp_path):
+    lone, pair = records(write(tmp_path / "a.jsonl", corpus.jsonl("a\ud800b", "😀")))
+    assert (lone.text.decode(), lone.repaired) == ("a\ufffdb", True)
+    assert (pair.text.decode(), pair.repaired) == ("😀", False)
+
+
+def test_whatever_python_and_pandas_write_is_read(tmp_path):
+    rows = [
+        {"score": float("inf"), "text": "a", "id": 7},
+        {"text": "b", "score": 10**40, "id": "\udc80"},
+        {"text": float("nan"), "id": None},
+        {"text": None, "id": [1]},
+    ]
+    frame = pd.DataFrame({"text": ["c/d", None]}).to_json(orient="records", lines=True)
+    path = write(tmp_path / "a.jsonl", "\n".join([*map(json.dumps, rows), "\ufeff" + frame]))
+    assert texts(path) == ["a", "b", "", "", "c/d", ""]
+    assert [record.id for record in records(path)] == ["7", "\ufffd", "", "[1]", "", ""]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason", "detail"),
+    [
+        ('{"text": "a', "invalid_json", "is not valid JSON (Unterminated string"),
+        ('"a"', "not_an_object", "is a string, not an object"),
+        ('{"text": ["a"]}', "not_text", 'has an array in the field "text"'),
+        ("[" * 100_000, "too_deep", "is nested too deeply"),
+        (
+            '{"id": 1, "content": "a", "url": ""}',
+            "missing_field",
+            'has no field "text" (it has: id, content, url).\nSet `text_field: content` on',
+        ),
+    ],
+    ids=lambda value: value[:16],
+)
+def test_a_broken_line_is_one_record_among_the_good(tmp_path, line, reason, detail):
+    path = write(tmp_path / "a.jsonl", f'{{"text": "a"}}\n\n{line}\n{{"text": "b"}}')
+    assert texts(path) == ["a", f"<{reason}>", "b"]
+    broken = records(path)[1]
+    assert broken.line == 3
+    assert broken.problem.detail.startswith(detail)
+
+
+def test_values_of_an_array_know_their_lines(tmp_path):
+    path = write(tmp_path / "a.json", '[\n{"text": "a"},\n\n7, {"text":\n"b"}, {"text": x}\n]\n')
+    assert texts(path) == ["a", "<not_an_object>", "b", "<invalid_json>"]
+    assert [record.line for record in records(path)] == [2, 4, 4, 5]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.arrow"])
+def test_fields_may_be_nested(tmp_path, name):
+    rows = [{"doc": {"body": "a", "key": 1, "rest": [2]}}, {"doc": None}]
+    content = {
+        "a.jsonl": "\n".join(map(json.dumps, rows)),
+        "a.parquet": corpus.parquet(pa.Table.from_pylist(rows)),
+        "a.arrow": corpus.arrow(pa.Table.from_pylist(rows)),
+    }
+    found = records(
+        write(tmp_path / name, content[name]), text_field="doc.body", id_field="doc.key"
+    )
+    assert [(r.text, r.id, r.problem) for r in found] == [(b"a", "1", None), (b"", "", None)]
+
+
+@pytest.mark.parametrize(
+    ("name", "save"), [("a.parquet", corpus.parquet), ("a.arrow", corpus.arrow)]
+)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(pa.string(), pa.large_string(), pa.string_view(), pa.json_()),
+        *(pa.binary(), pa.large_binary(), pa.binary_view(), pa.dictionary(pa.int8(), pa.string())),
+    ],
+    ids=str,
+)
+def test_every_string_type_is_text(tmp_path, name, save, kind):
+    column = pa.array(["é", None, "", "more than twelve bytes"]).cast(kind)
+    path = write(tmp_path / name, save(pa.table({"text": column})))
+    assert texts(path) == ["é", "", "", "more than twelve bytes"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (
+            {"id": [1], "body": ["a"]},
+            r'no column "text" \(it has: id, body\).\nSet `text_field: body`',
+        ),
+        ({"text": [1]}, 'int64 in the column "text"'),
+        ({"text": [b"\xff"]}, "text that is not UTF-8"),
+    ],
+)
+def test_a_column_that_is_not_text_fails_the_file(tmp_path, columns, message):
+    with pytest.raises(PretokError, match=f"web: a.parquet has {message}"):
+        records(write(tmp_path / "a.parquet", corpus.parquet(pa.table(columns))))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '\ufeffid,text\r\n1,"a, b"\r\n\r\n  \r\n2,c',
+        "My export, 2026\n\nID;Text\n1;a, b\n2;c;;\n",
+        "sep=\t\nid\t TEXT \tx\n1\ta, b\t\n2\tc\n",
+        '"id", "text"\n1, "a, b"\n2, c\n',
+    ],
+)
+def test_csv_is_read_as_spreadsheets_save_it(tmp_path, content):
+    found = records(write(tmp_path / "A.CSV", content))
+    assert [(record.id, record.text) for record in found] == [("1", b"a, b"), ("2", b"c")]
+
+
+def test_a_csv_row_that_does_not_fit_its_header_is_not_cut_silently(tmp_path):
+    path = write(tmp_path / "a.csv", 'text\n"a\nb"\nc, d\n"e" f\n5" disk\n' + "g" * 300_000)
+    assert texts(path) == ["a\nb", "<invalid_csv>", "<invalid_csv>", '5" disk', "g" * 300_000]
+    assert [record.line for record in records(path)] == [2, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('text\n"a\nb\nc\n', "a quote on line 2"),
+        ("Title\nid;body\n1;a;b\n", r'no column "text" \(it has: id, body\)'),
+    ],
+)
+def test_a_csv_whose_rows_cannot_be_told_fails(tmp_path, content, message):
+    with pytest.raises(PretokError, match=f"web: a.csv has {message}"):
+        records(write(tmp_path / "a.csv", content))
+
+
+def test_paragraphs_know_their_lines_and_keep_their_text(tmp_path):
+    found = records(write(tmp_path / "a.txt", " a\r\nb \r\n\r\n\r\nc\n"), separator="\n\n")
+    assert [(record.line, record.text) for record in found] == [(1, b" a\r\nb "), (5, b"c")]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.txt", "café"), ("a.jsonl", '{"text": "café"}'), ("a.csv", "text\ncafé")],
+)
+def test_the_stated_encoding_is_used_and_never_guessed(tmp_path, name, content, encoding):
+    path = write(tmp_path / name, content.encode(encoding))
+    assert texts(path, encoding=encoding) == ["café"]
+    with pytest.raises(PretokError, match=f"web: {name} has bytes.* not utf-8.\nSet `encoding`"):
+        records(path)
+
+
+def test_only_files_that_can_be_entered_in_the_middle_are_sliced(tmp_path):
+    docs = [f"document {n}" for n in range(30)]
+    lines = corpus.jsonl(*docs)
+    for name, content, is_sliced in [
+        ("a.json", lines, True),
+        ("a.parquet", corpus.parquet(corpus.table(docs)), True),
+        ("a.arrow", corpus.arrow(corpus.table(docs)), True),
+        ("a.jsonl.gz", corpus.COMPRESS[".gz"](lines), False),
+        ("array.json", json.dumps([{"text": text} for text in docs]), False),
+        ("a.csv", corpus.delimited(docs), False),
+    ]:
+        parts, found = sliced_records(write(tmp_path / name, content), 50)
+        assert (len(parts) > 1, len(found)) == (is_sliced, 30 * is_sliced), name
+    wide = write(tmp_path / "wide.jsonl", lines.decode().encode("utf-16"))
+    assert sliced_records(wide, 50, encoding="utf-16") == ([], [])
