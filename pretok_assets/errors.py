@@ -1,5 +1,8 @@
 """The errors that a user can mend. Each says what was found and what to do about it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class PretokError(Exception):
     """A run or a check failed."""
@@ -11,3 +14,16 @@ class RecipeError(PretokError):
     """The recipe or the command is wrong, and no work was started."""
 
     exit_code = 2
+
+
+@contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    """A full disk or a refused write is the user's to mend, and no cause for a traceback."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise PretokError(
+            f"{error}\nFinished work is kept. Mend this, and run the same command again."
+        ) from error

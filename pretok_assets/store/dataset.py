@@ -4,8 +4,12 @@ A manifest may come from a stranger, so reading one proves that its paths stay i
 """
 
 import json
+import re
+from collections import Counter
 from typing import Annotated, Any, Literal
 
+import pyarrow.parquet as pq
+import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pretok_assets.errors import PretokError
@@ -28,6 +32,14 @@ configs:
 
 This dataset is still being written. Loading it fails on purpose until it is whole.
 """
+
+_BUILD_FILE = re.compile(
+    r"data/([0-9a-f]{16})/((train|test)/\d+/\d+\.parquet|provenance/(train|test)-\d+\.parquet"
+    r"|tokenizer/tokenizer(_config)?\.json|report\.html)"
+)
+CAME_IN = ("read", "encoded", "repeated")
+ASIDE = ("repaired", "padding")
+"""Ledger items that neither came in nor went out. All others went out."""
 
 SplitName = Literal["train", "test"]
 BuildName = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
@@ -88,6 +100,20 @@ class LedgerRecord(_Record):
     rows: dict[str, Count]
     sources: dict[str, SourceLedger]
 
+    def balances(self) -> bool:
+        """Whether all that came in went out, in each source and in their sum."""
+        for quantity in ("documents", "tokens"):
+            parts = [Counter(getattr(source, quantity)) for source in self.sources.values()]
+            whole = Counter(getattr(self, quantity))
+            del whole["padding"]
+            if sum(parts, Counter()) != +whole:
+                return False
+            for part in parts:
+                came_in = sum(part[item] for item in CAME_IN)
+                if came_in != sum(n for item, n in part.items() if item not in CAME_IN + ASIDE):
+                    return False
+        return True
+
 
 class DatasetManifest(_Record):
     format_version: int = FORMAT_VERSION
@@ -130,6 +156,12 @@ def report_path(build: str) -> str:
     return f"data/{build}/report.html"
 
 
+def build_of(path: str) -> str | None:
+    """The build that a file belongs to, if it has a name that pretok gives."""
+    found = _BUILD_FILE.fullmatch(path)
+    return found[1] if found else None
+
+
 def read_manifest(folder: Store) -> DatasetManifest:
     content = folder.read_if_present(MANIFEST)
     if content is None:
@@ -148,3 +180,32 @@ def read_manifest(folder: Store) -> DatasetManifest:
         raise PretokError(f"{MANIFEST} is not valid at {key}: {first['msg']}.") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise PretokError(f"{MANIFEST} in {folder.url} is not a pretok manifest.") from None
+
+
+def card_patterns(folder: Store) -> dict[str, str]:
+    """The glob that the card gives each split: what `load_dataset` would read."""
+    try:
+        header = yaml.safe_load(folder.read(CARD).decode("utf-8-sig").split("\n---")[0])
+        return {entry["split"]: entry["path"] for entry in header["configs"][0]["data_files"]}
+    except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError, yaml.YAMLError):
+        return {}
+
+
+def read_rows(folder: Store, path: str, positions: range, column: str) -> list[Any]:
+    """Consecutive values of a Parquet file, at the cost of their row groups."""
+    values, first = [], 0
+    try:
+        with folder.open(path) as file:
+            parquet = pq.ParquetFile(file)
+            for group in range(parquet.num_row_groups):
+                rows = parquet.metadata.row_group(group).num_rows
+                if positions.start < first + rows and first < positions.stop:
+                    found = parquet.read_row_group(group, [column], use_threads=False)[column]
+                    start = max(positions.start - first, 0)
+                    values += found[start : positions.stop - first].to_pylist()
+                first += rows
+    except (OSError, ValueError, KeyError) as error:
+        raise PretokError(f"Cannot read {path}: {error}\nRun `pretok verify`.") from None
+    if len(values) < len(positions):
+        raise PretokError(f"{path} has fewer rows than the manifest says. Run `pretok verify`.")
+    return values

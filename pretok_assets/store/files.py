@@ -24,6 +24,7 @@ from pretok_assets.errors import PretokError, RecipeError
 
 Algorithm = Literal["xxh3", "sha256"]
 PARTIAL = ".pretok-partial"
+SCRATCH = "stages/scratch"
 _HASHES: dict[str, Callable[[], Any]] = {"xxh3": xxhash.xxh3_128, "sha256": hashlib.sha256}
 
 T = TypeVar("T")
@@ -97,6 +98,12 @@ class Store:
     def path(self, name: str) -> str:
         """The name as `fs` knows it."""
         return f"{_connect(self.url)[1]}/{name}"
+
+    def scratch(self) -> str:
+        """A local folder for spills: in the store if it is local, where `clean` can find them."""
+        folder = self.path(SCRATCH) if self.is_local else tempfile.gettempdir()
+        os.makedirs(folder, exist_ok=True)
+        return folder
 
     @contextmanager
     def create(self, name: str, algorithm: Algorithm = "xxh3") -> Iterator[Sink]:

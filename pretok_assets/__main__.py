@@ -1,0 +1,3 @@
+from pretok_assets.cli import main
+
+main()

@@ -1,0 +1,19 @@
+"""The `pretok` command. Each command imports what it needs, so that `--help` is instant."""
+
+import sys
+
+from pretok_assets.cli.commands import app
+from pretok_assets.errors import PretokError, explaining_os_errors
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        with explaining_os_errors():
+            app(prog_name="pretok")
+    except PretokError as error:
+        from pretok_assets.quality.text import printable
+
+        print(printable(str(error)), file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,185 @@
+"""The commands: each parses its arguments, makes one call, and prints the result."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from pretok_assets.cli.options import Cluster, Dataset, Json, Out, RecipePath, Workers
+from pretok_assets.errors import RecipeError
+
+if TYPE_CHECKING:
+    from pretok_assets.recipe import Recipe
+    from pretok_assets.stages.session import Placement
+
+app = typer.Typer(
+    help="Turn raw text into a tokenized, shuffled and checked training dataset.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _load(
+    path: Path, out: str | None, workers: int | None = None, cluster: str | None = None
+) -> tuple["Recipe", "Placement"]:
+    from pretok_assets.recipe import Recipe
+
+    recipe = Recipe.load(path)
+    from pretok_assets.stages.session import Placement
+
+    return recipe, Placement(out, workers, cluster)
+
+
+@app.command()
+def demo(out: Out = None, workers: Workers = None, json: Json = False) -> None:
+    """Build a dataset from Python's own source and help texts."""
+    from pretok_assets.cli import output
+    from pretok_assets.recipes import DEMO_STORE, write_demo
+
+    recipe, store = write_demo(), out or DEMO_STORE
+    build(recipe, store, workers, None, json)
+    if not json:
+        output.show_next_steps(recipe, store)
+
+
+@app.command()
+def init(
+    name: Annotated[
+        str, Option("--from", metavar="NAME", help="Or pico-dolma, gpt2-clm, maxtext-chunk.")
+    ] = "starter",
+) -> None:
+    """Print a commented recipe."""
+    from pretok_assets.recipes import shipped_recipe
+
+    print(shipped_recipe(name), end="")
+
+
+@app.command()
+def plan(recipe: RecipePath, json: Json = False) -> None:
+    """Estimate tokens, rows, files and disk from a small sample."""
+    from pretok_assets.cli import output
+    from pretok_assets.stages.estimate import estimate
+
+    output.show_estimate(estimate(*_load(recipe, None)), json)
+
+
+@app.command()
+def build(
+    recipe: RecipePath,
+    out: Out = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    json: Json = False,
+) -> None:
+    """Build whatever is missing or stale. Never uploads."""
+    loaded = _load(recipe, out, workers, cluster)
+    from pretok_assets.cli import output, progress
+    from pretok_assets.orchestration import building
+
+    with progress.watch() as observer:
+        folder = building.build(*loaded, observer)
+    output.show_dataset(folder, json)
+
+
+@app.command()
+def ui(
+    recipe: RecipePath,
+    out: Out = None,
+    port: Annotated[int, Option(min=1, max=65535)] = 3000,
+    workers: Workers = None,
+    cluster: Cluster = None,
+) -> None:
+    """Start Dagster's UI and daemon on 127.0.0.1."""
+    _, placement = _load(recipe, out, workers, cluster)
+    from pretok_assets.orchestration.ui import serve
+
+    serve(recipe, placement, port)
+
+
+@app.command()
+def release(
+    recipe: RecipePath,
+    out: Out = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would change.")] = False,
+    json: Json = False,
+) -> None:
+    """Build what is missing, then publish to the Hugging Face Hub."""
+    loaded = _load(recipe, out, workers, cluster)
+    from pretok_assets.cli import output, progress
+    from pretok_assets.orchestration import building
+
+    with progress.watch() as observer:
+        published = building.release(*loaded, observer, dry_run=dry_run)
+    output.show_release(published, dry_run, json)
+
+
+@app.command()
+def verify(dataset: Dataset, workers: Workers = None, json: Json = False) -> None:
+    """Recompute a dataset's checks from its files alone."""
+    from pretok_assets.cli import output, progress
+    from pretok_assets.quality.verify import verify
+
+    with progress.watch() as observer:
+        verification = verify(dataset, workers, observer)
+    output.show_verification(verification, json)
+
+
+@app.command()
+def trace(
+    dataset: Dataset,
+    idx: Annotated[int | None, Option(min=0, help="The row to show.")] = None,
+    step: Annotated[int | None, Option(min=0, help="Or a training step, from 0.")] = None,
+    batch_size: Annotated[int | None, Option(min=1, help="Rows in a step, on all GPUs.")] = None,
+    split: Literal["train", "test"] = "train",
+    json: Json = False,
+) -> None:
+    """Show a row's text and the documents that it came from."""
+    if idx is not None and step is None and batch_size is None:
+        rows = range(idx, idx + 1)
+    elif idx is None and step is not None and batch_size is not None:
+        rows = range(step * batch_size, (step + 1) * batch_size)
+    else:
+        raise RecipeError("Give either `--idx`, or `--step` with `--batch-size`.")
+    from pretok_assets.cli import output
+    from pretok_assets.quality.trace import trace
+
+    output.show_trace(trace(dataset, split, rows), json)
+
+
+@app.command()
+def sql(
+    recipe: RecipePath,
+    query: Annotated[str, Argument(help="For example: FROM ledger")],
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Query the stages with DuckDB."""
+    from pretok_assets.cli import output
+    from pretok_assets.quality import queries
+    from pretok_assets.stages.session import inspect_store
+
+    session = inspect_store(*_load(recipe, out))
+    output.show_gaps(session)
+    with queries.query(session, query) as cursor:
+        output.show_rows(cursor, json)
+
+
+@app.command()
+def clean(
+    recipe: RecipePath,
+    out: Out = None,
+    everything: Annotated[bool, Option("--all", help="Keep only the dataset.")] = False,
+    json: Json = False,
+) -> None:
+    """Free stale stage files. The sealed dataset always stays."""
+    from pretok_assets.cli import output, progress
+    from pretok_assets.publish.clean import clean
+
+    with progress.watch() as observer:
+        freed = clean(*_load(recipe, out, 1), observer, everything=everything)
+    output.show_freed(freed, json)

@@ -1,0 +1,20 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+RecipePath = Annotated[Path, Argument(metavar="RECIPE", help="The recipe's YAML file.")]
+Dataset = Annotated[str, Argument(help="A dataset folder, or its s3://, hf:// or https:// URL.")]
+Out = Annotated[
+    str | None,
+    Option(
+        metavar="STORE", help="A folder or s3:// prefix. Default: builds/NAME beside the recipe."
+    ),
+]
+Workers = Annotated[int | None, Option(min=1, help="Processes to work in. Default: one a core.")]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Work on this Dask scheduler's workers instead.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

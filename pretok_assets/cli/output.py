@@ -1,0 +1,180 @@
+"""What the commands print. Everything passes through `_say`, so users' text stays text."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pretok_assets.publish.accounts import ledger_lines
+from pretok_assets.quality.text import printable
+from pretok_assets.store import dataset
+from pretok_assets.store.files import Store
+
+if TYPE_CHECKING:
+    from pretok_assets.publish.clean import Freed
+    from pretok_assets.quality.trace import TracedRow
+    from pretok_assets.quality.verify import Verification
+    from pretok_assets.stages.estimate import Estimate
+    from pretok_assets.stages.session import Session
+
+_ROWS_SHOWN, _CELL_WIDTH = 1000, 100
+
+
+def _say(*lines: str) -> None:
+    print(printable("\n".join(lines)))
+
+
+def _say_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=_as_text))
+
+
+def _as_text(value: object) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Columns of numbers are aligned right, and others left."""
+    lines = [[printable(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    columns = []
+    for cells in zip(*lines, strict=True):
+        is_number = all(not cell.strip("0123456789.,%-") for cell in cells[1:])
+        width = max(map(len, cells))
+        columns.append([cell.rjust(width) if is_number else cell.ljust(width) for cell in cells])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def _size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.2f} TB"
+
+
+def show_dataset(folder: str, as_json: bool) -> None:
+    manifest = dataset.read_manifest(Store(folder))
+    report = f"{folder}/{dataset.report_path(manifest.build)}"
+    if as_json:
+        shown = manifest.model_dump(include={"build", "ledger", "checks"})
+        return _say_json({"dataset": folder, "report": report, **shown})
+    _say("", _table(["", "documents", "tokens", "rows"], ledger_lines(manifest.ledger)), "")
+    if len(sources := manifest.ledger.sources) > 1:
+        _say("Share of tokens: " + ", ".join(f"{n} {s.share:.1%}" for n, s in sources.items()))
+    warnings = [check for check in manifest.checks if not check.passed]
+    _say(
+        *(f"Warning from {check.name}: {check.summary}" for check in warnings),
+        f"{len(manifest.checks) - len(warnings)} checks passed. Report: {report}",
+        "",
+        f"from datasets import load_dataset; rows = load_dataset({json.dumps(folder)})",
+    )
+    return None
+
+
+def show_next_steps(recipe: Path, store: str) -> None:
+    _say(
+        "",
+        "Next, try:",
+        "  " + shlex.join(["pretok", "trace", f"{store}/{dataset.FOLDER}", "--idx", "0"]),
+        "  " + shlex.join(["pretok", "ui", str(recipe), "--out", store]),
+        "  pretok init > recipe.yaml",
+    )
+
+
+def show_estimate(estimate: "Estimate", as_json: bool) -> None:
+    if as_json:
+        return _say_json(asdict(estimate))
+    figures = [
+        ("documents", f"{estimate.documents:,}"),
+        ("tokens", f"{estimate.tokens:,}"),
+        ("lost in packing", f"{estimate.lost_share:.2%} of tokens"),
+        ("padding", f"{estimate.padding_share:.2%} of the rows"),
+        *((f"{split} rows", f"{rows:,}") for split, rows in estimate.rows.items()),
+        *((f"{split} files", f"{files:,}") for split, files in estimate.files.items()),
+        ("dataset on disk", _size(estimate.dataset_bytes)),
+        ("stages on disk", _size(estimate.stage_bytes)),
+        *((f"source {name}", f"{share:.1%} of tokens") for name, share in estimate.shares.items()),
+    ]
+    title = f"from {_size(estimate.sample_bytes)} of text"
+    return _say(_table(["Estimates", title], figures), *estimate.warnings)
+
+
+def show_release(published: dict[str, Any], dry_run: bool, as_json: bool) -> None:
+    if as_json:
+        return _say_json(published)
+    url, tag = published["url"], published["tag"]
+    if not dry_run:
+        already = "" if published["commits"] else "Nothing had changed. "
+        return _say(f"{already}Released as {tag}: {url}")
+    changes = [f"add {path}" for path in published["added"]]
+    changes += [f"delete {path}" for path in published["deleted"]]
+    return _say(*changes, f"A release would make {len(changes):,} changes to {url}, as {tag}.")
+
+
+def show_verification(verification: "Verification", as_json: bool) -> None:
+    records = [result.record() for result in verification.results]
+    if as_json:
+        checks = [record.model_dump() for record in records]
+        return _say_json(
+            {"files": verification.files, "checks": checks, "not_run": verification.not_run}
+        )
+    rows = [(r.name, "passed" if r.passed else "warning", r.summary) for r in records]
+    return _say(
+        _table(["check", "result", "found"], rows),
+        f"\nNot run, as they need the store: {', '.join(verification.not_run)}.",
+        f"\nAll {verification.files:,} files agree with their provenance and the manifest.",
+    )
+
+
+def show_trace(rows: Sequence["TracedRow"], as_json: bool) -> None:
+    if as_json:
+        return _say_json([asdict(row) for row in rows])
+    for row in rows:
+        padding = f", with {row.padding:,} tokens of padding" if row.padding else ""
+        _say(f"=== {row.split} row {row.idx}, in {row.file}{padding}")
+        for span in row.spans:
+            origin = [
+                f"source {span.source}",
+                span.file and f"file {span.file}",
+                f"line {span.line}",
+            ]
+            origin += [span.id and f"id {span.id}", f"copy {span.copy + 1}" if span.copy else ""]
+            last, offset = span.length - 1, span.document_offset
+            _say(
+                "--- " + ", ".join(filter(None, origin)).replace("\n", "\\n"),
+                f"--- row tokens {span.start}-{span.start + last}, document tokens "
+                f"{offset}-{offset + last} of {span.document_tokens}",
+                span.text,
+            )
+    return None
+
+
+def show_gaps(session: "Session") -> None:
+    from pretok_assets.quality.results import name_shards
+    from pretok_assets.stages.survey import SHARDED
+
+    stage = next((stage for stage in SHARDED if session.survey.missing(stage)), None)
+    if stage and session.survey.corpus:
+        gap = name_shards(session.survey.missing(stage))
+        print(f"The views are incomplete: {stage} is missing or stale in {gap}.", file=sys.stderr)
+
+
+def show_rows(cursor: Any, as_json: bool) -> None:
+    names = [column[0] for column in cursor.description]
+    if as_json:
+        return _say_json([dict(zip(names, row, strict=True)) for row in cursor.fetchall()])
+    rows = cursor.fetchmany(_ROWS_SHOWN + 1)
+    cells = [["" if value is None else _as_text(value) for value in row] for row in rows]
+    short = [
+        [c if len(c) <= _CELL_WIDTH else f"{c[:_CELL_WIDTH]}..." for c in row] for row in cells
+    ]
+    more = [f"Only {_ROWS_SHOWN:,} rows are shown. `--json` prints all."] * len(rows[_ROWS_SHOWN:])
+    return _say(_table(names, short[:_ROWS_SHOWN]), *more)
+
+
+def show_freed(freed: "Freed", as_json: bool) -> None:
+    if as_json:
+        return _say_json(asdict(freed))
+    return _say(f"Removed {freed.files:,} files, {_size(freed.bytes)}.")

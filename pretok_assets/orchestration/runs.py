@@ -1,0 +1,29 @@
+"""Run a job in this process, as one recorded Dagster run of the assets that the UI shows."""
+
+from typing import Any
+
+from pretok_assets.errors import PretokError
+from pretok_assets.orchestration.instance import open_instance
+from pretok_assets.orchestration.location import define
+from pretok_assets.orchestration.pipeline import Pipeline
+from pretok_assets.quality.verdicts import require_sound
+from pretok_assets.stages.session import Placement, Session
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def run_job(session: Session, placement: Placement, name: str) -> dict[str, Any]:
+    """Returns what its last asset reported. Raises whatever stopped the run."""
+    pipeline = Pipeline(session.context.recipe, placement)
+    job = define(pipeline, session).resolve_job_def(name)
+    with open_instance(session.context.store) as instance:
+        result = job.execute_in_process(
+            _QUIET, instance, tags=pipeline.all_shards(), raise_on_error=False
+        )
+    if not result.success:
+        if session.failure:
+            raise session.failure
+        require_sound(session, "dataset")
+        raise PretokError(f"The run {result.run_id} failed. `pretok ui` shows its log.")
+    last = result.get_asset_materialization_events()[-1].step_materialization_data.materialization
+    return {key: entry.value for key, entry in last.metadata.items()}

@@ -1,0 +1,174 @@
+"""The dataset card. Its header is the switch: `load_dataset` reads the build that it names."""
+
+from typing import Any
+
+import pyarrow as pa
+import yaml
+
+from pretok_assets.publish.accounts import ledger_lines
+from pretok_assets.quality.text import fenced, inline, markdown_table
+from pretok_assets.recipe import Recipe
+from pretok_assets.stages.columns import dataset_schema
+from pretok_assets.store import dataset
+from pretok_assets.store.dataset import DatasetManifest
+
+_SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
+_COLUMNS = {
+    "input_ids": "the row's token ids",
+    "idx": "the row's place in its split, from 0",
+    "attention_mask": "1 on tokens and 0 on padding",
+    "labels": "the same ids, with -100 on padding",
+    "position_ids": "restart at 0 at each document in the row; 0 on padding",
+    "segment_ids": "count the row's documents from 1; 0 on padding",
+}
+_PACKING = {
+    "concat": "joined end to end and cut into full rows, so a document may span rows",
+    "chunk": "each cut into rows of its own, padded on the right",
+    "truncate": "each cut to one row, padded on the right",
+    "best_fit": "fitted into rows best first, cutting only those longer than a row",
+}
+
+
+def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
+    header = yaml.safe_dump(_metadata(recipe, manifest), sort_keys=False, width=10_000)
+    sections = [
+        f"---\n{header}---\n{dataset.CARD_MARK}",
+        f"# {inline(recipe.card.pretty_name or recipe.name)}",
+        recipe.card.description,
+        _overview(manifest),
+        "## Use",
+        _usage(recipe, manifest),
+        "## Sources",
+        _sources(manifest),
+        "## How it was built",
+        _method(recipe, manifest),
+        markdown_table(["", "Documents", "Tokens", "Rows"], ledger_lines(manifest.ledger)),
+        "## Checks",
+        _checks(manifest),
+        "## Recipe",
+        fenced(yaml.safe_dump(_brief(manifest), sort_keys=False, allow_unicode=True), "yaml"),
+        "`manifest.json` has every setting, and each file's SHA-256.",
+    ]
+    return "\n\n".join(section.strip() for section in sections if section) + "\n"
+
+
+def _metadata(recipe: Recipe, manifest: DatasetManifest) -> dict[str, Any]:
+    card, schema, splits = recipe.card, dataset_schema(recipe), manifest.splits
+    lists = [field.type.value_type for field in schema if pa.types.is_list(field.type)]
+    row_bytes = 8 + sum(4 + manifest.row_length * kind.byte_width for kind in lists)
+    rows = sum(split.rows for split in splits.values())
+    features = [
+        {"name": field.name, "list": str(field.type.value_type)}
+        if pa.types.is_list(field.type)
+        else {"name": field.name, "dtype": str(field.type)}
+        for field in schema
+    ]
+    files = [{"split": name, "path": dataset.data_pattern(manifest.build, name)} for name in splits]
+    metadata = {
+        "pretty_name": card.pretty_name,
+        "license": card.license,
+        "language": list(card.language),
+        "size_categories": [size_category(rows)],
+        "task_categories": ["text-generation"],
+        "tags": ["pretok", "pretokenized"],
+        "configs": [{"config_name": "default", "data_files": files}],
+        "dataset_info": {
+            "features": features,
+            "splits": [
+                {"name": name, "num_bytes": split.rows * row_bytes, "num_examples": split.rows}
+                for name, split in splits.items()
+            ],
+            "download_size": sum(file.size for split in splits.values() for file in split.files),
+            "dataset_size": rows * row_bytes,
+        },
+    }
+    return {key: value for key, value in metadata.items() if value}
+
+
+def size_category(rows: int) -> str:
+    rank = len(str(rows)) - 4
+    if rank < 0:
+        return "n<1K"
+    return f"{_SIZES[rank]}<n<{_SIZES[rank + 1]}" if rank + 1 < len(_SIZES) else "n>1T"
+
+
+def _overview(manifest: DatasetManifest) -> str:
+    tokenizer = manifest.tokenizer
+    table = markdown_table(
+        ["Split", "Rows", "Tokens", "Files"],
+        [
+            (name, f"{split.rows:,}", f"{manifest.ledger.tokens[name]:,}", f"{len(split.files):,}")
+            for name, split in manifest.splits.items()
+        ],
+    )
+    ids = {"EOS": tokenizer.eos_id, "BOS": tokenizer.bos_id}
+    ids["padding"] = tokenizer.pad_id if "padding" in manifest.ledger.tokens else None
+    marks = "".join(f"; {role} is {id_}" for role, id_ in ids.items() if id_ is not None)
+    return (
+        f"Tokenized, shuffled rows of {manifest.row_length:,} tokens, ready to train on in the "
+        f"order they come.\n\n{table}\n\nThe tokenizer is {inline(tokenizer.name)} "
+        f"({tokenizer.vocab_size:,} ids{marks}). The exact file is in "
+        f"`data/{manifest.build}/tokenizer`."
+    )
+
+
+def _usage(recipe: Recipe, manifest: DatasetManifest) -> str:
+    where = recipe.release.repo if recipe.release else "path/to/this/folder"
+    code = (
+        "from datasets import load_dataset\n\n"
+        f'rows = load_dataset("{where}", split="train", streaming=True)\n'
+        'print(next(iter(rows))["input_ids"][:10])'
+    )
+    columns = "\n".join(f"- `{name}`: {_COLUMNS[name]}." for name in manifest.columns)
+    return f"{fenced(code, 'python')}\n\n{columns}"
+
+
+def _sources(manifest: DatasetManifest) -> str:
+    rows = []
+    for shown in manifest.recipe["sources"]:
+        ledger, places = (
+            manifest.ledger.sources[shown["name"]],
+            shown.get("path") or [shown["urls"]],
+        )
+        where = ", ".join(places[:3]) + (f" and {len(places) - 3:,} more" if places[3:] else "")
+        read = f"{ledger.documents.get('read', 0):,}"
+        rows.append((shown["name"], where, read, f"{shown['repeat']:g}", f"{ledger.share:.1%}"))
+    return markdown_table(["Source", "From", "Documents read", "Passes", "Share of tokens"], rows)
+
+
+def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
+    sample, split = recipe.sample, recipe.split
+    sentences = [
+        f"Built by pretok {manifest.versions['pretok']} with seed {recipe.seed}.",
+        sample.fraction < 1 and f"A random {sample.fraction * 100:g}% of the documents was kept.",
+        sample.dedup and "Exact duplicates were dropped.",
+        f"Documents were shuffled across the whole corpus, then {_PACKING[recipe.pack.mode]}.",
+        "The rows were then shuffled again.",
+    ]
+    if split.test_fraction:
+        sentences.append(
+            "The test split was chosen by document, so no text is in both train and test."
+            if split.by == "document"
+            else "The test split was chosen by row, so a document can straddle the split."
+        )
+    sentences.append("Every document and token is accounted for:")
+    return " ".join(sentence for sentence in sentences if sentence)
+
+
+def _checks(manifest: DatasetManifest) -> str:
+    rows = [
+        (check.asset, check.name, "passed" if check.passed else "warning", check.summary)
+        for check in manifest.checks
+    ]
+    return (
+        "Every blocking check passed on these very files. `pretok verify` reruns those that need "
+        "only this dataset, `pretok trace` leads a row back to its documents, and "
+        f"`{dataset.report_path(manifest.build)}` has the plots.\n\n"
+        + markdown_table(["Stage", "Check", "Result", "Found"], rows)
+    )
+
+
+def _brief(manifest: DatasetManifest) -> dict[str, Any]:
+    """The public recipe without the settings that are at their defaults."""
+    recipe = Recipe.model_validate(manifest.recipe)
+    return recipe.model_dump(mode="json", exclude_defaults=True, exclude={"card"})

@@ -1,0 +1,81 @@
+"""DuckDB over a store's tables. Views are created when a query first names them."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+
+from pretok_assets.quality.views import PUBLIC_VIEWS, Scope, internal_view
+from pretok_assets.stages.context import Context
+
+# Hoeffding's bound, in powers of ten, on the chance that the mean of n values in [0, 1] is
+# `seen` when `expected`. It holds for sampling with and without replacement.
+_MACROS = """
+CREATE MACRO entropy_term(q, p) AS
+    CASE WHEN q <= 0 THEN 0 WHEN p <= 0 THEN 1e9 ELSE q * ln(q / p) END;
+CREATE MACRO surprise(n, seen, expected) AS least(999, greatest(0,
+    n * (entropy_term(seen, expected) + entropy_term(1 - seen, 1 - expected)) / ln(10)));
+"""
+
+
+class Database:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, context: Context, scope: Scope
+    ) -> None:
+        self.connection, self.context, self.scope = connection, context, scope
+        self._defined: set[str] = set()
+
+    def execute(self, query: str, parameters: Mapping[str, Any] | None = None) -> Any:
+        self._define_internal_views(query)
+        return self.connection.execute(query, bound(query, parameters or {}))
+
+    def rows(self, query: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
+        cursor = self.execute(query, parameters)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def define_public_views(self, query: str) -> None:
+        """Those that a user's query may mean."""
+        for name in sorted(PUBLIC_VIEWS.keys() & re.findall(r"\w+", query.lower())):
+            self._define(name, PUBLIC_VIEWS[name])
+
+    def _define_internal_views(self, query: str) -> None:
+        for name in re.findall(r"\b_(\w+)", query):
+            if f"_{name}" not in self._defined:
+                self._define(f"_{name}", internal_view(self.context, self.scope, name))
+
+    def _define(self, name: str, view: Any) -> None:
+        if view is None or name in self._defined:
+            return
+        self._defined.add(name)
+        if isinstance(view, str):
+            self._define_internal_views(view)
+            self.connection.execute(f"CREATE TEMP VIEW {name} AS {view}")
+        else:
+            self.connection.register(name, view)
+
+
+@contextmanager
+def connect(context: Context, scope: Scope, *, threads: int = 1) -> Iterator[Database]:
+    """Offline, and within a fixed amount of memory: what does not fit is spilled."""
+    with tempfile.TemporaryDirectory(prefix="pretok-duckdb-") as spill:
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "threads": threads,
+            "memory_limit": f"{512 * threads}MB",
+            "temp_directory": spill,
+        }
+        with duckdb.connect(config=config) as connection:
+            connection.execute("SET enable_progress_bar = false;" + _MACROS)
+            if not context.store.is_local:
+                connection.register_filesystem(context.store.fs)
+            yield Database(connection, context, scope)
+
+
+def bound(query: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that the query names."""
+    return {name: value for name, value in parameters.items() if re.search(rf"\${name}\b", query)}

@@ -1,0 +1,38 @@
+"""`report.html`: one page that needs no network and runs no script."""
+
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pretok_assets.quality.figures import Figures, length_bars
+from pretok_assets.quality.results import Result
+from pretok_assets.quality.text import printable
+from pretok_assets.quality.trace import TracedRow
+from pretok_assets.store.dataset import DatasetManifest
+
+
+def render_report(
+    manifest: DatasetManifest,
+    ledger: Sequence[Sequence[str]],
+    results: Sequence[Result],
+    figures: Figures,
+    rows: Sequence[TracedRow],
+) -> str:
+    environment = Environment(
+        loader=PackageLoader("pretok_assets.quality", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format}
+    lengths = next(r for r in results if r.check.name == "length_distribution").measurements
+    page = environment.get_template("report.html.jinja").render(
+        manifest=manifest,
+        ledger=ledger,
+        results=results,
+        figures=figures,
+        lengths=[(row, length_bars(row)) for row in sorted(lengths, key=lambda r: r["source"])],
+        rows=rows,
+    )
+    return printable(page)

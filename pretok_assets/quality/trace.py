@@ -1,0 +1,92 @@
+"""Lead rows back to their documents. Each row costs two row groups, whatever the dataset's size."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.store import dataset
+from pretok_assets.store.dataset import DatasetManifest, RowFile, SplitName
+from pretok_assets.store.files import Store
+from pretok_assets.tokenizer.engines import load_reference
+
+
+@dataclass(frozen=True)
+class TracedSpan:
+    source: str
+    file: str
+    line: int
+    id: str
+    copy: int
+    start: int
+    length: int
+    document_offset: int
+    document_tokens: int
+    text: str
+
+
+@dataclass(frozen=True)
+class TracedRow:
+    split: str
+    idx: int
+    file: str
+    padding: int
+    spans: list[TracedSpan]
+
+
+def trace(location: str | os.PathLike[str], split: SplitName, rows: range) -> list[TracedRow]:
+    folder = Store.at(location)
+    manifest = dataset.read_manifest(folder)
+    if split not in manifest.splits:
+        raise RecipeError(f"This dataset has no {split} split.")
+    files = manifest.splits[split]
+    if rows[0] < 0 or rows[-1] >= files.rows:
+        raise RecipeError(f"{split} has rows 0 to {files.rows - 1:,}, and no row {rows[-1]:,}.")
+    return trace_rows(folder, files, split, rows, _tokenizer(folder, manifest))
+
+
+def trace_rows(
+    folder: Store, files: dataset.SplitFiles, split: str, rows: range, tokenizer: Tokenizer
+) -> list[TracedRow]:
+    traced = []
+    tokens = _read(folder, files.files, rows, "input_ids")
+    provenance = _read(folder, files.provenance, rows, "spans")
+    for idx, (path, ids), (_, spans) in zip(rows, tokens, provenance, strict=True):
+        parts = [
+            TracedSpan(
+                **{key: span[key] for key in ("source", "file", "line", "id", "copy", "start")},
+                length=span["length"],
+                document_offset=span["offset"],
+                document_tokens=span["document_tokens"],
+                text=tokenizer.decode(
+                    ids[span["start"] :][: span["length"]], skip_special_tokens=False
+                ),
+            )
+            for span in spans
+        ]
+        traced.append(TracedRow(split, idx, path, len(ids) - sum(p.length for p in parts), parts))
+    return traced
+
+
+def _read(
+    folder: Store, files: Sequence[RowFile], rows: range, column: str
+) -> list[tuple[str, Any]]:
+    values, first = [], 0
+    for file in files:
+        wanted = range(max(rows.start - first, 0), min(rows.stop - first, file.rows))
+        if wanted:
+            values += [(file.path, v) for v in dataset.read_rows(folder, file.path, wanted, column)]
+        first += file.rows
+    return values
+
+
+def _tokenizer(folder: Store, manifest: DatasetManifest) -> Tokenizer:
+    path = dataset.tokenizer_path(manifest.build)
+    definition = folder.read_if_present(path) or b""
+    if hashlib.sha256(definition).hexdigest() != manifest.tokenizer.sha256:
+        raise PretokError(f"{path} is missing or altered.")
+    return load_reference(definition)

@@ -1,0 +1,178 @@
+"""Prove that a dataset folder's data, provenance, manifest and card agree. No store is needed.
+
+No stored verdict is trusted: every file is hashed and scanned, and the checks are run again. The
+manifest is only data. Its SQL is never run, and reading it proved that its paths stay inside.
+"""
+
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from pretok_assets.errors import PretokError
+from pretok_assets.quality.checks import checks_of
+from pretok_assets.quality.examine import examine
+from pretok_assets.quality.results import Result
+from pretok_assets.quality.verdicts import require_passed
+from pretok_assets.quality.views import Scope
+from pretok_assets.recipe import Recipe
+from pretok_assets.stages.columns import dataset_schema
+from pretok_assets.stages.context import Context
+from pretok_assets.stages.pool import Observer, open_pool
+from pretok_assets.stages.scan import scan
+from pretok_assets.store import dataset
+from pretok_assets.store.dataset import CARD, MANIFEST, DatasetFile, DatasetManifest, RowFile
+from pretok_assets.store.files import Store
+from pretok_assets.store.ledger import Entry, Ledger
+from pretok_assets.store.manifests import Manifest, Output, Table
+from pretok_assets.store.records import fingerprint
+from pretok_assets.store.sizes import Sizes
+from pretok_assets.store.tables import PROVENANCE
+from pretok_assets.tokenizer.resolve import Vocabulary
+
+_STAGE = "train_test_split"
+
+
+@dataclass(frozen=True)
+class Verification:
+    files: int
+    results: list[Result]
+    not_run: list[str]
+    """The build's checks that need its store."""
+
+
+def verify(
+    location: str | os.PathLike[str], workers: int | None, observer: Observer
+) -> Verification:
+    folder = Store.at(location)
+    manifest = dataset.read_manifest(folder)
+    with (
+        tempfile.TemporaryDirectory(prefix="pretok-verify-") as scratch,
+        open_pool(workers, None, observer) as pool,
+    ):
+        context = Context(_recipe(manifest), Store(scratch), _vocabulary(manifest), Sizes())
+        _require_consistent(folder, manifest, context.recipe)
+        tasks = [partial(_inspect, folder, context, *item) for item in _items(manifest)]
+        by_shard = defaultdict(list)
+        for shard, inspected in pool.run("reading files", tasks):
+            by_shard[shard].append(inspected)
+
+        checks = [check for check in checks_of(context.recipe, _STAGE) if not check.needs_store]
+        across, within = ([c for c in checks if c.scope == scope] for scope in ("all", "shard"))
+        whole = Scope({_STAGE: by_shard}, {_STAGE: _stated_ledger(manifest)})
+        parts = [Scope({_STAGE: {shard: found}}) for shard, found in sorted(by_shard.items())]
+        hearings = [partial(examine, context, scope, within) for scope in parts]
+        verdicts = pool.run("checks", [*hearings, partial(examine, context, whole, across)])
+    results = [Result(c, [found[c.name] for found in verdicts if c.name in found]) for c in checks]
+    require_passed(results)
+    ran = {(check.asset, check.name) for check in checks}
+    not_run = [f"{c.asset}/{c.name}" for c in manifest.checks if (c.asset, c.name) not in ran]
+    return Verification(len(tasks), results, not_run)
+
+
+def _recipe(manifest: DatasetManifest) -> Recipe:
+    try:
+        return Recipe.model_validate(manifest.recipe)
+    except ValidationError as error:
+        raise PretokError(
+            f"{MANIFEST} holds no valid recipe: {error.errors()[0]['msg']}."
+        ) from None
+
+
+def _vocabulary(manifest: DatasetManifest) -> Vocabulary:
+    t = manifest.tokenizer
+    return Vocabulary(t.sha256, t.vocab_size, t.eos_id, t.bos_id, t.pad_id, None, (), None)
+
+
+def _items(manifest: DatasetManifest) -> list[tuple[DatasetFile, str, str, int]]:
+    """Each file, with its kind, its split and its first `idx`."""
+    items: list[tuple[DatasetFile, str, str, int]] = [(f, "", "", 0) for f in manifest.other_files]
+    for name, split in manifest.splits.items():
+        firsts = accumulate((file.rows for file in split.files), initial=0)
+        items += [(file, "data", name, idx) for file, idx in zip(split.files, firsts, strict=False)]
+        items += [(file, "provenance", name, 0) for file in split.provenance]
+    return items
+
+
+def _inspect(
+    folder: Store, context: Context, file: DatasetFile, kind: str, split: str, first_idx: int
+) -> tuple[int, Manifest]:
+    """Fetch a file once, into scratch, so that the bytes hashed are the bytes scanned."""
+    scratch, name = context.store, f"{dataset.FOLDER}/{file.path}"
+    try:
+        with folder.open(file.path) as original, scratch.create(name, "sha256") as copy:
+            shutil.copyfileobj(original, copy, 1 << 22)
+    except FileNotFoundError:
+        raise PretokError(f"{file.path} is missing.") from None
+    if (size := copy.stored.size) != file.size:
+        how = "cut short" if size < file.size else "altered"
+        raise PretokError(f"{file.path} was {how}: it has {size:,} bytes, not {file.size:,}.")
+    if copy.stored.checksum != file.sha256:
+        raise PretokError(f"{file.path} was altered: its SHA-256 is not the manifest's.")
+    output = Output(scratch, _STAGE, fingerprint(file.path))
+    if not isinstance(file, RowFile):
+        return 0, output.save(finished=True)
+    output.add(Table(kind, copy.stored, file.rows, split, first_idx))
+    try:
+        if kind == "data":
+            ids = context.vocabulary.eos_id, context.vocabulary.bos_id
+            with scratch.open(name) as fetched:
+                output.table("facts", scan(fetched, split, file.path, context.recipe, *ids))
+            scratch.remove([name])
+        elif not pq.read_schema(scratch.path(name)).equals(PROVENANCE):
+            raise PretokError(f"{file.path} does not have the columns of provenance.")
+    except (pa.ArrowException, OSError) as error:
+        raise PretokError(f"{file.path} cannot be read as Parquet: {error}") from None
+    return file.shard, output.save(finished=True)
+
+
+def _stated_ledger(manifest: DatasetManifest) -> Ledger:
+    ledger = manifest.ledger
+    entries = [Entry("", "", "rows", "shuffled", ledger.rows.get("packed", 0))]
+    for split in ("train", "test"):
+        entries.append(Entry("", split, "rows", "written", ledger.rows.get(split, 0)))
+        for name, source in ledger.sources.items():
+            entries.append(Entry(name, split, "tokens", "written", source.tokens.get(split, 0)))
+            documents = source.documents.get(split, 0)
+            entries.append(Entry(name, split, "documents", "written", documents))
+    return Ledger.of(entries)
+
+
+def _require_consistent(folder: Store, manifest: DatasetManifest, recipe: Recipe) -> None:
+    """`load_dataset` follows the card and its globs, so they must lead to just these files."""
+    build, splits = manifest.build, manifest.splits
+    tokenizer = dataset.tokenizer_path(build), manifest.tokenizer.sha256
+    expectations = {
+        "has no train files": "train" in splits and all(s.files for s in splits.values()),
+        "does not list its tokenizer": tokenizer
+        in [(file.path, file.sha256) for file in manifest.other_files],
+        "disagrees with its recipe about the rows": (manifest.row_length, manifest.columns)
+        == (recipe.pack.length, dataset_schema(recipe).names),
+        "gives a split more or fewer rows than its files": all(
+            split.rows == sum(file.rows for file in split.files) for split in splits.values()
+        ),
+        "has a ledger that does not balance": manifest.ledger.balances(),
+    }
+    for fault, holds in expectations.items():
+        if not holds:
+            raise PretokError(f"{MANIFEST} {fault}.")
+    for name, split in splits.items():
+        for number, file in enumerate(split.files):
+            if file.path != (expected := dataset.data_path(build, name, number)):
+                raise PretokError(f"{MANIFEST} lists {file.path} where {expected} belongs.")
+    if dataset.card_patterns(folder) != {
+        name: dataset.data_pattern(build, name) for name in splits
+    }:
+        raise PretokError(f"{CARD} is missing, or does not point at the files of {MANIFEST}.")
+    if not folder.url.startswith("http"):  # a web server cannot be asked for its files
+        listed = {file.path for file in manifest.listed_files()}
+        for path in sorted(folder.listing(f"data/{build}").keys() - listed):
+            if path.endswith(".parquet"):
+                raise PretokError(f"{path} is not in {MANIFEST}, yet it lies among the data.")

@@ -1,0 +1,39 @@
+# A pretok recipe. Commented keys show their defaults; docs/recipe.md lists them all.
+# Relative paths start at this file's folder.
+#
+#   pretok plan recipe.yaml     estimate the result from a small sample
+#   pretok build recipe.yaml    build it into builds/my-corpus/dataset
+name: my-corpus
+# seed: 0
+# shards: 8                   # Dagster partitions
+
+sources:
+  - name: web
+    path: data/               # a file, folder, glob or URL, or a list of them
+    # text_field: text
+    # repeat: 1.0             # passes over this source: 0.5, 2.5
+    # on_bad_record: fail     # or skip
+
+sample:
+  # fraction: 1.0
+  # dedup: false              # drop exact duplicates
+
+tokenize:
+  tokenizer: openai-community/gpt2   # a Hub name, a folder or a tokenizer.json
+  # eos: auto                 # or none, or a token's text
+  # min_tokens: 1
+
+pack:
+  length: 2049                # 2,048 inputs, and one more for the last label
+  # mode: concat              # or chunk, truncate, best_fit
+
+split:
+  # test_fraction: 0.0
+
+output:
+  # rows_per_file: 20480
+  # columns: []               # attention_mask, labels, position_ids, segment_ids
+
+# card: {license: apache-2.0, language: [en], pretty_name: My corpus}
+# release: {repo: owner/name, private: true}    # for `pretok release`
+# schedule: {cron: "0 3 * * *"}                 # runs while `pretok ui` does

@@ -1,0 +1,63 @@
+"""What every task is given, and what a stage is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tokenizers import Tokenizer
+
+from pretok_assets.recipe import Recipe, Source
+from pretok_assets.store.files import Store, StoredFile
+from pretok_assets.store.manifests import STAGES, Manifest, Output
+from pretok_assets.store.sizes import Sizes
+from pretok_assets.tokenizer.engines import Encoder, load_reference
+from pretok_assets.tokenizer.resolve import Vocabulary
+
+
+@dataclass(frozen=True)
+class Context:
+    """Small and picklable: a worker fetches everything large from the store."""
+
+    recipe: Recipe
+    store: Store
+    vocabulary: Vocabulary
+    sizes: Sizes
+
+    @property
+    def tokenizer_file(self) -> StoredFile:
+        sha256 = self.vocabulary.sha256
+        return StoredFile(f"{STAGES}/tokenizer/{sha256}.json", 0, "sha256", sha256)
+
+    def source(self, name: str) -> Source:
+        return next(source for source in self.recipe.sources if source.name == name)
+
+    def reference(self) -> Tokenizer:
+        split_special = self.recipe.tokenize.special_tokens_in_text == "text"
+        return _reference(self.store, self.tokenizer_file, split_special)
+
+    def encoder(self) -> Encoder:
+        return _encoder(self.reference())
+
+
+@lru_cache(maxsize=1)
+def _reference(store: Store, file: StoredFile, split_special: bool) -> Tokenizer:
+    return load_reference(store.read_intact(file), split_special=split_special)
+
+
+_encoder = lru_cache(maxsize=1)(Encoder)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A piece of a stage that one task makes, and that is reused for as long as it is current."""
+
+    shard: int
+    fingerprint: str
+    """Hashes the settings that `make` reads and the contents of its inputs."""
+    make: Callable[[Context, Output], None]
+
+
+def perform(context: Context, stage: str, unit: Unit) -> Manifest:
+    output = Output(context.store, stage, unit.fingerprint)
+    unit.make(context, output)
+    return output.save(finished=True)

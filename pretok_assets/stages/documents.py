@@ -1,0 +1,61 @@
+"""The order of documents, which `tokenized`, `packed` and the exports must all agree on."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from pretok_assets.recipe import Recipe
+from pretok_assets.store.manifests import Output
+from pretok_assets.store.tokens import Ints
+
+
+def in_order(records: pa.RecordBatch, recipe: Recipe) -> tuple[Ints, Ints]:
+    """Indices of the records to keep, in shuffled order, and of the duplicates to drop.
+
+    With `dedup`, copies of a text share their key, and the first source listed sorts first.
+    """
+    ranked = records.select(["key", "text_hash", "copy", "file", "ordinal"])
+    ranked = ranked.add_column(3, "source", pa.array(source_numbers(records["source"], recipe)))
+    order = pc.sort_indices(ranked, [(name, "ascending") for name in ranked.column_names])
+    repeats = np.zeros(len(order), bool)
+    if recipe.sample.dedup and len(order):
+        text, copy = records["text_hash"].take(order), records["copy"].take(order)
+        same = pc.and_(pc.equal(text[1:], text[:-1]), pc.equal(copy[1:], copy[:-1]))
+        repeats[1:] = same.to_numpy(zero_copy_only=False)
+    indices = order.to_numpy().astype(np.int64)
+    return indices[~repeats], indices[repeats]
+
+
+def source_numbers(names: pa.Array, recipe: Recipe) -> NDArray[np.int32]:
+    listed = pa.array([source.name for source in recipe.sources])
+    numbers: NDArray[np.int32] = pc.index_in(names, listed).to_numpy()
+    return numbers
+
+
+def count_by_source(
+    output: Output,
+    recipe: Recipe,
+    item: str,
+    side: str,
+    names: pa.Array,
+    *,
+    tokens: NDArray[np.integer],
+    documents: NDArray[np.bool_] | None = None,
+) -> None:
+    """Enter an item in the ledger. Each name is a document, unless `documents` says which are."""
+    numbers, sources = source_numbers(names, recipe), recipe.sources
+    token_sums = np.bincount(numbers, tokens, len(sources))
+    document_sums = np.bincount(numbers, documents, len(sources))
+    for source, token_sum, document_sum in zip(sources, token_sums, document_sums, strict=True):
+        output.count("tokens", item, token_sum, source.name, side)
+        output.count("documents", item, document_sum, source.name, side)
+
+
+def count_spans(output: Output, recipe: Recipe, item: str, side: str, spans: pa.ListArray) -> None:
+    """Enter rows in the ledger. A document is counted in the row where it begins."""
+    flat = spans.flatten()
+    tokens, begins = flat.field("length").to_numpy(), flat.field("offset").to_numpy() == 0
+    names = flat.field("source")
+    count_by_source(output, recipe, item, side, names, tokens=tokens, documents=begins)
+    output.count("rows", item, len(spans), side=side)

@@ -1,0 +1,57 @@
+"""Measure tokens on their way into a run, so that the checks read small tables instead.
+
+Everything here looks at the ids as written, never at what the stage meant to write.
+"""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pretok_assets.store.tokens import Ids, Ints, edges_of, flat_ids
+from pretok_assets.tokenizer.resolve import Vocabulary
+
+
+class IdCounts:
+    def __init__(self) -> None:
+        self._counts = np.zeros(0, np.int64)
+
+    def add(self, ids: Ids) -> None:
+        counts = np.bincount(ids, minlength=len(self._counts))
+        counts[: len(self._counts)] += self._counts
+        self._counts = counts
+
+    def as_batch(self, item: str) -> pa.RecordBatch:
+        ids = np.flatnonzero(self._counts)
+        columns = {"item": pa.repeat(item, len(ids)), "id": ids, "amount": self._counts[ids]}
+        return pa.record_batch(columns)
+
+
+def measure_documents(batch: pa.RecordBatch, vocabulary: Vocabulary) -> dict[str, Ints]:
+    ids, lengths = flat_ids(batch["tokens"])
+    edges = edges_of(lengths)
+    special = [*vocabulary.special_ids, vocabulary.eos_id, vocabulary.bos_id, vocabulary.unk_id]
+    positions = find(ids, {id_ for id_ in special if id_ is not None})
+    found, document = ids[positions], edges.searchsorted(positions, "right") - 1
+
+    def count(mask: NDArray[np.bool_]) -> Ints:
+        return np.bincount(document[mask], minlength=len(lengths))
+
+    return {
+        "tokens": lengths,
+        "first_id": ids[edges[:-1]].astype(np.int64),
+        "last_id": ids[edges[1:] - 1].astype(np.int64),
+        "max_id": np.maximum.reduceat(ids, edges[:-1]).astype(np.int64),
+        "eos_ids": count(found == vocabulary.eos_id),
+        "bos_ids": count(found == vocabulary.bos_id),
+        "unknown_ids": count(found == vocabulary.unk_id),
+        "special_ids": count(found != vocabulary.unk_id),
+    }
+
+
+def find(ids: Ids, wanted: set[int]) -> Ints:
+    """Where any of the wanted ids stand. They come in a few ranges, each one quick comparison."""
+    ordered = np.array(sorted(wanted), np.int64)
+    mask = np.zeros(len(ids), bool)
+    for run in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1) if wanted else ():
+        mask |= ids - ids.dtype.type(run[0]) <= int(run[-1] - run[0])  # below the range wraps
+    return np.flatnonzero(mask)

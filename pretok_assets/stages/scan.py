@@ -1,0 +1,95 @@
+"""Read a published Parquet file once, and reduce each row to the facts that the checks need.
+
+A build and `pretok verify` use this same scan. It trusts nothing about the file.
+"""
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from pretok_assets.recipe import Recipe
+from pretok_assets.stages.columns import dataset_schema, derive, extra_columns
+from pretok_assets.store.tables import FACTS
+from pretok_assets.store.tokens import Ids, Ints, as_lists, row_hashes
+
+_BATCH_TOKENS = 2**19
+
+
+def scan(
+    file: BinaryIO, split: str, path: str, recipe: Recipe, eos_id: int | None, bos_id: int | None
+) -> Iterator[pa.RecordBatch]:
+    parquet, position = pq.ParquetFile(file, pre_buffer=False), 0
+    rows_per_batch = max(1, _BATCH_TOKENS // recipe.pack.length)
+    for batch in parquet.iter_batches(rows_per_batch, use_threads=False):
+        facts: dict[str, Any] = {
+            "split": pa.repeat(split, len(batch)),
+            "path": pa.repeat(path, len(batch)),
+            "position": np.arange(position, position + len(batch)),
+        }
+        if fault := _malformation(batch, recipe):
+            facts["malformed"] = pa.repeat(fault, len(batch))
+        else:
+            facts |= _measure(batch, recipe, eos_id, bos_id)
+        position += len(batch)
+        columns = [facts.get(field.name, pa.nulls(len(batch), field.type)) for field in FACTS]
+        yield pa.record_batch(columns, schema=FACTS)
+
+
+def _malformation(batch: pa.RecordBatch, recipe: Recipe) -> str | None:
+    expected, length = dataset_schema(recipe), recipe.pack.length
+    if not batch.schema.equals(expected):
+        found = ", ".join(f"{field.name} {field.type}" for field in batch.schema)
+        return f"has the wrong columns: {found}"
+    for name, column in zip(batch.column_names, batch.columns, strict=True):
+        if column.null_count or (name != "idx" and column.flatten().null_count):
+            return f"has nulls in {name}"
+        if name != "idx" and len(odd := np.setdiff1d(pc.list_value_length(column), [length])):
+            return f"has {name} of length {odd[0]}, not {length}"
+    return None
+
+
+def _measure(
+    batch: pa.RecordBatch, recipe: Recipe, eos_id: int | None, bos_id: int | None
+) -> dict[str, Any]:
+    length = recipe.pack.length
+    columns = {
+        name: batch[name].flatten().to_numpy().reshape(-1, length)
+        for name in ("input_ids", *extra_columns(recipe))
+    }
+    rows = columns.pop("input_ids")
+    widths = filled = np.full(len(rows), length)
+    text = rows
+    if "attention_mask" in columns:
+        filled = np.count_nonzero(columns["attention_mask"], axis=1)
+        text = np.where(columns["attention_mask"].astype(bool), rows, rows[:, :1])
+
+    def places(mask: Ids) -> tuple[Ints, Ints]:
+        row, place = np.divmod(np.flatnonzero(mask), length)
+        return row[place < filled[row]], place[place < filled[row]]
+
+    def listed(found: tuple[Ints, Ints]) -> pa.ListArray:
+        return as_lists(found[1].astype(np.int32), np.bincount(found[0], minlength=len(rows)))
+
+    facts, starts = {}, places(np.zeros(0, bool))
+    if "segment_ids" in columns:
+        facts["starts"] = listed(starts := places(np.diff(columns["segment_ids"], prepend=0)))
+    elif "position_ids" in columns:
+        facts["starts"] = listed(starts := places(columns["position_ids"] == 0))
+    agree = np.ones(len(rows), bool)
+    for name, found in columns.items():
+        agree &= (found == derive(name, rows, filled, starts)).all(axis=1)
+    for name, id_ in (("eos_at", eos_id), ("bos_at", bos_id)):
+        if id_ is not None:
+            facts[name] = listed(places(rows == id_))
+    return facts | {
+        "idx": batch["idx"],
+        "hash": row_hashes(rows.ravel(), widths),
+        "filled": filled,
+        "min_id": text.min(axis=1).astype(np.int64),
+        "max_id": text.max(axis=1).astype(np.int64),
+        "columns_agree": agree,
+    }

@@ -1,0 +1,143 @@
+"""One run's hold on a store: the lock, the workers, and the survey of what is current."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from pretok_assets import sources
+from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.model import locate
+from pretok_assets.stages import raw_corpus
+from pretok_assets.stages.context import Context, perform
+from pretok_assets.stages.pool import Observer, Pool, R, Silent, open_pool
+from pretok_assets.stages.survey import Survey
+from pretok_assets.store import dataset
+from pretok_assets.store.files import SCRATCH, DamagedFileError, Store
+from pretok_assets.store.lock import lock
+from pretok_assets.store.manifests import STAGES
+from pretok_assets.store.sizes import Sizes
+from pretok_assets.tokenizer.resolve import resolve_tokenizer
+
+MARKER = ".pretok-store"
+"""Keeps a source that is a folder from reading a store inside it."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how fast a recipe runs. None of it can change the dataset."""
+
+    out: str | os.PathLike[str] | None = None
+    workers: int | None = None
+    cluster: str | None = None
+    sizes: Sizes = field(default_factory=Sizes)
+
+    def store(self, recipe: Recipe) -> Store:
+        return Store.at(self.out or locate(recipe, f"builds/{recipe.name}"))
+
+
+@dataclass
+class Session:
+    context: Context
+    pool: Pool
+    survey: Survey
+    listing: sources.Listing | None = None
+    """The sources, if they were listed just before this session began."""
+    failure: Exception | None = None
+    """What stopped a Dagster step, for the caller that started the run."""
+
+    @property
+    def folder(self) -> Store:
+        return self.context.store.child(dataset.FOLDER)
+
+    def pin_corpus(self) -> raw_corpus.Corpus:
+        listing, self.listing = self.listing or sources.list_sources(self.context.recipe), None
+        self.survey.corpus = corpus = raw_corpus.pin(self.context, listing, self.pool)
+        self.survey.forget()
+        if passed := corpus.passed_over:
+            more = f", and {len(passed) - 5:,} more" if passed[5:] else ""
+            self.pool.observer.note(
+                f"Passed over, as not corpus text: {', '.join(passed[:5])}{more}"
+            )
+        return corpus
+
+    def make(self, stage: str, shards: Sequence[int]) -> set[int]:
+        """Make what these shards lack, and return those that had work to do."""
+        state = self.survey[stage]
+        if state.refusal:
+            raise PretokError(state.refusal)
+        units = [
+            u for shard in shards for u in state.units[shard] if u.fingerprint not in state.done
+        ]
+        if units:
+            self.survey.forget(stage)
+            self.run(stage, [partial(perform, self.context, stage, unit) for unit in units])
+        for note in sorted({note for m in self.survey[stage].manifests() for note in m.notes}):
+            self.pool.observer.note(note)
+        return {unit.shard for unit in units}
+
+    def run(self, label: str, tasks: Sequence[Callable[[], R]]) -> list[R]:
+        try:
+            return self.pool.run(label, tasks)
+        except DamagedFileError as damage:
+            # Its stamp did not give it away, so the next survey must find it gone.
+            self.context.store.remove([damage.path])
+            raise
+
+
+def prepare(recipe: Recipe, placement: Placement) -> tuple[Context, bytes]:
+    """The context and the tokenizer's definition. Nothing is written."""
+    vocabulary, definition = resolve_tokenizer(recipe)
+    return Context(recipe, placement.store(recipe), vocabulary, placement.sizes), definition
+
+
+def inspect_store(recipe: Recipe, placement: Placement) -> Session:
+    """A session that only reads, and so waits for no one."""
+    context, _ = prepare(recipe, placement)
+    return Session(context, Pool(None, Silent()), Survey(context, may_write=False))
+
+
+@contextmanager
+def open_session(
+    recipe: Recipe,
+    placement: Placement,
+    observer: Observer,
+    listing: sources.Listing | None = None,
+) -> Iterator[Session]:
+    context, definition = prepare(recipe, placement)
+    store = context.store
+
+    def on_wait() -> None:
+        nonlocal listing
+        listing = None
+        observer.note(f"Another run is writing to {store.url}. Waiting for it to finish.")
+
+    with open_pool(placement.workers, placement.cluster, observer) as pool:
+        _claim(store)
+        with lock(store, on_wait):
+            if store.is_local:
+                shutil.rmtree(store.path(SCRATCH), ignore_errors=True)
+            if not store.is_intact(context.tokenizer_file):
+                store.write(context.tokenizer_file.path, definition)
+            if store.child(dataset.FOLDER).read_if_present(dataset.CARD) is None:
+                store.child(dataset.FOLDER).write(dataset.CARD, dataset.PLACEHOLDER_CARD.encode())
+            yield Session(context, pool, Survey(context, may_write=True), listing)
+
+
+def _claim(store: Store) -> None:
+    """Mark the store as pretok's, unless that would put someone's own files at risk."""
+    if store.read_if_present(MARKER) is not None:
+        return
+    if store.read_if_present(f"{dataset.FOLDER}/{dataset.MANIFEST}") is None:
+        for folder in (dataset.FOLDER, STAGES):
+            if store.listing(folder) and store.read_if_present(MARKER) is None:
+                raise RecipeError(
+                    f"{store.url}/{folder} holds files that pretok did not write. "
+                    "Choose another `--out`."
+                )
+    else:
+        dataset.read_manifest(store.child(dataset.FOLDER))
+    store.write(MARKER, b"This folder is a pretok store.\n")

@@ -1,0 +1,56 @@
+"""Turn many sorted runs into buckets: the one mechanism behind both shuffles.
+
+A bucket is a key range, so what it holds depends on keys alone and never on how records were
+divided into runs. Reading every bucket from every run would take runs x buckets reads. A task
+therefore reads one range per run for a whole group of buckets, and sorts it out on local disk.
+"""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from pretok_assets.store.files import Store
+from pretok_assets.store.runs import Run, read_range, write_run
+from pretok_assets.store.sizes import Sizes
+from pretok_assets.store.tokens import TokenTable
+
+
+def buckets_per_task(runs: int, buckets: int, total_bytes: int, sizes: Sizes) -> int:
+    """How many neighbouring buckets make a read of a run worth its round trip."""
+    return max(1, math.ceil(sizes.min_read_bytes * runs * buckets / total_bytes))
+
+
+def read_buckets(
+    store: Store, runs: Sequence[Run], schema: pa.Schema, edges: Sequence[int], sizes: Sizes
+) -> Iterator[TokenTable]:
+    """The records between each pair of edges, in no particular order."""
+
+    def fetch(source: Store, runs: Sequence[Run], start: int, stop: int) -> list[pa.RecordBatch]:
+        parts = source.each(lambda run: list(read_range(source, run, schema, start, stop)), runs)
+        return [batch for part in parts for batch in part]
+
+    if len(edges) == 2:
+        yield TokenTable.of(fetch(store, runs, *edges), schema)
+        return
+    with tempfile.TemporaryDirectory(prefix="pretok-spill-", dir=store.scratch()) as folder:
+        disk, spills = Store(folder), []
+        # Keys are uniform, so this many runs' ranges add up to about one bucket.
+        step = max(1, len(runs) // (len(edges) - 1))
+        for first in range(0, len(runs), step):
+            part = fetch(store, runs[first : first + step], edges[0], edges[-1])
+            spills.append(_spill(disk, str(first), TokenTable.of(part, schema), schema, sizes))
+            del part
+        for start, stop in pairwise(edges):
+            yield TokenTable.of(fetch(disk, spills, start, stop), schema)
+
+
+def _spill(disk: Store, name: str, table: TokenTable, schema: pa.Schema, sizes: Sizes) -> Run:
+    table = table.take(np.argsort(table.records["key"].to_numpy()))
+    with write_run(disk, name, schema) as writer:
+        for batch in table.batches(sizes.batch_tokens):
+            writer.write(batch, sizes.segment_bytes)
+    return writer.run

@@ -1,0 +1,38 @@
+"""The counts of documents, tokens and rows into and out of each stage."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Quantity = Literal["documents", "tokens", "rows", "bytes", "buckets"]
+
+
+class Entry(NamedTuple):
+    source: str
+    """Empty for what no one source owns: rows and padding."""
+    side: str
+    quantity: Quantity
+    item: str
+    amount: int
+
+
+@dataclass(frozen=True)
+class Ledger:
+    entries: tuple[Entry, ...] = ()
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> "Ledger":
+        sums: Counter[tuple[str, str, Quantity, str]] = Counter()
+        for source, side, quantity, item, amount in entries:
+            sums[source, side, quantity, item] += amount
+        return cls(tuple(Entry(*key, amount) for key, amount in sorted(sums.items()) if amount))
+
+    def items(
+        self, quantity: Quantity, *, source: str | None = None, side: str | None = None
+    ) -> Counter[str]:
+        sums: Counter[str] = Counter()
+        for entry in self.entries:
+            if entry.quantity == quantity and source in (None, entry.source):
+                sums[entry.item] += entry.amount if side in (None, entry.side) else 0
+        return +sums

@@ -1,0 +1,150 @@
+"""What a unit of work made. It writes its files first and its manifest last.
+
+Everything is named by the unit's fingerprint, so a name only ever holds one content: a second
+writer, or a task that a cluster ran twice, can do no harm.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import SupportsInt
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pretok_assets.store.files import Algorithm, Store, StoredFile
+from pretok_assets.store.ledger import Entry, Ledger, Quantity
+from pretok_assets.store.records import load_record, save_record
+from pretok_assets.store.runs import Run, RunWriter, write_run
+from pretok_assets.store.tables import TABLES
+
+STAGES = "stages"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A Parquet file. Its `kind` is the view in which the checks find it."""
+
+    kind: str
+    file: StoredFile
+    rows: int
+    side: str = ""
+    first_idx: int = 0
+
+
+@dataclass(frozen=True)
+class Manifest:
+    fingerprint: str
+    runs: tuple[Run, ...] = ()
+    tables: tuple[Table, ...] = ()
+    ledger: Ledger = Ledger()  # noqa: RUF009
+    notes: tuple[str, ...] = ()
+    finished: bool = False
+
+    def files(self) -> list[StoredFile]:
+        in_runs = [file for run in self.runs for file in (run.data, run.index)]
+        return in_runs + [table.file for table in self.tables]
+
+    def restamped(self, stamps: dict[str, str]) -> "Manifest":
+        def fresh(file: StoredFile) -> StoredFile:
+            return replace(file, stamp=stamps[file.path])
+
+        runs = tuple(replace(r, data=fresh(r.data), index=fresh(r.index)) for r in self.runs)
+        tables = tuple(replace(table, file=fresh(table.file)) for table in self.tables)
+        return replace(self, runs=runs, tables=tables)
+
+
+def manifest_name(stage: str, fingerprint: str) -> str:
+    return f"{STAGES}/{stage}/{fingerprint}.json"
+
+
+def total(manifests: Iterable[Manifest]) -> Ledger:
+    return Ledger.of(entry for manifest in manifests for entry in manifest.ledger.entries)
+
+
+def tables_of(manifests: Iterable[Manifest], kind: str) -> list[Table]:
+    return [table for manifest in manifests for table in manifest.tables if table.kind == kind]
+
+
+def read_table(store: Store, table: Table) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(store.read_intact(table.file))).read(use_threads=False)
+
+
+class Output:
+    """Collects what a unit writes and counts."""
+
+    def __init__(self, store: Store, stage: str, fingerprint: str) -> None:
+        self.store = store
+        self._name = manifest_name(stage, fingerprint)
+        self._fingerprint = fingerprint
+        self._runs: list[Run] = []
+        self._tables: list[Table] = []
+        self._entries: list[Entry] = []
+        self._notes: set[str] = set()
+
+    @contextmanager
+    def run(
+        self, schema: pa.Schema, side: str = "", compression: str | None = None
+    ) -> Iterator[RunWriter]:
+        name = self._next_name(f"run-{len(self._runs)}")
+        with write_run(self.store, name, schema, side, compression) as writer:
+            yield writer
+        self._runs.append(writer.run)
+
+    def table(self, kind: str, batches: Iterable[pa.RecordBatch], side: str = "") -> None:
+        """Store the batches as one table of this kind. No batches make no table."""
+        schema = TABLES[kind]
+        batches = (batch.select(schema.names).cast(schema) for batch in batches)
+        name = self._next_name(f"{kind}-{len(self._tables)}.parquet")
+        if written := write_table(self.store, name, batches):
+            self.add(Table(kind, *written, side))
+
+    def add(self, table: Table) -> None:
+        self._tables.append(table)
+
+    def count(
+        self, quantity: Quantity, item: str, amount: SupportsInt, source: str = "", side: str = ""
+    ) -> None:
+        self._entries.append(Entry(source, side, quantity, item, int(amount)))
+
+    def note(self, message: str) -> None:
+        self._notes.add(message)
+
+    def save(self, *, finished: bool) -> Manifest:
+        """Write the manifest. An unfinished one is a checkpoint for `resume`."""
+        ledger = Ledger.of(self._entries)
+        self._entries = list(ledger.entries)
+        contents = tuple(self._runs), tuple(self._tables), ledger, tuple(sorted(self._notes))
+        manifest = Manifest(self._fingerprint, *contents, finished=finished)
+        save_record(self.store, self._name, manifest)
+        return manifest
+
+    def resume(self) -> Ledger:
+        """Carry on from the checkpoint if it is intact, and return what it had counted."""
+        saved = load_record(self.store, self._name, Manifest)
+        if saved is None or saved.finished or not all(map(self.store.is_intact, saved.files())):
+            return Ledger()
+        self._runs, self._tables = list(saved.runs), list(saved.tables)
+        self._entries = list(saved.ledger.entries)
+        return saved.ledger
+
+    def _next_name(self, suffix: str) -> str:
+        return f"{self._name.removesuffix('.json')}.{suffix}"
+
+
+def write_table(
+    store: Store, name: str, batches: Iterable[pa.RecordBatch], algorithm: Algorithm = "xxh3"
+) -> tuple[StoredFile, int] | None:
+    """Stream batches into a Parquet file, a row group each. Returns it and its row count."""
+    remaining, rows = iter(batches), 0
+    if (first := next(remaining, None)) is None:
+        return None
+    with (
+        store.create(name, algorithm) as sink,
+        pq.ParquetWriter(sink, first.schema, compression="zstd", use_dictionary=False) as writer,
+    ):
+        for batch in chain([first], remaining):
+            writer.write_batch(batch)
+            rows += len(batch)
+    return sink.stored, rows

@@ -1,0 +1,143 @@
+"""A run: records sorted by `key`, of which any key range costs one read.
+
+The data is an Arrow IPC file, so DuckDB can query it. Each record batch is a segment, and the
+index beside it gives every segment's keys, bytes and checksum: no damaged byte is passed on.
+Cost: a range read fetches up to one segment too many at each end.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from pretok_assets.store.files import DamagedFileError, Sink, Store, StoredFile
+
+KEY_SPACE = 2**64
+_SEGMENT = np.dtype([(name, "<u8") for name in ("first", "last", "start", "stop", "checksum")])
+
+
+@dataclass(frozen=True)
+class Run:
+    data: StoredFile
+    index: StoredFile
+    records: int
+    side: str = ""
+
+
+class RunWriter:
+    """Takes batches in key order. `run` is set once both files are in place."""
+
+    run: Run
+
+    def __init__(self, sink: Sink, schema: pa.Schema, compression: str | None) -> None:
+        self._sink = _SegmentSink(sink)
+        options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+        self.ipc = pa.ipc.new_file(self._sink, schema, options=options)
+        # The header goes out with the first batch, and belongs to no segment.
+        self.ipc.write_batch(pa.RecordBatch.from_pylist([], schema))
+        self.segments: list[tuple[int, ...]] = []
+        self.records = 0
+
+    def write(self, batch: pa.RecordBatch, segment_bytes: int | None = None) -> None:
+        """Append the batch as one segment, or as several of about the given size."""
+        keys = batch["key"].to_numpy()
+        edges = [0, len(batch)]
+        if segment_bytes:
+            tokens = batch["tokens"]
+            per_record = (batch.nbytes - tokens.nbytes) // max(len(batch), 1)
+            sizes = np.diff(tokens.offsets) * tokens.type.value_type.byte_width + per_record
+            edges = cut(sizes, segment_bytes)
+        for first, stop in pairwise(edges if len(batch) else []):
+            start = self._sink.begin_segment()
+            self.ipc.write_batch(batch.slice(first, stop - first))
+            where = start, self._sink.tell(), self._sink.digest.intdigest()
+            self.segments.append((keys[first], keys[stop - 1], *where))
+        self.records += len(batch)
+
+
+class _SegmentSink:
+    closed = False
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink, self.tell, self.digest = sink, sink.tell, xxhash.xxh3_64()
+
+    def begin_segment(self) -> int:
+        self.digest.reset()
+        return self.tell()
+
+    def write(self, data: bytes) -> int:
+        self.digest.update(data)
+        return self._sink.write(data)
+
+
+@contextmanager
+def write_run(
+    store: Store, name: str, schema: pa.Schema, side: str = "", compression: str | None = None
+) -> Iterator[RunWriter]:
+    with store.create(f"{name}.arrow") as sink:
+        writer = RunWriter(sink, schema, compression)
+        yield writer
+        writer.ipc.close()
+    index = store.write(f"{name}.index", np.array(writer.segments, _SEGMENT).tobytes())
+    writer.run = Run(sink.stored, index, writer.records, side)
+
+
+def read_range(
+    store: Store, run: Run, schema: pa.Schema, start: int = 0, stop: int = KEY_SPACE
+) -> Iterator[pa.RecordBatch]:
+    """The records with `start <= key < stop`, in order, fetched in one read."""
+    if start >= stop or not run.records:
+        return
+    low, high = np.uint64(start), np.uint64(stop - 1)
+    index = _read_index(store, run.index)
+    segments = index[index["last"].searchsorted(low) : index["first"].searchsorted(high, "right")]
+    for (first, last, *_), batch in zip(
+        segments.tolist(), _decode(store, run, schema, segments), strict=True
+    ):
+        if first < start or last >= stop:
+            keys = batch["key"].to_numpy()
+            batch = batch[keys.searchsorted(low) : keys.searchsorted(high, "right")]
+        if len(batch):
+            yield batch
+
+
+def read_segments(store: Store, run: Run, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """The whole run, holding one segment in memory at a time."""
+    index = _read_index(store, run.index)
+    for number in range(len(index)):
+        yield from _decode(store, run, schema, index[number : number + 1])
+
+
+def cut(sizes: NDArray[Any], limit: int) -> list[int]:
+    """Edges that divide items into consecutive groups of about `limit` in total size."""
+    starts = np.cumsum(sizes) - sizes
+    return [*np.flatnonzero(np.diff(starts // limit, prepend=-1)).tolist(), len(sizes)]
+
+
+def _decode(
+    store: Store, run: Run, schema: pa.Schema, segments: NDArray[Any]
+) -> Iterator[pa.RecordBatch]:
+    if not len(segments):
+        return
+    origin = int(segments["start"][0])
+    try:
+        content = memoryview(store.read(run.data.path, origin, int(segments["stop"][-1])))
+    except FileNotFoundError:
+        raise DamagedFileError(run.data.path) from None
+    for _, _, start, stop, checksum in segments.tolist():
+        segment = content[start - origin : stop - origin]
+        if xxhash.xxh3_64_intdigest(segment) != checksum:
+            raise DamagedFileError(run.data.path)
+        yield pa.ipc.read_record_batch(pa.py_buffer(segment), schema)
+
+
+@lru_cache(maxsize=256)
+def _read_index(store: Store, index: StoredFile) -> NDArray[Any]:
+    return np.frombuffer(store.read_intact(index), _SEGMENT)

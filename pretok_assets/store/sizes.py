@@ -1,0 +1,41 @@
+"""How large the parts of a build are. Tests shrink them to reach the out-of-core paths."""
+
+from dataclasses import dataclass, field
+
+MB = 1_000_000
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Constants of the format: changing one changes which rows a recipe gives."""
+
+    bucket_tokens: int = 2**25
+    bucket_spans: int = 2**18
+    min_bucket_rows: int = 1000
+    window_documents: int = 1024
+    row_group_tokens: int = 2**20
+
+    def buckets(self, tokens: int, documents: int, row_length: int, shards: int) -> int:
+        """Enough to fit in memory, and one per shard while each still has plenty of rows."""
+        rows = tokens // row_length
+        by_tokens = -(-tokens // self.bucket_tokens)
+        by_spans = -(-(rows + documents) // self.bucket_spans)
+        return max(1, by_tokens, by_spans, min(shards, rows // self.min_bucket_rows))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Apart from `geometry`, these trade memory for speed and cannot change the dataset."""
+
+    geometry: Geometry = field(default_factory=Geometry)
+    small_file_bytes: int = 2 * MB
+    group_bytes: int = 32 * MB
+    group_files: int = 4096
+    slice_bytes: int = 60 * MB
+    block_bytes: int = 64 * MB
+    block_documents: int = 2**17
+    batch_bytes: int = 1 * MB
+    batch_documents: int = 2**13
+    batch_tokens: int = 2**19
+    segment_bytes: int = 2**17
+    min_read_bytes: int = 2**18

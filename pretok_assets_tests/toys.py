@@ -1,0 +1,163 @@
+"""Small things to build with. The toy tokenizer's words `a` to `z` are ids 1 to 26."""
+
+import json
+import random
+import string
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import yaml
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+from pretok_assets.publish.seal import seal_dataset
+from pretok_assets.quality.verdicts import require_sound
+from pretok_assets.recipe import Recipe
+from pretok_assets.stages.pool import Silent
+from pretok_assets.stages.session import Placement, open_session
+from pretok_assets.stages.survey import SHARDED
+from pretok_assets.store.sizes import Geometry, Sizes
+
+PAD, EOS, BOS, UNK = 0, 27, 28, 29
+GPT2 = "openai-community/gpt2"
+
+TINY = Sizes(
+    geometry=Geometry(
+        bucket_tokens=60,
+        bucket_spans=40,
+        min_bucket_rows=3,
+        window_documents=5,
+        row_group_tokens=30,
+    ),
+    small_file_bytes=200,
+    group_bytes=300,
+    group_files=2,
+    slice_bytes=400,
+    block_bytes=150,
+    block_documents=12,
+    batch_bytes=40,
+    batch_documents=4,
+    batch_tokens=200,
+    segment_bytes=300,
+    min_read_bytes=40,
+)
+"""Sizes at which a few dozen documents take every out-of-core path."""
+
+
+def write_tokenizer(path, template=None, more_words=None):
+    """`template` makes it add tokens of its own, as in `<s> $A`."""
+    special = {"<pad>": PAD, "<|endoftext|>": EOS, "<s>": BOS, "<unk>": UNK}
+    words = {word: id_ for id_, word in enumerate(string.ascii_lowercase, 1)}
+    tokenizer = Tokenizer(models.WordLevel(words | special | (more_words or {}), "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens(list(special))
+    if template:
+        tokenizer.post_processor = processors.TemplateProcessing(
+            single=template, special_tokens=list(special.items())
+        )
+    path.write_text(tokenizer.to_str(), encoding="utf-8")
+    return path
+
+
+def words(count, seed=0, shortest=1, longest=20):
+    """Random documents."""
+    rng = random.Random(seed)
+    return [
+        " ".join(rng.choices(string.ascii_lowercase, k=rng.randint(shortest, longest)))
+        for _ in range(count)
+    ]
+
+
+def write_jsonl(path, texts):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lines = (json.dumps({"id": f"{path.stem}-{n}", "text": t}) + "\n" for n, t in enumerate(texts))
+    path.write_text("".join(lines), encoding="utf-8")
+    return path
+
+
+def write_recipe(folder, texts=None, **settings):
+    """`folder/recipe.yaml`, over `folder/data` and the toy tokenizer. Sections are merged."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if texts is not None:
+        write_jsonl(folder / "data" / "part.jsonl", texts)
+    if not (folder / "toy.json").exists():
+        write_tokenizer(folder / "toy.json")
+    recipe = {
+        "name": "toy",
+        "shards": 2,
+        "sources": [{"name": "web", "path": "data"}],
+        "tokenize": {"tokenizer": "toy.json"},
+        "pack": {"length": 8},
+    }
+    for key, value in settings.items():
+        recipe[key] = recipe.get(key, {}) | value if isinstance(value, dict) else value
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe), encoding="utf-8")
+    return folder / "recipe.yaml"
+
+
+class Watcher(Silent):
+    """Remembers the notes, and how many tasks each label ran."""
+
+    def __init__(self):
+        self.tasks, self.notes = {}, []
+
+    def progress(self, label, done, total):
+        self.tasks[label] = total
+
+    def note(self, message):
+        self.notes.append(message)
+
+    @property
+    def stage_tasks(self):
+        return {label: count for label, count in self.tasks.items() if label in SHARDED}
+
+
+def session_on(recipe, out=None, *, sizes=None, workers=1, watcher=None):
+    placement = Placement(out, workers, sizes=sizes or Sizes())
+    return open_session(Recipe.load(recipe), placement, watcher or Silent())
+
+
+def run_stages(session, until=SHARDED[-1]):
+    session.pin_corpus()
+    for stage in SHARDED[: SHARDED.index(until) + 1]:
+        require_sound(session, stage)
+        session.make(stage, range(session.context.recipe.shards))
+
+
+def quick_build(recipe, out=None, **options):
+    """Every stage, every check and the seal, without Dagster's bookkeeping. Gives the folder."""
+    with session_on(recipe, out, **options) as session:
+        run_stages(session)
+        seal_dataset(session)
+        return Path(session.folder.url)
+
+
+def pretok(*arguments, **options):
+    """The real command, in a process of its own."""
+    command = [sys.executable, "-m", "pretok_assets", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def manifest_of(folder):
+    return json.loads((Path(folder) / "manifest.json").read_text(encoding="utf-8"))
+
+
+def files_of(folder, split="train", kind="files"):
+    listed = manifest_of(folder)["splits"].get(split, {}).get(kind, [])
+    return [Path(folder) / file["path"] for file in listed]
+
+
+def rows_of(folder, split="train", column="input_ids", kind="files"):
+    files = files_of(folder, split, kind)
+    return [row for file in files for row in pq.read_table(file)[column].to_pylist()]
+
+
+def spans_of(folder, split="train"):
+    return rows_of(folder, split, "spans", "provenance")
+
+
+def contents_of(folder):
+    """Every file of a folder, by relative path."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
