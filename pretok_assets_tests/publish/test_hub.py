@@ -220,6 +220,15 @@ def test_a_dry_run_foretells_the_release_and_changes_nothing(hub, tmp_path):
         assert foretold == replace(release(folder), commit=None)
 
 
+@pytest.mark.parametrize("token", ["", READ_TOKEN])
+def test_a_dry_run_needs_no_right_to_write_but_says_so(hub, tmp_path, monkeypatch, token):
+    release(folder := seal(tmp_path, A), private=False)
+    monkeypatch.setenv("HF_TOKEN", token)
+    notes = []
+    assert release(folder, private=False, dry_run=True, note=notes.append).added == ()
+    assert ["hf auth login" in note for note in notes] == [True]
+
+
 @pytest.mark.parametrize("private", [True, False])
 def test_a_new_repository_is_as_private_as_the_recipe_says(hub, tmp_path, private):
     release(seal(tmp_path, A), private=private)

@@ -13,13 +13,17 @@ from pretok_assets.recipe import Release
 _LOG_IN = "Run `hf auth login` with a token that may write, or set HF_TOKEN to one."
 
 
+class NoAccessError(PretokError):
+    """There is no token that may write. A dry run can do without one."""
+
+
 def require_access(release: Release, note: Callable[[str], None] = lambda _: None) -> None:
     """Raise unless the repository can be written to, or looks as if it can be created."""
     call, api, repo = Caller(note, attempts=4), HfApi(token=True), release.repo
     call("use `release.repo`", lambda: validate_repo_id(repo))
     token = call("read the Hugging Face token", get_token)
     if not token:
-        raise PretokError(f"Publishing to {repo} needs a Hugging Face token.\n{_LOG_IN}")
+        raise NoAccessError(f"Publishing to {repo} needs a Hugging Face token.\n{_LOG_IN}")
     if not (token.isascii() and token.isprintable()):
         raise PretokError(f"The Hugging Face token holds characters that no token has.\n{_LOG_IN}")
 
@@ -40,7 +44,7 @@ def require_access(release: Release, note: Callable[[str], None] = lambda _: Non
             f"The Hub refused the token: it is wrong or expired.\n{_LOG_IN}"
         ) from None
     if not (may_be_new and _may_create(account, owner=repo.partition("/")[0].lower())):
-        raise PretokError(f"The token of {account['name']} may not write to {repo}.\n{_LOG_IN}")
+        raise NoAccessError(f"The token of {account['name']} may not write to {repo}.\n{_LOG_IN}")
 
 
 def _may_create(account: dict[str, Any], owner: str) -> bool:

@@ -20,18 +20,12 @@ from pretok_assets.store.dataset import (
     MANIFEST,
     PLACEHOLDER_CARD,
     SplitName,
+    build_of,
     data_pattern,
 )
 
 FILES_PER_COMMIT = 100
 PLACEHOLDER = Outgoing.of(CARD, PLACEHOLDER_CARD.encode())
-
-# An interrupted upload leaves no manifest, so pretok knows its own files by their names.
-_OURS = re.compile(
-    r"data/[0-9a-f]{16}/("
-    r"(train|test)/\d{3,}/\d{6,}\.parquet|provenance/(train|test)-\d{5}\.parquet"
-    r"|tokenizer/[^/]+|report\.html)"
-)
 
 
 @dataclass(frozen=True)
@@ -69,9 +63,10 @@ class Plan:
 
 def plan_release(contents: Contents, snapshot: Snapshot) -> Plan:
     build, listed = contents.build, {file.path for file in contents.data}
-    stale = sorted(path for path in snapshot.files if _OURS.fullmatch(path) and path not in listed)
-    surplus = tuple(path for path in stale if path.startswith(f"data/{build}/"))
-    old = [path for path in stale if not path.startswith(f"data/{build}/")]
+    # An interrupted upload leaves no manifest, so pretok knows its own files by their names.
+    stale = sorted(path for path in snapshot.files if build_of(path) and path not in listed)
+    surplus = tuple(path for path in stale if build_of(path) == build)
+    old = [path for path in stale if build_of(path) != build]
     data, labels = snapshot.lacks(contents.data), (contents.manifest, contents.card)
     is_live = points_at(snapshot.card or "", build)
     message = f"Release {contents.tag}"
@@ -96,12 +91,12 @@ def require_ours(repo: str, contents: Contents, snapshot: Snapshot) -> None:
     advice = "Name another repository in `release.repo`, or remove that file on the Hub."
     if snapshot.card is not None and CARD_MARK not in snapshot.card:
         raise PretokError(f"{repo} has a {CARD} that pretok did not write.\n{advice}")
-    is_known = snapshot.card is not None or any(map(_OURS.fullmatch, snapshot.files))
+    is_known = snapshot.card is not None or any(map(build_of, snapshot.files))
     if MANIFEST in snapshot.files and not is_known:
         raise PretokError(f"{repo} has a {MANIFEST} that pretok did not write.\n{advice}")
     patterns = [data_pattern(contents.build, split) for split in get_args(SplitName)]
     for path in snapshot.files:
-        if not _OURS.fullmatch(path) and any(PurePosixPath(path).match(p) for p in patterns):
+        if not build_of(path) and any(PurePosixPath(path).match(p) for p in patterns):
             raise PretokError(
                 f"{repo} has {path}, which pretok did not write and which would load as part of "
                 f"this dataset.\n{advice}"

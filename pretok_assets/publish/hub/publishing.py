@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pretok_assets.errors import PretokError
-from pretok_assets.publish.hub.access import require_access
+from pretok_assets.publish.hub.access import NoAccessError, require_access
 from pretok_assets.publish.hub.contents import Contents
 from pretok_assets.publish.hub.plan import PLACEHOLDER, Commit, Snapshot, plan_release, require_ours
 from pretok_assets.publish.hub.repository import Repository
@@ -44,7 +44,12 @@ def publish(
 ) -> Publication:
     """Publish a sealed dataset folder. Access, the card and ownership are checked first."""
     contents = Contents.read(folder)
-    require_access(release, note)
+    try:
+        require_access(release, note)
+    except NoAccessError as error:
+        if not dry_run:
+            raise
+        note(f"{error}\nThis dry run takes a repository that it cannot see for a new one.")
     repo = Repository(release.repo, note)
     repo.require_valid(contents.card_text)
     is_private = repo.is_private()

@@ -16,6 +16,7 @@ from huggingface_hub import (
     HfApi,
     RepoFile,
     get_session,
+    get_token,
     hf_hub_url,
 )
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
@@ -36,7 +37,7 @@ THREADS = 5
 class Repository:
     def __init__(self, name: str, note: Callable[[str], None]) -> None:
         self.name = name
-        self._api = HfApi(token=True, library_name="pretok")
+        self._api = HfApi(token=bool(get_token()), library_name="pretok")
         self._call = Caller(note)
         self.url = without_secrets(f"{self._api.endpoint}/datasets/{name}")
 
@@ -61,7 +62,7 @@ class Repository:
             reply = get_session().post(
                 f"{self._api.endpoint}/api/validate-yaml",
                 json={"content": card, "repoType": "dataset"},
-                headers=build_hf_headers(token=True),
+                headers=build_hf_headers(token=self._api.token),
             )
             if reply.status_code == 400 and (errors := reply.json().get("errors")):
                 return [without_secrets(str(error.get("message")))[:500] for error in errors]
@@ -91,7 +92,7 @@ class Repository:
             if CARD not in files:
                 return Snapshot(commit, files)
             url = hf_hub_url(self.name, CARD, repo_type="dataset", revision=commit)
-            reply = get_session().get(url, headers=build_hf_headers(token=True))
+            reply = get_session().get(url, headers=build_hf_headers(token=self._api.token))
             hf_raise_for_status(reply)
             return Snapshot(commit, files, reply.text)
 
