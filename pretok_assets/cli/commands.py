@@ -61,7 +61,7 @@ def init(
 def plan(recipe: RecipePath, json: Json = False) -> None:
     """Estimate tokens, rows, files and disk from a small sample."""
     from pretok_assets.cli import output
-    from pretok_assets.stages.estimate import estimate
+    from pretok_assets.planning.estimate import estimate
 
     output.show_estimate(estimate(*_load(recipe, None)), json)
 

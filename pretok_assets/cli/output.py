@@ -14,10 +14,10 @@ from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 
 if TYPE_CHECKING:
+    from pretok_assets.planning.estimate import Estimate
     from pretok_assets.publish.clean import Freed
     from pretok_assets.quality.trace import TracedRow
     from pretok_assets.quality.verify import Verification
-    from pretok_assets.stages.estimate import Estimate
     from pretok_assets.stages.session import Session
 
 _ROWS_SHOWN, _CELL_WIDTH = 1000, 100

@@ -3,6 +3,7 @@
 from pretok_assets.sources.listing import list_sources
 from pretok_assets.sources.model import Listing, Problem, Record, Slice, SourceFile
 from pretok_assets.sources.reading import count, read, require_unchanged, slices
+from pretok_assets.sources.sampling import read_head
 
 __all__ = [
     "Listing",
@@ -13,6 +14,7 @@ __all__ = [
     "count",
     "list_sources",
     "read",
+    "read_head",
     "require_unchanged",
     "slices",
 ]

@@ -16,14 +16,14 @@ from pretok_assets.sources.formats import FORMATS
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import require_intact
 
-_DAMAGE: tuple[Any, ...] = (OSError, EOFError, UnicodeError, LZMAError, IsalError, ArrowException)
+DAMAGE: tuple[Any, ...] = (OSError, EOFError, UnicodeError, LZMAError, IsalError, ArrowException)
 
 
 def read(
     file: SourceFile, source: Source, max_bytes: int, part: Slice | None = None
 ) -> Iterator[Record]:
     """One record for each document of a file or slice, whether good, empty or broken."""
-    with _naming(file):
+    with naming(file):
         try:
             yield from FORMATS[file.format].read(file, source, max_bytes, part)
         except EncodingFault:
@@ -36,7 +36,7 @@ def slices(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
     slicing = FORMATS[file.format].slicing
     if not slicing or file.compression or file.size <= slice_bytes:
         return []
-    with _naming(file):
+    with naming(file):
         if not places.of(file.url).can_seek(file.url):
             return []
         parts = slicing.cut(file, source, slice_bytes)
@@ -47,12 +47,12 @@ def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
     """The records and the lines in one of a file's slices."""
     slicing = FORMATS[file.format].slicing
     assert slicing, f"{file.format} has no slices"
-    with _naming(file):
+    with naming(file):
         return slicing.count(file, source, part)
 
 
 def require_unchanged(file: SourceFile) -> None:
-    with _naming(file):
+    with naming(file):
         if not places.of(file.url).is_unchanged(file.url, file.size, file.version):
             raise FileFault(
                 "was changed or removed during the build.\nBuild again once it has settled."
@@ -60,12 +60,12 @@ def require_unchanged(file: SourceFile) -> None:
 
 
 @contextmanager
-def _naming(file: SourceFile) -> Iterator[None]:
+def naming(file: SourceFile) -> Iterator[None]:
     try:
         yield
     except FileFault as fault:
         raise PretokError(f"{file.source}: {file.name} {fault}") from None
-    except _DAMAGE as error:
+    except DAMAGE as error:
         # Only the system and the places set `strerror`. Decoders raise OSError without it.
         if reason := getattr(error, "strerror", None):
             fault_text = f"cannot be read: {reason}."

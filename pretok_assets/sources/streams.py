@@ -62,7 +62,7 @@ def text_blocks(file: SourceFile, source: Source, part: Slice | None = None) -> 
     UTF-8 passes through unchecked, since each format's parser checks it anyway.
     """
     with opened(file) as stream:
-        blocks = _whole_lines(stream, part) if part else _UNPACK[file.compression](stream)
+        blocks = _whole_lines(stream, part) if part else UNPACK[file.compression](stream)
         if source.encoding not in UTF8:
             blocks = _transcode(blocks, source.encoding)
         held = b""
@@ -87,7 +87,7 @@ def require_intact(file: SourceFile) -> None:
     """Unpack a compressed file to its end, where its checksum is."""
     if file.compression:
         with opened(file) as stream:
-            deque(_UNPACK[file.compression](stream), maxlen=0)
+            deque(UNPACK[file.compression](stream), maxlen=0)
 
 
 def _whole_lines(stream: BufferedReader, part: Slice) -> Iterator[bytes]:
@@ -147,7 +147,7 @@ def _xz(stream: BufferedReader) -> Iterator[bytes]:
         raise EOFError("it ends inside a frame")
 
 
-_UNPACK: dict[str | None, Callable[[BufferedReader], Iterator[bytes]]] = {
+UNPACK: dict[str | None, Callable[[BufferedReader], Iterator[bytes]]] = {
     None: _plain,
     "gzip": _gzip,
     "zstd": _zstd,

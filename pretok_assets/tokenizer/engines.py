@@ -64,6 +64,10 @@ class Encoder:
         if self._fast is not None and not self._passes_probe():
             self._fast, self._refusal = None, "fastokens gives other ids for this tokenizer"
 
+    @property
+    def is_fast(self) -> bool:
+        return self._fast is not None
+
     def encode(self, texts: list[str]) -> Encoded:
         if self._fast is None:
             return Encoded.of([encode_exactly(self._reference, t) for t in texts], self._refusal)

@@ -1,0 +1,1 @@
+"""`pretok plan`: what a build would give, without building it."""

@@ -1,0 +1,114 @@
+"""Estimate a build from the starts of a few files, in seconds and without writing anything.
+
+Cost: duplicates cannot be seen in a sample, so `dedup` is not estimated.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pretok_assets import sources
+from pretok_assets.errors import PretokError
+from pretok_assets.planning.samples import Sample, take_samples
+from pretok_assets.recipe import Recipe
+from pretok_assets.stages import keys
+from pretok_assets.stages.columns import extra_columns
+from pretok_assets.stages.context import Context
+from pretok_assets.stages.numbering import number_rows
+from pretok_assets.stages.packing import lay_out
+from pretok_assets.stages.session import Placement, prepare
+
+_DOCUMENTS_PACKED = 50_000
+_PROVENANCE_BYTES_PER_SPAN = 45
+
+
+@dataclass(frozen=True)
+class Estimate:
+    sample_bytes: int
+    documents: int
+    tokens: int
+    """Going into packing: sampled and repeated, with BOS and EOS."""
+    lost_share: float
+    padding_share: float
+    rows: dict[keys.Side, int]
+    files: dict[keys.Side, int]
+    dataset_bytes: int
+    stage_bytes: int
+    shares: dict[str, float]
+    warnings: list[str]
+
+
+def estimate(recipe: Recipe, placement: Placement) -> Estimate:
+    listing = sources.list_sources(recipe)
+    context, definition = prepare(recipe, placement)
+    samples = list(take_samples(context, definition, listing.files))
+    weights = np.array([[s.copies(recipe, side) for side in keys.SIDES] for s in samples])
+    tokens = weights * np.array([[sample.lengths.sum()] for sample in samples])
+    documents = round(weights.sum(axis=1) @ [len(sample.lengths) for sample in samples])
+    total, length = round(tokens.sum()), recipe.pack.length
+    lost, padding = _packing_shares(context, samples, weights.sum(axis=1), total, documents)
+    packed = tokens.sum(axis=0) * (1 - lost) / (1 - padding) / length
+    rows = {side: round(count) for side, count in zip(keys.SIDES, packed, strict=True)}
+
+    warnings = sorted({sample.problem for sample in samples if sample.problem})[:3]
+    if recipe.sample.dedup:
+        warnings.append("Duplicates cannot be seen in a sample: `dedup` will leave less than this.")
+    files: dict[keys.Side, int] = {}
+    if not rows["train"]:
+        warnings.append(f"That is too few tokens for one row of {length:,}.")
+    else:
+        try:
+            splits = number_rows(recipe, rows, documents)
+            rows = {split.name: split.edges[-1] for split in splits}
+            files = {split.name: len(split.edges) - 1 for split in splits}
+        except PretokError as error:
+            warnings.append(f"By this estimate the build would stop: {error}")
+
+    by_sample = tokens.sum(axis=1)
+    parquet = by_sample @ [s.parquet_bytes_per_token for s in samples] * (1 - lost)
+    parquet *= 1 + ("labels" in extra_columns(recipe))
+    parquet += (documents + packed.sum()) * _PROVENANCE_BYTES_PER_SPAN
+    blocks = sum(
+        s.weight * min(keys.rate(recipe, s.source), 1) * s.text_bytes * s.block_bytes_per_byte
+        for s in samples
+    )
+    shares = dict.fromkeys((source.name for source in recipe.sources), 0.0)
+    for sample, amount in zip(samples, by_sample.tolist(), strict=True):
+        shares[sample.source.name] += amount / max(total, 1)
+    return Estimate(
+        sample_bytes=sum(sample.text_bytes for sample in samples),
+        documents=documents,
+        tokens=total,
+        lost_share=lost,
+        padding_share=padding,
+        rows=rows,
+        files=files,
+        dataset_bytes=round(parquet * sum(rows.values()) / max(packed.sum(), 1)),
+        stage_bytes=round(blocks + (total + 2 * packed.sum() * length) * context.vocabulary.width),
+        shares=shares,
+        warnings=warnings,
+    )
+
+
+def _packing_shares(
+    context: Context, samples: list[Sample], weights: NDArray[np.float64], tokens: int, count: int
+) -> tuple[float, float]:
+    """The share of tokens lost, and the share of the rows that is padding."""
+    recipe, geometry = context.recipe, context.sizes.geometry
+    length = recipe.pack.length
+    if not tokens:
+        return 0.0, 0.0
+    if not recipe.pack.pads:
+        tails = geometry.buckets(tokens, count, length, recipe.shards) * (length - 1) / 2
+        return (tails / tokens if tokens >= length else 1.0), 0.0
+    # A miniature of the corpus, in which each document is as common as it will be, is packed.
+    reach = np.cumsum(np.repeat(weights, [len(sample.lengths) for sample in samples]))
+    size = max(1, min(count, _DOCUMENTS_PACKED))
+    steps = np.argsort(keys.draw(recipe.seed, "plan", np.arange(size, dtype=np.uint64))) + 0.5
+    lengths = np.concatenate([s.lengths for s in samples])[
+        reach.searchsorted(steps * reach[-1] / size)
+    ]
+    layout = lay_out(lengths, recipe.pack, geometry.window_documents)
+    padding = 1 - layout.length.sum() / (layout.rows * length)
+    return float(layout.lost.sum() / lengths.sum()), float(padding)

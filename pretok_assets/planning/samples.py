@@ -1,0 +1,116 @@
+"""Measure the documents at the starts of a few files, each standing for many like it.
+
+Files are drawn in proportion to their size. Cost: one whose start is unlike its rest misleads.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from pretok_assets import sources
+from pretok_assets.recipe import Recipe, Source
+from pretok_assets.sources import SourceFile
+from pretok_assets.stages import keys
+from pretok_assets.stages.context import Context
+from pretok_assets.store.sizes import MB
+from pretok_assets.store.tokens import Ints
+from pretok_assets.tokenizer.engines import Encoder, load_reference
+
+_STORED_BYTES, _HEAD_BYTES, _MIN_HEAD_BYTES = 32 * MB, 4 * MB, 1 * MB
+_MAX_FILES = 2000
+_FAST_BYTES, _REFERENCE_BYTES = 24 * MB, 2 * MB
+_EXCERPT_BYTES = 100_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The documents at the start of one file."""
+
+    source: Source
+    weight: float
+    """How many documents of the corpus each one stands for."""
+    lengths: Ints
+    text_bytes: int
+    block_bytes_per_byte: float
+    parquet_bytes_per_token: float
+    problem: str | None
+
+    def copies(self, recipe: Recipe, side: keys.Side) -> float:
+        """How often each is expected on a side."""
+        test = recipe.split.test_fraction if recipe.split.by == "document" else 0.0
+        rate = keys.rate(recipe, self.source)
+        return self.weight * (test * min(rate, 1) if side == "test" else (1 - test) * rate)
+
+
+def take_samples(
+    context: Context, definition: bytes, files: Sequence[SourceFile]
+) -> Iterator[Sample]:
+    recipe = context.recipe
+    split_special = recipe.tokenize.special_tokens_in_text == "text"
+    encoder = Encoder(load_reference(definition, split_special=split_special))
+    stored_bytes = max(_STORED_BYTES // len(recipe.sources), 2 * _MIN_HEAD_BYTES)
+    head_bytes = max(_HEAD_BYTES // len(recipe.sources), _MIN_HEAD_BYTES)
+    for source in recipe.sources:
+        chosen = _choose([f for f in files if f.source == source.name], stored_bytes, head_bytes)
+        budget = (_FAST_BYTES if encoder.is_fast else _REFERENCE_BYTES) // len(recipe.sources)
+        for file, weight in chosen:
+            records, share = sources.read_head(
+                file, source, recipe.sample.max_document_bytes, head_bytes
+            )
+            yield _measure(context, encoder, file, records, weight / share, budget // len(chosen))
+
+
+def _choose(
+    files: list[SourceFile], stored_bytes: int, head_bytes: int
+) -> list[tuple[SourceFile, float]]:
+    """Evenly spaced points along the files laid end to end, and what each file hit stands for."""
+    sizes = np.array([max(file.size, 1) for file in files])
+    if np.minimum(sizes, head_bytes).sum() <= stored_bytes and len(files) <= _MAX_FILES:
+        return [(file, 1.0) for file in files]
+    typical = np.average(np.minimum(sizes, head_bytes), weights=sizes)
+    points = min(int(stored_bytes / typical), _MAX_FILES)
+    step = sizes.sum() / points
+    hit, hits = np.unique(
+        np.cumsum(sizes).searchsorted((np.arange(points) + 0.5) * step), return_counts=True
+    )
+    return [(files[n], times * step / sizes[n]) for n, times in zip(hit, hits, strict=True)]
+
+
+def _measure(
+    context: Context,
+    encoder: Encoder,
+    file: SourceFile,
+    records: list[sources.Record],
+    weight: float,
+    budget: int,
+) -> Sample:
+    """Encode excerpts of evenly spaced documents. The others have as many tokens per byte."""
+    source, vocabulary = context.source(file.source), context.vocabulary
+    texts = [record.text for record in records if record.text]
+    sizes = np.array([len(text) for text in texts], np.int64)
+    excerpt = min(budget, _EXCERPT_BYTES)
+    stride = 1 + int(np.minimum(sizes, excerpt).sum()) // max(budget, 1)
+    excerpts = [text[:excerpt] for text in texts[::stride]]
+    encoded = encoder.encode([text.decode(errors="ignore") for text in excerpts])
+    per_byte = encoded.lengths / np.minimum(sizes[::stride], excerpt)
+    ratios = np.full(len(texts), np.average(per_byte, weights=sizes[::stride]) if texts else 0.0)
+    ratios[::stride] = per_byte
+    marks = sum(id_ is not None for id_ in (vocabulary.bos_id, vocabulary.eos_id))
+    lengths = np.rint(sizes * ratios).astype(np.int64) + marks
+    text, ids = b"".join(excerpts), encoded.ids.astype(np.int32).tobytes()
+    bad = next((record for record in records if record.problem), None)
+    problem = None
+    if bad and bad.problem and source.on_bad_record == "fail":
+        where = f"{file.source}: {file.name}, line {bad.line}"
+        problem = f"The build would stop: {where} {bad.problem.detail}"
+    return Sample(
+        source,
+        weight,
+        lengths[lengths >= context.recipe.tokenize.min_tokens],
+        int(sizes.sum()),
+        block_bytes_per_byte=len(pa.compress(text, "lz4")) / max(len(text), 1),
+        parquet_bytes_per_token=len(pa.compress(ids, "zstd")) / max(len(encoded.ids), 1),
+        problem=problem,
+    )
