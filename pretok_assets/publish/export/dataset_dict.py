@@ -1,0 +1,61 @@
+"""The folder that `DatasetDict.save_to_disk` writes, made without importing `datasets`."""
+
+import json
+from posixpath import basename
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pretok_assets.publish.export.format import Format, Job, Written
+from pretok_assets.publish.export.rows import Rows, plan_rows
+from pretok_assets.stages.columns import dataset_schema
+from pretok_assets.store.records import fingerprint
+
+
+def _write(job: Job, part: Rows) -> int:
+    recipe, tokens = job.context.recipe, 0
+    schema = dataset_schema(recipe)
+    with job.target.create(f"{part.stem}.arrow") as sink, pa.ipc.new_stream(sink, schema) as stream:
+        for batch in part.data.read(job.context, schema.names):
+            stream.write_batch(batch.cast(schema))
+            if recipe.pack.pads:
+                tokens += pc.sum(batch["attention_mask"].flatten()).as_py()
+            else:
+                tokens += len(batch["input_ids"].flatten())
+    return tokens
+
+
+def _listings(job: Job, written: Written) -> dict[str, object]:
+    recipe = job.context.recipe
+    listings: dict[str, object] = {}
+    for split, stems in written.items():
+        # No `features`: their spelling changes between versions, and each infers them alike.
+        listings[f"{split}/dataset_info.json"] = {
+            "dataset_name": recipe.name,
+            "description": recipe.card.description or "",
+            "license": recipe.card.license or "",
+        }
+        listings[f"{split}/state.json"] = {
+            "_data_files": [{"filename": f"{basename(stem)}.arrow"} for stem in stems],
+            "_fingerprint": fingerprint(job.build, split)[:16],
+            "_format_columns": None,
+            "_format_kwargs": {},
+            "_format_type": None,
+            "_output_all_columns": False,
+            "_split": split,
+        }
+    return listings | {"dataset_dict.json": {"splits": list(written)}}
+
+
+def _configuration(job: Job, written: Written) -> str:
+    location = json.dumps(job.target.url, ensure_ascii=False)
+    return f"from datasets import load_from_disk\n\ndataset = load_from_disk({location})"
+
+
+FORMAT = Format(
+    plan=plan_rows,
+    write=_write,
+    suffixes=(".arrow",),
+    configuration=_configuration,
+    listings=_listings,
+)

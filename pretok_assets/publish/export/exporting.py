@@ -1,0 +1,108 @@
+"""Take a sealed build through the gate, write its parts in parallel, and hold them to the ledger.
+
+An earlier export stays until the gate has passed. Cost: an export that is run again starts over.
+"""
+
+import json
+import os
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.publish.export import dataset_dict, megatron, nanotron, olmo
+from pretok_assets.publish.export.folder import Export, earlier_files, require_apart
+from pretok_assets.publish.export.format import TOKENIZER, Format, Job, Plan, Written
+from pretok_assets.publish.gate import require_releasable
+from pretok_assets.quality.queries import require_valid_checks
+from pretok_assets.recipe import Recipe
+from pretok_assets.stages.keys import SIDES
+from pretok_assets.stages.pool import Observer
+from pretok_assets.stages.session import MARKER, Placement, Session, open_session, prepare
+from pretok_assets.store import dataset
+from pretok_assets.store.files import Store
+from pretok_assets.store.lock import lock
+
+FORMATS: dict[str, Format[Any]] = {
+    "datasets": dataset_dict.FORMAT,
+    "megatron": megatron.FORMAT,
+    "nanotron": nanotron.FORMAT,
+    "olmo": olmo.FORMAT,
+}
+
+
+def export(
+    recipe: Recipe, placement: Placement, observer: Observer, name: str, to: str | os.PathLike[str]
+) -> Export:
+    target, (context, _) = Store.at(to), prepare(recipe, placement)
+    if refusal := FORMATS[name].refusal(context):
+        raise RecipeError(f"Cannot export as {name}: {refusal}")
+    require_apart(target, context)
+    earlier_files(target)  # refuse now, not after the gate has read the whole dataset
+    if context.store.read_if_present(MARKER) is None:
+        raise PretokError(f"{context.store.url} holds no build. Run `pretok build` first.")
+
+    waiting = f"Another export is writing to {target.url}. Waiting for it to finish."
+    with open_session(recipe, placement, observer) as session:
+        require_valid_checks(session.context)
+        require_releasable(session, "export")
+        with lock(target, partial(observer.note, waiting)):
+            return _replace(session, name, target)
+
+
+def _replace(session: Session, name: str, target: Store) -> Export:
+    format_ = FORMATS[name]
+    job = Job(session.context, target, dataset.read_manifest(session.folder).build)
+    plan, earlier = format_.plan(session), earlier_files(target)
+    record = Export(format=name, build=job.build, folder=target.url, files=[])
+
+    def files_of(stems: list[str]) -> list[str]:
+        return [stem + suffix for stem in stems for suffix in format_.suffixes]
+
+    planned = files_of([part.stem for part in plan.parts])
+    record.announce(target, earlier + planned)
+    target.remove(earlier)
+    written = _write_parts(session, job, format_, plan)
+    if mismatch := _mismatch(written, plan):
+        target.remove(planned)
+        raise PretokError(f"{mismatch}, so its files were removed. This is a fault in pretok.")
+
+    small = _tokenizer_files(session, job)
+    for path, listing in format_.listings(job, written).items():
+        small[path] = json.dumps(listing, indent=1).encode()
+    files = [*files_of([stem for stems in written.values() for stem in stems]), *small]
+    record.announce(target, files)
+    for path, content in small.items():
+        target.write(path, content)
+
+    outcome = {"tokens": dict(plan.tokens), "configuration": format_.configuration(job, written)}
+    record = record.model_copy(update={"finished": True, "files": files, **outcome})
+    record.save(target)
+    return record
+
+
+def _write_parts(session: Session, job: Job, format_: Format[Any], plan: Plan[Any]) -> Written:
+    counts = session.run("export", [partial(format_.write, job, part) for part in plan.parts])
+    written: Written = {}
+    for part, tokens in zip(plan.parts, counts, strict=True):
+        if tokens:
+            written.setdefault(part.split, {})[part.stem] = tokens
+    return written
+
+
+def _mismatch(written: Written, plan: Plan[Any]) -> str | None:
+    found = Counter({split: sum(stems.values()) for split, stems in written.items()})
+    for split in SIDES:
+        if found[split] != plan.tokens[split]:
+            return (
+                f"The export held {found[split]:,} {split} tokens where the ledger has "
+                f"{plan.tokens[split]:,}"
+            )
+    return None
+
+
+def _tokenizer_files(session: Session, job: Job) -> dict[str, bytes]:
+    return {
+        f"{TOKENIZER}/{name}": session.folder.read(dataset.tokenizer_path(job.build, name))
+        for name in ("tokenizer.json", "tokenizer_config.json")
+    }

@@ -1,0 +1,84 @@
+"""What an export format is made of, and how a split is divided into files."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from pretok_assets.stages.context import Context
+from pretok_assets.stages.keys import Side
+from pretok_assets.stages.session import Session
+from pretok_assets.store.files import Store
+from pretok_assets.store.tokens import Ids
+
+TOKENIZER = "tokenizer"
+_BUCKETS_PER_FILE = 16
+"""About 2^29 tokens. Trainers keep every file open, so they should be few."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every task of an export is given."""
+
+    context: Context
+    target: Store
+    build: str
+
+    def url(self, name: str) -> str:
+        """Where a trainer finds one of the export's files."""
+        return self.target.child(name).url
+
+
+@dataclass(frozen=True)
+class Part:
+    """The share of a split that one task writes, as a few files with one stem."""
+
+    split: Side
+    number: int
+
+    @property
+    def stem(self) -> str:
+        return f"{self.split}/{self.number:06d}"
+
+
+P = TypeVar("P", bound=Part)
+
+
+@dataclass(frozen=True)
+class Plan(Generic[P]):
+    parts: list[P]
+    tokens: Counter[Side]
+    """What the ledger says that each split holds."""
+
+
+Written = dict[Side, dict[str, int]]
+"""The tokens under each stem, in order. A split or a part with none is left out."""
+
+
+@dataclass(frozen=True)
+class Format(Generic[P]):
+    plan: Callable[[Session], Plan[P]]
+    write: Callable[[Job, P], int]
+    """Writes a file for each suffix, and returns the tokens in them."""
+    suffixes: tuple[str, ...]
+    configuration: Callable[[Job, Written], str]
+    """The lines to put in the trainer's configuration."""
+    refusal: Callable[[Context], str | None] = lambda context: None
+    """Why the format cannot express this recipe."""
+    listings: Callable[[Job, Written], dict[str, object]] = lambda job, written: {}
+    """JSON files that lead a reader to the parts. They are written last, in this order."""
+
+
+def count_files(buckets: int, shards: int) -> int:
+    """Enough to bound their size, and one per shard while each still gets a bucket."""
+    return max(min(shards, buckets), -(-buckets // _BUCKETS_PER_FILE))
+
+
+def write_arrays(target: Store, name: str, arrays: Iterable[Ids], dtype: str) -> int:
+    """Store the values end to end with no header, and return how many there were."""
+    values = 0
+    with target.create(name) as sink:
+        for array in arrays:
+            sink.write(array.astype(dtype, copy=False).data)
+            values += len(array)
+    return values

@@ -1,0 +1,71 @@
+"""Megatron's indexed dataset: tokens end to end in `.bin`, a sequence per document in `.idx`."""
+
+import shlex
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from pretok_assets.publish.export.documents import Documents, plan_documents, refusal_of_documents
+from pretok_assets.publish.export.format import TOKENIZER, Format, Job, Written
+from pretok_assets.store.tokens import Ints, edges_of, flat_ids
+
+_BLEND = "blend.json"
+_HEADER = struct.Struct("<9sQBQQ")
+_MAGIC, _VERSION = b"MMIDIDX\0\0", 1
+_DTYPE_CODES = {"<u2": 8, "<i4": 4}
+_WIDE_FROM = 65_500
+"""Megatron's own threshold, so that these files merge with those that it writes."""
+
+
+def _write(job: Job, part: Documents) -> int:
+    if (batches := part.read(job.context)) is None:
+        return 0
+    dtype, lengths = "<u2" if job.context.vocabulary.size < _WIDE_FROM else "<i4", []
+    with job.target.create(f"{part.stem}.bin") as tokens:
+        for batch in batches:
+            ids, batch_lengths = flat_ids(batch["tokens"])
+            tokens.write(ids.astype(dtype, copy=False).data)
+            lengths.append(batch_lengths)
+    with job.target.create(f"{part.stem}.idx") as index:
+        for section in index_sections(np.concatenate(lengths), dtype):
+            index.write(section)
+    return tokens.stored.size // np.dtype(dtype).itemsize
+
+
+def index_sections(lengths: Ints, dtype: str) -> Iterator[bytes]:
+    """The header, lengths in tokens, offsets in bytes, and each document's first sequence."""
+    count = len(lengths)
+    yield _HEADER.pack(_MAGIC, _VERSION, _DTYPE_CODES[dtype], count, count + 1)
+    yield lengths.astype("<i4").tobytes()
+    yield (edges_of(lengths)[:-1] * np.dtype(dtype).itemsize).astype("<i8").tobytes()
+    yield np.arange(count + 1, dtype="<i8").tobytes()
+
+
+def _listings(job: Job, written: Written) -> dict[str, object]:
+    """Each file is weighted by its tokens. With no weights, Megatron stops after one epoch."""
+    blends = {
+        split: [word for stem, tokens in stems.items() for word in (str(tokens), job.url(stem))]
+        for split, stems in written.items()
+    }
+    return {_BLEND: {"train": blends["train"], "valid": blends.get("test"), "test": None}}
+
+
+def _configuration(job: Job, written: Written) -> str:
+    flags = [
+        f"--per-split-data-args-path {shlex.quote(job.url(_BLEND))}",
+        "--tokenizer-type HuggingFaceTokenizer",
+        f"--tokenizer-model {shlex.quote(job.url(TOKENIZER))}",
+        *([] if "test" in written else ["--eval-iters 0"]),
+    ]
+    return " \\\n".join(flags)
+
+
+FORMAT = Format(
+    plan=plan_documents,
+    write=_write,
+    suffixes=(".bin", ".idx"),
+    configuration=_configuration,
+    refusal=refusal_of_documents,
+    listings=_listings,
+)

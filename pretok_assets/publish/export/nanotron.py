@@ -1,0 +1,75 @@
+"""datatrove's `.ds` files, which nanotron reads in windows: here, each window is one row."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import yaml
+
+from pretok_assets.publish.export.format import TOKENIZER, Format, Job, Written, write_arrays
+from pretok_assets.publish.export.rows import Rows, plan_rows
+from pretok_assets.stages.context import Context
+from pretok_assets.store.tokens import Ints, flat_ids
+
+
+def _write(job: Job, part: Rows) -> int:
+    context, name = job.context, f"{part.stem}.ds"
+    width = context.vocabulary.width
+    ids = (flat_ids(batch["input_ids"])[0] for batch in part.data.read(context, ["input_ids"]))
+    tokens = write_arrays(job.target, name, ids, f"<u{width}")
+    write_arrays(job.target, f"{name}.index", _span_ends(context, part), "<u8")
+    metadata = f"{job.url(TOKENIZER)}|{width}\n{tokens}\n{short_count(tokens)}"
+    job.target.write(f"{name}.metadata", metadata.encode())
+    return tokens
+
+
+def _span_ends(context: Context, part: Rows) -> Iterator[Ints]:
+    """A row's end is a document's end too, since the next row comes from somewhere else."""
+    position = 0
+    for batch in part.provenance.read(context, ["spans.list.element.length"]):
+        ends = position + np.cumsum(batch["spans"].flatten().field("length"), dtype=np.int64)
+        position = ends[-1]
+        yield ends
+
+
+def short_count(tokens: int) -> str:
+    """Three digits and a metric prefix, as in `1.50 kT`. The T is for tokens."""
+    mantissa, exponent = f"{tokens:.2e}".split("e")
+    thousands, places = divmod(int(exponent), 3)
+    prefix = ("", "k", "M", "G", "T")[thousands]
+    return f"{float(mantissa) * 10**places:.{2 - places}f} {prefix}T"
+
+
+def _refusal(context: Context) -> str | None:
+    if context.recipe.pack.pads:
+        return (
+            f"`pack.mode: {context.recipe.pack.mode}` pads rows, and with no mask nanotron would "
+            "train on the padding.\nSet `pack.mode: concat`, or export as `datasets`."
+        )
+    return None
+
+
+def _configuration(job: Job, written: Written) -> str:
+    recipe, vocabulary = job.context.recipe, job.context.vocabulary
+    dataset = {
+        "dataset_folder": job.url("train"),
+        "tokenizer_name": job.url(TOKENIZER),
+        "token_size_in_bytes": vocabulary.width,
+        "vocab_size": vocabulary.size,
+    }
+    data = {"dataset": dataset, "seed": recipe.seed % 2**32}
+    settings = {
+        "tokenizer": {"tokenizer_name_or_path": job.url(TOKENIZER)},
+        "tokens": {"sequence_length": recipe.pack.length - 1},
+        "data_stages": [{"name": recipe.name, "start_training_step": 1, "data": data}],
+    }
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=math.inf).rstrip()
+
+
+FORMAT = Format(
+    plan=plan_rows,
+    write=_write,
+    suffixes=(".ds", ".ds.index", ".ds.metadata"),
+    configuration=_configuration,
+    refusal=_refusal,
+)

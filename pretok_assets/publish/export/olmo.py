@@ -1,0 +1,101 @@
+"""OLMo's token arrays: `.npy` with no NumPy header, and a line per document in `.csv.gz`."""
+
+import csv
+import io
+import json
+import zlib
+
+import numpy as np
+import pyarrow as pa
+
+from pretok_assets.publish.export.documents import Documents, plan_documents, refusal_of_documents
+from pretok_assets.publish.export.format import TOKENIZER, Format, Job, Written
+from pretok_assets.stages.context import Context
+from pretok_assets.store.tokens import Ints, edges_of, flat_ids
+
+_GZIP = 16 + zlib.MAX_WBITS
+_ON_ONE_LINE = str.maketrans({"\n": r"\n", "\r": r"\r"})
+"""OLMo-core reads the table by lines, and knows nothing of quoting."""
+
+
+def _dtype(context: Context) -> np.dtype[np.generic]:
+    """The smallest that holds the vocabulary: nothing in the file says, so OLMo assumes it."""
+    return np.min_scalar_type(context.vocabulary.size - 1).newbyteorder("<")
+
+
+def _write(job: Job, part: Documents) -> int:
+    if (batches := part.read(job.context)) is None:
+        return 0
+    dtype, named = _dtype(job.context), job.context.recipe.output.source_names
+    deflate = zlib.compressobj(wbits=_GZIP)
+    with (
+        job.target.create(f"{part.stem}.npy") as tokens,
+        job.target.create(f"{part.stem}.csv.gz") as table,
+    ):
+        for batch in batches:
+            ids, lengths = flat_ids(batch["tokens"])
+            edges = tokens.tell() // dtype.itemsize + edges_of(lengths)
+            table.write(deflate.compress(_describe(batch, edges, named)))
+            tokens.write(ids.astype(dtype, copy=False).data)
+        table.write(deflate.flush())
+    return tokens.stored.size // dtype.itemsize
+
+
+def _describe(batch: pa.RecordBatch, edges: Ints, named: bool) -> bytes:
+    """Start, end, id, source file and line."""
+    ids, files = (
+        [(name or "").translate(_ON_ONE_LINE) for name in batch[column].to_pylist()]
+        if named
+        else [""] * len(batch)
+        for column in ("id", "file")
+    )
+    columns = edges[:-1].tolist(), edges[1:].tolist(), ids, files, batch["line"].to_pylist()
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
+    return text.getvalue().encode()
+
+
+def _refusal(context: Context) -> str | None:
+    if context.vocabulary.eos_id is None:
+        return (
+            "OLMo finds where documents end by their EOS, and `tokenize.eos` is `none`.\n"
+            "Set `tokenize.eos`, or export as `megatron`, whose index marks the ends."
+        )
+    return refusal_of_documents(context)
+
+
+def _configuration(job: Job, written: Written) -> str:
+    vocabulary = job.context.vocabulary
+    pad_id = vocabulary.eos_id if vocabulary.pad_id is None else vocabulary.pad_id
+    length = 2 ** (job.context.recipe.pack.length.bit_length() - 1)
+
+    def quoted(name: str) -> str:
+        return json.dumps(job.url(name), ensure_ascii=False)
+
+    lines = [
+        "from olmo_core.data import NumpyFSLDatasetConfig, TokenizerConfig",
+        "",
+        "tokenizer = TokenizerConfig(",
+        f"    vocab_size={vocabulary.size}, eos_token_id={vocabulary.eos_id},"
+        f" pad_token_id={pad_id}, bos_token_id={vocabulary.bos_id},",
+        f"    identifier={quoted(TOKENIZER)},",
+        ")",
+    ]
+    for split in written:
+        lines += [
+            f"{split} = NumpyFSLDatasetConfig.glob(",
+            f"    {quoted(f'{split}/*.npy')},",
+            f'    tokenizer=tokenizer, dtype="{_dtype(job.context).name}",'
+            f" sequence_length={length},",
+            ")",
+        ]
+    return "\n".join(lines)
+
+
+FORMAT = Format(
+    plan=plan_documents,
+    write=_write,
+    suffixes=(".npy", ".csv.gz"),
+    configuration=_configuration,
+    refusal=_refusal,
+)

@@ -1,0 +1,206 @@
+"""What holds for every export: the gate, the ledger, the refusals and the folder."""
+
+import json
+import shutil
+import sys
+from dataclasses import replace
+from typing import get_args
+
+import fsspec
+import pytest
+from moto.server import ThreadedMotoServer
+
+from pretok_assets.cli import main
+from pretok_assets.cli.export import FormatName
+from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.publish.export import FORMATS, documents
+from pretok_assets.publish.export.folder import RECORD
+from pretok_assets.store.files import PARTIAL, Store
+from pretok_assets.store.sizes import Sizes
+from pretok_assets_tests import toys
+from pretok_assets_tests.publish.test_export_layouts import run_export
+from pretok_assets_tests.toys import TINY
+
+BY_ROW = {"split": {"by": "row", "test_fraction": 0.1}}
+TRAIN_ROWS = {"output": {"train_rows": 5}}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """Shared, so no test may change it."""
+    folder = tmp_path_factory.mktemp("built")
+    recipe = toys.write_recipe(folder, toys.words(30), split={"test_fraction": 0.2})
+    toys.quick_build(recipe)
+    return recipe
+
+
+@pytest.fixture
+def own(built, tmp_path):
+    """A copy of the store to spoil."""
+    return shutil.copytree(built.parent / "builds/toy", tmp_path / "store")
+
+
+def test_the_command_prints_the_configuration_or_the_record(built, tmp_path, monkeypatch, capfd):
+    def pretok(*options):
+        command = ["pretok", "export", str(built), "--to", str(tmp_path), "--workers", "1"]
+        monkeypatch.setattr(sys, "argv", [*command, *options])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capfd.readouterr().out
+
+    code, out = pretok("--format", "megatron")
+    assert code == 0
+    assert f"--per-split-data-args-path {tmp_path}/blend.json" in out
+    assert out.endswith(f"--tokenizer-model {tmp_path}/tokenizer\n")
+    _, out = pretok("--format", "olmo", "--json")
+    assert json.loads(out) == json.loads((tmp_path / RECORD).read_text())
+    assert json.loads(out)["finished"]
+    assert pretok("--format", "mds")[0] == 2
+    assert get_args(FormatName) == tuple(FORMATS)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "reason"),
+    [
+        *(("nanotron", {"pack": {"mode": m}}, "pads") for m in ("chunk", "truncate", "best_fit")),
+        *((name, BY_ROW, "split.by") for name in ("megatron", "olmo")),
+        *((name, TRAIN_ROWS, "train_rows") for name in ("megatron", "olmo")),
+        ("olmo", {"tokenize": {"eos": "none"}}, "EOS"),
+    ],
+)
+def test_what_a_format_cannot_express_is_refused_before_any_work(tmp_path, name, settings, reason):
+    recipe = toys.write_recipe(tmp_path, ["a"], **settings)
+    with pytest.raises(RecipeError, match=f"Cannot export as {name}: .*{reason}"):
+        run_export(recipe, name, tmp_path / "to")
+    assert not (tmp_path / "to").exists()
+
+
+def test_an_export_never_builds(tmp_path):
+    with pytest.raises(PretokError, match="Run `pretok build` first"):
+        run_export(toys.write_recipe(tmp_path, ["a"]), "megatron", tmp_path / "to")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "recipe.yaml", "toy.json"]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"seed": 1}, "missing or stale"),
+        ({"checks": {"sql": [{"name": "no_spans", "query": "FROM spans"}]}}, "no_spans"),
+    ],
+)
+def test_the_gate_stops_a_stale_or_failing_build(tmp_path, change, reason):
+    toys.quick_build(toys.write_recipe(tmp_path, toys.words(10)))
+    with pytest.raises(PretokError, match=reason):
+        run_export(toys.write_recipe(tmp_path, **change), "megatron", tmp_path / "to")
+    assert not (tmp_path / "to").exists()
+
+
+def test_an_altered_dataset_is_refused_and_the_earlier_export_stays(built, own, tmp_path):
+    run_export(built, "olmo", tmp_path / "to", out=own)
+    before = toys.contents_of(tmp_path / "to")
+    shutil.copy(toys.files_of(own / "dataset", "test")[0], toys.files_of(own / "dataset")[0])
+    for name in FORMATS:
+        with pytest.raises(PretokError, match="altered"):
+            run_export(built, name, tmp_path / "to", out=own)
+    assert toys.contents_of(tmp_path / "to") == before
+
+
+def test_a_count_that_differs_from_the_ledger_leaves_no_data(built, tmp_path, monkeypatch):
+    in_order = documents.in_order
+    monkeypatch.setattr(documents, "in_order", lambda *a: (in_order(*a)[0][1:], None))
+    with pytest.raises(PretokError, match="train tokens where the ledger has"):
+        run_export(built, "megatron", tmp_path)
+    assert not (tmp_path / "train").exists()
+    assert not json.loads((tmp_path / RECORD).read_text())["finished"]
+
+
+@pytest.mark.parametrize("exported", [False, True])
+@pytest.mark.parametrize("name", ["notes.txt", "train/000007.bin", RECORD])
+def test_a_folder_that_holds_something_else_is_left_alone(built, tmp_path, name, exported):
+    if exported:
+        run_export(built, "megatron", tmp_path)
+    Store.at(tmp_path).write(name, b"mine")
+    before = toys.contents_of(tmp_path)
+    with pytest.raises(RecipeError, match="which pretok did not export"):
+        run_export(built, "megatron", tmp_path)
+    assert toys.contents_of(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("to", "reason"),
+    [
+        ("toy.json", "is a file"),
+        ("data/export", "the source web reads"),
+        ("builds/toy/dataset/export", "builds write to"),
+        (".", "did not export"),
+    ],
+)
+def test_a_target_that_would_harm_the_build_is_refused(built, to, reason):
+    with pytest.raises(RecipeError, match=reason):
+        run_export(built, "datasets", built.parent / to)
+
+
+def test_an_export_stopped_at_any_write_is_replaced_whole(built, tmp_path, monkeypatch):
+    to, create, allowed = tmp_path / "to", Store.create, None
+
+    def create_or_die(store, name, *arguments):
+        if store.url == str(to) and allowed is not None and not next(allowed, False):
+            (to / f".left{PARTIAL}").write_bytes(b"half")
+            raise KeyboardInterrupt
+        return create(store, name, *arguments)
+
+    monkeypatch.setattr(Store, "create", create_or_die)
+    writes = len(run_export(built, "megatron", to).files) + 3
+    whole = toys.contents_of(to)
+    for survived in range(writes):
+        allowed = None
+        run_export(built, "nanotron", to)
+        allowed = iter([True] * survived)
+        with pytest.raises(KeyboardInterrupt):
+            run_export(built, "megatron", to)
+        assert json.loads((to / RECORD).read_text())["finished"] == (survived == 0)
+    allowed = None
+    run_export(built, "megatron", to)
+    assert toys.contents_of(to) == whole
+
+
+def test_files_are_bounded_and_depend_on_neither_workers_nor_run_sizes(tmp_path):
+    recipe, to = toys.write_recipe(tmp_path, toys.words(180), shards=1), tmp_path / "to"
+    roomy = replace(Sizes(), geometry=TINY.geometry)
+    toys.quick_build(recipe, tmp_path / "roomy", sizes=roomy)
+    toys.quick_build(recipe, tmp_path / "tiny", sizes=TINY)
+    for name, suffix, width in (("olmo", "npy", 1), ("nanotron", "ds", 2)):
+        run_export(recipe, name, to, out=tmp_path / "roomy", sizes=roomy, workers=2)
+        first = toys.contents_of(to)
+        run_export(recipe, name, to, out=tmp_path / "tiny", sizes=TINY)
+        assert toys.contents_of(to / "train") == {
+            path.removeprefix("train/"): content
+            for path, content in first.items()
+            if path.startswith("train/")
+        }
+        tokens = [path.stat().st_size // width for path in to.glob(f"train/*.{suffix}")]
+        assert len(tokens) > 2
+        assert max(tokens) < 1.25 * 16 * TINY.geometry.bucket_tokens
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    moto.start()
+    endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint})
+    fsspec.filesystem("s3").mkdir("exports")
+    yield "s3://exports"
+    moto.stop()
+
+
+def test_the_store_and_the_export_may_be_on_s3(built, tmp_path, bucket):
+    toys.quick_build(built, f"{bucket}/store")
+    target = Store.at(f"{bucket}/to")
+    for name in ("megatron", "datasets"):
+        done = run_export(built, name, target.url, out=f"{bucket}/store")
+        run_export(built, name, tmp_path)
+        assert set(target.listing("")) == {*done.files, RECORD}
+        for file in done.files:
+            content = target.read(file).replace(target.url.encode(), bytes(tmp_path))
+            assert content == (tmp_path / file).read_bytes()
