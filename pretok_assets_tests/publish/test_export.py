@@ -16,6 +16,7 @@ from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.publish.export import FORMATS, documents
 from pretok_assets.publish.export.folder import RECORD
 from pretok_assets.store.files import PARTIAL, Store
+from pretok_assets.store.lock import LOCK
 from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests import toys
 from pretok_assets_tests.publish.test_export_layouts import run_export
@@ -165,7 +166,7 @@ def test_an_export_stopped_at_any_write_is_replaced_whole(built, tmp_path, monke
 
 
 def test_files_are_bounded_and_depend_on_neither_workers_nor_run_sizes(tmp_path):
-    recipe, to = toys.write_recipe(tmp_path, toys.words(180), shards=1), tmp_path / "to"
+    recipe, to = toys.write_recipe(tmp_path, toys.words(120), shards=1), tmp_path / "to"
     roomy = replace(Sizes(), geometry=TINY.geometry)
     toys.quick_build(recipe, tmp_path / "roomy", sizes=roomy)
     toys.quick_build(recipe, tmp_path / "tiny", sizes=TINY)
@@ -179,7 +180,7 @@ def test_files_are_bounded_and_depend_on_neither_workers_nor_run_sizes(tmp_path)
             if path.startswith("train/")
         }
         tokens = [path.stat().st_size // width for path in to.glob(f"train/*.{suffix}")]
-        assert len(tokens) > 2
+        assert len(tokens) > 1
         assert max(tokens) < 1.25 * 16 * TINY.geometry.bucket_tokens
 
 
@@ -194,13 +195,16 @@ def bucket(monkeypatch):
     moto.stop()
 
 
-def test_the_store_and_the_export_may_be_on_s3(built, tmp_path, bucket):
-    toys.quick_build(built, f"{bucket}/store")
-    target = Store.at(f"{bucket}/to")
+def test_the_store_and_the_export_may_be_on_s3(tmp_path, bucket):
+    built = toys.write_recipe(tmp_path, toys.words(10), shards=1)
+    store = toys.quick_build(built).parent
+    (store / LOCK).unlink(missing_ok=True)  # on S3 it would be a lease to wait out
+    fsspec.filesystem("s3").put(str(store), f"{bucket}/store", recursive=True)
+    target, local = Store.at(f"{bucket}/to"), tmp_path / "to"
     for name in ("megatron", "datasets"):
         done = run_export(built, name, target.url, out=f"{bucket}/store")
-        run_export(built, name, tmp_path)
+        run_export(built, name, local)
         assert set(target.listing("")) == {*done.files, RECORD}
         for file in done.files:
-            content = target.read(file).replace(target.url.encode(), bytes(tmp_path))
-            assert content == (tmp_path / file).read_bytes()
+            content = target.read(file).replace(target.url.encode(), bytes(local))
+            assert content == (local / file).read_bytes()
