@@ -1,0 +1,108 @@
+"""Read exports with the trainers' own code, set up from the lines that pretok printed.
+
+This runs in the readers' environment, where pretok is not installed:
+`python readers.py READER RESULT.json FOLDER...` saves what READER found in each folder.
+"""
+
+import json
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+
+def configuration(folder):
+    return json.loads((folder / "pretok-export.json").read_text())["configuration"]
+
+
+def megatron(folder):
+    from megatron.core.datasets.blended_megatron_dataset_builder import (
+        BlendedMegatronDatasetBuilder,
+    )
+    from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
+    from megatron.core.datasets.indexed_dataset import IndexedDataset
+    from megatron.core.datasets.utils import get_blend_from_list
+    from megatron.core.tokenizers import MegatronTokenizer
+
+    words = shlex.split(configuration(folder).replace("\\\n", ""))
+    lists = json.loads(Path(words[words.index("--per-split-data-args-path") + 1]).read_text())
+    blends = [get_blend_from_list(lists[split]) for split in ("train", "valid", "test")]
+    found = {  # a slice is a view, valid only while its file is referred to
+        split: [ids.tolist() for file in map(IndexedDataset, prefixes) for ids in file[:]]
+        for split, (prefixes, _) in zip(("train", "test"), blends[:2], strict=True)
+    }
+    null = {"library": "null"}
+    config = GPTDatasetConfig(
+        random_seed=0,
+        sequence_length=8,
+        blend_per_split=blends,
+        tokenizer=MegatronTokenizer.from_pretrained(metadata_path=null, vocab_size=70001),
+        reset_position_ids=False,
+        reset_attention_mask=False,
+        eod_mask_loss=False,
+    )
+    builder = BlendedMegatronDatasetBuilder(GPTDataset, [1000, 10, 0], lambda: True, config)
+    train, *_ = builder.build()
+    return found | {"samples": [train[n]["tokens"].tolist() for n in range(1000)]}
+
+
+def nanotron(folder):
+    import yaml
+    from datatrove.utils.dataset import DatatroveFolderDataset
+
+    settings = yaml.safe_load(configuration(folder))
+    dataset = settings["data_stages"][0]["data"]["dataset"]
+    found = {}
+    for split, path in (("train", dataset["dataset_folder"]), ("test", str(folder / "test"))):
+        rows = DatatroveFolderDataset(
+            path,
+            seq_len=settings["tokens"]["sequence_length"],
+            token_size=dataset["token_size_in_bytes"],
+            return_positions=True,
+        )
+        found[split] = [{k: v.tolist() for k, v in rows[n].items()} for n in range(len(rows))]
+    return found
+
+
+def olmo(folder):
+    import numpy as np
+    from olmo_core.data.utils import iter_document_indices
+
+    names, found = {}, {}
+    exec(configuration(folder), names)
+    for split in ("train", "test"):
+        names[split].work_dir = tempfile.mkdtemp(dir=folder.parent)
+        dataset = names[split].build()
+        dataset.prepare()
+        known = {"eos_token_id": dataset.eos_token_id, "dtype": dataset.dtype}
+        found[split] = {
+            way: [
+                np.fromfile(path, dataset.dtype)[start:end].tolist()
+                for path in dataset.paths
+                for start, end in iter_document_indices(path, use_array_if_local=scan, **known)
+            ]
+            for way, scan in (("by_eos", True), ("by_table", False))
+        }
+        found[split]["first"] = dataset[0]["input_ids"].tolist()
+        names[split].dtype = None
+        found[split]["assumes_the_dtype"] = names[split].get_dtype() == dataset.dtype
+    return found
+
+
+def datasets(folder):
+    names = {}
+    exec(configuration(folder), names)
+    return {split: list(rows) for split, rows in names["dataset"].items()}
+
+
+def streaming(folder):
+    import datasets
+
+    datasets.config.USE_PARQUET_EXPORT = False
+    loaded = datasets.load_dataset(str(folder), streaming=True)
+    return {split: list(rows) for split, rows in loaded.items()}
+
+
+if __name__ == "__main__":
+    reader, result, *folders = sys.argv[1:]
+    Path(result).write_text(json.dumps([globals()[reader](Path(folder)) for folder in folders]))

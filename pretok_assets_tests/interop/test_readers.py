@@ -1,0 +1,93 @@
+"""The trainers' own readers get from an export what went into it. Run by `make test-interop`."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from pretok_assets_tests import toys
+from pretok_assets_tests.publish.test_export_layouts import (
+    MIXED,
+    MIXED_TEXTS,
+    naive_documents,
+    run_export,
+)
+
+pytestmark = pytest.mark.interop
+SPLITS = ("train", "test")
+
+
+@pytest.fixture(scope="module")
+def builds(tmp_path_factory):
+    """One corpus in each width of token: `z` is id 26, 300 or 70000."""
+    made = []
+    for z in (26, 300, 70000):
+        folder = tmp_path_factory.mktemp(f"z{z}")
+        toys.write_tokenizer(folder / "toy.json", more_words={"z": z})
+        recipe = toys.write_recipe(folder, MIXED_TEXTS, **MIXED)
+        documents = {
+            split: [[z if id_ == 26 else id_ for id_ in ids] for ids in listed]
+            for split, listed in naive_documents(recipe, MIXED_TEXTS).items()
+        }
+        dataset = toys.quick_build(recipe, sizes=toys.TINY)
+        made.append(SimpleNamespace(recipe=recipe, dataset=dataset, documents=documents))
+    return made
+
+
+@pytest.fixture
+def read(builds, tmp_path):
+    """Pairs each build with what the reader found, in a process of the readers' environment."""
+
+    def run(reader):
+        folders = [build.dataset for build in builds]
+        if reader != "streaming":
+            folders = [tmp_path / str(number) for number in range(len(builds))]
+            for build, folder in zip(builds, folders, strict=True):
+                run_export(build.recipe, reader, folder, sizes=toys.TINY)
+        python = os.environ.get("INTEROP_PYTHON") or pytest.fail("Run `make test-interop`.")
+        result, script = tmp_path / "result.json", Path(__file__).with_name("readers.py")
+        offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
+        subprocess.run(
+            [python, script, reader, result, *folders], env=os.environ | offline, check=True
+        )
+        return zip(builds, json.loads(result.read_text()), strict=True)
+
+    return run
+
+
+def test_megatron_core_reads_the_documents_and_blends_them_past_one_epoch(read):
+    for build, found in read("megatron"):
+        assert {split: found[split] for split in SPLITS} == build.documents
+        seen = {id_ for sample in found["samples"] for id_ in sample}
+        assert seen == {id_ for ids in build.documents["train"] for id_ in ids}
+
+
+def test_datatrove_reads_the_rows_and_restarts_positions_at_each_document(read):
+    for build, found in read("nanotron"):
+        for split in SPLITS:
+            spans = toys.spans_of(build.dataset, split)
+            positions = [[n for span in row for n in range(span["length"])] for row in spans]
+            assert [row["input_ids"] for row in found[split]] == toys.rows_of(build.dataset, split)
+            assert [row["positions"] for row in found[split]] == positions
+
+
+def test_olmo_core_finds_the_documents_by_eos_and_by_the_table(read):
+    for build, found in read("olmo"):
+        for split, documents in build.documents.items():
+            assert found[split] == {
+                "by_eos": documents,
+                "by_table": documents,
+                "first": [id_ for ids in documents for id_ in ids][:8],
+                "assumes_the_dtype": True,
+            }
+
+
+@pytest.mark.parametrize("reader", ["datasets", "streaming"])
+def test_datasets_3_1_opens_the_export_and_streams_the_parquet_files(read, reader):
+    for build, found in read(reader):
+        for split in SPLITS:
+            rows = enumerate(toys.rows_of(build.dataset, split))
+            assert found[split] == [{"input_ids": ids, "idx": idx} for idx, ids in rows]
