@@ -2,22 +2,21 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import dagster as dg
 
-from pretok_assets.errors import PretokError, explaining_os_errors
+from pretok_assets.errors import PretokError
 from pretok_assets.orchestration import metadata
+from pretok_assets.orchestration.columns import column_schema
+from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.publish.release import release_dataset
 from pretok_assets.publish.seal import seal_dataset
 from pretok_assets.quality.checks import checks_of
-from pretok_assets.quality.text import printable
 from pretok_assets.quality.verdicts import judge, require_sound
 from pretok_assets.stages.session import Session
 from pretok_assets.stages.survey import READS_ALL_SHARDS, SHARDED
-from pretok_assets.store.dataset import read_manifest
 
 Events = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
 Body = Callable[[dg.AssetExecutionContext, Session], Events]
@@ -41,21 +40,29 @@ def _raw_corpus(context: dg.AssetExecutionContext, session: Session) -> Events:
 
 
 def _sharded_stage(context: dg.AssetExecutionContext, session: Session) -> Events:
-    stage, shards = context.asset_key.path[-1], [int(key) for key in context.partition_keys]
+    stage, shards = context.asset_key.path[-1], _chosen_shards(context, session)
     require_sound(session, stage, shards)
     worked = session.make(stage, shards)
     results = judge(session, stage)
-    current = session.survey[stage].current
     for shard in shards:
-        counts = metadata.of_shard(current[shard]) | {"reused": shard not in worked}
+        counts = metadata.of_shard(shard, session.survey[stage], results)
+        counts["reused"] = shard not in worked
         context.add_asset_metadata(counts, partition_key=str(shard))
-    yield dg.MaterializeResult(metadata=metadata.of_stage(results))
-    yield from map(metadata.check_result, results)
+    yield dg.MaterializeResult()
+    for result in results:
+        yield dg.AssetCheckResult(check_name=result.check.name, **metadata.of_check(result))
+
+
+def _chosen_shards(context: dg.AssetExecutionContext, session: Session) -> list[int]:
+    if not (context.has_partition_key or context.has_partition_key_range):
+        last = session.context.recipe.shards - 1
+        raise PretokError(f"Choose the shards to run. `--partition-range 0...{last}` is all.")
+    return [int(key) for key in context.partition_keys]
 
 
 def _dataset(context: dg.AssetExecutionContext, session: Session) -> Events:
     seal = seal_dataset(session)
-    described = metadata.of_dataset(session.folder, read_manifest(session.folder), seal.figures)
+    described = metadata.of_dataset(session.folder, seal, judge(session, "tokenized"))
     yield dg.MaterializeResult(metadata=described)
 
 
@@ -71,12 +78,8 @@ _BODIES: dict[str, Body] = {
 }
 
 
-def asset_names(pipeline: Pipeline) -> list[str]:
-    return [name for name in GRAPH if name != "hub_release" or pipeline.recipe.release]
-
-
 def define_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
-    names = asset_names(pipeline)
+    names = pipeline.assets
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # `backfill_policy`
         return [_define(pipeline, *pair) for pair in zip(names, [None, *names], strict=False)]
 
@@ -92,7 +95,7 @@ def _define(pipeline: Pipeline, name: str, parent: str | None) -> dg.AssetsDefin
         partitions_def=pipeline.partitions if name in SHARDED else None,
         backfill_policy=dg.BackfillPolicy.single_run(),
         group_name=pipeline.group,
-        metadata=metadata.of_definition(pipeline.recipe, name),
+        metadata={"dagster/column_schema": column_schema(pipeline.recipe, name)},
         required_resource_keys={pipeline.resource_key},
         check_specs=[
             dg.AssetCheckSpec(c.name, asset=key, description=c.description, blocking=c.blocking)
@@ -101,20 +104,7 @@ def _define(pipeline: Pipeline, name: str, parent: str | None) -> dg.AssetsDefin
     )
     def compute(context: dg.AssetExecutionContext) -> Events:
         session: Session = getattr(context.resources, pipeline.resource_key)
-        with reported(session):
+        with explained(session):
             yield from _BODIES[name](context, session)
 
     return compute
-
-
-@contextmanager
-def reported(session: Session) -> Iterator[None]:
-    """Keep an error for the caller, and show one that the user can mend without its traceback."""
-    try:
-        with explaining_os_errors():
-            yield
-    except Exception as error:
-        session.failure = error
-        if isinstance(error, PretokError):
-            raise dg.Failure(printable(str(error)), allow_retries=False) from None
-        raise

@@ -6,11 +6,11 @@ from typing import Any
 
 import dagster as dg
 
-from pretok_assets.errors import RecipeError
-from pretok_assets.orchestration.assets import asset_names, define_assets
-from pretok_assets.orchestration.automation import define_schedule, define_sensor
+from pretok_assets.orchestration.assets import define_assets
+from pretok_assets.orchestration.mirror import define_sensor
 from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.orchestration.resource import session_resource
+from pretok_assets.orchestration.schedule import define_schedule
 from pretok_assets.recipe import Recipe
 from pretok_assets.stages.session import Placement, Session
 
@@ -35,24 +35,12 @@ def build_definitions(
 
 def define(pipeline: Pipeline, session: Session | None = None) -> dg.Definitions:
     """Runs use `session` if one is open already, and otherwise open their own."""
-    names, schedule = asset_names(pipeline), pipeline.recipe.schedule
-    jobs = {"build": _job(pipeline, "build", [name for name in names if name != "hub_release"])}
-    if pipeline.recipe.release:
-        jobs["release"] = _job(pipeline, "release", names)
-    schedules = []
-    if schedule:
-        job = jobs["release" if schedule.release else "build"]
-        try:
-            schedules.append(define_schedule(pipeline, schedule.cron, job))
-        except dg.DagsterInvalidDefinitionError:
-            raise RecipeError(
-                f"schedule.cron: {schedule.cron!r} is not a cron line of five fields, "
-                "such as '0 3 * * *'."
-            ) from None
+    jobs = {name: _job(pipeline, name, assets) for name, assets in pipeline.jobs.items()}
+    schedule = pipeline.recipe.schedule
     return dg.Definitions(
         assets=define_assets(pipeline),
         jobs=jobs.values(),
-        schedules=schedules,
+        schedules=[define_schedule(pipeline, schedule, jobs)] if schedule else [],
         sensors=[define_sensor(pipeline)],
         resources={pipeline.resource_key: session_resource(pipeline, session)},
         # In a shared location, the choice of executor belongs to its owners.

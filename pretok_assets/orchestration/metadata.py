@@ -1,44 +1,27 @@
 """What Dagster's UI shows of each asset and check."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
-import numpy as np
 
+from pretok_assets.orchestration.plots import bar_chart, sparkline, table
 from pretok_assets.publish.accounts import ledger_lines
-from pretok_assets.quality.figures import Bars, Figures, length_bars
+from pretok_assets.publish.seal import Seal
+from pretok_assets.quality.figures import length_bars
 from pretok_assets.quality.results import Result, name_shards
-from pretok_assets.quality.text import fenced, inline, markdown_table
-from pretok_assets.recipe import Recipe
-from pretok_assets.stages.columns import dataset_schema
+from pretok_assets.quality.text import printable
 from pretok_assets.stages.raw_corpus import Corpus
-from pretok_assets.store import dataset, tables
+from pretok_assets.stages.survey import StageState
+from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
-from pretok_assets.store.manifests import Manifest, total
+from pretok_assets.store.manifests import total
 
 if TYPE_CHECKING:
     from pretok_assets.publish.hub import Publication
 
 Metadata = dict[str, Any]
-_BAR_WIDTH = 40
 _ROWS_SHOWN = 50
-
-
-def of_definition(recipe: Recipe, asset: str) -> Metadata:
-    schemas = {
-        "sampled_subset": tables.TEXTS,
-        "tokenized": tables.documents_schema(np.uint32),
-        "packed": tables.rows_schema(np.uint32),
-        "shuffled_shards": tables.rows_schema(np.uint32),
-        **dict.fromkeys(("train_test_split", "dataset", "hub_release"), dataset_schema(recipe)),
-    }
-    kinds = {"source": "string", "file": "string", "bytes": "int64", "format": "string"}
-    if asset in schemas:
-        kinds = {field.name: str(field.type) for field in schemas[asset]}
-    short = {"tokens": "list<token id>", "spans": "list<span>"}
-    columns = [dg.TableColumn(name, short.get(name, kind)) for name, kind in kinds.items()]
-    return {"dagster/column_schema": dg.TableSchema(columns)}
 
 
 def of_corpus(corpus: Corpus) -> Metadata:
@@ -48,12 +31,14 @@ def of_corpus(corpus: Corpus) -> Metadata:
         "pieces": len(corpus.pieces),
         "bytes": sum(file.size for file in files),
     }
-    if corpus.passed_over:
-        described["passed over"] = _markdown(fenced("\n".join(corpus.passed_over[:1000])))
+    if passed := corpus.passed_over:
+        described["files passed over"] = len(passed)
+        described["passed over"] = table(["file"], zip(passed[:_ROWS_SHOWN]))
     return described
 
 
-def of_shard(manifests: Sequence[Manifest]) -> Metadata:
+def of_shard(shard: int, stage: StageState, results: Sequence[Result]) -> Metadata:
+    manifests = [stage.done[unit.fingerprint] for unit in stage.units[shard]]
     ledger = total(manifests)
     records = sum(run.records for manifest in manifests for run in manifest.runs)
     described: Metadata = {
@@ -61,39 +46,30 @@ def of_shard(manifests: Sequence[Manifest]) -> Metadata:
         "stored bytes": sum(file.size for manifest in manifests for file in manifest.files()),
     }
     for quantity in ("documents", "tokens", "rows"):
-        described |= {f"{quantity} {item}": n for item, n in ledger.items(quantity).items()}
-    return described
+        for item, amount in ledger.items(quantity).items():
+            described[f"{quantity} {item.replace('_', ' ')}"] = amount
+    lengths = _measured(results, "length_outlier_shards")
+    return described | _length_charts(row for row in lengths if row["shard"] == shard)
 
 
-def of_stage(results: Sequence[Result]) -> Metadata:
-    lengths = [
-        row for r in results if r.check.name == "length_distribution" for row in r.measurements
-    ]
-    charts = [
-        f"**{inline(row['source'])}**: median {row['median']:,} tokens\n\n"
-        + _chart(length_bars(row))
-        for row in lengths
-    ]
-    return {"document lengths": _markdown("\n\n".join(charts))} if charts else {}
-
-
-def of_dataset(folder: Store, manifest: dataset.DatasetManifest, figures: Figures) -> Metadata:
-    sources = list(manifest.ledger.sources)
-    mix = [
-        [f"{number / len(figures.source_mix):.0%}", *(f"{shares.get(s, 0):.1%}" for s in sources)]
-        for number, shares in enumerate(figures.source_mix)
-    ]
-    ledger = markdown_table(["", "documents", "tokens", "rows"], ledger_lines(manifest.ledger))
+def of_dataset(folder: Store, seal: Seal, results: Sequence[Result]) -> Metadata:
+    manifest, figures = dataset.read_manifest(folder), seal.figures
+    mix = []
+    for name, source in manifest.ledger.sources.items():
+        shares = [stretch.get(name, 0) for stretch in figures.source_mix]
+        spread = f"{min(shares):.1%} to {max(shares):.1%}"
+        mix.append((name, f"{source.share:.1%}", sparkline(shares), spread))
     return {
         "dagster/row_count": sum(split.rows for split in manifest.splits.values()),
         "train tokens": manifest.ledger.tokens["train"],
         "build": manifest.build,
         "folder": dg.MetadataValue.path(folder.url),
         "report": dg.MetadataValue.path(f"{folder.url}/{dataset.report_path(manifest.build)}"),
-        "ledger": _markdown(ledger),
-        "EOS per row": _markdown(_chart(figures.eos_per_row)),
-        "commonest tokens": _markdown(_chart(figures.commonest_tokens)),
-        "source mix": _markdown(markdown_table(["training order, from", *sources], mix)),
+        "ledger": table([" ", "documents", "tokens", "rows"], ledger_lines(manifest.ledger)),
+        "source mix": table(["source", "tokens", "along the training order", "range"], mix),
+        **_length_charts(_measured(results, "length_distribution")),
+        "EOS per row": bar_chart("EOS", "rows", figures.eos_per_row),
+        "commonest tokens": bar_chart("token (id)", "count", figures.commonest_tokens),
     }
 
 
@@ -108,7 +84,7 @@ def of_release(publication: "Publication") -> Metadata:
     }
 
 
-def check_result(result: Result) -> dg.AssetCheckResult:
+def of_check(result: Result) -> dict[str, Any]:
     """A check that has not seen every shard is not green, but it blocks nothing yet."""
     described: Metadata = {"figure": result.figure, "limit": result.check.limit}
     if result.failing_shards:
@@ -118,26 +94,22 @@ def check_result(result: Result) -> dg.AssetCheckResult:
     for title, rows in (("offending rows", result.offenders), ("measured", result.measurements)):
         if rows:
             names = [name for name in rows[0] if name != "histogram"]
-            cells = [[row[name] for name in names] for row in rows[:_ROWS_SHOWN]]
-            described[title] = _markdown(markdown_table(names, cells))
+            described[title] = table(names, ([row[n] for n in names] for row in rows[:_ROWS_SHOWN]))
     blocks = result.check.blocking and result.failed
-    return dg.AssetCheckResult(
-        check_name=result.check.name,
-        passed=result.passed,
-        severity=dg.AssetCheckSeverity.ERROR if blocks else dg.AssetCheckSeverity.WARN,
-        description=result.summary,
-        metadata=described | of_stage([result]),
-    )
+    return {
+        "passed": result.passed,
+        "severity": dg.AssetCheckSeverity.ERROR if blocks else dg.AssetCheckSeverity.WARN,
+        "description": result.summary,
+        "metadata": described | _length_charts(_measured([result], "length_distribution")),
+    }
 
 
-def _chart(bars: Bars) -> str:
-    unit = max((count for _, count in bars), default=1) / _BAR_WIDTH
-    width = max((len(label) for label, _ in bars), default=0)
-    lines = [
-        f"{label:>{width}} {'█' * round(count / unit):<{_BAR_WIDTH}} {count:,}"
-        for label, count in bars
-    ]
-    return fenced("\n".join(lines) or "none")
+def _length_charts(measurements: Iterable[dict[str, Any]]) -> Metadata:
+    return {
+        f"lengths in {printable(row['source'])}": bar_chart("tokens", "documents", length_bars(row))
+        for row in measurements
+    }
 
 
-_markdown = dg.MetadataValue.md
+def _measured(results: Sequence[Result], check: str) -> Iterator[dict[str, Any]]:
+    return (row for result in results if result.check.name == check for row in result.measurements)

@@ -1,0 +1,79 @@
+"""Tell a live run from a killed one, which Dagster would show as running for good.
+
+A run tags itself for as long as it holds the store's lock. The lock dies with it; the tag stays.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from pretok_assets.orchestration.pipeline import Pipeline
+from pretok_assets.store.lock import is_locked
+
+BUSY = "A run is active on this store."
+_UNDER_WAY = [
+    dg.DagsterRunStatus.STARTING,
+    dg.DagsterRunStatus.STARTED,
+    dg.DagsterRunStatus.CANCELING,
+]
+_SECONDS_TO_TAKE_THE_LOCK = 300
+_RECENT_BACKFILLS = 50
+
+
+@contextmanager
+def claim(instance: dg.DagsterInstance, pipeline: Pipeline, run_id: str) -> Iterator[None]:
+    """Enter with the lock in hand."""
+    _fail(instance, _claimants(instance, pipeline) - {run_id})
+    instance.add_run_tags(run_id, {pipeline.store_tag: "writing"})
+    try:
+        yield
+    finally:
+        instance.add_run_tags(run_id, {pipeline.store_tag: "released"})
+
+
+def is_busy(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
+    """Whether a run is writing to the store, or is about to."""
+    claimants = _claimants(instance, pipeline)
+    if is_locked(pipeline.store):
+        return True
+    # Only a claim that stood both before and after the lock was seen free has lost its run.
+    _fail(instance, claimants & _claimants(instance, pipeline))
+    return _has_run_coming(instance, pipeline) or _has_backfill(instance, pipeline)
+
+
+def _claimants(instance: dg.DagsterInstance, pipeline: Pipeline) -> set[str]:
+    claiming = dg.RunsFilter(statuses=_UNDER_WAY, tags={pipeline.store_tag: "writing"})
+    return set(instance.get_run_ids(claiming))
+
+
+def _fail(instance: dg.DagsterInstance, run_ids: Iterable[str]) -> None:
+    for run in filter(None, map(instance.get_run_by_id, run_ids)):
+        instance.report_run_failed(run, "This run was killed. Its finished work is kept.")
+
+
+def _has_run_coming(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
+    """A run that was killed before it took the lock left no claim. Only its age gives it away."""
+    jobs, keys = set(map(pipeline.name, pipeline.jobs)), set(pipeline.keys)
+    since = time.time() - _SECONDS_TO_TAKE_THE_LOCK
+    queued = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED]))
+    starting = [
+        record.dagster_run
+        for record in instance.get_run_records(dg.RunsFilter(statuses=_UNDER_WAY))
+        if record.update_timestamp.timestamp() > since
+    ]
+    return any(
+        run.job_name in jobs or keys.intersection(run.asset_selection or ())
+        for run in (*queued, *starting)
+    )
+
+
+def _has_backfill(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
+    """A backfill of assets launches each run only after the last, and holds no lock between."""
+    return any(
+        backfill.is_asset_backfill
+        and backfill.status.name == "REQUESTED"
+        and set(pipeline.keys).intersection(backfill.asset_selection or ())
+        for backfill in instance.get_backfills(limit=_RECENT_BACKFILLS)
+    )

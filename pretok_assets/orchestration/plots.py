@@ -1,0 +1,45 @@
+"""Plots as tables of text. Dagster shows a table in place, and hides an image behind a link."""
+
+from collections.abc import Iterable, Sequence
+
+import dagster as dg
+
+from pretok_assets.quality.figures import Bars
+from pretok_assets.quality.text import printable
+
+_BAR_WIDTH = 24
+_WIDTHS = "▌█"  # finer steps come from another font, at another height
+_HEIGHTS = "▁▂▃▄▅▆▇█"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> dg.TableMetadataValue:
+    """Dagster shows each cell as plain text, so corpus text cannot become markup."""
+    records = [dg.TableRecord(dict(zip(header, map(_cell, row), strict=True))) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema(list(map(dg.TableColumn, header))))
+
+
+def bar_chart(label: str, unit: str, bars: Bars) -> dg.TableMetadataValue:
+    longest = max((count for _, count in bars), default=0)
+    return table([label, unit, " "], [(name, count, _bar(count, longest)) for name, count in bars])
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """From zero to the largest value."""
+    top = max(values) or 1
+    return "".join(_HEIGHTS[round(value / top * (len(_HEIGHTS) - 1))] for value in values)
+
+
+def _bar(count: int, longest: int) -> str:
+    """Only a count of zero has no bar."""
+    if not count:
+        return ""
+    full, rest = divmod((count * _BAR_WIDTH * len(_WIDTHS) - 1) // longest, len(_WIDTHS))
+    return _WIDTHS[-1] * full + _WIDTHS[rest]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.6g}"
+    if type(value) is int:
+        return f"{value:,}"
+    return "" if value is None else printable(str(value))
