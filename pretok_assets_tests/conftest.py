@@ -1,7 +1,11 @@
 """Keep every library on this machine, apart from downloading a tokenizer by name."""
 
 import os
+import sys
+import uuid
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -28,3 +32,48 @@ def private_cache(tmp_path_factory):
     usual = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"
     os.environ.setdefault("HF_HOME", str(usual))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def s3_prefix(s3_endpoint, monkeypatch):
+    """An empty prefix in a new bucket on loopback, for this process and those that it starts."""
+    import s3fs
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    s3fs.S3FileSystem.clear_instance_cache()
+    s3fs.S3FileSystem().mkdir(bucket := f"bucket-{uuid.uuid4().hex}")
+    yield f"s3://{bucket}/store"
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """The command line in this process. Gives its exit code and what it printed."""
+    from pretok_assets.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["pretok", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return SimpleNamespace(code=stopped.value.code or 0, **capsys.readouterr()._asdict())
+
+    return run
+
+
+@pytest.fixture
+def load_dataset(tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "USE_PARQUET_EXPORT", False)
+    return partial(datasets.load_dataset, cache_dir=str(tmp_path / "datasets-cache"))

@@ -23,6 +23,8 @@ def run_job(session: Session, placement: Placement, name: str) -> dict[str, Any]
     if not result.success:
         if session.failure:
             raise session.failure
+        if any("DagsterExecutionInterruptedError" in str(event) for event in result.all_events):
+            raise KeyboardInterrupt
         require_sound(session, "dataset")
         raise PretokError(f"The run {result.run_id} failed. `pretok ui` shows its log.")
     last = result.get_asset_materialization_events()[-1].step_materialization_data.materialization

@@ -74,8 +74,10 @@ def estimate(recipe: Recipe, placement: Placement) -> Estimate:
         for s in samples
     )
     shares = dict.fromkeys((source.name for source in recipe.sources), 0.0)
-    for sample, amount in zip(samples, by_sample.tolist(), strict=True):
-        shares[sample.source.name] += amount / max(total, 1)
+    longest = length if recipe.pack.mode == "truncate" else None
+    kept = weights.sum(axis=1) * [sample.lengths.clip(max=longest).sum() for sample in samples]
+    for sample, amount in zip(samples, kept.tolist(), strict=True):
+        shares[sample.source.name] += amount / (kept.sum() or 1)
     return Estimate(
         sample_bytes=sum(sample.text_bytes for sample in samples),
         documents=documents,

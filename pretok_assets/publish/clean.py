@@ -11,7 +11,6 @@ from pretok_assets.stages.pool import Observer
 from pretok_assets.stages.session import MARKER, Placement, Session, open_session
 from pretok_assets.stages.survey import SHARDED
 from pretok_assets.store import dataset
-from pretok_assets.store.files import PARTIAL
 from pretok_assets.store.manifests import STAGES
 
 _UNIT_FILE = re.compile(
@@ -45,7 +44,7 @@ def _clean(session: Session, everything: bool) -> Freed:
             return found[2] not in needed
         if name in unsealed:
             return name not in needed
-        return name.endswith(PARTIAL) or (everything and _RECORD.fullmatch(name) is not None)
+        return everything and _RECORD.fullmatch(name) is not None
 
     stale = [name for name in listing if is_stale(name)]
     store.remove(stale)

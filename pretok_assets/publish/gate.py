@@ -5,7 +5,7 @@ from functools import partial
 from pretok_assets import sources
 from pretok_assets.errors import PretokError
 from pretok_assets.publish.seal import Seal, current_seal, last_seal
-from pretok_assets.quality.verdicts import require_sound
+from pretok_assets.quality.verdicts import RUN_FIRST, require_sound
 from pretok_assets.stages import raw_corpus
 from pretok_assets.stages.session import Session
 from pretok_assets.stages.survey import intact
@@ -25,7 +25,7 @@ def require_releasable(session: Session, asset: str) -> Seal:
         raw_corpus.require_unchanged(corpus, listing, may_grow=False)
     if seal := current_seal(session, require_sound(session, asset)):
         return seal
-    raise PretokError(f"{asset} cannot run: dataset is missing or stale. Run it first.")
+    raise PretokError(f"{asset} cannot run: dataset is missing or stale. {RUN_FIRST}")
 
 
 def require_untouched(session: Session) -> None:

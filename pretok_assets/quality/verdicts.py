@@ -24,6 +24,7 @@ from pretok_assets.store.manifests import STAGES, total
 from pretok_assets.store.records import fingerprint, load_record, save_record
 
 Findings = dict[str, Finding]
+RUN_FIRST = "Materialize that first, or run `pretok build`."
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def require_sound(
 ) -> list[Result]:
     """Refuse while an input of these shards is missing or stale, or failed a blocking check."""
     if session.survey.corpus is None:
-        raise PretokError(f"{asset} cannot run: raw_corpus is missing or stale. Run it first.")
+        raise PretokError(f"{asset} cannot run: raw_corpus is missing or stale. {RUN_FIRST}")
     results = []
     for stage in before(asset):
         if refusal := session.survey[stage].refusal:
@@ -129,7 +130,7 @@ def require_sound(
         if missing := session.survey.missing(stage, shards if asset == "tokenized" else None):
             raise PretokError(
                 f"{asset} cannot run: {stage} is missing or stale in {name_shards(missing)}. "
-                "Run that first."
+                + RUN_FIRST
             )
         results += judge(session, stage)
         require_passed(results)

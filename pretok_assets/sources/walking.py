@@ -15,7 +15,7 @@ from pretok_assets.sources.formats import file_type
 from pretok_assets.sources.places import Node
 from pretok_assets.sources.splits import choose_split
 
-STORE_MARKER = ".pretok-store"
+OUTPUT_MARKERS = frozenset({".pretok-store", "pretok-export.json"})
 WILDCARD = re.compile(r"[*?\[]")
 
 _HIDDEN = re.compile(r"\.|(?:__MACOSX|__pycache__|_temporary|_delta_log)$")
@@ -65,7 +65,7 @@ class Walk:
     def _visit(self, folder: Node, prefix: str, glob: Glob | None, above: frozenset[str]) -> None:
         """`glob` is what is still to be matched, and `above` guards against links in a loop."""
         nodes = {node.name: node for node in places.of(folder.url).children(folder)}
-        if STORE_MARKER in nodes or folder.identity in above:
+        if OUTPUT_MARKERS & nodes.keys() or folder.identity in above:
             self.passed_over.append(prefix or "./")
             return
         members = self._saved_members(nodes, is_taken_whole=glob is None)

@@ -110,9 +110,11 @@ def usable_cores() -> int:
 def _connect(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host
     except ImportError:
         raise RecipeError("`--cluster` needs pretok's `cluster` extra.") from None
     try:
+        get_address_host(address)
         client = Client(address, set_as_default=False, timeout=10)
     except (OSError, ValueError) as error:
         raise PretokError(f"Cannot reach a Dask scheduler at {address}: {error}") from None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from pretok_assets import sources
 from pretok_assets.errors import PretokError, RecipeError
@@ -16,7 +17,7 @@ from pretok_assets.stages.context import Context, perform
 from pretok_assets.stages.pool import Observer, Pool, R, Silent, open_pool
 from pretok_assets.stages.survey import Survey
 from pretok_assets.store import dataset
-from pretok_assets.store.files import SCRATCH, DamagedFileError, Store
+from pretok_assets.store.files import PARTIAL, SCRATCH, DamagedFileError, Store
 from pretok_assets.store.lock import lock
 from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.sizes import Sizes
@@ -74,9 +75,9 @@ class Session:
         ]
         if units:
             self.survey.forget(stage)
-            self.run(stage, [partial(perform, self.context, stage, unit) for unit in units])
-        for note in sorted({note for m in self.survey[stage].manifests() for note in m.notes}):
-            self.pool.observer.note(note)
+            made = self.run(stage, [partial(perform, self.context, stage, u) for u in units])
+            for note in sorted({note for manifest in made for note in manifest.notes}):
+                self.pool.observer.note(note)
         return {unit.shard for unit in units}
 
     def run(self, label: str, tasks: Sequence[Callable[[], R]]) -> list[R]:
@@ -118,13 +119,21 @@ def open_session(
     with open_pool(placement.workers, placement.cluster, observer) as pool:
         _claim(store)
         with lock(store, on_wait):
-            if store.is_local:
-                shutil.rmtree(store.path(SCRATCH), ignore_errors=True)
+            _sweep(store)
             if not store.is_intact(context.tokenizer_file):
                 store.write(context.tokenizer_file.path, definition)
             if store.child(dataset.FOLDER).read_if_present(dataset.CARD) is None:
                 store.child(dataset.FOLDER).write(dataset.CARD, dataset.PLACEHOLDER_CARD.encode())
             yield Session(context, pool, Survey(context, may_write=True), listing)
+
+
+def _sweep(store: Store) -> None:
+    """Remove what a killed run left half written. Only local disk has any."""
+    if store.is_local:
+        shutil.rmtree(store.path(SCRATCH), ignore_errors=True)
+        for folder in (STAGES, dataset.FOLDER):
+            for path in Path(store.path(folder)).rglob(f".*{PARTIAL}"):
+                path.unlink(missing_ok=True)
 
 
 def _claim(store: Store) -> None:

@@ -1,0 +1,272 @@
+"""Every check is seen to fail: a stage is made to commit the fault, or the corpus is given it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from pretok_assets import Recipe
+from pretok_assets.quality.checks import checks_of
+from pretok_assets.quality.verdicts import judge
+from pretok_assets.stages import keys, packed, shuffled_shards, tokenized, train_test_split
+from pretok_assets.stages.survey import SHARDED
+from pretok_assets.store.tokens import as_lists, flat_ids
+from pretok_assets.tokenizer.engines import Encoder
+from pretok_assets_tests.toys import BOS, EOS, session_on, words, write_jsonl, write_recipe
+
+TEXTS = words(400, shortest=4)
+FAULTS = []
+
+
+def plants(*names, **settings):
+    def register(plant):
+        FAULTS.extend(pytest.param(n, plant, settings, id=f"{n}-{plant.__name__}") for n in names)
+
+    return register
+
+
+def after(patch, owner, name, change):
+    """Pass what a function returns through `change`."""
+    original = getattr(owner, name)
+    patch.setattr(owner, name, lambda *args, **kwargs: change(original(*args, **kwargs)))
+
+
+def with_ids(batch, column, change):
+    ids, lengths = flat_ids(batch[column])
+    index = batch.schema.get_field_index(column)
+    return batch.set_column(index, column, as_lists(change(ids).astype(ids.dtype), lengths))
+
+
+def in_final_files(patch, change, column="input_ids"):
+    after(patch, train_test_split, "_row_group", lambda batch: with_ids(batch, column, change))
+
+
+def corpus(folder, texts, name="part"):
+    write_jsonl(folder / "data" / f"{name}.jsonl", texts)
+
+
+@plants("kept_share", sample={"fraction": 0.5})
+def sampling_keeps_everything(patch, folder):
+    after(patch, keys.Identities, "kept", np.ones_like)
+
+
+@plants("kept_share")
+def one_document_goes_missing(patch, folder):
+    after(patch, keys.Identities, "kept", lambda kept: kept & (np.arange(len(kept)) != 7))
+
+
+@plants("skipped_records", sources=[{"name": "web", "path": "data", "on_bad_record": "skip"}])
+def many_lines_are_broken(patch, folder):
+    (folder / "data" / "broken.jsonl").write_text("{not json\n" * 11)
+
+
+@plants("duplicate_share")
+def a_file_is_there_twice(patch, folder):
+    corpus(folder, TEXTS, "again")
+
+
+@plants("eos_per_document")
+def eos_is_forgotten(patch, folder):
+    patch.setattr(tokenized, "frame", lambda e, vocabulary: (e.ids.astype(np.uint16), e.lengths))
+
+
+@plants("eos_per_document", tokenize={"bos": "<s>"})
+def bos_is_doubled(patch, folder):
+    def double(framed):
+        ids, lengths = framed
+        return np.insert(ids, np.flatnonzero(ids == BOS), BOS), lengths + 1
+
+    after(patch, tokenized, "frame", double)
+
+
+@plants("ids_in_vocabulary", "schema")
+def an_id_is_one_too_large(patch, folder):
+    after(patch, Encoder, "encode", lambda e: replace(e, ids=np.where(e.ids == 1, 30, e.ids)))
+
+
+@plants("matches_reference", "matches_source_text")
+def the_engine_is_subtly_wrong(patch, folder):
+    after(patch, Encoder, "encode", lambda e: replace(e, ids=np.where(e.ids == 1, 2, e.ids)))
+
+
+@plants("length_distribution")
+def the_text_field_holds_labels(patch, folder):
+    corpus(folder, ["a", "b"] * 200)
+
+
+@plants("length_outlier_shards", shards=8)
+def one_file_is_unlike_the_others(patch, folder):
+    corpus(folder, words(100, shortest=200, longest=300), "books")
+
+
+@plants("bytes_per_token", "unknown_tokens")
+def the_tokenizer_is_for_another_language(patch, folder):
+    corpus(folder, [f"incomprehensibilities{n} " * 9 for n in range(100)])
+
+
+@plants("special_ids_in_text", tokenize={"special_tokens_in_text": "token"})
+def a_text_spells_eos(patch, folder):
+    corpus(folder, ["a <|endoftext|> b"], "odd")
+
+
+@plants("auto_tokenizer_agrees", tokenize={"tokenizer": "HuggingFaceTB/SmolLM2-135M-Instruct"})
+def auto_tokenizer_drops_the_digit_splitter(patch, folder):
+    pass
+
+
+@plants("row_length")
+def rows_are_one_short(patch, folder):
+    original = packed.lay_out
+    patch.setattr(
+        packed, "lay_out", lambda n, pack, w: original(n, pack.model_copy(update={"length": 7}), w)
+    )
+
+
+@plants("ledger_balances", pack={"mode": "truncate"})
+def truncation_goes_unreported(patch, folder):
+    after(patch, packed, "lay_out", lambda layout: replace(layout, lost=layout.lost * 0))
+
+
+@plants("ids_conserved")
+def tokens_are_replaced_while_counts_stay_right(patch, folder):
+    def replace_some(batches):
+        return (with_ids(b, "tokens", lambda ids: np.where(ids < 15, 1, ids)) for b in batches)
+
+    after(patch, packed, "fill_rows", replace_some)
+
+
+@plants("padding_share", pack={"mode": "chunk", "length": 100})
+def rows_are_far_longer_than_documents(patch, folder):
+    pass
+
+
+@plants("lost_share", pack={"mode": "truncate", "length": 5})
+def rows_are_far_shorter_than_documents(patch, folder):
+    pass
+
+
+@plants("same_rows")
+def one_row_takes_the_place_of_another(patch, folder):
+    after(patch, shuffled_shards, "_in_order", lambda t: t.take(np.maximum(np.arange(len(t)), 1)))
+
+
+@plants(
+    "sources_mixed",
+    sources=[{"name": "web", "path": "data"}, {"name": "code", "path": "code"}],
+    pack={"mode": "chunk"},
+)
+def sources_come_one_after_the_other(patch, folder):
+    write_jsonl(folder / "code" / "part.jsonl", words(400, seed=1))
+
+    def by_source(rows):
+        return rows.take(np.argsort(rows.records["spans"].flatten().field("source").to_pylist()))
+
+    after(patch, shuffled_shards, "_in_order", by_source)
+
+
+@plants("documents_mixed")
+def rows_stay_as_packed(patch, folder):
+    after(patch, shuffled_shards, "_in_order", lambda t: t.take(np.argsort(t.records["packed_as"])))
+
+
+@plants("documents_mixed")
+def documents_stay_in_file_order(patch, folder):
+    patch.setattr(keys.Identities, "order", lambda self, copy, held_out: self.place[1])
+
+
+@plants("idx_order")
+def idx_starts_at_one(patch, folder):
+    def shift(batch):
+        return batch.set_column(1, "idx", pa.array(batch["idx"].to_numpy() + 1))
+
+    after(patch, train_test_split, "_row_group", shift)
+
+
+@plants("row_hashes")
+def one_token_changes(patch, folder):
+    in_final_files(patch, lambda ids: np.where(np.arange(len(ids)) == np.argmax(ids == 1), 2, ids))
+
+
+@plants("eos_positions")
+def eos_moves_by_one(patch, folder):
+    in_final_files(patch, lambda ids: np.roll(ids, 1))
+
+
+@plants("eos_positions")
+def an_eos_appears_inside_text(patch, folder):
+    in_final_files(patch, lambda ids: np.where(ids == 1, EOS, ids))
+
+
+@plants("extra_columns", pack={"mode": "best_fit"}, output={"columns": ["labels"]})
+def padding_is_trained_on(patch, folder):
+    in_final_files(patch, lambda labels: np.maximum(labels, 0), "labels")
+
+
+@plants("extra_columns", output={"columns": ["segment_ids"]})
+def boundaries_are_lost(patch, folder):
+    in_final_files(patch, np.ones_like, "segment_ids")
+
+
+@plants("file_sizes", output={"rows_per_file": 100})
+def files_are_cut_unevenly(patch, folder):
+    def shorten_first(splits):
+        return [replace(split, edges=[0, 99, *split.edges[2:]]) for split in splits]
+
+    after(patch, train_test_split, "number_rows", shorten_first)
+
+
+@plants("ledger_matches_files", output={"rows_per_file": 100})
+def the_last_file_is_forgotten(patch, folder):
+    def drop_last(splits):
+        return [replace(split, edges=split.edges[:-1]) for split in splits]
+
+    after(patch, train_test_split, "number_rows", drop_last)
+
+
+@plants("test_not_empty", split={"test_fraction": 1e-9})
+def the_test_share_is_too_small(patch, folder):
+    pass
+
+
+@plants("no_leak", split={"test_fraction": 0.3})
+def sides_are_chosen_by_place(patch, folder):
+    corpus(folder, TEXTS + TEXTS)
+    patch.setattr(keys.Identities, "held_out", lambda self, recipe: self.place[1] % 3 == 0)
+
+
+@plants("one_token_rows")
+def a_document_repeats_one_word(patch, folder):
+    corpus(folder, ["z " * 100], "noise")
+
+
+def results_of(recipe, wanted):
+    """Run on past failed checks, as far as the stage that has the wanted one."""
+    with session_on(recipe) as session:
+        session.pin_corpus()
+        for stage in SHARDED:
+            session.make(stage, range(session.context.recipe.shards))
+            if wanted in [check.name for check in checks_of(session.context.recipe, stage)]:
+                return {result.check.name: result for result in judge(session, stage)}
+    raise AssertionError(f"there is no check {wanted}")
+
+
+@pytest.mark.parametrize(("name", "plant", "settings"), FAULTS)
+def test_a_planted_fault_fails_its_check(tmp_path, monkeypatch, name, plant, settings):
+    recipe = write_recipe(tmp_path, TEXTS, **settings)
+    plant(monkeypatch, tmp_path)
+    result = results_of(recipe, name)[name]
+    assert result.failed
+    assert result.offenders
+    assert name in result.explain()
+    if result.check.scope == "shard":
+        assert result.failing_shards
+
+
+def test_every_check_has_a_planted_fault_and_passes_without_it(tmp_path):
+    path = write_recipe(tmp_path, TEXTS, split={"test_fraction": 0.3})
+    names = {check.name for stage in SHARDED for check in checks_of(Recipe.load(path), stage)}
+    assert names == {fault.values[0] for fault in FAULTS}
+    results_of(path, "schema")
+    with session_on(path) as session:
+        assert all(result.passed for stage in SHARDED for result in judge(session, stage))

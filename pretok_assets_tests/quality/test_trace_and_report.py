@@ -1,0 +1,117 @@
+import json
+from html.parser import HTMLParser
+
+import pytest
+import yaml
+from markdown_it import MarkdownIt
+
+from pretok_assets import PretokError
+from pretok_assets.publish.card import size_category
+from pretok_assets.quality.text import fenced, inline, printable
+from pretok_assets.quality.trace import trace
+from pretok_assets_tests.toys import (
+    GPT2,
+    TINY,
+    contents_of,
+    manifest_of,
+    quick_build,
+    rows_of,
+    spans_of,
+    words,
+    write_jsonl,
+    write_recipe,
+)
+
+HOSTILE = "<script>alert(1)</script> | [x](http://a.example) `'\"--; \x1b[2J {{7*7}} *b* _i_"
+
+
+@pytest.mark.parametrize("mode", ["concat", "best_fit"])
+def test_every_span_leads_back_to_its_own_words(tmp_path, mode):
+    texts = words(40)
+    settings = {"pack": {"mode": mode}, "output": {"rows_per_file": 9}}
+    folder = quick_build(write_recipe(tmp_path, texts, **settings), sizes=TINY)
+    rows = trace(folder, "train", range(len(rows_of(folder))))
+    assert [row.idx for row in rows] == list(range(len(rows)))
+    for row in rows:
+        assert row.padding + sum(span.length for span in row.spans) == 8
+        for span in row.spans:
+            document = [*texts[span.line - 1].split(), "<|endoftext|>"]
+            assert span.text.split() == document[span.document_offset :][: span.length]
+            assert (span.source, span.file, span.id) == (
+                "web",
+                "part.jsonl",
+                f"part-{span.line - 1}",
+            )
+    assert trace(folder, "train", range(7, 20)) == rows[7:20]
+    with pytest.raises(PretokError, match=f"has rows 0 to {len(rows) - 1}"):
+        trace(folder, "train", range(len(rows), len(rows) + 1))
+    with pytest.raises(PretokError, match="no test split"):
+        trace(folder, "test", range(1))
+
+
+class Tags(HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(page)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_hostile_text_stays_text_in_the_report_and_the_card(tmp_path):
+    write_jsonl(tmp_path / "data" / "<img src=x>.jsonl", [HOSTILE * 3] * 5)
+    sources, card = [{"name": HOSTILE, "path": "data"}], {"pretty_name": HOSTILE + "\n---\n"}
+    settings = {"tokenize": {"tokenizer": GPT2}, "pack": {"length": 200}}
+    folder = quick_build(write_recipe(tmp_path, sources=sources, card=card, **settings))
+
+    report = Tags(next(folder.rglob("report.html")).read_text(encoding="utf-8"))
+    assert not report.tags & {"script", "img", "link", "a", "iframe"}
+    assert not report.attributes & {"src", "href"}
+    for shown in ("Ledger", "Document length", "EOS per row", "Source mix", "<img src=x>.jsonl"):
+        assert shown in report.text
+    assert printable(HOSTILE) in report.text
+    assert "\x1b" not in report.text
+
+    _, header, body = (folder / "README.md").read_text(encoding="utf-8").split("---\n", 2)
+    assert yaml.safe_load(header)["pretty_name"] == card["pretty_name"]
+    rendered = Tags(MarkdownIt().enable("table").render(body))
+    assert not rendered.tags & {"script", "img", "a", "em", "strong"}
+    assert printable(HOSTILE) in rendered.text
+
+
+def test_markdown_helpers_show_any_text_as_it_is():
+    for text in (HOSTILE, "a_b_c __init__ ~~x~~ \\* &amp; # h", "``` ````"):
+        assert Tags(MarkdownIt().renderInline(inline(text))).text == printable(text)
+        assert Tags(MarkdownIt().render(fenced(text))).text.strip() == printable(text)
+
+
+def test_nothing_private_reaches_the_dataset_folder(tmp_path):
+    write_jsonl(tmp_path / "data" / "confidential.jsonl", words(30))
+    own = {"name": "own", "query": f"SELECT 1 WHERE '{tmp_path}/x.csv' = 'https://me:pw@h/y?sig=1'"}
+    settings = {
+        "sources": [{"name": "web", "path": str(tmp_path / "data" / "confidential.jsonl")}],
+        "tokenize": {"tokenizer": str(tmp_path / "toy.json")},
+        "checks": {"sql": [own]},
+    }
+    shown = b"".join(contents_of(quick_build(write_recipe(tmp_path, **settings))).values())
+    assert b"confidential" in shown
+    for secret in (str(tmp_path), "me:pw", "sig=1"):
+        assert secret.encode() not in shown
+
+    folder = quick_build(write_recipe(tmp_path, **settings, output={"source_names": False}))
+    assert b"confidential" not in b"".join(contents_of(folder).values())
+    assert "confidential" not in json.dumps(spans_of(folder), default=str)
+    assert manifest_of(folder)["ledger"]["sources"]["web"]["share"] == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "category"),
+    [(999, "n<1K"), (1000, "1K<n<10K"), (204_800_000, "100M<n<1B"), (10**12, "n>1T")],
+)
+def test_the_size_category_counts_rows(rows, category):
+    assert size_category(rows) == category

@@ -1,0 +1,143 @@
+import math
+
+import pytest
+
+from pretok_assets import PretokError
+from pretok_assets.publish.seal import seal_dataset
+from pretok_assets.quality import evidence
+from pretok_assets.quality.database import connect
+from pretok_assets.quality.queries import query, require_valid_checks
+from pretok_assets.quality.verdicts import judge, require_sound
+from pretok_assets.quality.views import PUBLIC_VIEWS, Scope
+from pretok_assets_tests.toys import (
+    Watcher,
+    manifest_of,
+    quick_build,
+    rows_of,
+    run_stages,
+    session_on,
+    words,
+    write_jsonl,
+    write_recipe,
+)
+
+SKIPPING = [{"name": "web", "path": "data", "on_bad_record": "skip"}]
+
+
+def test_a_changed_threshold_reruns_checks_and_no_stage(tmp_path):
+    quick_build(write_recipe(tmp_path, words(50)))
+    watcher = Watcher()
+    folder = quick_build(write_recipe(tmp_path, checks={"max_median_tokens": 5}), watcher=watcher)
+    assert watcher.tasks == {"tokenized checks": 1, "dataset": 1}
+    failed = [check["name"] for check in manifest_of(folder)["checks"] if not check["passed"]]
+    assert "length_distribution" in failed
+
+
+def test_a_failed_check_stops_the_next_stage_and_the_seal(tmp_path):
+    recipe = write_recipe(tmp_path, words(50), sources=SKIPPING)
+    (tmp_path / "data" / "bad.jsonl").write_text("oops\n")
+    before = manifest_of(quick_build(recipe))
+    with session_on(write_recipe(tmp_path, sources=SKIPPING, checks={"max_skipped_share": 0})) as s:
+        for attempt in (lambda: require_sound(s, "tokenized", [0]), lambda: seal_dataset(s)):
+            with pytest.raises(
+                PretokError, match=r"(?s)skipped_records.*shard \d.*bad.jsonl, line 1"
+            ):
+                attempt()
+    assert manifest_of(tmp_path / "builds" / "toy" / "dataset") == before
+
+
+def test_a_check_is_not_green_until_it_has_seen_every_shard(tmp_path):
+    for number in range(8):
+        write_jsonl(tmp_path / "data" / f"{number}.jsonl", words(10, number))
+    with session_on(write_recipe(tmp_path)) as session:
+        session.pin_corpus()
+        session.make("sampled_subset", [0])
+        results = judge(session, "sampled_subset")
+        assert [(r.passed, r.failed, r.unchecked) for r in results] == [(False, False, [1])] * 3
+        with pytest.raises(PretokError, match="sampled_subset is missing or stale in shard 1"):
+            require_sound(session, "tokenized", [1])
+        session.make("sampled_subset", [1])
+        assert all(result.passed for result in judge(session, "sampled_subset"))
+
+
+def test_with_dedup_the_kept_share_only_warns(tmp_path):
+    texts = [text for text in words(20, shortest=9) for _ in range(300)] + words(50, 1)
+    recipe = write_recipe(tmp_path, texts, sample={"fraction": 0.33, "dedup": True})
+    kept_share = manifest_of(quick_build(recipe))["checks"][0]
+    assert (kept_share["name"], kept_share["blocking"]) == ("kept_share", False)
+
+
+def test_surprise_never_overstates_how_unlikely_a_count_is(tmp_path):
+    with session_on(write_recipe(tmp_path, [])) as s, connect(s.context, Scope({})) as database:
+        for n, k, p in [
+            (10, 10, 0.5),
+            (60, 0, 0.3),
+            (400, 300, 0.5),
+            (400, 200, 0.5),
+            (99, 9, 0.01),
+        ]:
+            tail = range(k, n + 1) if k >= n * p else range(k + 1)
+            exact = -math.log10(sum(math.comb(n, i) * p**i * (1 - p) ** (n - i) for i in tail))
+            ((bound,),) = database.execute(f"SELECT surprise({n}, {k} / {n}, {p})").fetchall()
+            assert exact - 1.5 <= bound <= exact + 1e-9
+
+
+def test_the_reference_engine_gets_a_bounded_sample_and_no_large_document(tmp_path, monkeypatch):
+    seen, original = [], evidence.encode_exactly
+    monkeypatch.setattr(evidence, "BUDGET_BYTES", 2000)
+    monkeypatch.setattr(evidence, "MAX_DOCUMENT_BYTES", 100)
+    monkeypatch.setattr(evidence, "encode_exactly", lambda r, t: seen.append(t) or original(r, t))
+    quick_build(write_recipe(tmp_path, words(500, longest=100)))
+    assert 2000 < sum(map(len, seen)) <= 4000
+    assert max(map(len, seen)) <= 100
+
+
+def test_own_sql_checks_block_or_warn(tmp_path):
+    long = {"name": "long", "query": "SELECT id FROM documents WHERE tokens > 4 -- $eos\n;"}
+    texts = ["a b c", "a b c d e f g h"]
+    with pytest.raises(PretokError, match=r"(?s)the check long failed.*id part-1"):
+        quick_build(write_recipe(tmp_path, texts, checks={"sql": [long]}))
+    folder = quick_build(write_recipe(tmp_path, checks={"sql": [long | {"blocking": False}]}))
+    assert [manifest_of(folder)["checks"][-1][key] for key in ("passed", "figure")] == [False, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "sql", "message"),
+    [
+        ("mine", "SELECT * FROM docs", "The views are: raw_corpus"),
+        ("mine", "SELECT nope FROM documents", "nope"),
+        ("mine", "DROP VIEW documents", "checks.sql\\[0\\].query"),
+        ("mine", "SELECT 1); SELECT (1", "checks.sql\\[0\\].query"),
+        ("schema", "SELECT 1", "built-in"),
+    ],
+)
+def test_a_wrong_sql_check_is_found_before_any_work(tmp_path, name, sql, message):
+    recipe = write_recipe(tmp_path, [], checks={"sql": [{"name": name, "query": sql}]})
+    with session_on(recipe) as session, pytest.raises(PretokError, match=message):
+        require_valid_checks(session.context)
+
+
+def test_every_view_holds_its_stage_wherever_the_store_is(tmp_path):
+    texts = ["a b c d e f g", "", "h i j k l m n o p q r s t u v"]
+    recipe = write_recipe(tmp_path, texts, sources=SKIPPING)
+    (tmp_path / "data" / "it's.jsonl").write_text("oops\n")
+    out = tmp_path / "it's [a] k=v *store"
+    folder = quick_build(recipe, out)
+
+    def ask(sql):
+        with query(session, sql) as cursor:
+            return cursor.fetchall()
+
+    with session_on(recipe, out) as session:
+        run_stages(session)
+        counts = {view: ask(f"SELECT count(*) FROM {view}")[0][0] for view in PUBLIC_VIEWS}
+        assert counts.pop("ledger") > 0
+        assert counts == {
+            **dict.fromkeys(["raw_corpus", "sampled_subset", "tokenized", "documents"], 2),
+            **dict.fromkeys(["packed", "shuffled_shards", "train_test_split", "spans"], 3),
+            "skipped": 1,
+        }
+        assert ask("SELECT text FROM sampled_subset ORDER BY line") == [(texts[0],), (texts[2],)]
+        assert ask("SELECT file, line, reason FROM skipped") == [("it's.jsonl", 1, "invalid_json")]
+        final = ask("SELECT input_ids FROM train_test_split WHERE split = 'train' ORDER BY idx")
+        assert [ids for (ids,) in final] == rows_of(folder)

@@ -1,0 +1,130 @@
+"""Real kills, dead workers and full disks: the same command then gives a clean run's bytes."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+from itertools import cycle
+from pathlib import Path
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+
+from pretok_assets import PretokError, build
+from pretok_assets.store.dataset import card_patterns
+from pretok_assets.store.files import Sink, Store
+from pretok_assets_tests.toys import (
+    Watcher,
+    contents_of,
+    pretok,
+    quick_build,
+    rows_of,
+    wait_for,
+    words,
+    write_jsonl,
+    write_recipe,
+)
+
+
+def rows_by_card(folder):
+    """What `load_dataset` would read."""
+    files = sorted(folder.glob(card_patterns(Store.at(folder))["train"]))
+    return [row for file in files for row in pq.read_table(file)["input_ids"].to_pylist()]
+
+
+def test_a_kill_at_any_file_loses_no_dataset_and_changes_no_byte(tmp_path):
+    old = rows_of(folder := quick_build(write_recipe(tmp_path, words(40))))
+    recipe = write_recipe(tmp_path, seed=1, output={"files": 2})
+    clean = quick_build(recipe, tmp_path / "clean")
+    command = [sys.executable, "-m", "pretok_assets_tests.killed_build", recipe]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    outcomes = []
+    with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as builder:
+        # Each unit is cut at each of its files before it is let through. If finished work were
+        # not reused, eight files at a time would never reach the end.
+        for allowed, _ in zip(cycle(range(1, 9)), range(200), strict=False):
+            print(allowed, file=builder.stdin, flush=True)
+            outcomes.append(builder.stdout.readline().strip())
+            assert rows_by_card(folder) in (old, rows_of(clean))
+            if outcomes[-1] != "killed":
+                break
+    assert outcomes[-1] == "finished"
+    assert len(outcomes) > 15
+    assert contents_of(folder) == contents_of(clean)
+
+
+@pytest.fixture
+def slow_recipe(tmp_path):
+    """Enough files that a build is still at work when the test strikes."""
+    for number in range(40):
+        write_jsonl(tmp_path / "data" / f"{number}.jsonl", words(600, number))
+    return write_recipe(tmp_path, pack={"length": 64})
+
+
+def start_build(recipe, stage):
+    """A real build on two workers, once it has finished some of a stage."""
+    command = [sys.executable, "-m", "pretok_assets", "build", recipe, "--workers", "2"]
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    wait_for(lambda: any(recipe.parent.glob(f"builds/toy/stages/{stage}/*.json")))
+    return process, process.children(recursive=True)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("victim", ["parent", "worker", "ctrl-c"])
+def test_a_killed_process_leaves_no_worker_and_the_next_build_finishes(slow_recipe, victim):
+    process, children = start_build(slow_recipe, "tokenized")
+    workers = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+    assert len(workers) == 2
+    target = workers[0] if victim == "worker" else process
+    os.kill(target.pid, signal.SIGINT if victim == "ctrl-c" else signal.SIGKILL)
+    _, errors = process.communicate(timeout=120)
+    wait_for(lambda: all(map(is_gone, children)))
+    assert process.returncode == {"parent": -9, "worker": 1, "ctrl-c": 130}[victim]
+    assert ("A worker process died" in errors) == (victim == "worker")
+    assert "Traceback" not in errors
+
+    resumed = quick_build(slow_recipe, watcher=(watcher := Watcher()))
+    assert "sampled_subset" not in watcher.tasks
+    assert contents_of(resumed) == contents_of(
+        quick_build(slow_recipe, slow_recipe.parent / "clean")
+    )
+
+
+def test_two_builds_on_one_store_take_turns(slow_recipe):
+    first, _ = start_build(slow_recipe, "sampled_subset")
+    first.suspend()
+    command = [sys.executable, "-m", "pretok_assets", "build", slow_recipe]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as second:
+        notice = second.stderr.readline()
+        first.resume()
+        assert "Another run is writing" in notice
+        assert second.stderr.read() == ""  # the first left it nothing to do
+    first.communicate(timeout=120)
+    assert (first.returncode, second.returncode) == (0, 0)
+    assert pretok("verify", slow_recipe.parent / "builds" / "toy" / "dataset").returncode == 0
+
+
+@pytest.mark.parametrize("room", [2_000, 15_000, 40_000])
+def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written(tmp_path, monkeypatch, room):
+    recipe, write, used = write_recipe(tmp_path, words(100)), Sink.write, []
+
+    def write_until_full(self, data):
+        used.append(len(data))
+        if sum(used) > room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(self, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Sink, "write", write_until_full)
+        with pytest.raises(PretokError, match="No space left on device"):
+            build(recipe, workers=1)
+    assert not list(tmp_path.rglob("*partial"))
+    assert contents_of(quick_build(recipe)) == contents_of(quick_build(recipe, tmp_path / "clean"))

@@ -1,0 +1,151 @@
+"""Each shipped recipe, end to end, with only its source, its tokenizer and its sizes swapped."""
+
+import gzip
+import math
+import shutil
+
+import pytest
+import yaml
+from huggingface_hub import hf_hub_download
+
+from pretok_assets_tests.toys import (
+    EOS,
+    GPT2,
+    manifest_of,
+    quick_build,
+    rows_of,
+    words,
+    write_jsonl,
+    write_tokenizer,
+)
+
+
+@pytest.fixture
+def shipped(tmp_path, run):
+    def write(name, source=None, **sections):
+        recipe = yaml.safe_load(run("init", "--from", name).out)
+        recipe["sources"][0] |= source or {}
+        for key, value in sections.items():
+            recipe[key] = recipe[key] | value if isinstance(value, dict) else value
+        write_tokenizer(tmp_path / "toy.json")
+        (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+        return tmp_path / "recipe.yaml"
+
+    return write
+
+
+def test_the_starter_builds_as_printed(tmp_path, run):
+    (tmp_path / "recipe.yaml").write_text(run("init").out)
+    write_jsonl(tmp_path / "data" / "part.jsonl", words(500))
+    assert {len(row) for row in rows_of(quick_build(tmp_path / "recipe.yaml"))} == {2049}
+    assert run("init", "--from", "nope").code == 2
+
+
+def test_pico_dolma_is_ten_thousand_files_of_420_billion_tokens(run):
+    recipe = yaml.safe_load(run("init", "--from", "pico-dolma").out)
+    rows = recipe["output"]["train_rows"]
+    assert (rows, rows / recipe["output"]["rows_per_file"]) == (200_000 * 1024, 10_000)
+    assert round(rows * recipe["pack"]["length"] / 1e9) == 420
+
+
+def test_pico_dolma(tmp_path, shipped, load_dataset):
+    from datasets.distributed import split_dataset_by_node
+
+    urls = []
+    for number in range(3):
+        plain = write_jsonl(tmp_path / f"{number}.jsonl", words(800, number, 50, 150))
+        plain.with_suffix(".json.gz").write_bytes(gzip.compress(plain.read_bytes()))
+        urls.append(plain.with_suffix(".json.gz").as_uri())
+    (tmp_path / "urls.txt").write_text("\n".join(urls))
+    sizes = {
+        "output": {"train_rows": 24, "rows_per_file": 3},
+        "tokenize": {"tokenizer": "toy.json"},
+    }
+    folder = quick_build(shipped("pico-dolma", {"urls": "urls.txt"}, **sizes))
+
+    ledger = manifest_of(folder)["ledger"]
+    assert ledger["documents"]["not_sampled"] / 2400 == pytest.approx(0.7, abs=0.04)
+    loaded = load_dataset(str(folder), streaming=True)
+    assert (list(loaded), loaded["train"].num_shards) == (["train"], 8)
+    rows = list(loaded["train"])
+    assert rows == list(load_dataset(str(folder), streaming=True)["train"])
+    assert [(list(r), r["idx"], len(r["input_ids"])) for r in rows] == [
+        (["input_ids", "idx"], idx, 2049) for idx in range(24)
+    ]
+    assert all(EOS in row["input_ids"] for row in rows)
+    ranks = [[r["idx"] for r in split_dataset_by_node(loaded["train"], n, 4)] for n in range(4)]
+    assert sorted(idx for rank in ranks for idx in rank) == list(range(24))
+    assert {len(rank) for rank in ranks} == {6}
+    header = yaml.safe_load((folder / "README.md").read_text().split("---")[1])
+    assert (header["license"], header["language"]) == ("odc-by", ["en"])
+    assert header["pretty_name"] == "Pretokenized Dolma"
+
+
+@pytest.fixture
+def clm(tmp_path, shipped, run):
+    """The exported `DatasetDict`, and the dataset folder. Each of GPT-2's ` a` is one token."""
+    import datasets
+
+    (tmp_path / "tokenizer").mkdir()
+    for name in ("vocab.json", "merges.txt"):
+        shutil.copy(hf_hub_download(GPT2, name), tmp_path / "tokenizer")
+    texts = [" a" * 19, " a" * 20, " a" * 30 + "<|endoftext|>", *words(300, 0, 50, 150)]
+    datasets.Dataset.from_dict({"text": texts, "other": range(303)}).save_to_disk(tmp_path / "data")
+    folder = quick_build(recipe := shipped("gpt2-clm"))
+    assert (
+        run("export", recipe, "--format", "datasets", "--to", tmp_path / "clm", "--workers", 1).code
+        == 0
+    )
+    return datasets.load_from_disk(str(tmp_path / "clm")), folder
+
+
+def test_gpt2_clm(clm):
+    exported, folder = clm
+    ledger = manifest_of(folder)["ledger"]
+    assert (ledger["documents"]["too_short"], ledger["tokens"]["too_short"]) == (1, 20)
+    assert len(exported["test"]) == math.ceil(0.05 * ledger["rows"]["packed"])
+    for split, rows in exported.items():
+        assert [row["input_ids"] for row in rows] == rows_of(folder, split)
+        for row in rows:
+            assert (row["labels"], row["attention_mask"]) == (row["input_ids"], [1] * 1024)
+    special = next(c for c in manifest_of(folder)["checks"] if c["name"] == "special_ids_in_text")
+    assert special["figure"] == pytest.approx(1 / 302, rel=1e-4)
+    assert "a document can straddle the split" in (folder / "README.md").read_text()
+
+
+def test_gpt2_clm_trains(request):
+    torch = pytest.importorskip("torch")
+    from transformers import GPT2Config, GPT2LMHeadModel, default_data_collator
+
+    exported, _ = request.getfixturevalue("clm")
+    torch.manual_seed(0)
+    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_head=2, n_embd=16))
+    optimizer, losses = torch.optim.AdamW(model.parameters(), lr=0.02), []
+    for row in exported["train"].select(range(6)):
+        loss = model(**default_data_collator([row])).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    assert losses[0] == pytest.approx(math.log(50257), abs=0.2)
+    assert losses[-1] < losses[0] - 0.5
+
+
+FIRST_ROWS = [[1, 2, 3, 0, 0], [4, 5, 6, 7, 8], [11, 12, 13, 14, 15]]
+
+
+@pytest.mark.parametrize(
+    ("mode", "rows", "lost"),
+    [
+        ("truncate", FIRST_ROWS, 7),
+        ("chunk", [*FIRST_ROWS, [9, 10, 0, 0, 0], [16, 17, 18, 19, 20]], None),
+    ],
+)
+def test_maxtext_chunk(tmp_path, shipped, mode, rows, lost):
+    texts = ["a b c", "d e f g h i j", "", "k l m n o p q r s t"]
+    write_jsonl(tmp_path / "data" / "part.jsonl", texts)
+    tokenize, pack = {"tokenizer": "toy.json", "eos": "none"}, {"length": 5, "mode": mode}
+    folder = quick_build(shipped("maxtext-chunk", tokenize=tokenize, pack=pack))
+    ledger = manifest_of(folder)["ledger"]
+    assert sorted(rows_of(folder)) == sorted(rows)
+    assert (ledger["tokens"].get("truncated"), ledger["documents"]["empty"]) == (lost, 1)
