@@ -26,6 +26,7 @@ from pretok_assets.stages.session import Placement
 HOST = "127.0.0.1"
 _MODULE = "pretok_assets.definitions"
 _GRACE_SECONDS = 30
+_SKIP_SIGN_UP = "mutation { setNuxSeen }"  # or else a newsletter form covers the graph
 _RELOAD = "mutation { reloadWorkspace { __typename } }"
 
 
@@ -108,7 +109,7 @@ def _signal(group: int, number: int) -> None:
 def _attend(recipe: Path, port: int) -> None:
     """Say when the UI is up, then reload the definitions whenever the recipe is edited."""
     loaded = recipe.read_bytes()
-    while not _ask(port, "{ version }"):
+    while not _ask(port, _SKIP_SIGN_UP):
         time.sleep(0.5)
     url = f"http://{HOST}:{port}/locations/{_MODULE}/jobs/build"
     print(f"Open {url} in a browser. Ctrl-C stops Dagster.", flush=True)

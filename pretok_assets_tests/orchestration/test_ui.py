@@ -1,0 +1,134 @@
+"""`pretok ui` in a real browser, against the real webserver and daemon."""
+
+import os
+import socket
+
+import pytest
+
+from pretok_assets.store.files import Store
+from pretok_assets.store.lock import lock
+from pretok_assets_tests.orchestration.browser import HOST, open_browser
+from pretok_assets_tests.orchestration.location import (
+    EVERY_ROW_OFFENDS,
+    failure_of,
+    shown_metadata,
+    shown_shards,
+    units_made,
+    write_corpus,
+)
+from pretok_assets_tests.orchestration.screen import Screen
+from pretok_assets_tests.orchestration.server import pretok_ui, until
+from pretok_assets_tests.toys import (
+    contents_of,
+    pretok,
+    quick_build,
+    words,
+    write_jsonl,
+    write_recipe,
+)
+
+pytestmark = pytest.mark.ui
+RELEASE = {"repo": "ada/toy"}
+CHECKS = "{ assetNodes { assetChecksOrError { ... on AssetChecks { checks { name } } } } }"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with open_browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page() as page:
+        yield page
+
+
+def test_clicks_build_the_same_bytes_and_stale_shards_are_retired(tmp_path, page, hub):
+    recipe, requests = write_corpus(tmp_path, shards=3), []
+    page.on("request", lambda request: requests.append(request.url))
+    with pretok_ui(recipe, hub, workers=2) as server:
+        screen, instance = Screen(page, server), server.instance
+        assert screen.materialize("raw_corpus")[0].is_success
+        scattered = screen.materialize("sampled_subset", [0, 2], runs=2)
+        assert all(run.is_success and "dagster/backfill" in run.tags for run in scattered)
+        assert shown_shards(instance, "sampled_subset") == [0, 2]
+
+        (refused,) = screen.materialize("tokenized", [1])
+        assert "sampled_subset is missing or stale in shard 1" in failure_of(
+            instance, refused.run_id
+        )
+
+        assert screen.run_job("build").is_success
+        assert pretok("build", recipe, "--out", tmp_path / "direct").returncode == 0
+        expected = contents_of(tmp_path / "direct/dataset")
+        assert contents_of(tmp_path / "builds/toy/dataset") == expected
+
+        screen.open("/assets/dataset")
+        screen.see("input_ids", "ledger", "lengths in web", "EOS per row", "█" * 24)
+        screen.see_shards("tokenized", materialized=3, missing=0)
+
+        write_jsonl(tmp_path / "data/0.jsonl", words(5))
+        until(lambda: not shown_metadata(instance, "dataset"), "the stale dataset to be retired")
+        screen.see_shards("tokenized", materialized=2, missing=1)
+    assert all(url.startswith((server.url, "blob:", "data:")) for url in requests)
+
+
+def test_a_failed_check_stops_the_release_and_ctrl_c_stops_everything(tmp_path, page, hub):
+    recipe, store = write_corpus(tmp_path, release=RELEASE), tmp_path / "builds/toy"
+    assert pretok("build", recipe).returncode == 0
+    with pretok_ui(recipe, hub) as server:
+        screen, instance = Screen(page, server), server.instance
+        assert [run.is_success for run in instance.get_runs()] == [True]
+
+        write_recipe(tmp_path, release=RELEASE, pack={"length": 9}, checks=EVERY_ROW_OFFENDS)
+        until(lambda: "no_rows" in str(server.ask(CHECKS)), "the definitions to reload")
+        until(lambda: not shown_metadata(instance, "dataset"), "the stale dataset to be retired")
+        screen.see_shards("packed", materialized=0, missing=2)
+
+        assert screen.run_job("release").is_failure
+        screen.open("/assets/train_test_split?view=checks&checkDetail=no_rows")
+        screen.see("1 of 1 offend", "planted")
+        (alone,) = screen.materialize("hub_release", despite_warning=True)
+        assert "the check no_rows failed" in failure_of(instance, alone.run_id)
+        assert not hub.requests
+
+        with lock(Store.at(store), on_wait=pytest.fail), server.awaiting() as interrupted:
+            screen.launch("/assets/raw_corpus")
+            until(lambda: is_waiting(instance), "the run to wait for the store")
+            assert server.interrupt() == 0
+            assert server.processes() == []
+        assert not interrupted[0].is_success
+
+
+def is_waiting(instance):
+    logs = instance.all_logs(instance.get_runs(limit=1)[0].run_id)
+    return any("Another run is writing" in log.user_message for log in logs)
+
+
+def test_the_daemon_backfills_what_moved_and_publishes(tmp_path, hub):
+    schedule = {"cron": "* * * * *", "release": True}
+    recipe = write_corpus(tmp_path, release=RELEASE, schedule=schedule)
+    store = quick_build(recipe).parent
+    before = {stage: units_made(store, stage) for stage in ("sampled_subset", "tokenized")}
+    write_jsonl(tmp_path / "data/6.jsonl", words(5, seed=6))
+    write_jsonl(tmp_path / "data/0.jsonl", words(5, seed=7))
+    (tmp_path / "data/1.jsonl").unlink()
+    os.utime(tmp_path / "data/2.jsonl", (1, 1))
+
+    with pretok_ui(recipe, hub) as server:
+        (run,) = until(lambda: [r for r in server.instance.get_runs() if r.is_finished], "a run")
+    assert run.is_success
+    assert run.tags["dagster/schedule_name"] == "backfill"
+    read, tokenized = (len(units_made(store, stage) - old) for stage, old in before.items())
+    assert (read, tokenized) == (3, 2)
+    expected = contents_of(quick_build(recipe, tmp_path / "direct"))
+    assert contents_of(store / "dataset") == expected
+    assert expected.items() <= hub.repos["ada/toy"].files().items()
+
+
+def test_a_port_in_use_is_refused(tmp_path):
+    with socket.create_server((HOST, 0)) as taken:
+        refused = pretok("ui", write_corpus(tmp_path), "--port", taken.getsockname()[1])
+    assert refused.returncode == 2
+    assert "is not free" in refused.stderr
