@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-ui lint
+.PHONY: demo test test-ui lint bench bench-scaling
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -19,6 +20,13 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# make bench CORPUS=folder/of/jsonl.gz TOKENIZER=tokenizer.json [ARGS='--peers floor']
+bench: $(VENV)/.installed-dev $(PEERS_VENV)/.installed-peers
+	$(BIN)/python benchmarks/compare.py "$(CORPUS)" "$(TOKENIZER)" $(PEERS_VENV)/bin/python $(ARGS)
+
+bench-scaling: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/scaling.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
+
 include interop.mk
 
 $(VENV)/.installed: pyproject.toml constraints.txt
@@ -28,4 +36,9 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(PEERS_VENV)/.installed-peers: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS_VENV)
+	$(PEERS_VENV)/bin/pip install --quiet --requirement $<
 	touch $@

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from pretok_assets import sources
@@ -10,6 +11,7 @@ from pretok_assets.errors import explaining_os_errors
 from pretok_assets.publish.gate import require_untouched
 from pretok_assets.publish.release import release_dataset, release_settings
 from pretok_assets.quality.queries import require_valid_checks
+from pretok_assets.quality.verdicts import load_tools
 from pretok_assets.recipe import Recipe
 from pretok_assets.stages.pool import Observer
 from pretok_assets.stages.session import Placement, Session, open_session
@@ -26,6 +28,8 @@ def checked_session(recipe: Recipe, placement: Placement, observer: Observer) ->
 
 
 def run(session: Session, placement: Placement, job: str) -> dict[str, Any]:
+    if session.survey.missing("tokenized"):
+        session.pool.warm_up(partial(load_tools, session.context))
     from pretok_assets.orchestration.runs import run_job
 
     return run_job(session, placement, job)

@@ -28,7 +28,12 @@ def release_dataset(session: Session, *, dry_run: bool = False) -> "Publication"
     release, observer = release_settings(session.context.recipe), session.pool.observer
     seal = require_releasable(session, "hub_release")
     publication = publish(
-        session.folder, release, dry_run=dry_run, progress=observer.progress, note=observer.note
+        session.folder,
+        release,
+        dry_run=dry_run,
+        vouched_for={file.checksum for file in seal.files},
+        progress=observer.progress,
+        note=observer.note,
     )
     if not dry_run:
         save_record(session.context.store, RECORD, fingerprint(seal.fingerprint, release.repo))

@@ -45,8 +45,8 @@ class Check:
     @property
     def limit(self) -> str:
         if self.at_least is not None:
-            return f"{self.at_least:g} to {self.at_most:g}"
-        return f"at most {self.at_most or 0:g}"
+            return f"{brief(self.at_least)} to {brief(self.at_most or 0)}"
+        return f"at most {brief(self.at_most or 0)}"
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,10 @@ class Finding:
     offenders: tuple[dict[str, Any], ...] = ()
     measurements: tuple[dict[str, Any], ...] = ()
     """The rows of a check that has limits, offending or not."""
+
+
+def brief(figure: float) -> str:
+    return f"{figure:,.0f}" if figure >= 1000 else f"{figure:.4g}"
 
 
 def parameters(context: Context) -> dict[str, Any]:

@@ -1,15 +1,20 @@
 """DuckDB over a store's tables. Views are created when a query first names them."""
 
+import os
 import re
 import tempfile
+import threading
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import duckdb
 
 from pretok_assets.quality.views import PUBLIC_VIEWS, Scope, internal_view
 from pretok_assets.stages.context import Context
+from pretok_assets.store.files import Store
 
 # Hoeffding's bound, in powers of ten, on the chance that the mean of n values in [0, 1] is
 # `seen` when `expected`. It holds for sampling with and without replacement.
@@ -60,20 +65,29 @@ class Database:
 
 @contextmanager
 def connect(context: Context, scope: Scope, *, threads: int = 1) -> Iterator[Database]:
-    """Offline, and within a fixed amount of memory: what does not fit is spilled."""
-    with tempfile.TemporaryDirectory(prefix="pretok-duckdb-") as spill:
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "threads": threads,
-            "memory_limit": f"{512 * threads}MB",
-            "temp_directory": spill,
-        }
-        with duckdb.connect(config=config) as connection:
-            connection.execute("SET enable_progress_bar = false;" + _MACROS)
-            if not context.store.is_local:
-                connection.register_filesystem(context.store.fs)
-            yield Database(connection, context, scope)
+    """Views belong to the connection, so one engine can serve any number of scopes."""
+    remote = None if context.store.is_local else context.store
+    with _engine(threading.get_ident(), threads, remote).cursor() as connection:
+        connection.execute("SET enable_progress_bar = false")
+        yield Database(connection, context, scope)
+
+
+@lru_cache(maxsize=64)
+def _engine(thread: int, threads: int, remote: Store | None) -> duckdb.DuckDBPyConnection:
+    """Offline, and within a fixed amount of memory for each thread that asks: the rest spills."""
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "enable_external_file_cache": False,
+        "threads": threads,
+        "memory_limit": f"{512 * threads}MB",
+        "temp_directory": os.path.join(tempfile.gettempdir(), f"pretok-duckdb-{uuid.uuid4().hex}"),
+    }
+    engine = duckdb.connect(config=config)
+    engine.execute(_MACROS)
+    if remote:
+        engine.register_filesystem(remote.fs)
+    return engine
 
 
 def bound(query: str, parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from pretok_assets.quality.check import Check, Finding
+from pretok_assets.quality.check import Check, Finding, brief
 from pretok_assets.quality.examine import OFFENDERS_KEPT
 from pretok_assets.store.dataset import CheckRecord
 
@@ -56,7 +56,7 @@ class Result:
             return "no offending rows" if self.check.is_own else "nothing to examine"
         where = f", in {name_shards(self.failing_shards)}" if self.failing_shards else ""
         if self.check.has_limits:
-            return f"{self.figure:,.6g}, where the limit is {self.check.limit}{where}"
+            return f"{brief(self.figure or 0)} (allowed: {self.check.limit}){where}"
         return f"{self.figure:,} of {examined:,} offend{where}"
 
     def explain(self) -> str:

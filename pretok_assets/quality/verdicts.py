@@ -12,7 +12,7 @@ from functools import partial
 from pretok_assets.errors import PretokError
 from pretok_assets.quality.check import Check, Finding, parameters
 from pretok_assets.quality.checks import checks_of
-from pretok_assets.quality.database import bound
+from pretok_assets.quality.database import bound, connect
 from pretok_assets.quality.examine import examine
 from pretok_assets.quality.results import Result, name_shards
 from pretok_assets.quality.views import Scope
@@ -103,6 +103,13 @@ def _hearing(context: Context, stage: str, checks: list[Check], scope: Scope) ->
     ]
     budget = scope.share if any(check.evidence for check in checks) else None
     return Hearing(fingerprint(stage, asked, data, scope.totals, budget), checks, scope)
+
+
+def load_tools(context: Context) -> None:
+    """What a worker would otherwise load when the first tasks and the first checks reach it."""
+    context.encoder()
+    with connect(context, Scope({})) as database:
+        database.rows("FROM _sources")
 
 
 def _hear(context: Context, hearing: Hearing) -> Findings:

@@ -43,7 +43,8 @@ def write_demo() -> Path:
     from pydoc_data.topics import topics
 
     library = Path(sysconfig.get_path("stdlib"))
-    code = [library / "*.py", *(library / name / "*.py" for name in _DEMO_PACKAGES)]
+    # With the wildcard in it, a package's name is part of its files' names.
+    code = [library / "*.py", *(library / f"{name}*" / "*.py" for name in _DEMO_PACKAGES)]
     recipe = {
         "name": "demo",
         "sources": [

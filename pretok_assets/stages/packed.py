@@ -90,7 +90,7 @@ def _pack_bucket(
     if recipe.pack.pads:
         padding = layout.rows * recipe.pack.length - layout.length.sum()
         output.count("tokens", "padding", padding, side=side)
-    output.table("packed_rows", [pa.concat_batches(described)] if described else [], side)
+    output.table("packed_rows", described, side)
     output.table("ids_out", [placed.as_batch("rows"), dropped.as_batch("dropped")])
 
 

@@ -37,6 +37,14 @@ class Pool:
     executor: Executor | None
     """`None` runs each task in this process."""
     observer: Observer
+    processes: int = 0
+
+    def warm_up(self, task: Callable[[], object]) -> None:
+        """Start each local process on something that it will need, and do not wait for it."""
+        if self.executor:
+            with _without_main_module():
+                for _ in range(self.processes):
+                    self.executor.submit(task)
 
     def run(self, label: str, tasks: Sequence[Callable[[], R]]) -> list[R]:
         """Run every task. Bad input to one stops no other, so their work is kept for next time."""
@@ -97,7 +105,7 @@ def open_pool(workers: int | None, cluster: str | None, observer: Observer) -> I
         yield Pool(None, observer)
     else:
         with _spawn(workers) as executor:
-            yield Pool(executor, observer)
+            yield Pool(executor, observer, workers)
 
 
 def usable_cores() -> int:

@@ -61,7 +61,7 @@ def _tokenize_block(block: Run, source: str, rate: float, context: Context, outp
             run.write(batch.select(schema.names), sizes.segment_bytes)
             id_counts.add(batch["tokens"].flatten().to_numpy())
             measured.append(_describe(batch, block, vocabulary))
-    output.table("documents", [pa.concat_batches(measured)] if measured else [])
+    output.table("documents", measured)
     output.table("ids_in", [id_counts.as_batch("tokenized")])
 
 

@@ -20,6 +20,7 @@ from pretok_assets.store.runs import Run, RunWriter, write_run
 from pretok_assets.store.tables import TABLES
 
 STAGES = "stages"
+_ROW_GROUP_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Output:
     def table(self, kind: str, batches: Iterable[pa.RecordBatch], side: str = "") -> None:
         """Store the batches as one table of this kind. No batches make no table."""
         schema = TABLES[kind]
-        batches = (batch.select(schema.names).cast(schema) for batch in batches)
+        batches = _joined(batch.select(schema.names).cast(schema) for batch in batches)
         name = self._next_name(f"{kind}-{len(self._tables)}.parquet")
         if written := write_table(self.store, name, batches):
             self.add(Table(kind, *written, side))
@@ -131,6 +132,18 @@ class Output:
 
     def _next_name(self, suffix: str) -> str:
         return f"{self._name.removesuffix('.json')}.{suffix}"
+
+
+def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Many tiny row groups are slow to write and slow to query."""
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.get_total_buffer_size()) >= _ROW_GROUP_BYTES:
+            yield pa.concat_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_batches(held)
 
 
 def write_table(

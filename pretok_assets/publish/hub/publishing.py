@@ -4,7 +4,7 @@ At every commit a reader gets the whole old release, the whole new one, or (befo
 error. All state is on the Hub, so any machine that has the store can finish an interrupted release.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from pretok_assets.errors import PretokError
@@ -13,7 +13,7 @@ from pretok_assets.publish.hub.contents import Contents
 from pretok_assets.publish.hub.plan import PLACEHOLDER, Commit, Snapshot, plan_release, require_ours
 from pretok_assets.publish.hub.repository import Repository
 from pretok_assets.recipe import Release
-from pretok_assets.store.files import Store
+from pretok_assets.store.files import DamagedFileError, Store
 
 ADVISED_FILES_PER_REPO = 100_000
 MAX_LOST_RACES = 10
@@ -39,11 +39,18 @@ def publish(
     release: Release,
     *,
     dry_run: bool = False,
+    vouched_for: Collection[str] | None = None,
     progress: Callable[[str, int, int], None],
     note: Callable[[str], None],
 ) -> Publication:
-    """Publish a sealed dataset folder. Access, the card and ownership are checked first."""
+    """Publish a sealed dataset folder. Access, the card and ownership are checked first.
+
+    `vouched_for` holds the checksums that the gate saw. The manifest vouches for the other files.
+    """
     contents = Contents.read(folder)
+    for label in (contents.card, contents.manifest):
+        if vouched_for is not None and label.sha256 not in vouched_for:
+            raise DamagedFileError(label.path)
     try:
         require_access(release, note)
     except NoAccessError as error:

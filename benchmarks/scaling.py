@@ -1,0 +1,84 @@
+"""How time and memory move with workers, corpus shape and recipe: `make bench-scaling`."""
+
+import argparse
+import gzip
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from measure import PRETOK, build_command, measure, print_row
+
+
+def lines_of(corpus: Path) -> Iterator[bytes]:
+    for path in sorted(corpus.glob("*.jsonl.gz")):
+        with gzip.open(path) as file:
+            yield from file
+
+
+def reshape(corpus: Path, shape: str, folder: Path) -> Path:
+    if shape == "whole":
+        return corpus
+    if folder.exists():
+        return folder
+    folder.mkdir()
+    for path in sorted(corpus.glob("*.jsonl.gz")):
+        if shape == "one file":  # gzip files joined end to end are one gzip file
+            with path.open("rb") as part, (folder / "all.jsonl.gz").open("ab") as whole:
+                shutil.copyfileobj(part, whole)
+        elif shape == "tenth":
+            with gzip.open(path) as part:
+                (folder / path.name).write_bytes(gzip.compress(b"".join(list(part)[::10])))
+    if shape == "lines":
+        texts = (json.loads(line)["text"] for line in lines_of(corpus))
+        lines = (line for text in texts for line in text.split("\n") if line.strip())
+        records = (json.dumps({"text": line}) + "\n" for line in islice(lines, 1_000_000))
+        (folder / "lines.jsonl").write_text("".join(records))
+    return folder
+
+
+PICO_LAYOUT = {"shards": 100, "pack": {"length": 129}, "output": {"files": 10_000}}
+CASES: dict[str, tuple[str, int, dict[str, Any]]] = {
+    "the corpus": ("whole", 2, {}),
+    "one worker": ("whole", 1, {}),
+    "as one file": ("one file", 2, {}),
+    "a tenth": ("tenth", 2, {}),
+    "shards: 1": ("whole", 2, {"shards": 1}),
+    "a tenth, shards: 1": ("tenth", 2, {"shards": 1}),
+    "shards: 100": ("whole", 2, {"shards": 100}),
+    "best_fit": ("whole", 2, {"pack": {"mode": "best_fit"}}),
+    "a million lines": ("lines", 2, {}),
+    "100 shards, 10,000 files": ("tenth", 2, PICO_LAYOUT),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="a folder of .jsonl.gz files")
+    parser.add_argument("tokenizer", type=Path, help="a tokenizer.json")
+    parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES))
+    parser.add_argument("--runs", type=int, default=3)
+    args = parser.parse_args()
+
+    print_row("Case", "Time", "Peak MB", "Again, with nothing to do", "Padding")
+    print_row(*["---"] * 5)
+    with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
+        work = Path(scratch)
+        for name in args.cases:
+            shape, workers, settings = CASES[name]
+            corpus = reshape(args.corpus, shape, work / shape)
+            command = build_command(work, corpus, args.tokenizer, workers, **settings)
+            built, again = measure(command, args.runs, work / "out"), measure(command, 1)
+            tokens = json.loads(built.printed)["ledger"]["tokens"]
+            padding = tokens.get("padding", 0) / (tokens["train"] + tokens.get("padding", 0))
+            print_row(
+                name, built, f"{built.peak_mb:,.0f}", again, f"{padding:.3%}" if padding else ""
+            )
+    print_row("pretok --help", measure([*PRETOK, "--help"], args.runs), "", "", "")
+
+
+if __name__ == "__main__":
+    main()
