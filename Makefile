@@ -22,9 +22,11 @@ lint: $(VENV)/.installed-dev
 
 # make bench CORPUS=folder/of/jsonl.gz TOKENIZER=tokenizer.json [ARGS='--peers floor']
 bench: $(VENV)/.installed-dev $(PEERS_VENV)/.installed-peers
+	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/compare.py "$(CORPUS)" "$(TOKENIZER)" $(PEERS_VENV)/bin/python $(ARGS)
 
 bench-scaling: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/scaling.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
 include interop.mk

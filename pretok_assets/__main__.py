@@ -1,3 +1,3 @@
-from pretok_assets.cli import main
+from pretok_assets.cli import run
 
-main()
+run()

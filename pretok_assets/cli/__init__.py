@@ -1,5 +1,6 @@
 """The `pretok` command. Each command imports what it needs, so that `--help` is instant."""
 
+import gc
 import sys
 
 from pretok_assets.cli.commands import app
@@ -20,3 +21,13 @@ def main() -> None:
 
         print(printable(str(error)), file=sys.stderr)
         sys.exit(error.exit_code)
+
+
+def run() -> None:
+    """`main`, in a process of its own. Collecting garbage among the libraries' million objects
+    would cost half a second of importing them, and another at exit."""
+    gc.set_threshold(100_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

@@ -1,5 +1,6 @@
 """The one way to run work in parallel: in this process, in a pool of them, or on Dask."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -162,6 +163,7 @@ def _become_worker(lifeline: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
         os.environ[variable] = "1"
+    gc.set_threshold(100_000)  # tasks make many small objects, and hardly any cycles
     sys.meta_path.insert(0, _NoPandas())
 
 

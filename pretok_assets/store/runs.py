@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from pretok_assets.store.files import DamagedFileError, Sink, Store, StoredFile
 
 KEY_SPACE = 2**64
+_BUFFER_BYTES = 2**16
 _SEGMENT = np.dtype([(name, "<u8") for name in ("first", "last", "start", "stop", "checksum")])
 
 
@@ -38,10 +39,13 @@ class RunWriter:
 
     def __init__(self, sink: Sink, schema: pa.Schema, compression: str | None) -> None:
         self._sink = _SegmentSink(sink)
+        # A batch is dozens of small writes, which Arrow joins before they reach Python.
+        self.stream = pa.BufferedOutputStream(pa.PythonFile(self._sink, "w"), _BUFFER_BYTES)
         options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-        self.ipc = pa.ipc.new_file(self._sink, schema, options=options)
+        self.ipc = pa.ipc.new_file(self.stream, schema, options=options)
         # The header goes out with the first batch, and belongs to no segment.
         self.ipc.write_batch(pa.RecordBatch.from_pylist([], schema))
+        self.stream.flush()
         self.segments: list[tuple[int, ...]] = []
         self.records = 0
 
@@ -57,6 +61,7 @@ class RunWriter:
         for first, stop in pairwise(edges if len(batch) else []):
             start = self._sink.begin_segment()
             self.ipc.write_batch(batch.slice(first, stop - first))
+            self.stream.flush()
             where = start, self._sink.tell(), self._sink.digest.intdigest()
             self.segments.append((keys[first], keys[stop - 1], *where))
         self.records += len(batch)
@@ -76,6 +81,12 @@ class _SegmentSink:
         self.digest.update(data)
         return self._sink.write(data)
 
+    def flush(self) -> None:
+        """The file is flushed once, when it is put in place."""
+
+    def close(self) -> None:
+        self.closed = True
+
 
 @contextmanager
 def write_run(
@@ -85,6 +96,7 @@ def write_run(
         writer = RunWriter(sink, schema, compression)
         yield writer
         writer.ipc.close()
+        writer.stream.flush()
     index = store.write(f"{name}.index", np.array(writer.segments, _SEGMENT).tobytes())
     writer.run = Run(sink.stored, index, writer.records, side)
 
