@@ -6,7 +6,7 @@ from functools import cache, partial
 from multiprocessing import Pool
 from pathlib import Path
 
-os.environ["RAYON_NUM_THREADS"] = "1"
+os.environ |= {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1"}
 
 import fastokens
 import numpy as np

@@ -1,20 +1,14 @@
 """The one way to run work in parallel: in this process, in a pool of them, or on Dask."""
 
-import gc
-import multiprocessing
 import os
-import signal
-import sys
-import threading
-import types
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, as_completed
+from concurrent.futures import BrokenExecutor, Executor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from typing import Protocol, TypeVar
 
 from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.stages.processes import spawn, starting_workers
 
 R = TypeVar("R")
 _ERRORS_SHOWN = 3
@@ -43,7 +37,7 @@ class Pool:
     def warm_up(self, task: Callable[[], object]) -> None:
         """Start each local process on something that it will need, and do not wait for it."""
         if self.executor:
-            with _without_main_module():
+            with starting_workers():
                 for _ in range(self.processes):
                     self.executor.submit(task)
 
@@ -73,7 +67,7 @@ class Pool:
             return
         futures = {}
         try:
-            with _without_main_module():
+            with starting_workers():
                 futures = {self.executor.submit(task): n for n, task in enumerate(tasks)}
             yield ((futures[future], future.result) for future in as_completed(futures))
         except BrokenExecutor:
@@ -105,7 +99,7 @@ def open_pool(workers: int | None, cluster: str | None, observer: Observer) -> I
     elif (workers := workers or usable_cores()) == 1:
         yield Pool(None, observer)
     else:
-        with _spawn(workers) as executor:
+        with spawn(workers) as executor:
             yield Pool(executor, observer, workers)
 
 
@@ -129,47 +123,3 @@ def _connect(address: str) -> Iterator[Executor]:
         raise PretokError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
         yield client.get_executor(pure=False)
-
-
-@contextmanager
-def _spawn(workers: int) -> Iterator[Executor]:
-    spawn = multiprocessing.get_context("spawn")
-    lifeline, held_by_parent = spawn.Pipe(duplex=False)
-    executor = ProcessPoolExecutor(workers, spawn, _become_worker, (lifeline,))
-    try:
-        yield executor
-    finally:
-        held_by_parent.close()
-        executor.shutdown(cancel_futures=True)
-        lifeline.close()
-
-
-@contextmanager
-def _without_main_module() -> Iterator[None]:
-    """A spawned process would run the caller's script again. No task needs anything from it."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
-
-
-def _become_worker(lifeline: Connection) -> None:
-    def follow_parent() -> None:
-        lifeline.poll(None)  # returns when the parent closes its end, or dies
-        os._exit(1)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
-        os.environ[variable] = "1"
-    gc.set_threshold(100_000)  # tasks make many small objects, and hardly any cycles
-    sys.meta_path.insert(0, _NoPandas())
-
-
-class _NoPandas:
-    """pyarrow imports pandas when it can, which would cost each worker 0.4 s and 45 MB."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("pretok's workers do without pandas", name=name)

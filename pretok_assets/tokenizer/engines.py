@@ -49,7 +49,8 @@ def load_reference(definition: bytes, *, split_special: bool = False) -> Tokeniz
 
 def encode_exactly(reference: Tokenizer, text: str) -> NDArray[np.uint32]:
     try:
-        return np.array(reference.encode(text, add_special_tokens=False).ids, np.uint32)
+        (encoding,) = reference.encode_batch_fast([text], add_special_tokens=False)
+        return np.array(encoding.ids, np.uint32)
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise PretokError(f"The tokenizer cannot encode {text[:60]!r}: {error}") from None
 
@@ -57,7 +58,8 @@ def encode_exactly(reference: Tokenizer, text: str) -> NDArray[np.uint32]:
 class Encoder:
     def __init__(self, reference: Tokenizer) -> None:
         # Each worker has one core to itself, and threads would only fight over it.
-        os.environ.setdefault("RAYON_NUM_THREADS", "1")
+        for variable in ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS"):
+            os.environ.setdefault(variable, "1")
         self._reference = reference
         self._fast = _attempt(lambda: fastokens.Tokenizer.from_json_str(reference.to_str()))
         self._refusal = "fastokens cannot load this tokenizer"
