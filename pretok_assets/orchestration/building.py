@@ -27,12 +27,12 @@ def checked_session(recipe: Recipe, placement: Placement, observer: Observer) ->
             yield session
 
 
-def run(session: Session, placement: Placement, job: str) -> dict[str, Any]:
+def run(session: Session, placement: Placement, job: str) -> None:
     if session.survey.missing("tokenized"):
         session.pool.warm_up(partial(load_tools, session.context))
     from pretok_assets.orchestration.runs import run_job
 
-    return run_job(session, placement, job)
+    run_job(session, placement, job)
 
 
 def build(recipe: Recipe, placement: Placement, observer: Observer) -> str:
@@ -51,7 +51,7 @@ def release(
         require_access(settings)
     with checked_session(recipe, placement, observer) as session:
         require_untouched(session)
-        if not dry_run:
-            return run(session, placement, "release")
-        run(session, placement, "build")
-        return asdict(release_dataset(session, dry_run=True))
+        run(session, placement, "build" if dry_run else "release")
+        if dry_run:
+            release_dataset(session, dry_run=True)
+        return session.released

@@ -12,8 +12,8 @@ from pretok_assets.stages.session import Placement, Session
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def run_job(session: Session, placement: Placement, name: str) -> dict[str, Any]:
-    """Returns what its last asset reported. Raises whatever stopped the run."""
+def run_job(session: Session, placement: Placement, name: str) -> None:
+    """Raises whatever stopped the run."""
     pipeline = Pipeline(session.context.recipe, placement)
     job = define(pipeline, session).resolve_job_def(name)
     with open_instance(session.context.store) as instance:
@@ -27,5 +27,3 @@ def run_job(session: Session, placement: Placement, name: str) -> dict[str, Any]
             raise KeyboardInterrupt
         require_sound(session, "dataset")
         raise PretokError(f"The run {result.run_id} failed. `pretok ui` shows its log.")
-    last = result.get_asset_materialization_events()[-1].step_materialization_data.materialization
-    return {key: entry.value for key, entry in last.metadata.items()}

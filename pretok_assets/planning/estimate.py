@@ -74,7 +74,7 @@ def estimate(recipe: Recipe, placement: Placement) -> Estimate:
         for s in samples
     )
     shares = dict.fromkeys((source.name for source in recipe.sources), 0.0)
-    longest = length if recipe.pack.mode == "truncate" else None
+    longest = length if recipe.pack.mode == "truncate" else np.inf
     kept = weights.sum(axis=1) * [sample.lengths.clip(max=longest).sum() for sample in samples]
     for sample, amount in zip(samples, kept.tolist(), strict=True):
         shares[sample.source.name] += amount / (kept.sum() or 1)

@@ -48,8 +48,7 @@ def take_samples(
     context: Context, definition: bytes, files: Sequence[SourceFile]
 ) -> Iterator[Sample]:
     recipe = context.recipe
-    split_special = recipe.tokenize.special_tokens_in_text == "text"
-    encoder = Encoder(load_reference(definition, split_special=split_special))
+    encoder = Encoder(load_reference(definition, split_special=recipe.tokenize.splits_special))
     stored_bytes = max(_STORED_BYTES // len(recipe.sources), 2 * _MIN_HEAD_BYTES)
     head_bytes = max(_HEAD_BYTES // len(recipe.sources), _MIN_HEAD_BYTES)
     for source in recipe.sources:

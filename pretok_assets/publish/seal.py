@@ -101,7 +101,7 @@ def _write(session: Session, results: list[Result]) -> Seal:
     context.store.remove([RECORD])
     definition = context.store.read_intact(context.tokenizer_file)
     write(dataset.tokenizer_path(build), definition)
-    settings = describe_for_transformers(context.vocabulary, definition)
+    settings = describe_for_transformers(context.vocabulary, context.reference())
     write(dataset.tokenizer_path(build, "tokenizer_config.json"), settings)
 
     manifest = _manifest(session, build, results)

@@ -13,7 +13,7 @@ from pretok_assets.quality.views import Scope
 from pretok_assets.stages.context import Context
 
 OFFENDERS_KEPT = 5
-_MEASUREMENTS_KEPT = 200
+_MEASUREMENTS_KEPT = 2000
 _MAX_TEXT, _MAX_ITEMS = 200, 32
 
 

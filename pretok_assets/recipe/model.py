@@ -125,6 +125,10 @@ class Tokenize(Section):
     special_tokens_in_text: Literal["text", "token"] = "text"
     """What a special token spelled out in a document becomes."""
 
+    @property
+    def splits_special(self) -> bool:
+        return self.special_tokens_in_text == "text"
+
 
 class Pack(Section):
     length: int = Field(default=2049, ge=1, le=2**24)

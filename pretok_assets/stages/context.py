@@ -32,8 +32,7 @@ class Context:
         return next(source for source in self.recipe.sources if source.name == name)
 
     def reference(self) -> Tokenizer:
-        split_special = self.recipe.tokenize.special_tokens_in_text == "text"
-        return _reference(self.store, self.tokenizer_file, split_special)
+        return _reference(self.store, self.tokenizer_file, self.recipe.tokenize.splits_special)
 
     def encoder(self) -> Encoder:
         return _encoder(self.reference())

@@ -10,15 +10,18 @@ from numpy.typing import NDArray
 from pretok_assets.store.tokens import Ids, Ints, edges_of, flat_ids
 from pretok_assets.tokenizer.resolve import Vocabulary
 
+_FITS_IN_CACHE = 2**18
+
 
 class IdCounts:
     def __init__(self) -> None:
         self._counts = np.zeros(0, np.int64)
 
     def add(self, ids: Ids) -> None:
-        counts = np.bincount(ids, minlength=len(self._counts))
-        counts[: len(self._counts)] += self._counts
-        self._counts = counts
+        for start in range(0, len(ids), _FITS_IN_CACHE):  # `bincount` widens ids to 64 bits
+            counts = np.bincount(ids[start : start + _FITS_IN_CACHE], minlength=len(self._counts))
+            counts[: len(self._counts)] += self._counts
+            self._counts = counts
 
     def as_batch(self, item: str) -> pa.RecordBatch:
         ids = np.flatnonzero(self._counts)

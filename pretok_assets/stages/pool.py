@@ -113,7 +113,7 @@ def usable_cores() -> int:
 def _connect(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
-        from distributed.comm import get_address_host
+        from distributed.comm.addressing import get_address_host
     except ImportError:
         raise RecipeError("`--cluster` needs pretok's `cluster` extra.") from None
     try:

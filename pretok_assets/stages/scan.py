@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pretok_assets.recipe import Recipe
@@ -16,7 +15,7 @@ from pretok_assets.stages.columns import dataset_schema, derive, extra_columns
 from pretok_assets.store.tables import FACTS
 from pretok_assets.store.tokens import Ids, Ints, as_lists, row_hashes
 
-_BATCH_TOKENS = 2**19
+_BATCH_TOKENS = 2**20
 
 
 def scan(
@@ -47,7 +46,8 @@ def _malformation(batch: pa.RecordBatch, recipe: Recipe) -> str | None:
     for name, column in zip(batch.column_names, batch.columns, strict=True):
         if column.null_count or (name != "idx" and column.flatten().null_count):
             return f"has nulls in {name}"
-        if name != "idx" and len(odd := np.setdiff1d(pc.list_value_length(column), [length])):
+        widths = np.empty(0) if name == "idx" else np.diff(column.offsets.to_numpy())
+        if len(odd := widths[widths != length]):
             return f"has {name} of length {odd[0]}, not {length}"
     return None
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pretok_assets import sources
 from pretok_assets.errors import PretokError, RecipeError
@@ -49,6 +50,8 @@ class Session:
     """The sources, if they were listed just before this session began."""
     failure: Exception | None = None
     """What stopped a Dagster step, for the caller that started the run."""
+    released: dict[str, Any] = field(default_factory=dict)
+    """What a release changed, for that caller too."""
 
     @property
     def folder(self) -> Store:

@@ -25,7 +25,7 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Sizes:
-    """Apart from `geometry`, these trade memory for speed and cannot change the dataset."""
+    """Apart from `geometry`, these trade memory for speed and cannot change a row."""
 
     geometry: Geometry = field(default_factory=Geometry)
     small_file_bytes: int = 2 * MB
@@ -36,6 +36,6 @@ class Sizes:
     block_documents: int = 2**17
     batch_bytes: int = 1 * MB
     batch_documents: int = 2**13
-    batch_tokens: int = 2**19
-    segment_bytes: int = 2**17
+    batch_tokens: int = 2**20
+    segment_bytes: int = 2**18
     min_read_bytes: int = 2**18

@@ -75,12 +75,15 @@ def as_lists(values: Any, lengths: Ints) -> pa.ListArray:
 
 
 def edges_of(lengths: Ints) -> Ints:
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+    edges = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=edges[1:])
+    return edges
 
 
 def flat_ids(tokens: pa.ListArray) -> tuple[Ids, Ints]:
     """A list column as its values and its lengths."""
-    return tokens.flatten().to_numpy(), np.diff(tokens.offsets).astype(np.int64)
+    edges = tokens.offsets.to_numpy().astype(np.int64)
+    return tokens.values.to_numpy()[edges[0] : edges[-1]], edges[1:] - edges[:-1]
 
 
 def row_hashes(ids: Ids, lengths: Ints) -> NDArray[np.uint64]:

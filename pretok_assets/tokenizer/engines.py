@@ -7,7 +7,7 @@ that it cannot do goes to the reference: the ids are the same, and it is some fi
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import fastokens
@@ -36,6 +36,7 @@ class Encoded:
         return cls(ids, np.array([len(text) for text in texts], np.int64), detour)
 
 
+@lru_cache(maxsize=1)
 def load_reference(definition: bytes, *, split_special: bool = False) -> Tokenizer:
     """The publisher's tokenizer, less the settings that would cut, pad or randomize a text."""
     tokenizer = Tokenizer.from_buffer(definition)

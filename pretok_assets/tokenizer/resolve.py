@@ -49,7 +49,7 @@ def resolve_tokenizer(recipe: Recipe) -> tuple[Vocabulary, bytes]:
     published = find_published(recipe)
     definition = published.definition.encode()
     try:
-        tokenizer = load_reference(definition)
+        tokenizer = load_reference(definition, split_special=recipe.tokenize.splits_special)
     except ValueError as error:
         raise RecipeError(f"tokenize.tokenizer: this is not a tokenizer.json: {error}") from None
     added = tokenizer.get_added_tokens_decoder()
@@ -103,9 +103,8 @@ def _added_around(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
     return encoding.ids[: mask.index(0)], encoding.ids[len(mask) - mask[::-1].index(0) :]
 
 
-def describe_for_transformers(vocabulary: Vocabulary, definition: bytes) -> bytes:
+def describe_for_transformers(vocabulary: Vocabulary, tokenizer: Tokenizer) -> bytes:
     """A `tokenizer_config.json` under which `AutoTokenizer` takes `tokenizer.json` as it is."""
-    tokenizer = load_reference(definition)
     ids = {"eos": vocabulary.eos_id, "bos": vocabulary.bos_id, "pad": vocabulary.pad_id}
     tokens = {f"{k}_token": tokenizer.id_to_token(v) for k, v in ids.items() if v is not None}
     return json.dumps({"tokenizer_class": "PreTrainedTokenizerFast", **tokens}, indent=2).encode()

@@ -235,10 +235,22 @@ def test_the_token_and_local_paths_stay_out_of_the_hub_the_output_and_the_databa
 
     database = {str(path): dump(path) for path in tmp_path.glob("builds/toy/.dagster/**/*.db")}
     assert any(b"Bad header" in content for content in database.values())
-    # The `dataset` asset links to its folder and its report, for the UI. Nothing else may.
-    link = f'"PathMetadataEntryData", "path": "{tmp_path}/builds/toy/dataset'.encode()
-    database = {name: content.replace(link, b"") for name, content in database.items()}
     output = (failed.out + failed.err + released.out + released.err).encode()
     places = on_main(hub) | database | {"the output": output}
     for secret in (TOKEN, str(tmp_path)):
         assert [name for name, content in places.items() if secret.encode() in content] == []
+
+
+def test_a_card_swapped_after_the_gate_is_not_published(hub, tmp_path, monkeypatch):
+    from pretok_assets.publish import release
+
+    folder, gate = toys.quick_build(recipe := write_recipe(tmp_path)), release.require_releasable
+
+    def swap_after_the_gate(*arguments):
+        seal = gate(*arguments)
+        (folder / CARD).write_bytes((folder / CARD).read_bytes() + b"Unchecked words.")
+        return seal
+
+    monkeypatch.setattr(release, "require_releasable", swap_after_the_gate)
+    assert "README.md is missing or damaged" in materialize_alone(recipe)
+    assert not hub.repos

@@ -40,6 +40,13 @@ def test_a_range_holds_exactly_its_keys(tmp_path_factory, keys, start, last, seg
     assert found == [{"key": k, "tokens": [k % 1000] * (k % 5 + 1)} for k in wanted]
 
 
+def test_a_narrow_range_does_not_hold_on_to_its_segment(tmp_path):
+    store = Store.at(tmp_path)
+    run = run_of(store, "run", range(10_000), segment_bytes=10**6)
+    (batch,) = read_range(store, run, SCHEMA, 50, 52)
+    assert batch.get_total_buffer_size() < 1000
+
+
 def test_no_flipped_byte_is_passed_on(tmp_path):
     store = Store.at(tmp_path)
     run = run_of(store, "run", range(12))
