@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -128,3 +129,14 @@ def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written(tmp_path, 
             build(recipe, workers=1)
     assert not list(tmp_path.rglob("*partial"))
     assert contents_of(quick_build(recipe)) == contents_of(quick_build(recipe, tmp_path / "clean"))
+
+
+def test_no_room_for_dagsters_own_database_is_a_clear_error_too(tmp_path):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    recipe = write_recipe(tmp_path, words(9))
+    result = pretok("build", recipe, "--workers", 1, preexec_fn=limit_file_size)
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 2)
+    assert "Is the disk full?" in result.stderr
+    assert pretok("build", recipe, "--workers", 1).returncode == 0

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -74,12 +75,13 @@ def show_dataset(folder: str, as_json: bool) -> None:
 
 
 def show_next_steps(recipe: Path, store: str) -> None:
+    pretok = "pretok" if shutil.which("pretok") else str(Path(sys.executable).with_name("pretok"))
     _say(
         "",
         "Next, try:",
-        "  " + shlex.join(["pretok", "trace", f"{store}/{dataset.FOLDER}", "--idx", "0"]),
-        "  " + shlex.join(["pretok", "ui", str(recipe), "--out", store]),
-        "  pretok init > recipe.yaml",
+        "  " + shlex.join([pretok, "trace", f"{store}/{dataset.FOLDER}", "--idx", "0"]),
+        "  " + shlex.join([pretok, "ui", str(recipe), "--out", store]),
+        f"  {shlex.quote(pretok)} init > recipe.yaml",
     )
 
 

@@ -1,6 +1,6 @@
 """Run a job in this process, as one recorded Dagster run of the assets that the UI shows."""
 
-from typing import Any
+from sqlalchemy.exc import DatabaseError
 
 from pretok_assets.errors import PretokError
 from pretok_assets.orchestration.instance import open_instance
@@ -16,14 +16,21 @@ def run_job(session: Session, placement: Placement, name: str) -> None:
     """Raises whatever stopped the run."""
     pipeline = Pipeline(session.context.recipe, placement)
     job = define(pipeline, session).resolve_job_def(name)
-    with open_instance(session.context.store) as instance:
-        result = job.execute_in_process(
-            _QUIET, instance, tags=pipeline.all_shards(), raise_on_error=False
-        )
-    if not result.success:
-        if session.failure:
-            raise session.failure
-        if any("DagsterExecutionInterruptedError" in str(event) for event in result.all_events):
-            raise KeyboardInterrupt
-        require_sound(session, "dataset")
-        raise PretokError(f"The run {result.run_id} failed. `pretok ui` shows its log.")
+    try:
+        with open_instance(session.context.store) as instance:
+            result = job.execute_in_process(
+                _QUIET, instance, tags=pipeline.all_shards(), raise_on_error=False
+            )
+    except DatabaseError as error:  # the disk that a stage filled is usually Dagster's too
+        raise session.failure or PretokError(
+            f"Dagster cannot record this run: {error.orig}. Is the disk full?\n"
+            "Finished work is kept. Mend this, and run the same command again."
+        ) from None
+    if result.success:
+        return
+    if session.failure:
+        raise session.failure
+    if any("DagsterExecutionInterruptedError" in str(event) for event in result.all_events):
+        raise KeyboardInterrupt
+    require_sound(session, "dataset")
+    raise PretokError(f"The run {result.run_id} failed. `pretok ui` shows its log.")

@@ -80,7 +80,7 @@ def _engine(thread: int, threads: int, remote: Store | None) -> duckdb.DuckDBPyC
         "autoload_known_extensions": False,
         "enable_external_file_cache": False,
         "threads": threads,
-        "memory_limit": f"{512 * threads}MB",
+        "memory_limit": f"{384 * threads}MB",
         "temp_directory": os.path.join(tempfile.gettempdir(), f"pretok-duckdb-{uuid.uuid4().hex}"),
     }
     engine = duckdb.connect(config=config)

@@ -42,7 +42,12 @@ def load_model(model: type[Model], path: Path) -> Model:
         raise RecipeError(f"{path} is not a valid recipe: it is nested too deeply.") from None
     except yaml.reader.ReaderError as error:
         raise RecipeError(f"{path} is not UTF-8 text: {error}\nSave it as UTF-8.") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except yaml.YAMLError as error:
+        raise RecipeError(
+            f"{path} is not valid YAML: {error}\n"
+            "If it looks right, look for a tab or a no-break space at or before that place."
+        ) from None
+    except ValueError as error:
         raise RecipeError(f"{path} is not a valid recipe: {error}") from None
 
 
@@ -88,6 +93,9 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> str:
             return f"{key}: is required."
         case "model_type":
             message = "should hold `key: value` lines"
+        case "string_pattern_mismatch":
+            field = declared_keys(model)[tuple(p for p in detail["loc"] if isinstance(p, str))]
+            return f"{key}: cannot be {detail['input'][:80]!r}. {field.description}"
         case "tuple_type" | "too_short":
             message = "should be a list, with `- ` before each item"
         case _:

@@ -94,9 +94,9 @@ def write_run(
 ) -> Iterator[RunWriter]:
     with store.create(f"{name}.arrow") as sink:
         writer = RunWriter(sink, schema, compression)
-        yield writer
-        writer.ipc.close()
-        writer.stream.flush()
+        with writer.stream:
+            yield writer
+            writer.ipc.close()
     index = store.write(f"{name}.index", np.array(writer.segments, _SEGMENT).tobytes())
     writer.run = Run(sink.stored, index, writer.records, side)
 

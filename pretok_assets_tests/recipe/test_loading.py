@@ -37,7 +37,7 @@ def load(tmp_path, content):
         (MINIMAL.replace("    path: data\n", ""), "sources[0]: needs either `path` or `urls`"),
         (MINIMAL.replace("data", "data\n    encoding: klingon"), "sources[0].encoding: is not"),
         (MINIMAL.replace("data", "data\n  - {name: web, path: b}"), "the name web is used twice"),
-        (MINIMAL.replace("name: x", "name: ../x"), "name: String should match"),
+        (MINIMAL.replace("name: x", "name: ../x"), "name: cannot be '../x'. Names the dataset"),
         (MINIMAL.replace("  - name", "    name"), "sources: should be a list"),
         ("name: x", "sources: is required"),
         ("", "`pretok init` prints an example"),
