@@ -32,8 +32,11 @@ def reshape(corpus: Path, shape: str, folder: Path) -> Path:
         elif shape == "tenth":
             with gzip.open(path) as part:
                 (folder / path.name).write_bytes(gzip.compress(b"".join(list(part)[::10])))
-    if shape == "lines":
-        texts = (json.loads(line)["text"] for line in lines_of(corpus))
+    texts = (json.loads(line)["text"] for line in lines_of(corpus))
+    if shape == "book":
+        book = "".join("".join(islice(texts, 5000)).split())
+        (folder / "book.txt").write_text(book[:20_000_000], encoding="utf-8")
+    elif shape == "lines":
         lines = (line for text in texts for line in text.split("\n") if line.strip())
         records = (json.dumps({"text": line}) + "\n" for line in islice(lines, 1_000_000))
         (folder / "lines.jsonl").write_text("".join(records))
@@ -51,6 +54,7 @@ CASES: dict[str, tuple[str, int, dict[str, Any]]] = {
     "shards: 100": ("whole", 2, {"shards": 100}),
     "best_fit": ("whole", 2, {"pack": {"mode": "best_fit"}}),
     "a million lines": ("lines", 2, {}),
+    "one 20 MB document without spaces": ("book", 2, {}),
     "100 shards, 10,000 files": ("tenth", 2, PICO_LAYOUT),
 }
 

@@ -22,6 +22,7 @@ from pretok_assets.stages.survey import READS_ALL_SHARDS, SHARDED, before
 from pretok_assets.store.files import DamagedFileError
 from pretok_assets.store.manifests import STAGES, total
 from pretok_assets.store.records import fingerprint, load_record, save_record
+from pretok_assets.store.tables import TABLES
 
 Findings = dict[str, Finding]
 RUN_FIRST = "Materialize that first, or run `pretok build`."
@@ -113,15 +114,25 @@ def load_tools(context: Context) -> None:
 
 
 def _hear(context: Context, hearing: Hearing) -> Findings:
-    # DuckDB reads tables unchecked. Every table is in one shard's hearing, so look at it there.
+    """DuckDB reads tables unchecked, so each is hashed in its own shard's hearing. Across shards
+    they are hashed only before a failure is believed."""
     if hearing.checks[0].scope == "shard":
-        shards = hearing.scope.manifests[hearing.checks[0].asset]
-        for table in (t for ms in shards.values() for m in ms for t in m.tables):
-            if table.kind != "data" and not context.store.is_intact(table.file):
-                raise DamagedFileError(table.file.path)
-    findings = examine(context, hearing.scope, hearing.checks)
+        _require_intact(context, hearing.scope)
+    try:
+        findings = examine(context, hearing.scope, hearing.checks)
+    except PretokError:
+        _require_intact(context, hearing.scope)
+        raise
+    if any(check.blocking and findings[check.name].offending for check in hearing.checks):
+        _require_intact(context, hearing.scope)
     save_record(context.store, hearing.name, findings)
     return findings
+
+
+def _require_intact(context: Context, scope: Scope) -> None:
+    for _, table in (found for kind in TABLES for found in scope.tables(kind)):
+        if not context.store.is_intact(table.file):
+            raise DamagedFileError(table.file.path)
 
 
 def require_sound(

@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.stages.processes import spawn, starting_workers
+from pretok_assets.store.files import DamagedFileError
 
 R = TypeVar("R")
 _ERRORS_SHOWN = 3
@@ -81,6 +82,9 @@ class Pool:
 
 
 def _combine(errors: list[PretokError]) -> PretokError:
+    for error in errors:
+        if isinstance(error, DamagedFileError):  # the others may only be its effects
+            return error
     messages = list(dict.fromkeys(str(error) for error in errors))
     if len(messages) == 1:
         return errors[0]

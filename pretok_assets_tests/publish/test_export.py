@@ -8,7 +8,6 @@ from typing import get_args
 
 import fsspec
 import pytest
-from moto.server import ThreadedMotoServer
 
 from pretok_assets.cli import main
 from pretok_assets.cli.export import FormatName
@@ -184,25 +183,14 @@ def test_files_are_bounded_and_depend_on_neither_workers_nor_run_sizes(tmp_path)
         assert max(tokens) < 1.25 * 16 * TINY.geometry.bucket_tokens
 
 
-@pytest.fixture
-def bucket(monkeypatch):
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
-    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint})
-    fsspec.filesystem("s3").mkdir("exports")
-    yield "s3://exports"
-    moto.stop()
-
-
-def test_the_store_and_the_export_may_be_on_s3(tmp_path, bucket):
+def test_the_store_and_the_export_may_be_on_s3(tmp_path, s3_prefix):
     built = toys.write_recipe(tmp_path, toys.words(10), shards=1)
     store = toys.quick_build(built).parent
     (store / LOCK).unlink(missing_ok=True)  # on S3 it would be a lease to wait out
-    fsspec.filesystem("s3").put(str(store), f"{bucket}/store", recursive=True)
-    target, local = Store.at(f"{bucket}/to"), tmp_path / "to"
+    fsspec.filesystem("s3").put(str(store), f"{s3_prefix}/store", recursive=True)
+    target, local = Store.at(f"{s3_prefix}/to"), tmp_path / "to"
     for name in ("megatron", "datasets"):
-        done = run_export(built, name, target.url, out=f"{bucket}/store")
+        done = run_export(built, name, target.url, out=f"{s3_prefix}/store")
         run_export(built, name, local)
         assert set(target.listing("")) == {*done.files, RECORD}
         for file in done.files:

@@ -11,9 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import dagster as dg
-import fsspec
 import pytest
-from moto.server import ThreadedMotoServer
 
 from pretok_assets import build_definitions
 from pretok_assets.cli import main
@@ -194,22 +192,11 @@ def test_a_killed_release_resumes_without_sending_a_file_again(hub, pretok, tmp_
     assert len(hub.uploads) == len(list(folder.rglob("*.parquet")))
 
 
-@pytest.fixture
-def bucket(monkeypatch):
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
-    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint})
-    fsspec.filesystem("s3").mkdir("releases")
-    yield "s3://releases"
-    moto.stop()
-
-
-def test_a_release_streams_from_an_s3_store(hub, pretok, tmp_path, bucket):
+def test_a_release_streams_from_an_s3_store(hub, pretok, tmp_path, s3_prefix):
     recipe = write_recipe(tmp_path, shards=1, output={"files": 2}, split={})
-    released = pretok("release", recipe, "--out", f"{bucket}/toy")
+    released = pretok("release", recipe, "--out", f"{s3_prefix}/toy")
     assert released.code == 0, released.err
-    assert on_main(hub) == files_of(Store.at(f"{bucket}/toy/dataset"))
+    assert on_main(hub) == files_of(Store.at(f"{s3_prefix}/toy/dataset"))
     assert len(load()) == json.loads(on_main(hub)[MANIFEST])["splits"]["train"]["rows"] > 0
 
 

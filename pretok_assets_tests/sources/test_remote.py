@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import fsspec
 import pytest
 from huggingface_hub import constants
-from moto.server import ThreadedMotoServer
 
 from pretok_assets import sources
 from pretok_assets.errors import PretokError, RecipeError
@@ -189,13 +188,8 @@ def test_a_wrong_hub_address_names_its_key(server, url, message):
 
 
 @pytest.fixture
-def s3(monkeypatch):
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    endpoint = f"http://127.0.0.1:{moto.get_host_and_port()[1]}"
-    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint})
-    yield fsspec.filesystem("s3")
-    moto.stop()
+def s3(s3_prefix):
+    return fsspec.filesystem("s3")
 
 
 def test_s3_is_listed_read_sliced_and_watched(s3):

@@ -179,9 +179,13 @@ def test_a_damaged_file_of_any_kind_is_rebuilt(recipe, damage):
     assert contents_of(quick_build(recipe)) == expected
 
 
-def test_rot_that_leaves_no_trace_in_the_file_system_is_never_passed_on(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", ["*.arrow", "*.ids_in-*"])
+def test_rot_that_leaves_no_trace_in_the_file_system_is_never_passed_on(
+    tmp_path, monkeypatch, kind
+):
     quick_build(write_recipe(tmp_path, words(50)))
-    flip_a_byte(next(tmp_path.glob("builds/toy/stages/tokenized/*.arrow")))
+    rotten = next(tmp_path.glob(f"builds/toy/stages/tokenized/{kind}"))
+    rotten.write_bytes(rotten.read_bytes()[::-1])
     recipe = write_recipe(tmp_path, pack={"length": 5})
     with monkeypatch.context() as patch:
         patch.setattr(survey, "intact", lambda *_: True)
