@@ -41,7 +41,8 @@ def recipe_rows():
 
 
 def test_the_recipe_page_lists_every_key_as_the_model_declares_it():
-    listed = [line for line in page("docs/recipe.md").splitlines() if line.startswith("| `")]
+    keys = page("docs/recipe.md").partition("## Tokenizers")[0]
+    listed = [line for line in keys.splitlines() if line.startswith("| `")]
     assert listed == list(recipe_rows())
 
 

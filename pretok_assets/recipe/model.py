@@ -75,7 +75,7 @@ class Source(Section):
     urls: Location | None = None
     """Instead of `path`: a file, local or remote, with one URL a line."""
     format: Format | None = None
-    """Taken from each file's extension unless given."""
+    """`jsonl`, `json`, `parquet`, `arrow`, `csv`, `tsv` or `text`. Unset, extensions decide."""
     split: Text | None = None
     """The split to read from a `save_to_disk` folder or a Hub dataset."""
     separator: Text | None = None
@@ -123,7 +123,7 @@ class Tokenize(Section):
     min_tokens: int = Field(default=1, ge=1)
     """Shorter documents are dropped. BOS and EOS count."""
     special_tokens_in_text: Literal["text", "token"] = "text"
-    """What a special token spelled out in a document becomes."""
+    """What a special token spelled out in a document becomes: ordinary `text`, or the `token`."""
 
     @property
     def splits_special(self) -> bool:
@@ -134,7 +134,7 @@ class Pack(Section):
     length: int = Field(default=2049, ge=1, le=2**24)
     """Tokens in a row."""
     mode: Literal["concat", "chunk", "truncate", "best_fit"] = "concat"
-    """How documents become rows."""
+    """How documents become rows: `concat`, `chunk`, `truncate` or `best_fit`."""
     pad: Text = "auto"
     """Fills short rows: `auto` (the pad token, else EOS), or a token's text."""
 
@@ -158,7 +158,7 @@ class Output(Section):
     train_rows: int | None = Field(default=None, ge=1)
     """Keeps exactly this many train rows: the first of the shuffled order."""
     columns: Annotated[tuple[Column, ...], BeforeValidator(_listed)] = ()
-    """Columns besides `input_ids` and `idx`."""
+    """More columns: any of `attention_mask`, `labels`, `position_ids` and `segment_ids`."""
     source_names: bool = True
     """`false` keeps file names and document ids out of the dataset folder."""
 
