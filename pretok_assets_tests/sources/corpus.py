@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +18,7 @@ from pretok_assets.recipe import Recipe
 LIMIT = 64_000_000
 COMPRESS = {
     "": bytes,
-    ".gz": gzip.compress,
+    ".gz": partial(gzip.compress, mtime=0),  # or a test id would hold the time
     ".zst": lambda data: pa.compress(data, "zstd", asbytes=True),
     ".bz2": bz2.compress,
     ".xz": lambda data: lzma.compress(data, preset=0),
