@@ -3,6 +3,9 @@
 Everything here looks at the ids as written, never at what the stage meant to write.
 """
 
+from functools import reduce
+from operator import ior
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -53,8 +56,11 @@ def measure_documents(batch: pa.RecordBatch, vocabulary: Vocabulary) -> dict[str
 
 def find(ids: Ids, wanted: set[int]) -> Ints:
     """Where any of the wanted ids stand. They come in a few ranges, each one quick comparison."""
-    ordered = np.array(sorted(wanted), np.int64)
-    mask = np.zeros(len(ids), bool)
-    for run in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1) if wanted else ():
-        mask |= ids - ids.dtype.type(run[0]) <= int(run[-1] - run[0])  # below the range wraps
-    return np.flatnonzero(mask)
+    if not wanted:
+        return np.empty(0, np.int64)
+    ordered = np.array(sorted(wanted), ids.dtype)
+    masks = (
+        ids == run[0] if len(run) == 1 else ids - run[0] < len(run)  # below the range wraps
+        for run in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
+    )
+    return np.flatnonzero(reduce(ior, masks))

@@ -19,6 +19,7 @@ _ENVIRONMENT = {
     # Keep freed memory for the next bucket: touching fresh pages costs more than the work in them.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # and take what is fresh in huge pages
 }
 
 

@@ -115,8 +115,9 @@ def read_range(
     ):
         if first < start or last >= stop:
             keys = batch["key"].to_numpy()
+            inside = batch[keys.searchsorted(low) : keys.searchsorted(high, "right")]
             # A copy: a slice would keep its whole segment alive, and there is one for every run.
-            batch = batch.take(np.arange(keys.searchsorted(low), keys.searchsorted(high, "right")))
+            batch = pa.concat_batches([inside])
         if len(batch):
             yield batch
 

@@ -88,6 +88,6 @@ def flat_ids(tokens: pa.ListArray) -> tuple[Ids, Ints]:
 
 def row_hashes(ids: Ids, lengths: Ints) -> NDArray[np.uint64]:
     """A hash of each row's ids as little-endian int32, the form in which they are published."""
-    wide = ids.astype("<i4", copy=False)
+    wide = ids.astype("<i4", copy=False).data
     rows = pairwise(edges_of(lengths).tolist())
-    return np.array([xxhash.xxh3_64_intdigest(wide[i:j].data) for i, j in rows], np.uint64)
+    return np.array([xxhash.xxh3_64_intdigest(wide[i:j]) for i, j in rows], np.uint64)

@@ -70,7 +70,7 @@ def _load(data: bytes) -> Any:
         return orjson.loads(data)
     except orjson.JSONDecodeError:
         # Files joined with `cat` have byte-order marks in the middle.
-        return json.loads(data.decode("utf-8-sig"))
+        return json.loads(data.decode("utf-8-sig").removesuffix("\n"))
 
 
 def _record(line: int, value: Any, source: Source, max_bytes: int) -> Record:
