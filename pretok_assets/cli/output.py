@@ -17,6 +17,7 @@ from pretok_assets.store.files import Store
 if TYPE_CHECKING:
     from pretok_assets.planning.estimate import Estimate
     from pretok_assets.publish.clean import Freed
+    from pretok_assets.publish.hub import Publication
     from pretok_assets.quality.trace import TracedRow
     from pretok_assets.quality.verify import Verification
     from pretok_assets.stages.session import Session
@@ -103,15 +104,15 @@ def show_estimate(estimate: "Estimate", as_json: bool) -> None:
     return _say(_table(["Estimates", title], figures), *estimate.warnings)
 
 
-def show_release(published: dict[str, Any], dry_run: bool, as_json: bool) -> None:
+def show_release(published: "Publication", dry_run: bool, as_json: bool) -> None:
     if as_json:
-        return _say_json(published)
-    url, tag = published["url"], published["tag"]
+        return _say_json(asdict(published))
+    url, tag = published.url, published.tag
     if not dry_run:
-        already = "" if published["commits"] else "Nothing had changed. "
+        already = "" if published.commits else "Nothing had changed. "
         return _say(f"{already}Released as {tag}: {url}")
-    changes = [f"add {path}" for path in published["added"]]
-    changes += [f"delete {path}" for path in published["deleted"]]
+    changes = [f"add {path}" for path in published.added]
+    changes += [f"delete {path}" for path in published.deleted]
     return _say(*changes, f"A release would make {len(changes):,} changes to {url}, as {tag}.")
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import dagster as dg
@@ -11,6 +12,7 @@ from pretok_assets.orchestration import metadata
 from pretok_assets.orchestration.columns import column_schema
 from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.pipeline import Pipeline
+from pretok_assets.orchestration.work import Work
 from pretok_assets.publish.release import release_dataset
 from pretok_assets.publish.seal import seal_dataset
 from pretok_assets.quality.checks import checks_of
@@ -19,7 +21,7 @@ from pretok_assets.stages.session import Session
 from pretok_assets.stages.survey import READS_ALL_SHARDS, SHARDED
 
 Events = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
-Body = Callable[[dg.AssetExecutionContext, Session], Events]
+Body = Callable[[dg.AssetExecutionContext, Work], Events]
 
 GRAPH = {
     "raw_corpus": "The pinned list of source files, divided into pieces. No text is copied.",
@@ -32,18 +34,23 @@ GRAPH = {
     "hub_release": "The dataset on the Hugging Face Hub, as one tagged commit.",
 }
 """Each asset reads the one before it."""
+_NEXT = dict(pairwise(SHARDED))
 
 
-def _raw_corpus(context: dg.AssetExecutionContext, session: Session) -> Events:
-    corpus = session.pin_corpus()
+def _raw_corpus(context: dg.AssetExecutionContext, work: Work) -> Events:
+    pinned = work.session.survey.corpus if work.is_command else None
+    corpus = pinned or work.session.pin_corpus()
     yield dg.MaterializeResult(metadata=metadata.of_corpus(corpus))
 
 
-def _sharded_stage(context: dg.AssetExecutionContext, session: Session) -> Events:
+def _sharded_stage(context: dg.AssetExecutionContext, work: Work) -> Events:
+    session = work.session
     stage, shards = context.asset_key.path[-1], _chosen_shards(context, session)
     require_sound(session, stage, shards)
     worked = session.make(stage, shards)
     results = judge(session, stage)
+    if work.is_command and stage in _NEXT and not any(result.blocks for result in results):
+        session.begin(_NEXT[stage])
     for shard in shards:
         counts = metadata.of_shard(shard, session.survey[stage], results)
         counts["reused"] = shard not in worked
@@ -60,14 +67,16 @@ def _chosen_shards(context: dg.AssetExecutionContext, session: Session) -> list[
     return [int(key) for key in context.partition_keys]
 
 
-def _dataset(context: dg.AssetExecutionContext, session: Session) -> Events:
+def _dataset(context: dg.AssetExecutionContext, work: Work) -> Events:
+    session = work.session
     seal = seal_dataset(session)
     described = metadata.of_dataset(session.folder, seal, judge(session, "tokenized"))
     yield dg.MaterializeResult(metadata=described)
 
 
-def _hub_release(context: dg.AssetExecutionContext, session: Session) -> Events:
-    yield dg.MaterializeResult(metadata=metadata.of_release(release_dataset(session)))
+def _hub_release(context: dg.AssetExecutionContext, work: Work) -> Events:
+    work.publication = release_dataset(work.session)
+    yield dg.MaterializeResult(metadata=metadata.of_release(work.publication))
 
 
 _BODIES: dict[str, Body] = {
@@ -103,8 +112,8 @@ def _define(pipeline: Pipeline, name: str, parent: str | None) -> dg.AssetsDefin
         ],
     )
     def compute(context: dg.AssetExecutionContext) -> Events:
-        session: Session = getattr(context.resources, pipeline.resource_key)
-        with explained(session):
-            yield from _BODIES[name](context, session)
+        work: Work = getattr(context.resources, pipeline.resource_key)
+        with explained(work):
+            yield from _BODIES[name](context, work)
 
     return compute

@@ -11,8 +11,9 @@ from pretok_assets.orchestration.mirror import define_sensor
 from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.orchestration.resource import session_resource
 from pretok_assets.orchestration.schedule import define_schedule
+from pretok_assets.orchestration.work import Work
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.session import Placement, Session
+from pretok_assets.stages.session import Placement
 
 
 def build_definitions(
@@ -33,8 +34,8 @@ def build_definitions(
     return define(Pipeline(Recipe.load(path), placement, prefixed=True, path=path))
 
 
-def define(pipeline: Pipeline, session: Session | None = None) -> dg.Definitions:
-    """Runs use `session` if one is open already, and otherwise open their own."""
+def define(pipeline: Pipeline, work: Work | None = None) -> dg.Definitions:
+    """Runs take up `work` if a command has begun it, and otherwise open a session."""
     jobs = {name: _job(pipeline, name, assets) for name, assets in pipeline.jobs.items()}
     schedule = pipeline.recipe.schedule
     return dg.Definitions(
@@ -42,7 +43,7 @@ def define(pipeline: Pipeline, session: Session | None = None) -> dg.Definitions
         jobs=jobs.values(),
         schedules=[define_schedule(pipeline, schedule, jobs)] if schedule else [],
         sensors=[define_sensor(pipeline)],
-        resources={pipeline.resource_key: session_resource(pipeline, session)},
+        resources={pipeline.resource_key: session_resource(pipeline, work)},
         # In a shared location, the choice of executor belongs to its owners.
         executor=None if pipeline.prefixed else dg.in_process_executor,
     )

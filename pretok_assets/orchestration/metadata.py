@@ -94,10 +94,9 @@ def of_check(result: Result) -> dict[str, Any]:
         if rows:
             names = [name for name in rows[0] if name != "histogram"]
             described[title] = table(names, ([row[n] for n in names] for row in rows[:_ROWS_SHOWN]))
-    blocks = result.check.blocking and result.failed
     return {
         "passed": result.passed,
-        "severity": dg.AssetCheckSeverity.ERROR if blocks else dg.AssetCheckSeverity.WARN,
+        "severity": dg.AssetCheckSeverity.ERROR if result.blocks else dg.AssetCheckSeverity.WARN,
         "description": result.summary,
         "metadata": described | _length_charts(_measured([result], "length_distribution")),
     }

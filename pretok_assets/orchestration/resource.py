@@ -10,6 +10,7 @@ from pretok_assets.errors import PretokError
 from pretok_assets.orchestration.activity import claim
 from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.pipeline import Pipeline
+from pretok_assets.orchestration.work import Work
 from pretok_assets.quality.queries import require_valid_checks
 from pretok_assets.quality.text import printable
 from pretok_assets.stages.session import Session, open_session
@@ -17,13 +18,13 @@ from pretok_assets.stages.session import Session, open_session
 _SECONDS_BETWEEN_LINES = 10
 
 
-def session_resource(pipeline: Pipeline, opened: Session | None) -> dg.ResourceDefinition:
+def session_resource(pipeline: Pipeline, opened: Work | None) -> dg.ResourceDefinition:
     @dg.resource(description="Holds the store's lock and the workers for the length of a run.")
-    def session(context: dg.InitResourceContext) -> Iterator[Session]:
+    def session(context: dg.InitResourceContext) -> Iterator[Work]:
         if not (context.instance and context.run and context.log):
             raise PretokError("pretok's assets work only inside a Dagster run.")
         with ExitStack() as stack:
-            held = opened or _open(stack, pipeline, _Log(context.log))
+            held = opened or Work(_open(stack, pipeline, _Log(context.log)))
             stack.enter_context(claim(context.instance, pipeline, context.run.run_id))
             yield held
 

@@ -1,6 +1,5 @@
 """Take the sealed dataset through the gate to the Hub, and remember that it got there."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from pretok_assets.errors import RecipeError
@@ -36,7 +35,6 @@ def release_dataset(session: Session, *, dry_run: bool = False) -> "Publication"
         progress=observer.progress,
         note=observer.note,
     )
-    session.released = asdict(publication)
     if not dry_run:
         save_record(session.context.store, RECORD, fingerprint(seal.fingerprint, release.repo))
     return publication

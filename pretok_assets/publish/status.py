@@ -30,7 +30,7 @@ class Status:
     @property
     def failed(self) -> list[Result]:
         """Blocking checks that failed on data that has not changed since."""
-        return [r for r in self.results if self.is_pinned and r.check.blocking and r.failed]
+        return [r for r in self.results if self.is_pinned and r.blocks]
 
     def results_of(self, asset: str) -> list[Result]:
         return [result for result in self.results if result.check.asset == asset]

@@ -22,6 +22,10 @@ class Result:
         return any(finding.offending for finding in self.findings)
 
     @property
+    def blocks(self) -> bool:
+        return self.check.blocking and self.failed
+
+    @property
     def passed(self) -> bool:
         return not self.failed and not self.unchecked
 

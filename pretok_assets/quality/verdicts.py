@@ -156,5 +156,5 @@ def require_sound(
 
 
 def require_passed(results: Sequence[Result]) -> None:
-    if failed := [result for result in results if result.check.blocking and result.failed]:
+    if failed := [result for result in results if result.blocks]:
         raise PretokError("\n".join(result.explain() for result in failed))

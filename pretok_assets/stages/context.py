@@ -54,6 +54,9 @@ class Unit:
     fingerprint: str
     """Hashes the settings that `make` reads and the contents of its inputs."""
     make: Callable[[Context, Output], None]
+    weight: int = 0
+    """Its size, in any measure that its stage's units share. The heaviest start first, so that
+    the last to finish does not keep the other workers waiting."""
 
 
 def perform(context: Context, stage: str, unit: Unit) -> Manifest:

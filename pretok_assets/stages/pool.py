@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, as_completed
+from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Protocol, TypeVar
 
 from pretok_assets.errors import PretokError, RecipeError
@@ -12,6 +13,7 @@ from pretok_assets.stages.processes import spawn, starting_workers
 from pretok_assets.store.files import DamagedFileError
 
 R = TypeVar("R")
+Task = Callable[[], R] | Future[R]
 _ERRORS_SHOWN = 3
 
 
@@ -34,21 +36,23 @@ class Pool:
     """`None` runs each task in this process."""
     observer: Observer
     processes: int = 0
+    """How many workers are processes of this machine."""
 
-    def warm_up(self, task: Callable[[], object]) -> None:
-        """Start each local process on something that it will need, and do not wait for it."""
-        if self.executor:
-            with starting_workers():
-                for _ in range(self.processes):
-                    self.executor.submit(task)
+    def begin(self, tasks: Sequence[Task[R]]) -> Sequence[Task[R]]:
+        """Set any workers on the tasks, and do not wait. `run` takes the result in their place."""
+        if self.executor is None:
+            return tasks
+        with _explaining_deaths(), starting_workers():
+            return [t if isinstance(t, Future) else self.executor.submit(t) for t in tasks]
 
-    def run(self, label: str, tasks: Sequence[Callable[[], R]]) -> list[R]:
+    def run(self, label: str, tasks: Sequence[Task[R]]) -> list[R]:
         """Run every task. Bad input to one stops no other, so their work is kept for next time."""
+        if not tasks:
+            return []
         results: dict[int, R] = {}
         errors: dict[int, PretokError] = {}
-        if tasks:
-            self.observer.progress(label, 0, len(tasks))
-        with self._start(tasks) as outcomes:
+        self.observer.progress(label, 0, len(tasks))
+        with _outcomes(self.begin(tasks)) as outcomes:
             for number, outcome in outcomes:
                 try:
                     results[number] = outcome()
@@ -59,26 +63,29 @@ class Pool:
             raise _combine([errors[number] for number in sorted(errors)])
         return [results[number] for number in range(len(tasks))]
 
-    @contextmanager
-    def _start(
-        self, tasks: Sequence[Callable[[], R]]
-    ) -> Iterator[Iterator[tuple[int, Callable[[], R]]]]:
-        if self.executor is None:
-            yield enumerate(tasks)
-            return
-        futures = {}
-        try:
-            with starting_workers():
-                futures = {self.executor.submit(task): n for n, task in enumerate(tasks)}
-            yield ((futures[future], future.result) for future in as_completed(futures))
-        except BrokenExecutor:
-            raise PretokError(
-                "A worker process died, most often for lack of memory. Finished work is kept: "
-                "run the command again, with fewer `--workers` if memory is short."
-            ) from None
-        finally:
-            for future in futures:
-                future.cancel()
+
+@contextmanager
+def _outcomes(tasks: Sequence[Task[R]]) -> Iterator[Iterator[tuple[int, Callable[[], R]]]]:
+    """Each task's number and a call that gives its result, in the order in which they finish."""
+    futures = {task: n for n, task in enumerate(tasks) if isinstance(task, Future)}
+    here = ((n, task) for n, task in enumerate(tasks) if not isinstance(task, Future))
+    try:
+        with _explaining_deaths():
+            yield chain(here, ((futures[done], done.result) for done in as_completed(futures)))
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+@contextmanager
+def _explaining_deaths() -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor:
+        raise PretokError(
+            "A worker process died, most often for lack of memory. Finished work is kept: "
+            "run the command again, with fewer `--workers` if memory is short."
+        ) from None
 
 
 def _combine(errors: list[PretokError]) -> PretokError:

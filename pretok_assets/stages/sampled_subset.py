@@ -45,6 +45,7 @@ def plan(context: Context, corpus: Corpus) -> list[Unit]:
             piece.shard(recipe.shards),
             fingerprint(settings[piece.source], [identity(f) for f in piece.files], piece.part),
             partial(_sample_piece, piece),
+            weight=context.sizes.slice_bytes if piece.part else sum(f.size for f in piece.files),
         )
         for piece in corpus.pieces
     ]

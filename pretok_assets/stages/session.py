@@ -2,25 +2,24 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pretok_assets import sources
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import locate
 from pretok_assets.stages import raw_corpus
-from pretok_assets.stages.context import Context, perform
-from pretok_assets.stages.pool import Observer, Pool, R, Silent, open_pool
+from pretok_assets.stages.context import Context, Unit, perform
+from pretok_assets.stages.pool import Observer, Pool, R, Silent, Task, open_pool
 from pretok_assets.stages.survey import Survey
 from pretok_assets.store import dataset
 from pretok_assets.store.files import PARTIAL, SCRATCH, DamagedFileError, Store
 from pretok_assets.store.lock import lock
-from pretok_assets.store.manifests import STAGES
+from pretok_assets.store.manifests import STAGES, Manifest
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.tokenizer.resolve import resolve_tokenizer
 
@@ -48,10 +47,7 @@ class Session:
     survey: Survey
     listing: sources.Listing | None = None
     """The sources, if they were listed just before this session began."""
-    failure: Exception | None = None
-    """What stopped a Dagster step, for the caller that started the run."""
-    released: dict[str, Any] = field(default_factory=dict)
-    """What a release changed, for that caller too."""
+    _begun: dict[str, tuple[list[Unit], Sequence[Task[Manifest]]]] = field(default_factory=dict)
 
     @property
     def folder(self) -> Store:
@@ -68,28 +64,41 @@ class Session:
             )
         return corpus
 
+    def begin(self, stage: str) -> None:
+        """Set the workers on all that a stage lacks, ahead of the `make` that will wait for it."""
+        if not self.survey[stage].refusal:
+            self._begun[stage] = self._start(stage, range(self.context.recipe.shards))
+
     def make(self, stage: str, shards: Sequence[int]) -> set[int]:
         """Make what these shards lack, and return those that had work to do."""
-        state = self.survey[stage]
-        if state.refusal:
-            raise PretokError(state.refusal)
-        units = [
-            u for shard in shards for u in state.units[shard] if u.fingerprint not in state.done
-        ]
+        begun = self._begun.pop(stage, None)
+        units, tasks = begun or self._start(stage, shards)
         if units:
             self.survey.forget(stage)
-            made = self.run(stage, [partial(perform, self.context, stage, u) for u in units])
+            made = self.run(stage, tasks)
             for note in sorted({note for manifest in made for note in manifest.notes}):
                 self.pool.observer.note(note)
         return {unit.shard for unit in units}
 
-    def run(self, label: str, tasks: Sequence[Callable[[], R]]) -> list[R]:
+    def run(self, label: str, tasks: Sequence[Task[R]]) -> list[R]:
         try:
             return self.pool.run(label, tasks)
         except DamagedFileError as damage:
             # Its stamp did not give it away, so the next survey must find it gone.
             self.context.store.remove([damage.path])
             raise
+
+    def _start(
+        self, stage: str, shards: Sequence[int]
+    ) -> tuple[list[Unit], Sequence[Task[Manifest]]]:
+        state = self.survey[stage]
+        if state.refusal:
+            raise PretokError(state.refusal)
+        units = [
+            u for shard in shards for u in state.units[shard] if u.fingerprint not in state.done
+        ]
+        units.sort(key=lambda unit: -unit.weight)
+        return units, self.pool.begin([partial(perform, self.context, stage, u) for u in units])
 
 
 def prepare(recipe: Recipe, placement: Placement) -> tuple[Context, bytes]:

@@ -41,7 +41,8 @@ def plan(context: Context, shard: int, sampled: list[Manifest]) -> list[Unit]:
             # Below 1 the rate chose the block's documents, and has no more to say.
             rate = max(keys.rate(recipe, source), 1.0)
             make = partial(_tokenize_block, block, source.name, rate)
-            units.append(Unit(shard, fingerprint(settings, rate, block.data.checksum), make))
+            name = fingerprint(settings, rate, block.data.checksum)
+            units.append(Unit(shard, name, make, weight=block.data.size))
     return units
 
 

@@ -92,7 +92,7 @@ def plan(context: Context, shuffled: list[Manifest]) -> list[Unit]:
             for _, number, start, stop in files:
                 path = dataset.data_path(build, split.name, number)
                 make = partial(_write_file, path, rows.part(start, stop))
-                units.append(Unit(shard, fingerprint(path), make))
+                units.append(Unit(shard, fingerprint(path), make, weight=stop - start))
             path = dataset.provenance_path(build, split.name, shard)
             make = partial(_write_provenance, path, rows.part(files[0][2], files[-1][3]))
             units.append(Unit(shard, fingerprint(path), make))
