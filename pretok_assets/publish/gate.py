@@ -2,11 +2,9 @@
 
 from functools import partial
 
-from pretok_assets import sources
 from pretok_assets.errors import PretokError
-from pretok_assets.publish.seal import Seal, current_seal, last_seal
-from pretok_assets.quality.verdicts import RUN_FIRST, require_sound
-from pretok_assets.stages import raw_corpus
+from pretok_assets.publish.seal import Seal, current_seal, last_seal, require_still_sound
+from pretok_assets.quality.verdicts import RUN_FIRST
 from pretok_assets.stages.session import Session
 from pretok_assets.stages.survey import intact
 from pretok_assets.store import dataset
@@ -19,11 +17,7 @@ def require_releasable(session: Session, asset: str) -> Seal:
     if seal := last_seal(store):
         verdicts = session.run("checksums", [partial(store.is_intact, f) for f in seal.files])
         _refuse(seal, [f for f, whole in zip(seal.files, verdicts, strict=True) if not whole])
-    session.survey.forget()
-    if corpus := session.survey.corpus:
-        listing = sources.list_sources(session.context.recipe)
-        raw_corpus.require_unchanged(corpus, listing, may_grow=False)
-    if seal := current_seal(session, require_sound(session, asset)):
+    if seal := current_seal(session, require_still_sound(session, asset, may_grow=False)):
         return seal
     raise PretokError(f"{asset} cannot run: dataset is missing or stale. {RUN_FIRST}")
 

@@ -47,14 +47,19 @@ class Seal:
 
 
 def seal_dataset(session: Session) -> Seal:
-    session.survey.forget()  # a long run gives files time to change
-    results = require_sound(session, "dataset")
-    if corpus := session.survey.corpus:
-        listing = sources.list_sources(session.context.recipe)
-        raw_corpus.require_unchanged(corpus, listing, may_grow=True)
+    results = require_still_sound(session, "dataset", may_grow=True)
     seal = current_seal(session, results) or _write(session, results)
     session.folder.remove(other_builds(session.folder))
     return seal
+
+
+def require_still_sound(session: Session, asset: str, *, may_grow: bool) -> list[Result]:
+    """Look at the sources and the store afresh: a long run gives files time to change."""
+    session.survey.forget()
+    if corpus := session.survey.corpus:
+        listing = sources.list_sources(session.context.recipe)
+        raw_corpus.require_unchanged(corpus, listing, may_grow=may_grow)
+    return require_sound(session, asset)
 
 
 def last_seal(store: Store) -> Seal | None:
