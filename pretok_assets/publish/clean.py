@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 
 from pretok_assets.errors import RecipeError
+from pretok_assets.markers import STORE_MARKER
 from pretok_assets.publish.seal import other_builds
 from pretok_assets.quality.verdicts import plan_hearings
 from pretok_assets.recipe import Recipe
 from pretok_assets.stages.pool import Observer
-from pretok_assets.stages.session import MARKER, Placement, Session, open_session
+from pretok_assets.stages.session import Placement, Session, open_session
 from pretok_assets.stages.survey import SHARDED
 from pretok_assets.store import dataset
 from pretok_assets.store.manifests import STAGES
@@ -27,7 +28,7 @@ class Freed:
 
 
 def clean(recipe: Recipe, placement: Placement, observer: Observer, *, everything: bool) -> Freed:
-    if (store := placement.store(recipe)).read_if_present(MARKER) is None:
+    if (store := placement.store(recipe)).read_if_present(STORE_MARKER) is None:
         raise RecipeError(f"{store.url} is not a pretok store, so nothing was removed.")
     with open_session(recipe, placement, observer) as session:
         return _clean(session, everything)

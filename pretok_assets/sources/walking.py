@@ -9,13 +9,14 @@ from typing import Any
 
 from fsspec.utils import glob_translate
 
+from pretok_assets.markers import EXPORT_RECORD, STORE_MARKER
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
 from pretok_assets.sources.formats import file_type
 from pretok_assets.sources.places import Node
 from pretok_assets.sources.splits import choose_split
 
-OUTPUT_MARKERS = frozenset({".pretok-store", "pretok-export.json"})
+OUTPUT_MARKERS = frozenset({STORE_MARKER, EXPORT_RECORD})
 WILDCARD = re.compile(r"[*?\[]")
 
 _HIDDEN = re.compile(r"\.|(?:__MACOSX|__pycache__|_temporary|_delta_log)$")

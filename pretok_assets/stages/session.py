@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pretok_assets import sources
 from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.markers import STORE_MARKER
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import locate
 from pretok_assets.stages import raw_corpus
@@ -22,9 +23,6 @@ from pretok_assets.store.lock import lock
 from pretok_assets.store.manifests import STAGES, Manifest
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.tokenizer.resolve import resolve_tokenizer
-
-MARKER = ".pretok-store"
-"""Keeps a source that is a folder from reading a store inside it."""
 
 
 @dataclass(frozen=True)
@@ -150,15 +148,15 @@ def _sweep(store: Store) -> None:
 
 def _claim(store: Store) -> None:
     """Mark the store as pretok's, unless that would put someone's own files at risk."""
-    if store.read_if_present(MARKER) is not None:
+    if store.read_if_present(STORE_MARKER) is not None:
         return
     if store.read_if_present(f"{dataset.FOLDER}/{dataset.MANIFEST}") is None:
         for folder in (dataset.FOLDER, STAGES):
-            if store.listing(folder) and store.read_if_present(MARKER) is None:
+            if store.listing(folder) and store.read_if_present(STORE_MARKER) is None:
                 raise RecipeError(
                     f"{store.url}/{folder} holds files that pretok did not write. "
                     "Choose another `--out`."
                 )
     else:
         dataset.read_manifest(store.child(dataset.FOLDER))
-    store.write(MARKER, b"This folder is a pretok store.\n")
+    store.write(STORE_MARKER, b"This folder is a pretok store.\n")

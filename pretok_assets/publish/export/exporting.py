@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.markers import STORE_MARKER
 from pretok_assets.publish.export import dataset_dict, megatron, nanotron, olmo
 from pretok_assets.publish.export.folder import Export, earlier_files, require_apart
 from pretok_assets.publish.export.format import TOKENIZER, Format, Job, Plan, Written
@@ -18,7 +19,7 @@ from pretok_assets.quality.queries import require_valid_checks
 from pretok_assets.recipe import Recipe
 from pretok_assets.stages.keys import SIDES
 from pretok_assets.stages.pool import Observer
-from pretok_assets.stages.session import MARKER, Placement, Session, open_session, prepare
+from pretok_assets.stages.session import Placement, Session, open_session, prepare
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 from pretok_assets.store.lock import lock
@@ -39,7 +40,7 @@ def export(
         raise RecipeError(f"Cannot export as {name}: {refusal}")
     require_apart(target, context)
     earlier_files(target)  # refuse now, not after the gate has read the whole dataset
-    if context.store.read_if_present(MARKER) is None:
+    if context.store.read_if_present(STORE_MARKER) is None:
         raise PretokError(f"{context.store.url} holds no build. Run `pretok build` first.")
 
     waiting = f"Another export is writing to {target.url}. Waiting for it to finish."

@@ -10,14 +10,13 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pretok_assets.errors import RecipeError
+from pretok_assets.markers import EXPORT_RECORD
 from pretok_assets.recipe.model import locate
 from pretok_assets.stages.context import Context
 from pretok_assets.store import dataset
 from pretok_assets.store.files import PARTIAL, Store
 from pretok_assets.store.lock import LOCK
 from pretok_assets.store.manifests import STAGES
-
-RECORD = "pretok-export.json"
 
 
 class Export(BaseModel):
@@ -34,7 +33,7 @@ class Export(BaseModel):
     files: list[str]
 
     def save(self, target: Store) -> None:
-        target.write(RECORD, self.model_dump_json(indent=1).encode())
+        target.write(EXPORT_RECORD, self.model_dump_json(indent=1).encode())
 
     def announce(self, target: Store, names: Iterable[str]) -> None:
         self.model_copy(update={"files": list(names)}).save(target)
@@ -45,8 +44,8 @@ def earlier_files(target: Store) -> list[str]:
     if target.is_local and Path(target.url).is_file():
         raise RecipeError(f"{target.url} is a file. Give `--to` a new or empty folder.")
     try:
-        earlier = Export.model_validate_json(target.read_if_present(RECORD) or b"")
-        ours = {RECORD, *earlier.files}
+        earlier = Export.model_validate_json(target.read_if_present(EXPORT_RECORD) or b"")
+        ours = {EXPORT_RECORD, *earlier.files}
     except ValidationError:
         ours = set()
     # A bucket's console makes a folder as an empty object whose name ends in a slash.
@@ -57,7 +56,7 @@ def earlier_files(target: Store) -> list[str]:
             f"{target.url} holds {foreign[0]}{more}, which pretok did not export. "
             "Nothing was changed.\nGive `--to` a new or empty folder."
         )
-    return [name for name in names if name != RECORD]
+    return [name for name in names if name != EXPORT_RECORD]
 
 
 def require_apart(target: Store, context: Context) -> None:
