@@ -18,7 +18,9 @@ from pretok_assets.recipe import Release
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import CARD, MANIFEST, data_path, report_path
 from pretok_assets.store.files import Store
-from pretok_assets_tests.publish.hub_stand_in import READ_TOKEN, TOKEN, HubStandIn, Refusal
+from pretok_assets_tests.publish.hub_repos import Refusal
+from pretok_assets_tests.publish.hub_routes import READ_TOKEN, TOKEN
+from pretok_assets_tests.publish.hub_stand_in import HubStandIn
 
 REPO = "ada/toy"
 A, B, C = "a" * 16, "b" * 16, "c" * 16

@@ -11,7 +11,9 @@ from pretok_assets.publish.hub import calls, contents
 from pretok_assets.publish.hub.contents import Outgoing
 from pretok_assets.store.dataset import CARD, MANIFEST, PLACEHOLDER_CARD, data_path, report_path
 from pretok_assets.store.files import Store
-from pretok_assets_tests.publish.hub_stand_in import TOKEN, HangUp, Refusal, Silence
+from pretok_assets_tests.publish.hub_repos import Refusal
+from pretok_assets_tests.publish.hub_routes import TOKEN
+from pretok_assets_tests.publish.hub_stand_in import HangUp, Silence
 from pretok_assets_tests.publish.test_hub import (
     REPO,
     A,

@@ -8,17 +8,16 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import dagster as dg
 import pytest
 
 from pretok_assets import build_definitions
-from pretok_assets.cli import main
 from pretok_assets.store.dataset import CARD, MANIFEST, PLACEHOLDER_CARD
 from pretok_assets.store.files import Store
 from pretok_assets_tests import toys
-from pretok_assets_tests.publish.hub_stand_in import READ_TOKEN, TOKEN, Refusal
+from pretok_assets_tests.publish.hub_repos import Refusal
+from pretok_assets_tests.publish.hub_routes import READ_TOKEN, TOKEN
 from pretok_assets_tests.publish.test_hub import REPO, files_of, hub, load, on_main
 
 __all__ = ["hub"]
@@ -27,18 +26,8 @@ FAILING_CHECK = {"sql": [{"name": "no_first_row", "query": "FROM spans WHERE idx
 
 
 @pytest.fixture
-def pretok(hub, monkeypatch, capfd):
-    """The command's own entry point, in this process."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["pretok", *map(str, arguments), "--workers", "1"])
-        capfd.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capfd.readouterr()
-        return SimpleNamespace(code=stop.value.code, out=out, err=err)
-
-    return run
+def pretok(hub, run):
+    return lambda *arguments: run(*arguments, "--workers", 1)
 
 
 def write_recipe(tmp_path, **settings):
