@@ -4,6 +4,7 @@ Scalars are left as text for the model to type, so `no` stays Norwegian and `1.1
 """
 
 import difflib
+import re
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -16,6 +17,8 @@ from pretok_assets.errors import RecipeError
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
+_EXACT_TEXTS = ("separator", "eos", "bos", "pad")
+_ESCAPE = re.compile(r"\\[nrtfv0xu]")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -75,13 +78,25 @@ def _inspect(root: yaml.Node) -> None:
         children = node.value if isinstance(node, yaml.SequenceNode) else []
         if isinstance(node, yaml.MappingNode):
             children, keys = [child for pair in node.value for child in pair], set()
-            for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            for key, value in (pair for pair in node.value if isinstance(pair[0], yaml.ScalarNode)):
                 if key.value in keys:
                     raise ValueError(f"line {key.start_mark.line + 1} repeats `{key.value}`.")
                 keys.add(key.value)
+                if key.value in _EXACT_TEXTS and isinstance(value, yaml.ScalarNode):
+                    _require_quoted_escapes(key.value, value)
         if (seen := seen + len(children)) > MAX_VALUES:
             raise ValueError(f"with its aliases expanded it holds over {MAX_VALUES:,} values.")
         pending += [(child, depth + 1) for child in children]
+
+
+def _require_quoted_escapes(key: str, node: yaml.ScalarNode) -> None:
+    """Only the quotes tell a backslash that was meant from an escape that was never read."""
+    if node.style != '"' and (escape := _ESCAPE.search(node.value)):
+        raise ValueError(
+            f"line {node.start_mark.line + 1}: YAML reads `{escape[0]}` as an escape only in "
+            f"double quotes, so this `{key}` holds a backslash.\n"
+            f'Write {key}: "{node.value}", and double any backslash that you do mean.'
+        )
 
 
 def _explain(model: type[BaseModel], detail: ErrorDetails) -> str:
@@ -94,14 +109,20 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> str:
         case "model_type":
             message = "should hold `key: value` lines"
         case "string_pattern_mismatch":
-            field = declared_keys(model)[tuple(p for p in detail["loc"] if isinstance(p, str))]
-            return f"{key}: cannot be {detail['input'][:80]!r}. {field.description}"
+            return f"{key}: cannot be {detail['input'][:80]!r}. {_meaning(model, detail)}"
+        case "string_type" if detail["loc"][-1] in _EXACT_TEXTS:
+            return f"{key}: should be a valid string. {_meaning(model, detail)}"
         case "tuple_type" | "too_short":
             message = "should be a list, with `- ` before each item"
         case _:
             message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
     found = f", but is {detail['input'][:80]!r}" if isinstance(detail["input"], str) else ""
     return f"{key}: {message}{found}." if key else f"{message}."
+
+
+def _meaning(model: type[BaseModel], detail: ErrorDetails) -> str:
+    key = tuple(part for part in detail["loc"] if isinstance(part, str))
+    return str(declared_keys(model)[key].description)
 
 
 def _suggest(model: type[BaseModel], location: tuple[int | str, ...]) -> str:

@@ -208,6 +208,11 @@ class Checks(Section):
     sql: tuple[SqlCheck, ...] = ()
     """Your own checks."""
 
+    @property
+    def skipped_limit(self) -> tuple[float, int]:
+        """The share of bad records that blocks, and how many are let through at any share."""
+        return (0.01, 10) if self.max_skipped_share is None else (self.max_skipped_share, 0)
+
 
 class Schedule(Section):
     cron: Text

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,10 @@ _USUAL_NAMES = {
     "pad": ("<|padding|>", "<|pad|>", "<pad>", "[PAD]"),
     "unk": ("<unk>", "[UNK]"),
 }
+# Most vocabularies hold these as words, so a switch or an id would pass for a token's text.
+_SWITCH_OR_NUMBER = re.compile(
+    r"true|false|yes|no|y|n|on|off|null|nil|none|auto|[-+]?\d*\.?\d+", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -67,12 +72,18 @@ def resolve_tokenizer(recipe: Recipe) -> tuple[Vocabulary, bytes]:
         if setting == "auto":
             chosen = next((id_ for id_ in candidates if id_ is not None), None)
             problem = "the tokenizer does not say which token this is"
+        elif _SWITCH_OR_NUMBER.fullmatch(setting) and setting not in special:
+            chosen, needed, problem = None, True, _explain_misreading(tokenizer, setting)
         else:
-            chosen, needed = tokenizer.token_to_id(setting), True
+            chosen, needed = _find_token(tokenizer, setting), True
             problem = f"the tokenizer has no token {setting!r}"
         if chosen is None and needed:
             known = ", ".join(list(special)[:12]) or "none"
-            raise RecipeError(f"{key}: {problem}. Name one of its tokens. Special ones: {known}.")
+            words = ("auto",) if key == "pack.pad" else ("auto", "none")
+            choices = "".join(f"`{word}` or " for word in words if word != setting)
+            raise RecipeError(
+                f"{key}: {problem}. Write {choices}a token's text. Special tokens: {known}."
+            )
         return chosen
 
     eos, bos, pad = recipe.tokenize.eos, recipe.tokenize.bos, recipe.pack.pad
@@ -92,6 +103,20 @@ def resolve_tokenizer(recipe: Recipe) -> tuple[Vocabulary, bytes]:
         auto_disagreement=published.auto_disagreement,
     )
     return vocabulary, definition
+
+
+def _find_token(tokenizer: Tokenizer, text: str) -> int | None:
+    """By its name in the vocabulary, or by what it stands for: GPT-2's line end is named `Ċ`."""
+    if (named := tokenizer.token_to_id(text)) is not None:
+        return int(named)
+    ids: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
+    return ids[0] if len(ids) == 1 and tokenizer.decode(ids) == text else None
+
+
+def _explain_misreading(tokenizer: Tokenizer, setting: str) -> str:
+    problem = f"`{setting}` would be taken as ordinary text, not as a switch or an id"
+    owners = (token for token, id_ in tokenizer.get_vocab().items() if str(id_) == setting)
+    return problem + "".join(f" (the token with id {setting} is {token!r})" for token in owners)
 
 
 def _added_around(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:

@@ -1,4 +1,5 @@
 import pytest
+from pydantic import ValidationError
 
 from pretok_assets import PretokError, Recipe
 from pretok_assets.recipe.model import locate
@@ -8,6 +9,10 @@ MINIMAL = "name: x\nsources:\n  - name: web\n    path: data\ntokenize:\n  tokeni
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"{b}: &{b} [{', '.join(['*' + a] * 9)}]\n" for a, b in zip("abcdefgh", "bcdefghi", strict=True)
 )
+
+
+def separated(separator):
+    return MINIMAL.replace("data", f"data\n    separator: {separator}")
 
 
 def load(tmp_path, content):
@@ -31,6 +36,11 @@ def load(tmp_path, content):
         (MINIMAL + "pack: {mode: bestfit}", "'best_fit', but is 'bestfit'"),
         (MINIMAL + "pack: 2049", "pack: should hold `key: value` lines"),
         (MINIMAL + "  eos:", "tokenize.eos: should be a valid string"),
+        (MINIMAL + "  bos: null", "`auto` (only if the tokenizer adds one), `none`, or a token's"),
+        (separated(r"'\n\n'"), r"line 5: YAML reads `\n` as an escape only in double quotes"),
+        (separated(r"\n---\n"), r'Write separator: "\n---\n"'),
+        (separated(r"'\x1e'"), r'Write separator: "\x1e"'),
+        (MINIMAL + r"  eos: '\n'", r'Write eos: "\n"'),
         (MINIMAL + "output: {files: 4, rows_per_file: 9}", "output: takes `files` or"),
         (MINIMAL + "schedule: {cron: x, release: true}", "schedule.release: needs a `release`"),
         (MINIMAL + "name: y", "line 7 repeats `name`"),
@@ -72,6 +82,19 @@ def test_values_mean_what_their_key_expects(tmp_path):
     assert (recipe.tokenize.revision, recipe.card.language) == ("1.10", ("no",))
     assert (recipe.sample.fraction, recipe.sample.dedup) == (0.001, True)
     assert (recipe.pack.length, recipe.output.train_rows, recipe.seed) == (2049, 204_800_000, 10)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"), [(r'"\n\n"', "\n\n"), (r'"\\n"', r"\n"), (r"\end", r"\end")]
+)
+def test_a_separator_can_hold_line_ends_or_backslashes(tmp_path, written, meant):
+    assert load(tmp_path, separated(written)).sources[0].separator == meant
+
+
+def test_the_constructor_raises_as_any_pydantic_model_does():
+    with pytest.raises(ValidationError) as caught:
+        Recipe(name="a b", sources=[])
+    assert [e["loc"] for e in caught.value.errors()] == [("name",), ("sources",), ("tokenize",)]
 
 
 def test_relative_paths_start_at_the_recipe(tmp_path):

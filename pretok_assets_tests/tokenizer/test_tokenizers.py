@@ -151,6 +151,45 @@ def test_a_wrong_tokenizer_setting_names_its_key(tmp_path, tokenize, message):
     assert caught.value.exit_code == 2
 
 
+@pytest.mark.parametrize("key", ["eos", "bos"])
+@pytest.mark.parametrize("word", ["false", "True", "no", "off", "None", "NULL", "Auto", "0", "-1"])
+def test_a_switch_or_a_number_is_not_taken_for_the_word(tmp_path, key, word):
+    write_tokenizer(tmp_path / "toy.json", more_words={word: 30})
+    with pytest.raises(PretokError) as caught:
+        resolve(tmp_path, **{key: word})
+    assert caught.value.exit_code == 2
+    assert str(caught.value).startswith(f"tokenize.{key}: `{word}` would be taken as ordinary text")
+    assert str(caught.value).endswith(
+        "Write `auto` or `none` or a token's text. "
+        "Special tokens: <pad>, <|endoftext|>, <s>, <unk>."
+    )
+
+
+@pytest.mark.parametrize(
+    ("pad", "message"),
+    [(0, "the token with id 0 is '<pad>'"), ("none", "an id. Write `auto` or a token's text")],
+)
+def test_a_pad_is_neither_an_id_nor_none(tmp_path, pad, message):
+    write_tokenizer(tmp_path / "toy.json", more_words={str(pad): 30})
+    with pytest.raises(PretokError, match=f"pack.pad: .*{message}"):
+        resolve_tokenizer(Recipe.load(write_recipe(tmp_path, pack={"pad": pad})))
+
+
+def test_a_special_token_may_spell_anything(tmp_path):
+    tokenizer = Tokenizer.from_file(str(write_tokenizer(tmp_path / "toy.json")))
+    tokenizer.add_special_tokens(["NULL"])
+    tokenizer.save(str(tmp_path / "toy.json"))
+    assert resolve(tmp_path, eos="NULL")[0].eos_id == 30
+
+
+@pytest.mark.parametrize("eos", ["\n", "Ċ"])
+def test_an_ordinary_token_can_end_documents(tmp_path, eos):
+    settings = {"tokenize": {"tokenizer": GPT2, "eos": eos}, "pack": {"length": 4}}
+    assert rows_of(quick_build(write_recipe(tmp_path, ["a\nb"], **settings))) == [
+        [64, 198, 65, 198]
+    ]
+
+
 def test_an_eos_that_could_be_either_of_two_is_not_guessed(tmp_path):
     tokenizer = Tokenizer.from_file(str(write_tokenizer(tmp_path / "toy.json")))
     tokenizer.add_special_tokens(["</s>"])
