@@ -22,6 +22,23 @@ app = typer.Typer(
 )
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"pretok {version('pretok')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def _load(
     path: Path, out: str | None, workers: int | None = None, cluster: str | None = None
 ) -> tuple["Recipe", "Placement"]:
@@ -59,11 +76,14 @@ def init(
 
 @app.command()
 def plan(recipe: RecipePath, json: Json = False) -> None:
-    """Estimate tokens, rows, files and disk from a small sample."""
+    """Estimate a build from a small sample. Exits 1 if it would stop."""
     from pretok_assets.cli import output
     from pretok_assets.planning.estimate import estimate
 
-    output.show_estimate(estimate(*_load(recipe, None)), json)
+    estimated = estimate(*_load(recipe, None))
+    output.show_estimate(estimated, json)
+    if estimated.would_stop:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -1,16 +1,28 @@
 """The arguments that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from pretok_assets.errors import RecipeError
+
+
+def _not_a_file(store: str | None) -> str | None:
+    if store and os.path.isfile(store):
+        raise RecipeError(f"--out: {store} is a file. Give a folder or an s3:// prefix.")
+    return store
+
 
 RecipePath = Annotated[Path, Argument(metavar="RECIPE", help="The recipe's YAML file.")]
 Dataset = Annotated[str, Argument(help="A dataset folder, or its s3://, hf:// or https:// URL.")]
 Out = Annotated[
     str | None,
     Option(
-        metavar="STORE", help="A folder or s3:// prefix. Default: builds/NAME beside the recipe."
+        metavar="STORE",
+        callback=_not_a_file,
+        help="A folder or s3:// prefix. Default: builds/NAME beside the recipe.",
     ),
 ]
 Workers = Annotated[int | None, Option(min=1, help="Processes to work in. Default: one a core.")]

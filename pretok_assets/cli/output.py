@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pretok_assets.cli.values import as_json_text, as_text
 from pretok_assets.publish.accounts import ledger_lines
 from pretok_assets.quality.text import printable
 from pretok_assets.store import dataset
@@ -30,11 +31,7 @@ def _say(*lines: str) -> None:
 
 
 def _say_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=_as_text))
-
-
-def _as_text(value: object) -> str:
-    return value.hex() if isinstance(value, bytes) else str(value)
+    print(as_json_text(value))
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -89,6 +86,7 @@ def show_next_steps(recipe: Path, store: str) -> None:
 def show_estimate(estimate: "Estimate", as_json: bool) -> None:
     if as_json:
         return _say_json(asdict(estimate))
+    marks = {"EOS": estimate.eos, "BOS": estimate.bos, "pad": estimate.pad}
     figures = [
         ("documents", f"{estimate.documents:,}"),
         ("tokens", f"{estimate.tokens:,}"),
@@ -99,6 +97,7 @@ def show_estimate(estimate: "Estimate", as_json: bool) -> None:
         ("dataset on disk", _size(estimate.dataset_bytes)),
         ("stages on disk", _size(estimate.stage_bytes)),
         *((f"source {name}", f"{share:.1%} of tokens") for name, share in estimate.shares.items()),
+        *((name, f"{t.text!r}, id {t.id}" if t else "none") for name, t in marks.items()),
     ]
     title = f"from {_size(estimate.sample_bytes)} of text"
     return _say(_table(["Estimates", title], figures), *estimate.warnings)
@@ -169,7 +168,7 @@ def show_rows(cursor: Any, as_json: bool) -> None:
     if as_json:
         return _say_json([dict(zip(names, row, strict=True)) for row in cursor.fetchall()])
     rows = cursor.fetchmany(_ROWS_SHOWN + 1)
-    cells = [["" if value is None else _as_text(value) for value in row] for row in rows]
+    cells = [["" if value is None else as_text(value) for value in row] for row in rows]
     short = [
         [c if len(c) <= _CELL_WIDTH else f"{c[:_CELL_WIDTH]}..." for c in row] for row in cells
     ]

@@ -29,8 +29,10 @@ def dagster_home(store: Store) -> Path:
     """`DAGSTER_HOME` if it is set. Otherwise the store has an instance of its own."""
     if home := os.environ.get("DAGSTER_HOME"):
         return Path(home).expanduser().absolute()
-    remote = cache_folder() / "dagster" / fingerprint(store.url)[:16]
-    home_folder = Path(store.path(".dagster")) if store.is_local else remote
+    cached = cache_folder() / "dagster" / fingerprint(store.url)[:16]
+    # Dagster puts the path unescaped into a SQLite URL, where `?` and `%` mean something else.
+    fits = store.is_local and set(store.url).isdisjoint("?%")
+    home_folder = Path(store.path(".dagster")) if fits else cached
     if not (home_folder / "dagster.yaml").exists():
         Store(str(home_folder)).write("dagster.yaml", _SETTINGS.encode())
     return home_folder

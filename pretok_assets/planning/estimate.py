@@ -10,17 +10,25 @@ from numpy.typing import NDArray
 
 from pretok_assets import sources
 from pretok_assets.errors import PretokError
+from pretok_assets.planning.findings import Finding, inspect_input
 from pretok_assets.planning.samples import Sample, take_samples
 from pretok_assets.recipe import Recipe
 from pretok_assets.stages import keys
 from pretok_assets.stages.columns import extra_columns
 from pretok_assets.stages.context import Context
-from pretok_assets.stages.numbering import number_rows
+from pretok_assets.stages.numbering import Split, number_rows
 from pretok_assets.stages.packing import lay_out
 from pretok_assets.stages.session import Placement, prepare
+from pretok_assets.tokenizer.engines import load_reference
 
 _DOCUMENTS_PACKED = 50_000
 _PROVENANCE_BYTES_PER_SPAN = 45
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    text: str
 
 
 @dataclass(frozen=True)
@@ -36,13 +44,18 @@ class Estimate:
     dataset_bytes: int
     stage_bytes: int
     shares: dict[str, float]
+    eos: Token | None
+    bos: Token | None
+    pad: Token | None
     warnings: list[str]
+    would_stop: bool
 
 
 def estimate(recipe: Recipe, placement: Placement) -> Estimate:
     listing = sources.list_sources(recipe)
     context, definition = prepare(recipe, placement)
-    samples = list(take_samples(context, definition, listing.files))
+    tokenizer = load_reference(definition, split_special=recipe.tokenize.splits_special)
+    samples = list(take_samples(context, tokenizer, listing.files))
     weights = np.array([[s.copies(recipe, side) for side in keys.SIDES] for s in samples])
     tokens = weights * np.array([[sample.lengths.sum()] for sample in samples])
     documents = round(weights.sum(axis=1) @ [len(sample.lengths) for sample in samples])
@@ -51,19 +64,14 @@ def estimate(recipe: Recipe, placement: Placement) -> Estimate:
     packed = tokens.sum(axis=0) * (1 - lost) / (1 - padding) / length
     rows = {side: round(count) for side, count in zip(keys.SIDES, packed, strict=True)}
 
-    warnings = sorted({sample.problem for sample in samples if sample.problem})[:3]
-    if recipe.sample.dedup:
-        warnings.append("Duplicates cannot be seen in a sample: `dedup` will leave less than this.")
+    findings = list(inspect_input(context, listing, samples))
     files: dict[keys.Side, int] = {}
-    if not rows["train"]:
-        warnings.append(f"That is too few tokens for one row of {length:,}.")
-    else:
-        try:
-            splits = number_rows(recipe, rows, documents)
-            rows = {split.name: split.edges[-1] for split in splits}
-            files = {split.name: len(split.edges) - 1 for split in splits}
-        except PretokError as error:
-            warnings.append(f"By this estimate the build would stop: {error}")
+    try:
+        splits = _split(recipe, rows, documents)
+        rows = {split.name: split.edges[-1] for split in splits}
+        files = {split.name: len(split.edges) - 1 for split in splits}
+    except PretokError as error:
+        findings.append(Finding(f"By this estimate the build would stop: {error}", stops=True))
 
     by_sample = tokens.sum(axis=1)
     parquet = by_sample @ [s.parquet_bytes_per_token for s in samples] * (1 - lost)
@@ -78,6 +86,10 @@ def estimate(recipe: Recipe, placement: Placement) -> Estimate:
     kept = weights.sum(axis=1) * [sample.lengths.clip(max=longest).sum() for sample in samples]
     for sample, amount in zip(samples, kept.tolist(), strict=True):
         shares[sample.source.name] += amount / (kept.sum() or 1)
+    eos, bos, pad = (
+        None if id_ is None else Token(id_, tokenizer.decode([id_], skip_special_tokens=False))
+        for id_ in (context.vocabulary.eos_id, context.vocabulary.bos_id, context.vocabulary.pad_id)
+    )
     return Estimate(
         sample_bytes=sum(sample.text_bytes for sample in samples),
         documents=documents,
@@ -89,8 +101,20 @@ def estimate(recipe: Recipe, placement: Placement) -> Estimate:
         dataset_bytes=round(parquet * sum(rows.values()) / max(packed.sum(), 1)),
         stage_bytes=round(blocks + (total + 2 * packed.sum() * length) * context.vocabulary.width),
         shares=shares,
-        warnings=warnings,
+        eos=eos,
+        bos=bos,
+        pad=pad,
+        warnings=[finding.message for finding in findings],
+        would_stop=any(finding.stops for finding in findings),
     )
+
+
+def _split(recipe: Recipe, rows: dict[keys.Side, int], documents: int) -> list[Split]:
+    if not rows["train"]:
+        raise PretokError(f"That is too few tokens for one row of {recipe.pack.length:,}.")
+    if recipe.split.test_fraction and recipe.split.by == "document" and not rows["test"]:
+        raise PretokError("The test split gets no row. Raise `split.test_fraction`, or add text.")
+    return number_rows(recipe, rows, documents)
 
 
 def _packing_shares(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from tokenizers import Tokenizer
 
 from pretok_assets import sources
 from pretok_assets.recipe import Recipe, Source
@@ -16,7 +17,7 @@ from pretok_assets.stages import keys
 from pretok_assets.stages.context import Context
 from pretok_assets.store.sizes import MB
 from pretok_assets.store.tokens import Ints
-from pretok_assets.tokenizer.engines import Encoder, load_reference
+from pretok_assets.tokenizer.engines import Encoder
 
 _STORED_BYTES, _HEAD_BYTES, _MIN_HEAD_BYTES = 32 * MB, 4 * MB, 1 * MB
 _MAX_FILES = 2000
@@ -29,13 +30,17 @@ class Sample:
     """The documents at the start of one file."""
 
     source: Source
+    file: SourceFile
     weight: float
     """How many documents of the corpus each one stands for."""
     lengths: Ints
     text_bytes: int
     block_bytes_per_byte: float
     parquet_bytes_per_token: float
+    records: int
+    bad_records: int
     problem: str | None
+    """Where the first bad record is, and what is wrong with it."""
 
     def copies(self, recipe: Recipe, side: keys.Side) -> float:
         """How often each is expected on a side."""
@@ -45,10 +50,10 @@ class Sample:
 
 
 def take_samples(
-    context: Context, definition: bytes, files: Sequence[SourceFile]
+    context: Context, tokenizer: Tokenizer, files: Sequence[SourceFile]
 ) -> Iterator[Sample]:
     recipe = context.recipe
-    encoder = Encoder(load_reference(definition, split_special=recipe.tokenize.splits_special))
+    encoder = Encoder(tokenizer)
     stored_bytes = max(_STORED_BYTES // len(recipe.sources), 2 * _MIN_HEAD_BYTES)
     head_bytes = max(_HEAD_BYTES // len(recipe.sources), _MIN_HEAD_BYTES)
     for source in recipe.sources:
@@ -99,17 +104,16 @@ def _measure(
     marks = sum(id_ is not None for id_ in (vocabulary.bos_id, vocabulary.eos_id))
     lengths = np.rint(sizes * ratios).astype(np.int64) + marks
     text, ids = b"".join(excerpts), encoded.ids.astype(np.int32).tobytes()
-    bad = next((record for record in records if record.problem), None)
-    problem = None
-    if bad and bad.problem and source.on_bad_record == "fail":
-        where = f"{file.source}: {file.name}, line {bad.line}"
-        problem = f"The build would stop: {where} {bad.problem.detail}"
+    bad = [f"{file.name}, line {r.line} {r.problem.detail}" for r in records if r.problem]
     return Sample(
         source,
+        file,
         weight,
         lengths[lengths >= context.recipe.tokenize.min_tokens],
         int(sizes.sum()),
         block_bytes_per_byte=len(pa.compress(text, "lz4")) / max(len(text), 1),
         parquet_bytes_per_token=len(pa.compress(ids, "zstd")) / max(len(encoded.ids), 1),
-        problem=problem,
+        records=len(records),
+        bad_records=len(bad),
+        problem=bad[0] if bad else None,
     )

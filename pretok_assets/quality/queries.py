@@ -1,5 +1,6 @@
 """The user's own SQL over the public views: `pretok sql`, and `checks.sql` before any work."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -7,29 +8,63 @@ from typing import Any
 
 import duckdb
 
-from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.errors import RecipeError
 from pretok_assets.quality.checks import checks_of
-from pretok_assets.quality.database import connect
+from pretok_assets.quality.database import Database, connect
 from pretok_assets.quality.verdicts import whole_scope
 from pretok_assets.quality.views import PUBLIC_VIEWS, Scope
 from pretok_assets.stages.context import Context
 from pretok_assets.stages.pool import usable_cores
 from pretok_assets.stages.session import Session
 from pretok_assets.stages.survey import SHARDED
+from pretok_assets.store import dataset
+
+_READS_CATALOG = re.compile(
+    r"^\s*desc(ribe)?\W*$|\b(show|pragma|information_schema|duckdb_|sqlite_|pg_)", re.IGNORECASE
+)
 
 
 @contextmanager
 def query(session: Session, sql: str) -> Iterator[Any]:
     """A cursor over the result. The views hold the shards that are current."""
     if (corpus := session.survey.corpus) is None:
-        raise PretokError(f"{session.context.store.url} holds no build of this recipe yet.")
+        raise RecipeError(_explain_absence(session))
     scope = replace(whole_scope(session), files=tuple(corpus.files()))
     with connect(session.context, scope, threads=usable_cores()) as database:
         try:
+            if not duckdb.extract_statements(sql):
+                raise RecipeError("The query is empty. `SHOW TABLES` lists the views.")
             database.define_public_views(sql)
+            if _READS_CATALOG.search(sql):
+                _list_other_views(database)
             yield database.execute(sql)
         except duckdb.Error as error:
             raise RecipeError(_explain(error)) from None
+
+
+def _list_other_views(database: Database) -> None:
+    """The views that the query does not name, with their columns and no rows. The real ones
+    would open the store's files, and put the internal views in the catalog too."""
+    defined = {row["name"] for row in database.rows("SHOW TABLES")}
+    with connect(database.context, Scope({})) as empty:
+        for name in PUBLIC_VIEWS.keys() - defined:
+            empty.define_public_views(name)
+            columns = ", ".join(
+                f'NULL::{column["column_type"]} AS "{column["column_name"]}"'
+                for column in empty.rows(f"DESCRIBE {name}")
+            )
+            database.connection.execute(f"CREATE TEMP VIEW {name} AS SELECT {columns} LIMIT 0")
+
+
+def _explain_absence(session: Session) -> str:
+    store = session.context.store.url
+    if session.folder.read_if_present(dataset.MANIFEST) is None:
+        return f"{store} holds no build of this recipe yet. Run `pretok build`, or give `--out`."
+    return (
+        f"{store} holds a dataset, but not this recipe's stages, which the views read: "
+        "`pretok clean --all` removed them, or `sources` has changed.\n"
+        "Run `pretok build` to make them again."
+    )
 
 
 def require_valid_checks(context: Context) -> None:

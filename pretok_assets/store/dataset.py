@@ -4,6 +4,7 @@ A manifest may come from a stranger, so reading one proves that its paths stay i
 """
 
 import json
+import os
 import re
 from collections import Counter
 from typing import Annotated, Any, Literal
@@ -12,7 +13,8 @@ import pyarrow.parquet as pq
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from pretok_assets.errors import PretokError
+from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.markers import STORE_MARKER
 from pretok_assets.store.files import Store
 
 FORMAT_VERSION = 1
@@ -163,8 +165,15 @@ def build_of(path: str) -> str | None:
 
 
 def read_manifest(folder: Store) -> DatasetManifest:
+    if folder.is_local and not os.path.isdir(folder.url):
+        raise RecipeError(
+            f"{folder.url} is not a folder. Give the dataset folder, which by default is "
+            f"builds/NAME/{FOLDER} beside the recipe."
+        )
     content = folder.read_if_present(MANIFEST)
     if content is None:
+        if folder.read_if_present(STORE_MARKER) is not None:
+            raise RecipeError(f"This is a store. Give its dataset folder: {folder.url}/{FOLDER}")
         raise PretokError(f"{folder.url} holds no sealed dataset: it has no {MANIFEST}.")
     try:
         version = json.loads(content)["format_version"]
