@@ -21,6 +21,8 @@ class Server(ThreadingHTTPServer):
         self.faults = []
         """What happens to the next requests: an HTTP status, or "drop" halfway through."""
         self.has_ranges = self.has_lengths = True
+        self.stamps = None
+        """The headers to send in place of an ETag of the content."""
         self.requests = []
         self.commits = {}
 
@@ -66,7 +68,8 @@ class Handler(BaseHTTPRequestHandler):
         return json.dumps(tree).encode()
 
     def send_file(self, content):
-        headers, size = {"ETag": digest(content)}, len(content)
+        stamps, size = self.server.stamps, len(content)
+        headers = {"ETag": digest(content)} if stamps is None else dict(stamps)
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         if not (wanted and self.server.has_ranges):
             return self.answer(200, content, headers)

@@ -95,6 +95,22 @@ def test_a_changed_file_is_noticed(server):
         sources.require_unchanged(file)
 
 
+@pytest.mark.parametrize("stamps", [{"ETag": "1-2"}, {"Last-Modified": "Monday"}, {}], ids=str)
+def test_another_address_is_another_version_but_a_renewed_signature_is_not(server, stamps):
+    server.stamps = stamps
+    server.files |= {"/v1/train.jsonl": jsonl("a"), "/v2/train.jsonl": jsonl("b")}
+
+    def version(url):
+        (file,) = listed(url).files
+        sources.require_unchanged(file)
+        return file.version
+
+    url = f"{server.url}/v1/train.jsonl"
+    assert version(url) != version(url.replace("/v1/", "/v2/"))
+    assert version(url) == version(url.replace("//", "//user:secret@"))
+    assert (version(f"{url}?key=1") == version(f"{url}?key=2")) == ("ETag" in stamps)
+
+
 @pytest.mark.parametrize(("fault", "exit_code"), [(403, 2), (404, 2), (500, 1)])
 def test_no_credential_reaches_a_name_or_an_error(server, tmp_path, fault, exit_code):
     url = server.url.replace("//", "//user:secret@") + "/a.jsonl?signature=secret"

@@ -5,6 +5,7 @@ only a status or a kind of failure leaves this module, with no exception chained
 """
 
 import errno
+import hashlib
 import io
 import os
 import time
@@ -33,7 +34,7 @@ class Web(Place):
         except FileNotFoundError:
             return None
         name = unquote(urlsplit(url).path).rstrip("/").rpartition("/")[2]
-        return Node(name or "index", url, "file", _size(response), _version(response))
+        return Node(name or "index", url, "file", _size(response), _version(url, response))
 
     def children(self, folder: Node) -> list[Node]:
         raise NotADirectoryError(errno.ENOTDIR, "a web server cannot be listed")
@@ -159,5 +160,14 @@ def _size(response: requests.Response) -> int:
     return int(size) if size.isdigit() else 0
 
 
-def _version(response: requests.Response) -> str:
-    return response.headers.get("ETag") or response.headers.get("Last-Modified", "")
+def _version(url: str, response: requests.Response) -> str:
+    """A server's stamps tell one address's contents apart, not those of two addresses.
+
+    The query may choose the file, or be a signature that gets renewed. The object stores that
+    sign addresses all send an ETag, so the query counts only where there is none.
+    """
+    at, tag = urlsplit(url), response.headers.get("ETag")
+    stamp = tag or (at.query, response.headers.get("Last-Modified"))
+    return hashlib.sha256(
+        ascii((at.netloc.rpartition("@")[2], at.path, stamp)).encode()
+    ).hexdigest()
