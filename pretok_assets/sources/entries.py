@@ -13,7 +13,7 @@ from pretok_assets.recipe.public import public_location
 from pretok_assets.sources import places
 from pretok_assets.sources.places import Node
 from pretok_assets.sources.places.disk import address
-from pretok_assets.sources.splits import choose_split, splits_by_card, splits_by_name
+from pretok_assets.sources.splits import choose_split, refuse_mixing, splits_by_card, splits_by_name
 from pretok_assets.sources.walking import WILDCARD, Glob, Walk
 
 THREADS = 8
@@ -39,8 +39,10 @@ class Expander:
         else:
             walk.files[""] = root
         needs_split = url.startswith("hf://") and root.kind == "folder" and not pattern
-        if walk.files and not walk.found_split and (source.split or needs_split):
+        if walk.files and (source.split or (needs_split and not walk.declared)):
             _keep_split(walk, root, configs)
+        else:
+            refuse_mixing(_splits_by_name(walk, root), walk.files, walk.declared)
         return walk
 
     def urls(self, source: Source, location: str) -> Walk:
@@ -136,17 +138,31 @@ def _path_in_place(url: str) -> str:
     return unquote(urlsplit(url).path).lstrip("/")
 
 
+def _is_on_hub(root: Node | None) -> bool:
+    return root is not None and root.url.startswith("hf://")
+
+
+def _labels(walk: Walk, root: Node | None) -> dict[str, str]:
+    if _is_on_hub(root):
+        return {path: _path_in_place(node.url) for path, node in walk.files.items()}
+    labels = {path: path or node.name for path, node in walk.files.items()}
+    if root:
+        labels |= {path: f"{root.name}/{path}" for path in walk.recorded if "/" not in path}
+    return labels
+
+
+def _splits_by_name(walk: Walk, root: Node | None) -> dict[str, set[str]]:
+    return splits_by_name(_labels(walk, root), walk.declared, walk.recorded, walk.source.split)
+
+
 def _keep_split(walk: Walk, root: Node | None, configs: list[dict[str, Any]]) -> None:
-    on_hub = root is not None and root.url.startswith("hf://")
-    paths = {
-        _path_in_place(node.url) if on_hub else path or node.name: path
-        for path, node in walk.files.items()
-    }
-    if not (splits := splits_by_card(configs, paths)):
-        splits = splits_by_name(paths)
+    paths = {label: path for path, label in _labels(walk, root).items()}
+    carded = {} if walk.declared else splits_by_card(configs, paths)
+    if not (splits := {name: {paths[label] for label in held} for name, held in carded.items()}):
+        splits = _splits_by_name(walk, root)
         # One name among many that happens to hold "test" does not make the others no corpus.
-        if on_hub and len(splits) <= (0 if walk.source.split else 1):
-            splits = {"train": set(paths)}
-    for other in paths.keys() - splits[choose_split(walk.source.split, splits)]:
-        del walk.files[paths[other]]
-        walk.passed_over.append(paths[other])
+        if _is_on_hub(root) and len(splits) <= (0 if walk.source.split else 1):
+            splits = {"train": set(walk.files)}
+    for other in walk.files.keys() - splits[choose_split(walk.source.split, splits)]:
+        del walk.files[other]
+        walk.passed_over.append(other)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from fsspec.utils import glob_translate
@@ -17,7 +17,11 @@ _NAMED = {
     split: re.compile(rf"(?:^|[-._ /0-9])(?:{words})[-._ /0-9]")
     for split, words in _SPLIT_WORDS.items()
 }
+_NAMED_ONLY = {
+    split: re.compile(rf"(?:{words})[-_0-9]*[./]") for split, words in _SPLIT_WORDS.items()
+}
 _SHARDED = re.compile(r"(?:^|/)data/(\w+)-\d{5}-of-\d{5}[^/]*$")
+_NUMBERED = re.compile(r"\d{5}-of-\d{5}[^/]*$")
 
 
 class SplitError(ValueError):
@@ -29,18 +33,71 @@ def choose_split(wanted: str | None, splits: Collection[str]) -> str:
         return wanted or next(iter(splits))
     names = ", ".join(sorted(splits))
     if wanted is None:
-        raise SplitError(f"has several splits ({names}). Set `split` to one of them")
+        raise SplitError(
+            f"has several splits ({names}). Set `split` to one of them, "
+            "or give each that is wanted its own entry in `path`"
+        )
     raise SplitError(f'has no split "{wanted}" (it has: {names or "none"})')
 
 
-def splits_by_name(paths: Iterable[str]) -> dict[str, set[str]]:
+def splits_by_name(
+    labels: Mapping[str, str],
+    declared: Mapping[str, str],
+    recorded: Mapping[str, str | None],
+    wanted: str | None,
+) -> dict[str, set[str]]:
+    """The paths in each split. A path's label is the part of its address that may name one.
+
+    A saved `Dataset` has `recorded` the split that it was loaded as. Both halves of
+    `train_test_split` record `train`, so that counts only where the names are silent.
+    """
     splits = defaultdict(set)
-    for path in paths:
-        sharded = _SHARDED.search(path)
-        named = (split for split, words in _NAMED.items() if words.search(path))
-        for split in [sharded[1]] if sharded else named:
-            splits[split].add(path)
+    unnamed = {}
+    for path, label in labels.items():
+        above = label.rpartition("/")[0]
+        folder = above.rpartition("/")[2]
+        if path in declared:
+            names = [declared[path]]
+        elif path in recorded:
+            names = [folder] if folder == wanted else _named(f"{above}/")
+        else:
+            names = _named(label)
+        for name in names:
+            splits[name].add(path)
+        if not names and (name_recorded := recorded.get(path)):
+            unnamed[path] = (name_recorded, folder)
+    taken = set(splits)
+    for path, (name, folder) in unnamed.items():
+        splits[folder if name in taken else name].add(path)
     return splits
+
+
+def refuse_mixing(
+    splits: Mapping[str, set[str]], paths: Collection[str], declared: Mapping[str, str]
+) -> None:
+    """Raise if these files are plainly several splits of a dataset. A stray `test` is not that."""
+    if declared:
+        choose_split(None, set(declared.values()))
+    is_all_named = len(set().union(*splits.values())) == len(paths)
+    plain = [
+        name
+        for name, held in splits.items()
+        if len(held) < len(paths) and (is_all_named or any(map(_NUMBERED.search, held)))
+    ]
+    if any(_NAMED["train"].search(f"{name}/") for name in plain):
+        choose_split(None, plain)
+
+
+def _named(path: str) -> list[str]:
+    """The innermost name decides, and one that is only a split's beats one that mentions it."""
+    if sharded := _SHARDED.search(path):
+        return [sharded[1]]
+    if not (mentioned := [split for split, words in _NAMED.items() if words.search(path)])[1:]:
+        return mentioned
+    parts = re.findall(r"[^/]+/?", path)[::-1]
+    only = ([split for split in mentioned if _NAMED_ONLY[split].match(part)] for part in parts)
+    among = ([split for split in mentioned if _NAMED[split].search(part)] for part in parts)
+    return next(filter(None, [*only, *among]))
 
 
 def splits_by_card(configs: list[dict[str, Any]], paths: Collection[str]) -> dict[str, set[str]]:

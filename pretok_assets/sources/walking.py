@@ -1,11 +1,9 @@
 """Find the corpus files below a folder or a glob, in the same way in every place."""
 
-import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
+from itertools import islice
 
 from fsspec.utils import glob_translate
 
@@ -14,7 +12,7 @@ from pretok_assets.recipe import Source
 from pretok_assets.sources import places
 from pretok_assets.sources.formats import file_type
 from pretok_assets.sources.places import Node
-from pretok_assets.sources.splits import choose_split
+from pretok_assets.sources.saved import BOOKKEEPING, layout_of
 
 OUTPUT_MARKERS = frozenset({STORE_MARKER, EXPORT_RECORD})
 WILDCARD = re.compile(r"[*?\[]")
@@ -26,7 +24,6 @@ _METADATA = re.compile(
     r"|_success|_(?:common_)?metadata|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
-_MAX_METADATA_BYTES = 1 << 24
 
 
 class Glob:
@@ -58,7 +55,9 @@ class Walk:
     glob: Glob | None = None
     files: dict[str, Node] = field(default_factory=dict)
     passed_over: list[str] = field(default_factory=list)
-    found_split: bool = False
+    declared: dict[str, str] = field(default_factory=dict)
+    recorded: dict[str, str | None] = field(default_factory=dict)
+    """Both as in `Layout`, but by path."""
 
     def visit(self, folder: Node) -> None:
         self._visit(folder, "", self.glob, frozenset())
@@ -69,18 +68,29 @@ class Walk:
         if OUTPUT_MARKERS & nodes.keys() or folder.identity in above:
             self.passed_over.append(prefix or "./")
             return
-        members = self._saved_members(nodes, is_taken_whole=glob is None)
+        layout, before = layout_of(nodes, self.source.split, glob is None), len(self.files)
         for name, node in nodes.items():
             path, is_folder = prefix + name, node.kind == "folder"
             matched = glob is None or glob.matches(path)
             if not (matched or (is_folder and glob and glob.may_match_below(path))):
                 continue
-            if not (self._is_corpus(node) if members is None else name in members):
+            if name in BOOKKEEPING and (layout.declared or layout.recorded):
+                continue
+            count = len(self.files)
+            if not (self._is_corpus(node) if layout.members is None else name in layout.members):
                 self.passed_over.append(f"{path}/" if is_folder else path)
             elif is_folder:
                 self._visit(node, f"{path}/", None if matched else glob, above | {folder.identity})
             else:
                 self.files[path] = node
+            if name in layout.declared:
+                added = islice(reversed(self.files), len(self.files) - count)
+                self.declared |= dict.fromkeys(added, layout.declared[name])
+            elif name in layout.recorded:
+                self.recorded[path] = layout.recorded[name]
+        # A glob may pass through such a folder on its way to other files.
+        if layout.refusal and len(self.files) > before:
+            raise ValueError(f"{prefix.rstrip('/') or 'it'} {layout.refusal}")
 
     def _is_corpus(self, node: Node) -> bool:
         is_aside = _HIDDEN.match(node.name) or _METADATA.fullmatch(node.name)
@@ -89,28 +99,3 @@ class Walk:
         ):
             return False
         return node.kind == "folder" or bool(self.source.format or file_type(node.name).format)
-
-    def _saved_members(self, nodes: dict[str, Node], is_taken_whole: bool) -> set[str] | None:
-        """What a `save_to_disk` folder says it holds. Saving again leaves stale files beside it."""
-        state = _metadata(nodes.get("state.json"))
-        splits = _metadata(nodes.get("dataset_dict.json")).get("splits")
-        if splits and (is_taken_whole or self.source.split):
-            members = {choose_split(self.source.split, splits)}
-            self.found_split = True
-        elif "_data_files" in state:
-            members = {file["filename"] for file in state["_data_files"]}
-            self.found_split |= state.get("_split") == self.source.split
-        else:
-            return None
-        if missing := sorted(members - nodes.keys()):
-            raise ValueError(f"it is a `save_to_disk` folder that has lost {missing[0]}")
-        return members
-
-
-def _metadata(node: Node | None) -> dict[str, Any]:
-    """The object in a JSON file, or nothing if it is some other file of that name."""
-    if node and node.kind == "file" and node.size < _MAX_METADATA_BYTES:
-        with places.of(node.url).open(node.url, node.size) as file, suppress(ValueError):
-            if isinstance(content := json.load(file), dict):
-                return content
-    return {}

@@ -1,0 +1,73 @@
+"""Folders that say which of their files are the data. Stale files often lie beside those."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pretok_assets.sources import places
+from pretok_assets.sources.places import Node
+from pretok_assets.sources.splits import choose_split
+
+BOOKKEEPING = frozenset({"state.json", "dataset_info.json", "dataset_dict.json"})
+_MAX_METADATA_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Layout:
+    members: set[str] | None = None
+    """The names that hold data, where the folder lists them."""
+    declared: dict[str, str] = field(default_factory=dict)
+    """The split of each name, in a saved `DatasetDict` or a `datasets` cache."""
+    recorded: dict[str, str | None] = field(default_factory=dict)
+    """For each file of a saved `Dataset`, the split that it was loaded as."""
+    refusal: str = ""
+    """Why no file can be taken from here. It continues "<folder> ..."."""
+
+
+def layout_of(nodes: Mapping[str, Node], split: str | None, is_taken_whole: bool) -> Layout:
+    state = _metadata(nodes.get("state.json"))
+    splits = _metadata(nodes.get("dataset_dict.json")).get("splits")
+    if "_delta_log" in nodes:
+        return Layout(
+            refusal="is a Delta table, which keeps files that its log has removed. "
+            "Export its current rows to Parquet"
+        )
+    if splits and "_data_files" in state:
+        return Layout(
+            refusal="holds both a saved Dataset and a saved DatasetDict, so one is stale. "
+            "Save the right one to an empty folder"
+        )
+    if splits:
+        members = {choose_split(split, splits)} if is_taken_whole or split else None
+        return Layout(members and _present(members, nodes), {name: name for name in splits})
+    if "_data_files" in state:
+        members = _present({file["filename"] for file in state["_data_files"]}, nodes)
+        return Layout(members, recorded=dict.fromkeys(members, state.get("_split")))
+    cached = _cached(nodes)
+    return Layout(set(cached) or None, cached)
+
+
+def _present(members: set[str], nodes: Mapping[str, Node]) -> set[str]:
+    if missing := sorted(members - nodes.keys()):
+        raise ValueError(f"it is a `save_to_disk` folder that has lost {missing[0]}")
+    return members
+
+
+def _cached(nodes: Mapping[str, Node]) -> dict[str, str]:
+    """The files of each split in a `datasets` cache, apart from what `map` and `filter` left."""
+    info = _metadata(nodes.get("dataset_info.json"))
+    stem = info.get("dataset_name") or info.get("builder_name")
+    shard = re.compile(rf"{re.escape(str(stem))}-([\w.]+)(?:-\d+-of-\d+)?\.arrow")
+    return {found[0]: found[1] for found in map(shard.fullmatch, nodes) if stem and found}
+
+
+def _metadata(node: Node | None) -> dict[str, Any]:
+    """The object in a JSON file, or nothing if it is some other file of that name."""
+    if node and node.kind == "file" and node.size < _MAX_METADATA_BYTES:
+        with places.of(node.url).open(node.url, node.size) as file, suppress(ValueError):
+            if isinstance(content := json.load(file), dict):
+                return content
+    return {}

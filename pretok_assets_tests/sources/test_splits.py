@@ -1,0 +1,116 @@
+"""A dataset's held-out splits and stale files are never read by accident."""
+
+import datasets
+import pytest
+
+from pretok_assets.errors import RecipeError
+from pretok_assets_tests.sources.corpus import jsonl, listed, names, texts, write
+from pretok_assets_tests.sources.test_listing import folder
+
+
+def dataset(text, loaded_as="train"):
+    return datasets.Dataset.from_dict({"text": [text]}, split=loaded_as)
+
+
+def require_split(path, splits):
+    with pytest.raises(RecipeError, match=rf"\.split: .* several splits \({splits}\)"):
+        listed(path)
+
+
+@pytest.mark.parametrize("other", ["test", "holdout"])
+@pytest.mark.parametrize("loaded_as", ["train", "test"])
+def test_a_folders_name_beats_the_split_that_it_records(tmp_path, other, loaded_as):
+    dataset("seen").save_to_disk(tmp_path / "train")
+    dataset("held", loaded_as).save_to_disk(tmp_path / other)
+    assert texts(tmp_path, split="train") == ["seen"]
+    assert texts(tmp_path, split=other) == texts(tmp_path / other, split=other) == ["held"]
+    require_split(tmp_path, r"\w+, train")
+
+
+def test_a_saved_test_folder_is_not_the_train_split(tmp_path):
+    datasets.DatasetDict(train=dataset("seen"), test=dataset("held")).save_to_disk(tmp_path)
+    assert texts(tmp_path / "test", split="test") == ["held"]
+    with pytest.raises(RecipeError, match=r'no split "train" \(it has: test\)'):
+        listed(tmp_path / "test", split="train")
+
+
+def test_the_recorded_split_counts_where_names_say_nothing(tmp_path):
+    for name, loaded_as in [("books", "train"), ("data", "train"), ("quiz", "test")]:
+        dataset(name, loaded_as).save_to_disk(tmp_path / name)
+    assert texts(tmp_path, split="train") == ["books", "data"]
+    assert texts(tmp_path / "data", split="train") == ["data"]
+
+
+def test_a_saved_split_does_not_excuse_the_files_beside_it(tmp_path):
+    datasets.DatasetDict(train=dataset("seen")).save_to_disk(tmp_path / "saved")
+    assert texts(folder(tmp_path, "test.txt", "train.txt"), split="train") == ["seen", "train.txt"]
+
+
+def test_of_two_splits_in_a_path_the_plainer_name_counts(tmp_path):
+    train = ["train/unit-test.txt", "train_test/a-train.txt"]
+    folder(tmp_path, *train, "train_test/test/a.txt", "train_test/a-test.txt")
+    assert names(tmp_path, split="train") == train
+
+
+def test_a_glob_over_saved_splits_needs_a_split(tmp_path):
+    datasets.DatasetDict(fit=dataset("seen"), held=dataset("held")).save_to_disk(tmp_path)
+    require_split(tmp_path / "*", "fit, held")
+    require_split(tmp_path / "**/*.arrow", "fit, held")
+    assert texts(tmp_path / "*", split="fit") == texts(tmp_path / "f*") == ["seen"]
+    assert texts([tmp_path / "fit", tmp_path / "held"]) == ["seen", "held"]
+
+
+@pytest.mark.parametrize("entry", ["", "data", "data/*.txt"])
+def test_a_folder_in_the_hubs_layout_needs_a_split(tmp_path, entry):
+    train = "data/train-00000-of-00001.txt"
+    folder(tmp_path, train, "data/test-00000-of-00001.txt", "data/notes.txt")
+    require_split(tmp_path / entry, "test, train")
+    assert texts(tmp_path / entry, split="train") == texts(tmp_path / "data/train-*") == [train]
+
+
+def test_a_folder_of_nothing_but_splits_needs_a_split(tmp_path):
+    require_split(folder(tmp_path, "wiki.train.txt", "wiki.valid.txt"), "train, validation")
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ["a.txt", "test.txt", "test/b.txt"],
+        ["a.txt", "test.txt", "train.txt"],
+        ["dev/a.txt", "test/b.txt"],
+        ["train_and_test.txt"],
+        ["data/books-00000-of-00001.txt", "data/wiki-00000-of-00001.txt"],
+    ],
+)
+def test_an_ordinary_corpus_needs_no_split(tmp_path, paths):
+    assert names(folder(tmp_path, *paths)) == paths
+
+
+def test_a_datasets_cache_is_read_by_split_without_what_map_left(tmp_path):
+    files = {name: str(write(tmp_path / f"{name}.jsonl", jsonl(name))) for name in ("fit", "held")}
+    loaded = datasets.DatasetDict.from_json(files, cache_dir=str(tmp_path / "cache"))
+    loaded.map(lambda row: {"text": "mapped"})
+    assert list(tmp_path.rglob("cache-*.arrow"))
+    require_split(tmp_path / "cache", "fit, held")
+    assert texts(tmp_path / "cache", split="fit") == ["fit"]
+
+
+def test_the_bookkeeping_of_a_saved_dataset_is_not_reported(tmp_path):
+    datasets.DatasetDict(train=dataset("seen"), test=dataset("held")).save_to_disk(tmp_path)
+    assert listed(tmp_path, split="train").passed_over == ("web: test/",)
+
+
+@pytest.mark.parametrize("split", [None, "train"])
+def test_a_dataset_saved_over_a_dataset_dict_is_refused(tmp_path, split):
+    datasets.DatasetDict(train=dataset("old"), test=dataset("old")).save_to_disk(tmp_path)
+    dataset("new").save_to_disk(tmp_path)
+    with pytest.raises(RecipeError, match="it holds both a saved Dataset and a saved DatasetDict"):
+        listed(tmp_path, split=split)
+
+
+def test_a_delta_table_is_refused(tmp_path):
+    folder(tmp_path, "a.txt", "table/_delta_log/0.json", "table/day=1/old.parquet")
+    for entry, subject in [("", "table"), ("table", "it"), ("**/*.parquet", "table")]:
+        with pytest.raises(RecipeError, match=f": {subject} is a Delta table"):
+            listed(tmp_path / entry)
+    assert names(tmp_path / "**/*.txt") == ["a.txt"]
