@@ -5,7 +5,7 @@ Nothing here depends on the order in which a folder is listed, or on where the c
 
 import errno
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 
@@ -13,25 +13,34 @@ from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.recipe.model import locate
 from pretok_assets.recipe.public import public_location
+from pretok_assets.sources import places
 from pretok_assets.sources.entries import THREADS, Expander
 from pretok_assets.sources.formats import file_type
 from pretok_assets.sources.model import Listing, SourceFile
+from pretok_assets.sources.places import Node
 from pretok_assets.sources.splits import SplitError
+from pretok_assets.sources.streams import table_format
 from pretok_assets.sources.walking import Walk
+
+_TABLES = ("parquet", "arrow")
 
 
 def list_sources(recipe: Recipe) -> Listing:
     """The files in source order, then by name. One that is matched twice is listed once."""
     files: list[SourceFile] = []
     passed_over: list[str] = []
-    seen: set[str] = set()
+    owners: dict[tuple[str, str], str] = {}
     expander = Expander()
     for number, source in enumerate(recipe.sources):
         named: dict[str, SourceFile] = {}
         aside: set[str] = set()
+        takers: set[str] = set()
         for entry, walk in enumerate(_expand(recipe, number, expander)):
-            aside.update(walk.passed_over, _drop_seen(walk, seen))
+            repeated = _drop_seen(walk, owners)
+            aside.update(walk.passed_over, repeated)
+            takers.update(repeated.values())
             named |= {file.name: file for file in _identify(walk, entry, taken=named)}
+        _require_used(number, source, named.values(), takers)
         files += sorted(named.values(), key=attrgetter("name"))
         passed_over += [f"{source.name}: {name}" for name in sorted(aside - named.keys())]
     return Listing(tuple(files), tuple(passed_over))
@@ -89,26 +98,53 @@ def _require_readable(walk: Walk, source: Source) -> None:
             raise ValueError(f"{name} is a {node.kind}, not a regular file")
         if not kind:
             raise ValueError(f"the extension of {name} names no format. Set `format`")
-        if compression and kind in ("parquet", "arrow"):
+        if compression and kind in _TABLES and not _is_plain_table(node):
             raise ValueError(f"{name} is {kind} inside {compression}. Unpack it first")
 
 
-def _drop_seen(walk: Walk, seen: set[str]) -> list[str]:
-    repeated = []
+def _is_plain_table(node: Node) -> bool:
+    """The last extension of pandas' `a.parquet.gzip` names the codec of the pages inside it."""
+    with places.of(node.url).open(node.url, node.size) as file:
+        return table_format(file.read(8)) is not None
+
+
+def _require_used(
+    number: int, source: Source, files: Collection[SourceFile], takers: set[str]
+) -> None:
+    if not files:
+        earlier = " and ".join(f'"{name}"' for name in sorted(takers - {source.name}))
+        raise RecipeError(
+            f'sources[{number}].{"urls" if source.urls else "path"}: "{source.name}" would be '
+            f"empty, because all its files are already read by {earlier}.\n"
+            "A file goes to the first source that matches it: list the narrower source first. "
+            "To read files more than once, set `repeat`."
+        )
+    if source.separator and all(file.format != "text" for file in files):
+        raise RecipeError(
+            f'sources[{number}].separator: it cuts only text files, and "{source.name}" has none.\n'
+            "Remove it, or set `format: text` to read these files as plain text."
+        )
+
+
+def _drop_seen(walk: Walk, owners: dict[tuple[str, str], str]) -> dict[str, str]:
+    """The name of each file whose text is read already, and the source that reads it."""
+    source, repeated = walk.source, {}
     for path, node in sorted(walk.files.items()):
-        if node.identity in seen:
-            repeated.append(path or node.name)
+        has_fields = (source.format or file_type(node.name).format) != "text"
+        key = (node.identity, source.text_field if has_fields else "")
+        if key in owners:
+            repeated[path or node.name] = owners[key]
             del walk.files[path]
-        seen.add(node.identity)
+        owners.setdefault(key, source.name)
     return repeated
 
 
 def _identify(walk: Walk, entry: int, taken: Container[str]) -> Iterator[SourceFile]:
     types = {path: file_type(path or node.name) for path, node in walk.files.items()}
-    stems = Counter(kind.stem for kind in types.values())
+    stems = Counter(each.stem for each in types.values())
     for path, node in walk.files.items():
         stem, known, compression = types[path]
-        name = path or node.name
+        name, kind = path or node.name, walk.source.format or str(known)
         is_shared = stems[stem] > 1 or (stem != path and stem in types)
         yield SourceFile(
             source=walk.source.name,
@@ -117,6 +153,6 @@ def _identify(walk: Walk, entry: int, taken: Container[str]) -> Iterator[SourceF
             url=node.url,
             size=node.size,
             version=node.version,
-            format=walk.source.format or str(known),
-            compression=compression,
+            format=kind,
+            compression=None if kind in _TABLES else compression,
         )

@@ -35,6 +35,13 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _WEB_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|head|\?xml)", re.IGNORECASE)
 _COMPRESSED = re.compile(rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ\0|PK\x03\x04")
 _UTF16 = re.compile(rb"\0?(?:[^\0]\0){4}")
+# A text may start with "PAR1", but not with the Thrift byte that follows it in Parquet.
+_TABLE = re.compile(rb"(?P<parquet>PAR1\x15)|(?P<arrow>ARROW1\0\0|\xff{4}..\0\0)", re.DOTALL)
+
+
+def table_format(head: bytes) -> str | None:
+    found = _TABLE.match(head)
+    return found.lastgroup if found else None
 
 
 @contextmanager
@@ -46,6 +53,10 @@ def opened(file: SourceFile) -> Iterator[BufferedReader]:
             raise FileFault("is a Git LFS pointer, not the data.\nFetch it with `git lfs pull`.")
         if (file.compression or file.format != "text") and _WEB_PAGE.match(head):
             raise FileFault("is an HTML or XML page, not the data.\nDownload it again.")
+        if (kind := table_format(head)) and kind != file.format:
+            raise FileFault(
+                f"is {kind.title()}, not {file.format}.\nSet `format: {kind}` on this source."
+            )
         if file.compression and not head:
             raise EOFError("it has no bytes")
         if not file.compression and _COMPRESSED.match(head):

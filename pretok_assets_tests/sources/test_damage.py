@@ -60,6 +60,15 @@ def test_a_flipped_byte_in_parquet_never_loses_rows_silently(tmp_path):
     assert failures > 100
 
 
+@pytest.mark.parametrize("wrong", ["csv", "text", "jsonl"])
+@pytest.mark.parametrize("name", ["a.parquet", "stream.arrow", "file.arrow"])
+def test_a_table_read_in_another_format_says_what_it_is(tmp_path, name, wrong):
+    kind = name.partition(".")[2]
+    with pytest.raises(PretokError, match=f"is {kind.title()}, not {wrong}.\nSet `format: {kind}`"):
+        records(write(tmp_path / name, WHOLE[name]), format=wrong)
+    assert texts(write(tmp_path / "a.txt", "PAR1 is a receptor")) == ["PAR1 is a receptor"]
+
+
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet", "a.arrow", "a.csv"])
 @pytest.mark.parametrize(
     ("content", "message"),
@@ -104,7 +113,7 @@ def test_a_huge_document_is_passed_without_being_held(tmp_path, name):
     before, after = (gzip.compress(part.encode()) for part in SHAPES[name])
     path = write(tmp_path / f"{name}.gz", before + gzip.compress(b"x" * 10**6) * 40 + after)
     tracemalloc.start()
-    found = texts(path, max_bytes=1000, separator="|")
+    found = texts(path, max_bytes=1000, separator="|" if name == "a.txt" else None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found == ["a", "<too_large>", "b"]

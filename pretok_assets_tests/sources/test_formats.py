@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -136,6 +137,74 @@ def test_a_csv_row_that_does_not_fit_its_header_is_not_cut_silently(tmp_path):
 def test_a_csv_whose_rows_cannot_be_told_fails(tmp_path, content, message):
     with pytest.raises(PretokError, match=f"web: a.csv has {message}"):
         records(write(tmp_path / "a.csv", content))
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("question,answer\nwhy?,because\nwhich format?,text\nhow?,so\n", "question, answer"),
+        ("id,type,content\n0,text,a\n1,text,b\n", "id, type, content"),
+        ("id,type,content\r\r\n0,Text,a\r\r\n", "id, type, content"),
+        (",answer\n0,text\n1,a\n", ", answer"),
+        ("sentence\na\ntext\nb\n", "sentence"),
+        ("id,body\n1,a;text;b\n2,c\n", "id, body"),
+        ('id,body\n1,"a\n\nb, text, c\nd"\n', "id, body"),
+    ],
+)
+def test_a_row_of_data_is_not_taken_for_the_header(tmp_path, content, columns):
+    with pytest.raises(PretokError, match=rf'has no column "text" \(it has: {columns}\)'):
+        records(write(tmp_path / "a.csv", content))
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "Export\nid,text\n1,",
+        '"Export, 2026",\nid,text\n1,',
+        '5" disks\nid,text\n1,',
+        "Exported,2026\n,\nid,text\n1,",
+        "Export\n\ntext\n",
+        '"Two\nlines"\nid,text\n1,',
+    ],
+)
+def test_a_title_is_narrower_than_the_header_or_set_off_from_it(tmp_path, top):
+    assert texts(write(tmp_path / "a.csv", f"{top}a\n")) == ["a"]
+
+
+def test_an_empty_last_cell_does_not_hide_an_unquoted_comma(tmp_path):
+    path = write(tmp_path / "a.csv", "id,text,label\n1,Hello, world,\n2,a,x\n3,b,,,\n4,c\n")
+    assert texts(path) == ["<invalid_csv>", "a", "b", "c"]
+    assert texts(write(path, "id,text,label,,\n1,a,x,,\n")) == ["a"]
+
+
+def test_rows_of_an_unquoted_tsv_are_not_joined_silently(tmp_path):
+    path = write(tmp_path / "a.tsv", 'id\ttext\n9\t"Hello\n10\ta\n11\tit was 5"\n12\tb\n')
+    assert texts(path) == ["<invalid_csv>"] * 3 + ["b"]
+    assert [record.line for record in records(path)] == [2, 3, 4, 5]
+    quoted = ["if a:\n\tb", "sizes\nsmall\t1", "a\nb"]
+    assert texts(write(path, corpus.delimited(quoted, delimiter="\t"))) == quoted
+
+
+def test_nulls_of_a_one_column_csv_are_counted(tmp_path):
+    path = tmp_path / "a.csv"
+    duckdb.sql("from (values ('a'), (null), ('b'), (null)) t(text)").write_csv(str(path))
+    assert texts(path) == ["a", "", "b", ""]
+    assert texts(write(path, "text\r\r\na\r\r\n\r\r\nb\r\r\n")) == ["a", "", "b"]
+
+
+@pytest.mark.parametrize("name", ["a.parquet.gzip", "a.parquet.gz"])
+def test_parquet_may_be_named_for_its_codec(tmp_path, name):
+    pd.DataFrame({"text": ["a", "b"]}).to_parquet(tmp_path / name, compression="gzip")
+    assert texts(tmp_path) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "shown"), [("timestamp", "2026-01-02 00:00:00"), ("date", "2026-01-02")]
+)
+def test_an_id_beyond_the_calendar_is_left_out(tmp_path, kind, shown):
+    rows = f"('infinity'::{kind}, 'a'), ('2026-01-02', 'b'), ('-infinity', 'c')"
+    duckdb.sql(f"from (values {rows}) t(id, text)").write_parquet(str(tmp_path / "a.parquet"))
+    assert [(r.id, r.text) for r in records(tmp_path)] == [("", b"a"), (shown, b"b"), ("", b"c")]
 
 
 def test_paragraphs_know_their_lines_and_keep_their_text(tmp_path):

@@ -78,6 +78,35 @@ def test_a_file_matched_twice_is_read_once(tmp_path):
     assert {"one: link.txt", "one: loop/", "two: in/a.txt"} <= set(listing.passed_over)
 
 
+def listed_together(*entries):
+    named = [{"name": f"s{number}", **entry} for number, entry in enumerate(entries)]
+    return sources.list_sources(Recipe(name="x", sources=named, tokenize={"tokenizer": "x"}))
+
+
+def test_a_source_left_with_no_file_names_the_one_that_took_them(tmp_path):
+    folder(tmp_path, "a.txt", "wiki/b.txt")
+    whole, wiki = {"path": tmp_path}, {"path": tmp_path / "wiki"}
+    for second in (whole, wiki, wiki | {"text_field": "unused"}):
+        with pytest.raises(RecipeError, match=r'sources\[1\]\.path: "s1" would be empty.* by "s0"'):
+            listed_together(whole, second)
+    assert [file.name for file in listed_together(wiki, whole).files] == ["b.txt", "a.txt"]
+
+
+def test_another_field_of_the_same_file_is_no_duplicate(tmp_path):
+    path = write(tmp_path / "a.csv", "question,answer\n")
+    listing = listed_together(*({"path": path, "text_field": f} for f in ("question", "answer")))
+    assert [(file.source, file.name) for file in listing.files] == [
+        ("s0", "a.csv"),
+        ("s1", "a.csv"),
+    ]
+
+
+def test_a_separator_is_never_ignored(tmp_path):
+    with pytest.raises(RecipeError, match=r"sources\[0\]\.separator: it cuts only text files"):
+        listed(folder(tmp_path, "a.jsonl"), separator="|")
+    assert names(folder(tmp_path, "b.txt"), separator="|") == ["a.jsonl", "b.txt"]
+
+
 @pytest.mark.parametrize(
     ("entry", "message"),
     [

@@ -75,7 +75,18 @@ def _texts(column: pa.ChunkedArray, row: int) -> list[bytes | None]:
 
 def _ids(column: pa.ChunkedArray) -> list[str]:
     column.validate(full=True)
+    try:
+        names = column.to_pylist()
+    except (OverflowError, ValueError):
+        names = map(_in_python, column)
     return [
-        "" if name is None else name.hex() if type(name) is bytes else str(name)
-        for name in column.to_pylist()
+        "" if name is None else name.hex() if type(name) is bytes else str(name) for name in names
     ]
+
+
+def _in_python(value: pa.Scalar) -> object:
+    """Nothing for a date or time that Python cannot hold, such as DuckDB's `infinity`."""
+    try:
+        return value.as_py()
+    except (OverflowError, ValueError):
+        return None

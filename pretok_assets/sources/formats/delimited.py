@@ -1,22 +1,21 @@
-"""CSV and TSV, quoted as spreadsheets and pandas do it.
-
-The header is the first row that names the text's column, in any case. Whatever stands above it is
-a title, and the delimiter that sets that name apart is the file's.
-"""
+"""CSV and TSV, quoted as spreadsheets and pandas do it."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.faults import EncodingFault, FileFault, lacks, too_large
+from pretok_assets.sources.faults import EncodingFault, FileFault, too_large
+from pretok_assets.sources.formats.header import column, find_header, is_doubled_end
 from pretok_assets.sources.model import Problem, Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
 
-HEADER_LINES = 20
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
 _QUOTING = 'A cell with a delimiter, a line end or a " in it must be quoted, with each " doubled.'
+_SWALLOWED = Problem(
+    "invalid_csv",
+    f'is one of several rows that a " at the start of a cell would join into one.\n{_QUOTING}',
+)
 
 
 class _RowTooLarge(Exception):
@@ -31,6 +30,7 @@ class _Lines:
         self._limit, self._encoding = limit, encoding
         self._row: list[bytes] = []
         self._size = self.count = 0
+        self.before = self.last = ""
 
     def __iter__(self) -> Iterator[str]:
         return self
@@ -48,9 +48,13 @@ class _Lines:
             raise StopIteration
         self.count += 1
         try:
-            return b"".join(self._row[start:]).decode()
+            self.before, self.last = self.last, b"".join(self._row[start:]).decode()
         except UnicodeDecodeError:
             raise EncodingFault(self._encoding, self.count) from None
+        return self.last
+
+    def of_row(self) -> list[bytes]:
+        return b"".join(self._row).splitlines()
 
     def start_row(self) -> int:
         self._row, self._size = [], 0
@@ -75,16 +79,20 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
     csv.field_size_limit(2**31 - 1)
     lines = _Lines(text_blocks(file, source), max_bytes + 1_000_000, source.encoding)
     try:
-        header, delimiter = _find_header(lines, source.text_field, _DELIMITERS[file.format])
+        header, delimiter = find_header(lines, source.text_field, _DELIMITERS[file.format])
     except _RowTooLarge:
         raise FileFault(f"has no header: line {lines.count + 1} is far too long.") from None
-    text_at, id_at = _column(header, source.text_field), _column(header, source.id_field)
+    text_at, id_at = column(header, source.text_field), column(header, source.id_field)
     if text_at is None:
         return
     for line, row in _rows(lines, header, delimiter, max_bytes):
         if isinstance(row, Problem):
             yield Record(line, b"", problem=row)
-        elif len(row) <= text_at or any(row[len(header) :]):
+        elif delimiter == "\t" and lines.count > line and _are_rows(lines, len(header), text_at):
+            for number in range(line, lines.count + 1):
+                yield Record(number, b"", problem=_SWALLOWED)
+        # Spare cells are padding only if none after the text could be the rest of it.
+        elif len(row) <= text_at or (len(row) > len(header) and any(row[text_at + 1 :])):
             detail = f"has {len(row)} cells, but the header has {len(header)}.\n{_QUOTING}"
             yield Record(line, b"", problem=Problem("invalid_csv", detail))
         elif len(text := row[text_at].encode()) > max_bytes:
@@ -93,27 +101,17 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
             yield Record(line, text, row[id_at] if id_at is not None and id_at < len(row) else "")
 
 
-def _find_header(lines: _Lines, field: str, delimiters: str) -> tuple[list[str], str]:
-    """The header's cells and their delimiter. A blank file has no cells."""
-    widest: list[str] = []
-    for line in islice(filter(str.strip, lines), HEADER_LINES):
-        readings = [(next(csv.reader([line], delimiter=each)), each) for each in delimiters]
-        readings.sort(key=lambda reading: -len(reading[0]))
-        for cells, delimiter in readings:
-            if _column(cells, field) is not None:
-                return cells, delimiter
-        widest = widest if len(widest) > 1 else max(widest, readings[0][0], key=len)
-    if widest:
-        raise FileFault(lacks("column", field, widest))
-    return [], delimiters[0]
+def _are_rows(lines: _Lines, width: int, text_at: int) -> bool:
+    """Whether the lines of one quoted row are rather rows of a TSV that was never quoted.
 
-
-def _column(header: list[str], field: str) -> int | None:
-    with suppress(ValueError):
-        return header.index(field)
-    with suppress(ValueError):
-        return [cell.strip(' "').casefold() for cell in header].index(field.casefold())
-    return None
+    A real text may have a tab on each line, so the other cells must also agree but for numbers.
+    """
+    shapes = set()
+    for line in lines.of_row():
+        if len(cells := line.split(b"\t")) != width:
+            return False
+        shapes.add(re.sub(rb"\d+", b"0", b"\t".join(cells[:text_at] + cells[text_at + 1 :])))
+    return len(shapes) == 1 and bool(shapes.pop().strip())
 
 
 def _rows(
@@ -128,6 +126,8 @@ def _rows(
             row = next(reader)
             if row and not (has_columns and len(row) == 1 and not row[0].strip()):
                 yield line, row
+            elif not (has_columns or is_doubled_end(lines.before, lines.last)):
+                yield line, [""]  # With one column, this is how a null is written.
         except StopIteration:
             return
         except _RowTooLarge:

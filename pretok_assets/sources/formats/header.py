@@ -1,0 +1,70 @@
+"""Find the header of a CSV or TSV file, and with it the delimiter.
+
+The header is the first row that names the text's column, in any case, with at most a title above
+it. A title is narrower than the header, or is set off from it by an empty row.
+"""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from pretok_assets.sources.faults import FileFault, lacks
+
+HEADER_LINES = 20
+_EMPTY_ROW = re.compile(r"(?:sep=)?[,;|\s]*")
+_OPENS_CELL = re.compile(r'(?:^|[,;\t|]) ?"')
+
+
+def find_header(lines: Iterable[str], field: str, delimiters: str) -> tuple[list[str], str]:
+    """The header's cells and their delimiter. A blank file has no cells."""
+    widest: list[str] = []
+    above = dict.fromkeys(delimiters, 0)
+    for line, is_set_off in _row_starts(lines):
+        readings = {each: next(csv.reader([line], delimiter=each)) for each in delimiters}
+        widths = {each: _width(cells) for each, cells in readings.items()}
+        ranked = sorted(delimiters, key=lambda each: -len(readings[each]))
+        if found := next((d for d in ranked if column(readings[d], field) is not None), None):
+            # A row that fits under an earlier one is data which happens to hold the name.
+            fits = (above[d] >= widths[d] for d in delimiters if d == found or widths[d] > 1)
+            if is_set_off or not any(fits):
+                return readings[found], found
+            break
+        widest = widest if len(widest) > 1 else max(widest, readings[ranked[0]], key=len)
+        above = {each: max(above[each], widths[each]) for each in delimiters}
+    if widest:
+        raise FileFault(lacks("column", field, widest))
+    return [], delimiters[0]
+
+
+def column(header: list[str], field: str) -> int | None:
+    with suppress(ValueError):
+        return header.index(field)
+    with suppress(ValueError):
+        return [cell.strip(' "').casefold() for cell in header].index(field.casefold())
+    return None
+
+
+def is_doubled_end(before: str, line: str) -> bool:
+    """Python's `csv` on Windows often ends a row with CR CR LF. That holds no empty row."""
+    return line == "\r\n" and before.endswith("\r")
+
+
+def _row_starts(lines: Iterable[str]) -> Iterator[tuple[str, bool]]:
+    """The first line of each early row, and whether an empty row is just above it."""
+    before, left, is_quoted, is_set_off = "", HEADER_LINES, False, False
+    for line in lines:
+        if not is_quoted and not is_doubled_end(before, line):
+            if not (is_empty := bool(_EMPTY_ROW.fullmatch(line))):
+                yield line, is_set_off
+            is_set_off = is_empty
+        if line.count('"') % 2:
+            is_quoted = not is_quoted and bool(_OPENS_CELL.search(line))
+        before, left = line, left - (not _EMPTY_ROW.fullmatch(line))
+        if not left:
+            return
+
+
+def _width(cells: list[str]) -> int:
+    """Without the empty cells that a spreadsheet pads a title with."""
+    return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
