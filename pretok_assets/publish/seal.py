@@ -12,7 +12,7 @@ from typing import Any
 from pretok_assets import sources
 from pretok_assets.publish.accounts import close_ledger, ledger_lines
 from pretok_assets.publish.card import render_card
-from pretok_assets.quality.figures import Figures, measure_figures
+from pretok_assets.quality.figures import FIGURES_READ, Figures, measure_figures
 from pretok_assets.quality.report import render_report
 from pretok_assets.quality.results import Result
 from pretok_assets.quality.trace import trace_rows
@@ -110,7 +110,8 @@ def _write(session: Session, results: list[Result]) -> Seal:
     write(dataset.tokenizer_path(build, "tokenizer_config.json"), settings)
 
     manifest = _manifest(session, build, results)
-    (figures,) = session.run("dataset", [partial(measure_figures, context, scope)])
+    measure = partial(measure_figures, context, scope.narrowed(FIGURES_READ))
+    (figures,) = session.run("dataset", [measure])
     train = manifest.splits["train"]
     shown = range(min(_ROWS_SHOWN, train.rows))
     rows = trace_rows(folder, train, "train", shown, context.reference())

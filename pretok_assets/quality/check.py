@@ -11,6 +11,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from pretok_assets.quality.database import Database
+from pretok_assets.quality.views import stored_in
 from pretok_assets.stages.context import Context
 
 SURPRISE_LIMIT = 16
@@ -30,6 +31,8 @@ class Check:
     at_most: float | None = None
     evidence: Callable[[Context, Database], pa.Table] | None = None
     """Work that SQL cannot do. The query finds its result as `evidence`."""
+    evidence_reads: tuple[str, ...] = ()
+    """Across shards: the kinds of table, and the stages' runs, that this work needs."""
     needs_store: bool = False
     """Whether it looks beyond the dataset folder, which matters only to `train_test_split`."""
     is_own: bool = False
@@ -37,6 +40,10 @@ class Check:
 
     def allows(self, figure: float) -> bool:
         return (self.at_least or 0) <= figure <= (self.at_most or 0)
+
+    @property
+    def reads(self) -> set[str]:
+        return stored_in(self.query, is_own=self.is_own) | set(self.evidence_reads)
 
     @property
     def has_limits(self) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import tempfile
 import threading
 import uuid
@@ -12,7 +13,14 @@ from typing import Any
 
 import duckdb
 
-from pretok_assets.quality.views import PUBLIC_VIEWS, Scope, internal_view
+from pretok_assets.quality.scope import Scope
+from pretok_assets.quality.views import (
+    PUBLIC_VIEWS,
+    Select,
+    internal_view,
+    internal_views_in,
+    public_views_in,
+)
 from pretok_assets.stages.context import Context
 from pretok_assets.store.files import Store
 
@@ -43,12 +51,11 @@ class Database:
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
     def define_public_views(self, query: str) -> None:
-        """Those that a user's query may mean."""
-        for name in sorted(PUBLIC_VIEWS.keys() & re.findall(r"\w+", query.lower())):
-            self._define(name, PUBLIC_VIEWS[name])
+        for name in public_views_in(query):
+            self._define(name, Select(PUBLIC_VIEWS[name]))
 
     def _define_internal_views(self, query: str) -> None:
-        for name in re.findall(r"\b_(\w+)", query):
+        for name in internal_views_in(query):
             if f"_{name}" not in self._defined:
                 self._define(f"_{name}", internal_view(self.context, self.scope, name))
 
@@ -56,9 +63,11 @@ class Database:
         if view is None or name in self._defined:
             return
         self._defined.add(name)
-        if isinstance(view, str):
-            self._define_internal_views(view)
-            self.connection.execute(f"CREATE TEMP VIEW {name} AS {view}")
+        if isinstance(view, Select):
+            self._define_internal_views(view.sql)
+            for variable, values in view.variables.items():
+                self.connection.execute(f'SET VARIABLE "{variable}" = ?', [values])
+            self.connection.execute(f"CREATE TEMP VIEW {name} AS {view.sql}")
         else:
             self.connection.register(name, view)
 
@@ -69,7 +78,12 @@ def connect(context: Context, scope: Scope, *, threads: int = 1) -> Iterator[Dat
     remote = None if context.store.is_local else context.store
     with _engine(threading.get_ident(), threads, remote).cursor() as connection:
         connection.execute("SET enable_progress_bar = false")
-        yield Database(connection, context, scope)
+        try:
+            yield Database(connection, context, scope)
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # DuckDB has swallowed a Ctrl-C
+                signal.raise_signal(signal.SIGINT)
+            raise
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,8 @@
 """Encode samples of the source text afresh, on the reference engine, for two checks to compare.
 
 The reference is slow, and needs some 170 times a document's size in memory. So each check has a
-fixed budget for the whole build, and passes over large documents.
+fixed budget for the whole build, and passes over large documents. If the sampled rows hold no
+others, the smallest is taken, so that a corpus of books is not left unexamined.
 """
 
 from itertools import groupby
@@ -69,7 +70,7 @@ def encode_rows_again(context: Context, database: Database) -> pa.Table:
                    first(position) AS position
             FROM _documents SEMI JOIN sampled USING (text_hash) GROUP BY text_hash)
         SELECT * FROM sampled LEFT JOIN located USING (text_hash)
-        WHERE coalesce(bytes, 0) <= $largest
+        WHERE coalesce(bytes, 0) <= greatest($largest, (SELECT min(bytes) FROM located))
         QUALIFY sum(coalesce(bytes, 0)) OVER (ORDER BY hash(text_hash, idx), split, start)
             <= $budget
         ORDER BY path, row, start""",

@@ -9,7 +9,7 @@ import duckdb
 from pretok_assets.errors import PretokError
 from pretok_assets.quality.check import Check, Finding, parameters
 from pretok_assets.quality.database import Database, connect
-from pretok_assets.quality.views import Scope
+from pretok_assets.quality.scope import Scope
 from pretok_assets.stages.context import Context
 
 OFFENDERS_KEPT = 5

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from pretok_assets.quality.database import Database, connect
-from pretok_assets.quality.views import Scope
+from pretok_assets.quality.scope import Scope
 from pretok_assets.stages.context import Context
 
+FIGURES_READ = frozenset({"facts", "ids_out", "provenance", "data"})
 _STRETCHES = 20
 _COMMONEST = 20
 _EXACT_EOS_COUNTS = 8

@@ -6,7 +6,7 @@ guards the others.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pretok_assets.errors import PretokError
@@ -15,14 +15,13 @@ from pretok_assets.quality.checks import checks_of
 from pretok_assets.quality.database import bound, connect
 from pretok_assets.quality.examine import examine
 from pretok_assets.quality.results import Result, name_shards
-from pretok_assets.quality.views import Scope
+from pretok_assets.quality.scope import Scope
 from pretok_assets.stages.context import Context
 from pretok_assets.stages.session import Session
 from pretok_assets.stages.survey import READS_ALL_SHARDS, SHARDED, before
 from pretok_assets.store.files import DamagedFileError
 from pretok_assets.store.manifests import STAGES, total
 from pretok_assets.store.records import fingerprint, load_record, save_record
-from pretok_assets.store.tables import TABLES
 
 Findings = dict[str, Finding]
 RUN_FIRST = "Materialize that first, or run `pretok build`."
@@ -40,6 +39,14 @@ class Hearing:
     def name(self) -> str:
         return f"{STAGES}/checks/{self.fingerprint}.json"
 
+    @property
+    def is_across(self) -> bool:
+        return self.checks[0].scope == "all"
+
+    def narrowed(self) -> "Hearing":
+        names = {name for check in self.checks for name in check.reads}
+        return replace(self, scope=self.scope.narrowed(names)) if self.is_across else self
+
 
 def judge(session: Session, stage: str, *, run_missing: bool = True) -> list[Result]:
     """Each check's result over all current shards, from stored verdicts where there are any."""
@@ -48,7 +55,8 @@ def judge(session: Session, stage: str, *, run_missing: bool = True) -> list[Res
     missing = [hearing for hearing, found in zip(hearings, stored, strict=True) if found is None]
     unchecked = session.survey.missing(stage)
     if run_missing:
-        heard = iter(session.run(f"{stage} checks", [partial(_hear, context, h) for h in missing]))
+        tasks = [partial(_hear, context, hearing.narrowed()) for hearing in missing]
+        heard = iter(session.run(f"{stage} checks", tasks))
         stored = [next(heard) if found is None else found for found in stored]
     elif missing:
         unchecked = list(range(context.recipe.shards))
@@ -116,7 +124,7 @@ def load_tools(context: Context) -> None:
 def _hear(context: Context, hearing: Hearing) -> Findings:
     """DuckDB reads tables unchecked, so each is hashed in its own shard's hearing. Across shards
     they are hashed only before a failure is believed."""
-    if hearing.checks[0].scope == "shard":
+    if not hearing.is_across:
         _require_intact(context, hearing.scope)
     try:
         findings = examine(context, hearing.scope, hearing.checks)
@@ -130,7 +138,7 @@ def _hear(context: Context, hearing: Hearing) -> Findings:
 
 
 def _require_intact(context: Context, scope: Scope) -> None:
-    for _, table in (found for kind in TABLES for found in scope.tables(kind)):
+    for _, table in scope.all_tables():
         if not context.store.is_intact(table.file):
             raise DamagedFileError(table.file.path)
 

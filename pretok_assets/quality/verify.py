@@ -20,8 +20,8 @@ from pretok_assets.errors import PretokError
 from pretok_assets.quality.checks import checks_of
 from pretok_assets.quality.examine import examine
 from pretok_assets.quality.results import Result
+from pretok_assets.quality.scope import Scope
 from pretok_assets.quality.verdicts import require_passed
-from pretok_assets.quality.views import Scope
 from pretok_assets.recipe import Recipe
 from pretok_assets.stages.columns import dataset_schema
 from pretok_assets.stages.context import Context

@@ -4,19 +4,19 @@ Names that start with `_` are internal. The others are public, and listed in `do
 """
 
 import glob
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from pretok_assets.sources import SourceFile
+from pretok_assets.quality.scope import Scope
 from pretok_assets.stages import keys
 from pretok_assets.stages.columns import dataset_schema
 from pretok_assets.stages.context import Context
 from pretok_assets.store.ledger import Ledger
-from pretok_assets.store.manifests import Manifest, Table, tables_of, total
-from pretok_assets.store.runs import Run
+from pretok_assets.store.manifests import total
 from pretok_assets.store.tables import TABLES, TEXTS, documents_schema, rows_schema
 
 _ORIGIN = "source, file, line, id, text_hash"
@@ -24,6 +24,7 @@ _SIDE = "if(key >> 63 = 1, 'test', 'train') AS side"
 _SPANS = f"""SELECT shard, split, idx, {_ORIGIN}, copy, start, length,
         "offset" AS document_offset, document_tokens
         FROM (SELECT shard, split, idx, unnest(spans, recursive := true) FROM _provenance)"""
+_MADE_OF = {"spans": "provenance", "files": "data"}
 PUBLIC_VIEWS = {
     "raw_corpus": "FROM _raw_corpus",
     "sampled_subset": f"SELECT {_ORIGIN}, text FROM _sampled_subset",
@@ -52,32 +53,29 @@ _FILES = pa.schema([_SHARD, _SPLIT, *_texts("path"), ("rows", "int64"), ("first_
 
 
 @dataclass(frozen=True)
-class Scope:
-    """The part of a store that a database sees."""
+class Select:
+    sql: str
+    variables: Mapping[str, list[Any]] = field(default_factory=dict)
+    """For `getvariable`, since a view takes no parameters."""
 
-    manifests: Mapping[str, Mapping[int, list[Manifest]]]
-    """By stage and shard."""
-    totals: Mapping[str, Ledger] | None = None
-    """Whole ledgers of stages whose manifests are out of sight."""
-    files: tuple[SourceFile, ...] = ()
-    share: float = 1.0
-    """This scope's part of whatever a build allows in all, such as text to encode twice."""
 
-    def tables(self, kind: str) -> list[tuple[int, Table]]:
-        return [
-            (shard, table)
-            for shards in self.manifests.values()
-            for shard, manifests in shards.items()
-            for table in tables_of(manifests, kind)
-        ]
+def public_views_in(query: str) -> list[str]:
+    """Those that a user's query may mean."""
+    return sorted(PUBLIC_VIEWS.keys() & re.findall(r"\w+", query.lower()))
 
-    def runs(self, stage: str) -> list[Run]:
-        shards = self.manifests.get(stage, {}).values()
-        return [run for manifests in shards for manifest in manifests for run in manifest.runs]
+
+def internal_views_in(query: str) -> list[str]:
+    return re.findall(r"\b_(\w+)", query)
+
+
+def stored_in(query: str, *, is_own: bool) -> set[str]:
+    """The kinds of table, and the stages' runs, that a query may read."""
+    queries = [query, *(PUBLIC_VIEWS[name] for name in public_views_in(query) if is_own)]
+    return {_MADE_OF.get(name, name) for sql in queries for name in internal_views_in(sql)}
 
 
 def internal_view(context: Context, scope: Scope, name: str) -> Any:
-    """SQL, an Arrow table or an Arrow dataset; `None` if the name is not a view's."""
+    """A `Select`, an Arrow table or an Arrow dataset; `None` if the name is not a view's."""
     recipe, dtype = context.recipe, context.vocabulary.dtype
     match name:
         case "data":
@@ -85,7 +83,7 @@ def internal_view(context: Context, scope: Scope, name: str) -> Any:
         case _ if name in TABLES:
             return _parquet(context, scope, name, TABLES[name])
         case "spans":
-            return _SPANS
+            return Select(_SPANS)
         case "sampled_subset":
             return _arrow(context, scope, name, TEXTS)
         case "tokenized":
@@ -114,11 +112,14 @@ def _parquet(context: Context, scope: Scope, kind: str, schema: pa.Schema) -> An
     store, tables = context.store, scope.tables(kind)
     if not tables:
         return schema.insert(0, _SHARD).empty_table()
-    paths = _sql_list(glob.escape(f"{store.url}/{table.file.path}") for _, table in tables)
-    columns = f"{[shard for shard, _ in tables]}[file_index::INT + 1] AS shard"
+    of_file: dict[str, list[Any]] = {"shard": [shard for shard, _ in tables]}
     if kind == "data":
-        columns += f", {_sql_list(t.side for _, t in tables)}[file_index::INT + 1] AS split"
-    return f"SELECT {columns}, * FROM read_parquet({paths}, hive_partitioning = false)"
+        of_file["split"] = [table.side for _, table in tables]
+    columns = ", ".join(f"getvariable('{kind} {c}')[file_index::INT + 1] AS {c}" for c in of_file)
+    of_file["path"] = [glob.escape(f"{store.url}/{table.file.path}") for _, table in tables]
+    files = f"read_parquet(getvariable('{kind} path'), hive_partitioning = false)"
+    variables = {f"{kind} {name}": values for name, values in of_file.items()}
+    return Select(f"SELECT {columns}, * FROM {files}", variables)
 
 
 def _arrow(context: Context, scope: Scope, stage: str, schema: pa.Schema) -> Any:
@@ -137,11 +138,6 @@ def _ledger_rows(scope: Scope) -> list[tuple[Any, ...]]:
     ]
     ledgers += [(stage, None, ledger) for stage, ledger in (scope.totals or {}).items()]
     return [(stage, shard, *e) for stage, shard, ledger in ledgers for e in ledger.entries]
-
-
-def _sql_list(texts: Iterable[str]) -> str:
-    """A view takes no parameters, so its file names have to be quoted."""
-    return "[" + ", ".join("'" + text.replace("'", "''") + "'" for text in texts) + "]"
 
 
 def _table(schema: pa.Schema, rows: list[tuple[Any, ...]]) -> pa.Table:

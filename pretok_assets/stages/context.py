@@ -8,10 +8,12 @@ from tokenizers import Tokenizer
 
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.store.files import Store, StoredFile
-from pretok_assets.store.manifests import STAGES, Manifest, Output
+from pretok_assets.store.manifests import STAGES, Output
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.tokenizer.engines import Encoder, load_reference
 from pretok_assets.tokenizer.resolve import Vocabulary
+
+Notes = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class Unit:
     the last to finish does not keep the other workers waiting."""
 
 
-def perform(context: Context, stage: str, unit: Unit) -> Manifest:
+def perform(context: Context, stage: str, unit: Unit) -> Notes:
+    """Returns only its notes: the rest is read from the store."""
     output = Output(context.store, stage, unit.fingerprint)
     unit.make(context, output)
-    return output.save(finished=True)
+    return output.save(finished=True).notes

@@ -14,13 +14,13 @@ from pretok_assets.markers import STORE_MARKER
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import locate
 from pretok_assets.stages import raw_corpus
-from pretok_assets.stages.context import Context, Unit, perform
+from pretok_assets.stages.context import Context, Notes, Unit, perform
 from pretok_assets.stages.pool import Observer, Pool, R, Silent, Task, open_pool
 from pretok_assets.stages.survey import Survey
 from pretok_assets.store import dataset
 from pretok_assets.store.files import PARTIAL, SCRATCH, DamagedFileError, Store
 from pretok_assets.store.lock import lock
-from pretok_assets.store.manifests import STAGES, Manifest
+from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.tokenizer.resolve import resolve_tokenizer
 
@@ -45,7 +45,7 @@ class Session:
     survey: Survey
     listing: sources.Listing | None = None
     """The sources, if they were listed just before this session began."""
-    _begun: dict[str, tuple[list[Unit], Sequence[Task[Manifest]]]] = field(default_factory=dict)
+    _begun: dict[str, tuple[list[Unit], Sequence[Task[Notes]]]] = field(default_factory=dict)
 
     @property
     def folder(self) -> Store:
@@ -74,7 +74,7 @@ class Session:
         if units:
             self.survey.forget(stage)
             made = self.run(stage, tasks)
-            for note in sorted({note for manifest in made for note in manifest.notes}):
+            for note in sorted({note for notes in made for note in notes}):
                 self.pool.observer.note(note)
         return {unit.shard for unit in units}
 
@@ -86,9 +86,7 @@ class Session:
             self.context.store.remove([damage.path])
             raise
 
-    def _start(
-        self, stage: str, shards: Sequence[int]
-    ) -> tuple[list[Unit], Sequence[Task[Manifest]]]:
+    def _start(self, stage: str, shards: Sequence[int]) -> tuple[list[Unit], Sequence[Task[Notes]]]:
         state = self.survey[stage]
         if state.refusal:
             raise PretokError(state.refusal)

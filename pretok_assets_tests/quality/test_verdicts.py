@@ -7,8 +7,9 @@ from pretok_assets.publish.seal import seal_dataset
 from pretok_assets.quality import evidence
 from pretok_assets.quality.database import connect
 from pretok_assets.quality.queries import query, require_valid_checks
-from pretok_assets.quality.verdicts import judge, require_sound
-from pretok_assets.quality.views import PUBLIC_VIEWS, Scope
+from pretok_assets.quality.scope import Scope
+from pretok_assets.quality.verdicts import judge, plan_hearings, require_sound
+from pretok_assets.quality.views import PUBLIC_VIEWS
 from pretok_assets_tests.toys import (
     Watcher,
     manifest_of,
@@ -90,6 +91,26 @@ def test_the_reference_engine_gets_a_bounded_sample_and_no_large_document(tmp_pa
     quick_build(write_recipe(tmp_path, words(500, longest=100)))
     assert 2000 < sum(map(len, seen)) <= 4000
     assert max(map(len, seen)) <= 100
+
+
+def test_a_corpus_of_large_documents_still_has_its_smallest_compared(tmp_path, monkeypatch):
+    seen, original = [], evidence.encode_exactly
+    monkeypatch.setattr(evidence, "MAX_DOCUMENT_BYTES", 10)
+    monkeypatch.setattr(evidence, "encode_exactly", lambda r, t: seen.append(t) or original(r, t))
+    books = [" ".join("a" * 40), " ".join("b" * 20), " ".join("c" * 30)]
+    quick_build(write_recipe(tmp_path, books))
+    assert set(seen) == {books[1]}
+
+
+def test_a_check_across_shards_is_sent_only_what_it_reads(tmp_path):
+    with session_on(write_recipe(tmp_path, words(100))) as session:
+        run_stages(session)
+        across, within, *_ = plan_hearings(session, "shuffled_shards")
+        scope = across.narrowed().scope
+        assert {table.kind for _, table in scope.all_tables()} == {"packed_rows", "shuffled_rows"}
+        assert within.narrowed() == within
+        with connect(session.context, scope) as database, pytest.raises(LookupError):
+            database.rows("FROM _documents")
 
 
 def test_own_sql_checks_block_or_warn(tmp_path):

@@ -6,8 +6,7 @@ from functools import partial
 
 import pytest
 
-from pretok_assets import PretokError, build
-from pretok_assets.stages.context import perform
+from pretok_assets import PretokError, build, sources
 from pretok_assets.stages.pool import Silent, open_pool
 from pretok_assets.stages.session import Session
 from pretok_assets.stages.survey import SHARDED
@@ -65,13 +64,8 @@ def test_a_build_runs_ahead_only_of_checks_that_passed(tmp_path, monkeypatch, ba
 def test_the_largest_file_is_read_first(tmp_path, monkeypatch):
     for name, count in (("a", 5), ("b", 50), ("c", 20), ("d", 10)):
         write_jsonl(tmp_path / "data" / f"{name}.jsonl", words(count))
-    made = []
-
-    def recorded(*arguments):
-        made.append(perform(*arguments))
-        return made[-1]
-
-    monkeypatch.setattr("pretok_assets.stages.session.perform", recorded)
+    names, read = [], sources.read
+    monkeypatch.setattr(sources, "read", lambda f, *rest: names.append(f.name) or read(f, *rest))
     with session_on(write_recipe(tmp_path), sizes=Sizes(small_file_bytes=0)) as session:
         run_stages(session, until="sampled_subset")
-    assert [manifest.runs[0].records for manifest in made] == [50, 20, 10, 5]
+    assert names == ["b.jsonl", "c.jsonl", "d.jsonl", "a.jsonl"]

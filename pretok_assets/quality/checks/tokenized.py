@@ -47,15 +47,19 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     yield from _fit_warnings(recipe.checks)
 
 
+_EACH_LENGTH = """
+    WITH each_length AS MATERIALIZED (
+        SELECT shard, source, tokens, count(*) AS n FROM _documents WHERE copy = 0 GROUP BY ALL)"""
+
+
 def _lengths(keys: str) -> str:
-    """Exact quantiles from counts of each length, so memory does not grow with the corpus."""
+    """Exact quantiles from `each_length`, so memory does not grow with the corpus."""
     quantiles = ", ".join(
         f"min(tokens) FILTER (reached >= {share}) AS {name}"
         for name, share in (("p1", 0.01), ("p25", 0.25), ("median", 0.5), ("p75", 0.75))
     )
     return f"""
-        WITH counted AS (
-            SELECT {keys}, tokens, count(*) AS n FROM _documents WHERE copy = 0 GROUP BY ALL),
+        WITH counted AS (SELECT {keys}, tokens, sum(n) AS n FROM each_length GROUP BY ALL),
         ranked AS (
             SELECT *, sum(n) OVER (PARTITION BY {keys} ORDER BY tokens)
                 / sum(n) OVER (PARTITION BY {keys}) AS reached FROM counted),
@@ -77,14 +81,14 @@ def _length_warnings(limits: Checks) -> Iterator[Check]:
         "`checks.min_median_tokens` and `checks.max_median_tokens`.",
         at_least=limits.min_median_tokens,
         at_most=limits.max_median_tokens,
-        query=f"SELECT *, median AS figure FROM ({_lengths('source')})",
+        query=f"{_EACH_LENGTH} SELECT *, median AS figure FROM ({_lengths('source')})",
     )
     yield _warning(
         name="length_outlier_shards",
         description="No shard's median length is far from its source's "
         "(`checks.max_shard_median_ratio`).",
         at_most=limits.max_shard_median_ratio,
-        query=f"""
+        query=f"""{_EACH_LENGTH}
             SELECT part.*, if(part.documents < {_MIN_DOCUMENTS_TO_COMPARE}, 1,
                 greatest(part.median / whole.median, whole.median / part.median)) AS figure
             FROM ({_lengths("shard, source")}) part

@@ -174,6 +174,7 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         description="A seeded sample of rows matches its source text, encoded afresh.",
         needs_store=True,
         evidence=encode_rows_again,
+        evidence_reads=("facts", "provenance", "documents", "sampled_subset"),
         query="""
             SELECT shard, split, idx, source, line, CASE WHEN stored IS DISTINCT FROM fresh
                 THEN 'differs from its source text' END AS fault FROM evidence""",
