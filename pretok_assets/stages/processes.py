@@ -32,6 +32,8 @@ def spawn(workers: int) -> Iterator[Executor]:
         yield executor
     finally:
         held_by_parent.close()
+        # Or the executor waits for the rest of a result from a worker that has just ended.
+        executor._result_queue._writer.close()  # type: ignore[attr-defined]
         executor.shutdown(cancel_futures=True)
         lifeline.close()
 
@@ -40,17 +42,20 @@ def spawn(workers: int) -> Iterator[Executor]:
 def starting_workers() -> Iterator[None]:
     """Processes start as tasks are submitted, and take what they find around them.
 
-    They would run the caller's script again, of which no task needs anything.
+    They would run the caller's script again, of which no task needs anything. And Ctrl-C is
+    for the parent to answer, from their first moment on.
     """
     unset = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     os.environ.update(unset)
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
     finally:
         sys.modules["__main__"] = main
         for name in unset:
             os.environ.pop(name, None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 def _become_worker(lifeline: Connection) -> None:
@@ -59,7 +64,6 @@ def _become_worker(lifeline: Connection) -> None:
         os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.set_threshold(100_000)  # tasks make many small objects, and hardly any cycles
     sys.meta_path.insert(0, _NoPandas())
 

@@ -100,7 +100,10 @@ class Encoder:
 def _attempt(call: Callable[[], T]) -> T | None:
     try:
         return call()
-    except (KeyboardInterrupt, SystemExit, MemoryError):
+    except MemoryError:
         raise
-    except BaseException:  # a Rust panic is not an `Exception`
-        return None
+    except BaseException as error:
+        # A Rust panic is not an `Exception`. Nor are the several forms that Ctrl-C takes.
+        if isinstance(error, Exception) or type(error).__name__ == "PanicException":
+            return None
+        raise
