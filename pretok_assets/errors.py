@@ -23,7 +23,10 @@ def explaining_os_errors() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise
-    except OSError as error:
+    except Exception as error:
+        # s3fs translates what S3 answers, but not missing credentials or a lost connection.
+        if not isinstance(error, OSError) and type(error).__module__ != "botocore.exceptions":
+            raise
         raise PretokError(
             f"{error}\nFinished work is kept. Mend this, and run the same command again."
         ) from error

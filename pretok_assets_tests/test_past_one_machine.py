@@ -1,12 +1,18 @@
 """An S3 store and a real Dask cluster, all on loopback."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
+from botocore.exceptions import NoCredentialsError
+from distributed import LocalCluster
 
+from pretok_assets.errors import PretokError, explaining_os_errors
+from pretok_assets.stages.pool import Silent, open_pool
 from pretok_assets.store.files import Store
 from pretok_assets_tests.toys import (
     contents_of,
@@ -82,3 +88,20 @@ def test_a_missing_bucket_or_scheduler_is_a_clear_error(tmp_path, s3_prefix):
         result = pretok("build", recipe, *flags)
         assert (result.returncode, cause in result.stderr) == (1, True), result.stderr
         assert "Traceback" not in result.stderr
+
+
+def test_missing_credentials_are_a_clear_error():
+    with pytest.raises(PretokError, match="Unable to locate credentials"), explaining_os_errors():
+        raise NoCredentialsError
+
+
+def test_a_task_that_keeps_killing_its_worker_is_a_clear_error():
+    on_loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(
+            n_workers=1, scheduler_kwargs={"allowed_failures": 0, "dashboard": False}, **on_loopback
+        ) as one,
+        pytest.raises(PretokError, match="more memory for each Dask worker"),
+        open_pool(None, one.scheduler_address, Silent()) as pool,
+    ):
+        pool.run("fatal", [partial(os._exit, 1)])

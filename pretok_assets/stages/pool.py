@@ -15,6 +15,10 @@ from pretok_assets.store.files import DamagedFileError
 R = TypeVar("R")
 Task = Callable[[], R] | Future[R]
 _ERRORS_SHOWN = 3
+_DIED = (
+    "A worker process died, most often for lack of memory. Finished work is kept: "
+    "run the command again"
+)
 
 
 class Observer(Protocol):
@@ -82,10 +86,7 @@ def _explaining_deaths() -> Iterator[None]:
     try:
         yield
     except BrokenExecutor:
-        raise PretokError(
-            "A worker process died, most often for lack of memory. Finished work is kept: "
-            "run the command again, with fewer `--workers` if memory is short."
-        ) from None
+        raise PretokError(f"{_DIED}, with fewer `--workers` if memory is short.") from None
 
 
 def _combine(errors: list[PretokError]) -> PretokError:
@@ -123,7 +124,7 @@ def usable_cores() -> int:
 @contextmanager
 def _connect(address: str) -> Iterator[Executor]:
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
         from distributed.comm.addressing import get_address_host
     except ImportError:
         raise RecipeError("`--cluster` needs pretok's `cluster` extra.") from None
@@ -133,4 +134,7 @@ def _connect(address: str) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         raise PretokError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
-        yield client.get_executor(pure=False)
+        try:
+            yield client.get_executor(pure=False)
+        except KilledWorker:
+            raise PretokError(f"{_DIED}, with more memory for each Dask worker.") from None

@@ -66,7 +66,7 @@ def _lease(store: Store, on_wait: Callable[[], None]) -> Iterator[None]:
         for number in count():
             if released.wait(HEARTBEAT_SECONDS):
                 return
-            with suppress(OSError):  # the lease outlasts several missed beats
+            with suppress(Exception):  # whatever the cause, the lease outlasts several missed beats
                 store.fs.pipe_file(store.path(LOCK), b"%s %d" % (owner, number))
 
     heart = threading.Thread(target=beat, daemon=True)
@@ -76,7 +76,8 @@ def _lease(store: Store, on_wait: Callable[[], None]) -> Iterator[None]:
     finally:
         released.set()
         heart.join()
-        store.remove([LOCK])
+        if (store.read_if_present(LOCK) or b"").startswith(owner):
+            store.remove([LOCK])
 
 
 def _await_lease(store: Store, owner: bytes) -> None:

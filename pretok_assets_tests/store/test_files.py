@@ -2,6 +2,7 @@ import json
 import threading
 
 import pytest
+from botocore.exceptions import EndpointConnectionError
 
 from pretok_assets.store.files import Store
 from pretok_assets.store.lock import is_locked, lock
@@ -57,6 +58,25 @@ def test_a_second_writer_waits_for_the_first(store):
     thread.join()
     assert events == ["first out", "second in"]
     assert not is_locked(store)
+
+
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_a_lease_outlives_a_lost_connection_and_is_released_only_by_its_owner(store, monkeypatch):
+    def disconnected(*_):
+        failed.set()
+        raise EndpointConnectionError(endpoint_url="loopback")
+
+    failed = threading.Event()
+    with lock(store, lambda: None):
+        with monkeypatch.context() as patch:
+            patch.setattr(store.fs, "pipe_file", disconnected)
+            assert failed.wait(30)
+        assert is_locked(store)
+        monkeypatch.setattr(store.fs, "pipe_file", disconnected)
+        failed.clear()
+        assert failed.wait(30)
+        store.write(".pretok-lock", b"usurper")
+    assert store.read(".pretok-lock") == b"usurper"
 
 
 def test_the_lock_of_a_killed_run_is_taken_over(store):
