@@ -6,6 +6,7 @@ part, a recipe has stopped giving the dataset that it gave before.
 
 import math
 import struct
+from decimal import Decimal
 
 import xxhash
 
@@ -94,7 +95,7 @@ def build(recipe, corpus, encode, pad, geometry):
         shuffled_rows(recipe, s, [c for c in copies if c[0] == s], geometry) for s in (0, 1)
     )
     if recipe.split.by == "row":
-        cut = math.ceil(recipe.split.test_fraction * len(train))
+        cut = math.ceil(Decimal(str(recipe.split.test_fraction)) * len(train))
         test, train = train[:cut], train[cut:]
 
     def columns(idx, parts):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import pairwise
 
 from pretok_assets.errors import PretokError
@@ -30,7 +31,8 @@ def number_rows(recipe: Recipe, rows: dict[Side, int], documents: int) -> list[S
     """The splits that have rows. `documents` says how noisy a larger sample would be."""
     output, train, test, skip = recipe.output, rows["train"], rows["test"], 0
     if recipe.split.by == "row":
-        test = skip = math.ceil(recipe.split.test_fraction * train)
+        # As written: in floating point, 0.07 of 100 is more than 7.
+        test = skip = math.ceil(Fraction(str(recipe.split.test_fraction)) * train)
         train -= test
     if not train:
         raise PretokError(

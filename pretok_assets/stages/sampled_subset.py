@@ -5,8 +5,10 @@ time to read up to it again. A block's bytes depend on its documents alone: a fi
 touched gives the same blocks, and nothing after this stage is redone.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
@@ -17,6 +19,7 @@ import xxhash
 
 from pretok_assets import sources
 from pretok_assets.errors import PretokError
+from pretok_assets.recipe import Source
 from pretok_assets.sources import Record
 from pretok_assets.stages import keys
 from pretok_assets.stages.context import Context, Unit
@@ -52,6 +55,7 @@ def plan(context: Context, corpus: Corpus) -> list[Unit]:
 
 
 def _sample_piece(piece: Piece, context: Context, output: Output) -> None:
+    context = _sized_for_copies(context, context.source(piece.source))
     already_read = output.resume().items("documents")["read"]
     batches = in_batches(islice(read_piece(context, piece), already_read, None), context)
     for first in batches:
@@ -60,6 +64,16 @@ def _sample_piece(piece: Piece, context: Context, output: Output) -> None:
         for file in piece.files:
             sources.require_unchanged(file)
         output.save(finished=False)
+
+
+def _sized_for_copies(context: Context, source: Source) -> Context:
+    """`tokenized` holds a record for every copy of a block's documents."""
+    copies = max(1, math.ceil(keys.rate(context.recipe, source)))
+    most = max(1, context.sizes.block_documents // copies)
+    batch = min(most, context.sizes.batch_documents)
+    return replace(
+        context, sizes=replace(context.sizes, block_documents=most, batch_documents=batch)
+    )
 
 
 def read_piece(context: Context, piece: Piece) -> Iterator[Placed]:

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 from pretok_assets import PretokError
+from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests.toys import (
     TINY,
     files_of,
     manifest_of,
     quick_build,
     rows_of,
+    run_stages,
+    session_on,
     spans_of,
     words,
     write_jsonl,
@@ -136,3 +139,17 @@ def test_files_past_a_thousand_go_into_subfolders_in_order(tmp_path):
     files = files_of(quick_build(recipe))
     assert files == sorted(files)
     assert [file.parent.name for file in files] == ["000"] * 1000 + ["001"] * 2
+
+
+def test_a_split_by_row_takes_the_fraction_as_written(tmp_path):
+    split = {"by": "row", "test_fraction": 0.07}
+    folder = quick_build(write_recipe(tmp_path, words(100, shortest=7, longest=7), split=split))
+    assert (len(rows_of(folder, "test")), len(rows_of(folder))) == (7, 93)
+
+
+def test_repeats_do_not_multiply_what_one_task_holds(tmp_path):
+    recipe = write_recipe(tmp_path, words(30), sources=[{"name": "a", "path": "data", "repeat": 9}])
+    with session_on(recipe, sizes=Sizes(block_documents=45)) as session:
+        run_stages(session, until="tokenized")
+        runs = [run for made in session.survey["tokenized"].manifests() for run in made.runs]
+    assert [run.records for run in runs] == [45] * 6
