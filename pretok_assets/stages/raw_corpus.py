@@ -100,7 +100,7 @@ def require_unchanged(corpus: Corpus, listing: Listing, *, may_grow: bool) -> No
 
 def _settings(recipe: Recipe) -> str:
     # These only say how a listed file is read. Any other key may change the list.
-    reading = {"text_field", "id_field", "repeat", "on_bad_record", "separator"}
+    reading = {"id_field", "repeat", "on_bad_record"}
     return fingerprint(
         [source.model_dump(exclude=reading, exclude_defaults=True) for source in recipe.sources]
     )
