@@ -11,8 +11,9 @@ import duckdb
 from pretok_assets.errors import RecipeError
 from pretok_assets.quality.checks import checks_of
 from pretok_assets.quality.database import Database, connect
+from pretok_assets.quality.scope import Scope
 from pretok_assets.quality.verdicts import whole_scope
-from pretok_assets.quality.views import PUBLIC_VIEWS, Scope
+from pretok_assets.quality.views import PUBLIC_VIEWS
 from pretok_assets.stages.context import Context
 from pretok_assets.stages.pool import usable_cores
 from pretok_assets.stages.session import Session
