@@ -10,8 +10,6 @@ from pretok_assets.sources import Listing
 from pretok_assets.stages import raw_corpus
 from pretok_assets.stages.context import Context
 
-_NAMES_SHOWN = 5
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -20,9 +18,8 @@ class Finding:
 
 
 def inspect_input(context: Context, listing: Listing, samples: list[Sample]) -> Iterator[Finding]:
-    if passed := listing.passed_over:
-        more = f", and {len(passed) - _NAMES_SHOWN:,} more" if passed[_NAMES_SHOWN:] else ""
-        yield Finding(f"Passed over, as not corpus text: {', '.join(passed[:_NAMES_SHOWN])}{more}")
+    if listing.remark:
+        yield Finding(listing.remark)
     for source in context.recipe.sources:
         own = [sample for sample in samples if sample.source.name == source.name]
         if not (first := next((sample.problem for sample in own if sample.problem), None)):

@@ -26,6 +26,12 @@ class Listing:
     passed_over: tuple[str, ...]
     """Files that lie among the corpus but are not part of it, each as `source: name`."""
 
+    @property
+    def remark(self) -> str | None:
+        shown, rest = self.passed_over[:5], self.passed_over[5:]
+        more = f", and {len(rest):,} more" if rest else ""
+        return f"Passed over, as not corpus text: {', '.join(shown)}{more}" if shown else None
+
 
 @dataclass(frozen=True)
 class Slice:

@@ -55,11 +55,8 @@ class Session:
         listing, self.listing = self.listing or sources.list_sources(self.context.recipe), None
         self.survey.corpus = corpus = raw_corpus.pin(self.context, listing, self.pool)
         self.survey.forget()
-        if passed := corpus.passed_over:
-            more = f", and {len(passed) - 5:,} more" if passed[5:] else ""
-            self.pool.observer.note(
-                f"Passed over, as not corpus text: {', '.join(passed[:5])}{more}"
-            )
+        if listing.remark:
+            self.pool.observer.note(listing.remark)
         return corpus
 
     def begin(self, stage: str) -> None:

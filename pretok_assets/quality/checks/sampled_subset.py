@@ -7,7 +7,6 @@ from pretok_assets.quality.check import SURPRISE_LIMIT, Check
 from pretok_assets.recipe import Recipe
 
 _check = partial(Check, asset="sampled_subset")
-_USUAL_SKIPPED_SHARE, _USUAL_ALLOWANCE = 0.01, 10
 _DUPLICATES_COUNTED_AMONG = 2_000_000
 
 
@@ -30,15 +29,15 @@ def checks(recipe: Recipe) -> Iterator[Check]:
                 WHERE quantity = 'documents' AND item IN ('sampled', 'not_sampled')
                 GROUP BY ALL)""",
     )
-    is_set = limits.max_skipped_share is not None
+    skipped_share, allowance = limits.skipped_limit
     yield _check(
         name="skipped_records",
         description="Bad records are a small share of each source in each shard "
         "(`checks.max_skipped_share`). The view `skipped` lists them.",
-        at_most=limits.max_skipped_share if is_set else _USUAL_SKIPPED_SHARE,
+        at_most=skipped_share,
         query=f"""
             SELECT shard, source, skipped, read, first_skipped,
-                   if(skipped > {0 if is_set else _USUAL_ALLOWANCE}, skipped / read, 0) AS figure
+                   if(skipped > {allowance}, skipped / read, 0) AS figure
             FROM (
                 SELECT shard, source, sum(amount) AS read FROM _ledger
                 WHERE item = 'read' GROUP BY ALL)
