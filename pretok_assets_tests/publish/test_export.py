@@ -12,8 +12,8 @@ import pytest
 from pretok_assets.cli import main
 from pretok_assets.cli.export import FormatName
 from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.markers import EXPORT_RECORD
 from pretok_assets.publish.export import FORMATS, documents
-from pretok_assets.publish.export.folder import RECORD
 from pretok_assets.store.files import PARTIAL, Store
 from pretok_assets.store.lock import LOCK
 from pretok_assets.store.sizes import Sizes
@@ -53,7 +53,7 @@ def test_the_command_prints_the_configuration_or_the_record(built, tmp_path, mon
     assert f"--per-split-data-args-path {tmp_path}/blend.json" in out
     assert out.endswith(f"--tokenizer-model {tmp_path}/tokenizer\n")
     _, out = pretok("--format", "olmo", "--json")
-    assert json.loads(out) == json.loads((tmp_path / RECORD).read_text())
+    assert json.loads(out) == json.loads((tmp_path / EXPORT_RECORD).read_text())
     assert json.loads(out)["finished"]
     assert pretok("--format", "mds")[0] == 2
     assert get_args(FormatName) == tuple(FORMATS)
@@ -111,11 +111,11 @@ def test_a_count_that_differs_from_the_ledger_leaves_no_data(built, tmp_path, mo
     with pytest.raises(PretokError, match="train tokens where the ledger has"):
         run_export(built, "megatron", tmp_path)
     assert not (tmp_path / "train").exists()
-    assert not json.loads((tmp_path / RECORD).read_text())["finished"]
+    assert not json.loads((tmp_path / EXPORT_RECORD).read_text())["finished"]
 
 
 @pytest.mark.parametrize("exported", [False, True])
-@pytest.mark.parametrize("name", ["notes.txt", "train/000007.bin", RECORD])
+@pytest.mark.parametrize("name", ["notes.txt", "train/000007.bin", EXPORT_RECORD])
 def test_a_folder_that_holds_something_else_is_left_alone(built, tmp_path, name, exported):
     if exported:
         run_export(built, "megatron", tmp_path)
@@ -158,7 +158,7 @@ def test_an_export_stopped_at_any_write_is_replaced_whole(built, tmp_path, monke
         allowed = iter([True] * survived)
         with pytest.raises(KeyboardInterrupt):
             run_export(built, "megatron", to)
-        assert json.loads((to / RECORD).read_text())["finished"] == (survived == 0)
+        assert json.loads((to / EXPORT_RECORD).read_text())["finished"] == (survived == 0)
     allowed = None
     run_export(built, "megatron", to)
     assert toys.contents_of(to) == whole
@@ -192,7 +192,7 @@ def test_the_store_and_the_export_may_be_on_s3(tmp_path, s3_prefix):
     for name in ("megatron", "datasets"):
         done = run_export(built, name, target.url, out=f"{s3_prefix}/store")
         run_export(built, name, local)
-        assert set(target.listing("")) == {*done.files, RECORD}
+        assert set(target.listing("")) == {*done.files, EXPORT_RECORD}
         for file in done.files:
             content = target.read(file).replace(target.url.encode(), bytes(local))
             assert content == (local / file).read_bytes()
