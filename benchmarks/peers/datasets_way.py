@@ -4,7 +4,7 @@ import os
 from functools import cache
 
 os.environ |= {
-    "TOKENIZERS_PARALLELISM": "false",
+    "TOKENIZERS_PARALLELISM": "true",
     "HF_HUB_OFFLINE": "1",
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
 }
@@ -14,7 +14,7 @@ import numpy as np
 from job import ROW_LENGTH, Job, report
 from tokenizers import Tokenizer
 
-BATCH = 100
+BATCH = 1000
 
 
 @cache
@@ -35,6 +35,8 @@ def to_rows(texts: list[str], path: str, eos: str) -> dict[str, np.ndarray]:
 
 if __name__ == "__main__":
     job = Job.from_arguments()
+    # The tokenizer's own threads are quicker than `num_proc`.
+    os.environ["RAYON_NUM_THREADS"] = str(job.workers)
     datasets.disable_progress_bars()
     documents = datasets.Dataset.from_json(
         [str(path) for path in job.files], cache_dir=str(job.out / "cache"), num_proc=job.workers
@@ -45,9 +47,8 @@ if __name__ == "__main__":
         fn_kwargs={"path": job.tokenizer, "eos": job.eos},
         batched=True,
         batch_size=BATCH,
-        num_proc=job.workers,
         remove_columns=documents.column_names,
         new_fingerprint="rows",
     )
     rows.shuffle(seed=0).to_parquet(job.result / "train.parquet")
-    report(len(rows) * ROW_LENGTH, (len(documents) // BATCH + job.workers) * (ROW_LENGTH - 1))
+    report(len(rows) * ROW_LENGTH, (len(documents) // BATCH + 1) * (ROW_LENGTH - 1))

@@ -18,7 +18,7 @@ if __name__ == "__main__":
     tokenize = [
         JsonlReader(str(job.corpus), glob_pattern="*.jsonl.gz"),
         # Its default batch of 10,000 documents holds gigabytes of encodings, and is slower.
-        DocumentTokenizer(parts, job.tokenizer, eos_token=job.eos, batch_size=100, seed=0),
+        DocumentTokenizer(parts, job.tokenizer, eos_token=job.eos, batch_size=1000, seed=0),
     ]
     merge = [DocumentTokenizerMerger(parts, str(job.result), "train", seed=0, progress=False)]
     for name, pipeline, tasks in (("tokenize", tokenize, job.workers), ("merge", merge, 1)):
