@@ -1,17 +1,73 @@
-"""Run pretok and its peers in turn on the same files, tokenizer and cores: `make bench`."""
+"""Run pretok and its peers on the same files, tokenizer and cores: `make bench`.
+
+They take turns, so that a machine whose speed drifts favours none of them.
+"""
 
 import argparse
 import json
 import os
 import sys
 import tempfile
+from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from measure import PRETOK, Measured, build_command, measure, print_row, size_mb
+from measure import PRETOK, Measured, build_command, measure, print_row, size_mb, write_recipe
 from tokenizers import Tokenizer
 
 PEERS = {"floor": "floor.py", "datatrove": "datatrove_way.py", "datasets": "datasets_way.py"}
 TEXT_BYTES = "SELECT sum(bytes) AS bytes FROM documents"
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """As pretok's build found it."""
+
+    text_mb: float
+    tokens: int
+    eos: str | None
+
+    @classmethod
+    def of(cls, recipe: Path, out: Path, tokenizer: Path) -> "Corpus":
+        manifest = json.loads((out / "dataset" / "manifest.json").read_text())
+        sql = measure([*PRETOK, "sql", recipe, TEXT_BYTES, "--out", out, "--json"])
+        return cls(
+            json.loads(sql.printed)[0]["bytes"] / 1e6,
+            manifest["ledger"]["tokens"]["encoded"],
+            Tokenizer.from_file(str(tokenizer)).id_to_token(manifest["tokenizer"]["eos_id"]),
+        )
+
+
+@dataclass(frozen=True)
+class Result:
+    runs: Measured = field(default_factory=Measured)
+    output_mb: float = 0
+    lost: int = 0
+
+
+def take_turns(args: argparse.Namespace, work: Path) -> tuple[Corpus, dict[str, Result]]:
+    recipe, out = write_recipe(work, args.corpus, args.tokenizer), work / "out"
+    results: dict[str, Result] = defaultdict(Result)
+    quick, slow = {"floor"} & {*args.peers}, [name for name in args.peers if name != "floor"]
+
+    def record(name: str, run: Measured, output: Path, lost: int) -> None:
+        print(f"{name}: {run}", file=sys.stderr)
+        results[name] = Result(results[name].runs + run, size_mb(output), lost)
+
+    for turn in range(args.runs):
+        run = measure(build_command(recipe, args.workers), out)
+        corpus = Corpus.of(recipe, out, args.tokenizer)
+        written = json.loads(run.printed)["ledger"]["tokens"]["train"]
+        record("pretok", run, out / "dataset", corpus.tokens - written)
+        for name in (*quick, *slow[turn :: args.runs]):
+            script = Path(__file__).parent / "peers" / PEERS[name]
+            job = args.corpus, args.tokenizer, corpus.eos, args.workers, out
+            run = measure([args.peer_python, script, *job], out)
+            made = json.loads(run.printed.splitlines()[-1])
+            if not 0 <= corpus.tokens - made["tokens"] <= made["max_lost"]:
+                sys.exit(f"{name} made {made['tokens']:,} tokens, which its tails do not explain.")
+            record(name, run, out / "result", corpus.tokens - made["tokens"])
+    return corpus, results
 
 
 def main() -> None:
@@ -25,43 +81,18 @@ def main() -> None:
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
-        work, out = Path(scratch), Path(scratch) / "out"
-        ours = measure(
-            build_command(work, args.corpus, args.tokenizer, args.workers), args.runs, out
-        )
-        manifest = json.loads((out / "dataset" / "manifest.json").read_text())
-        tokens, written = (manifest["ledger"]["tokens"][item] for item in ("encoded", "train"))
-        eos = Tokenizer.from_file(str(args.tokenizer)).id_to_token(manifest["tokenizer"]["eos_id"])
-        sql = [*PRETOK, "sql", work / "recipe.yaml", TEXT_BYTES, "--out", out, "--json"]
-        text_mb = json.loads(measure(sql, 1).printed)[0]["bytes"] / 1e6
+        corpus, results = take_turns(args, Path(scratch))
 
-        def show(name: str, run: Measured, output: Path, written: int) -> None:
-            speeds = f"{text_mb / run.seconds:.1f}", f"{tokens / run.seconds / 1e6:.2f}"
-            sizes = f"{run.peak_mb:,.0f}", f"{size_mb(output):,.0f}"
-            ratio = f"{run.seconds / ours.seconds:.2f}"
-            print_row(name, run, ratio, *speeds, *sizes, f"{tokens - written:,}")
-
-        print(f"{text_mb:,.0f} MB of text, {tokens:,} tokens, {args.workers} workers\n")
-        columns = "Time", "x pretok's", "MB/s", "M tokens/s", "Peak MB", "Output MB", "Tokens lost"
-        print_row("", *columns)
-        print_row("---", *("---" for _ in columns))
-        show("pretok", ours, out / "dataset", written)
-        for name in args.peers:
-            script = Path(__file__).parent / "peers" / PEERS[name]
-            command = [
-                args.peer_python,
-                script,
-                args.corpus,
-                args.tokenizer,
-                eos,
-                args.workers,
-                out,
-            ]
-            run = measure(command, args.runs if name == "floor" else 1, out)
-            made = json.loads(run.printed.splitlines()[-1])
-            show(name, run, out / "result", made["tokens"])
-            if not 0 <= tokens - made["tokens"] <= made["max_lost"]:
-                sys.exit(f"{name} made {made['tokens']:,} tokens, which its tails do not explain.")
+    print(f"{corpus.text_mb:,.0f} MB of text, {corpus.tokens:,} tokens, {args.workers} workers\n")
+    columns = "Time", "x pretok's", "MB/s", "M tokens/s", "Peak MB", "Output MB", "Tokens lost"
+    print_row("", *columns)
+    print_row("---", *("---" for _ in columns))
+    for name, result in results.items():
+        seconds = result.runs.seconds
+        ratio = f"{seconds / results['pretok'].runs.seconds:.2f}"
+        speeds = f"{corpus.text_mb / seconds:.1f}", f"{corpus.tokens / seconds / 1e6:.2f}"
+        sizes = f"{result.runs.peak_mb:,.0f}", f"{result.output_mb:,.0f}"
+        print_row(name, result.runs, ratio, *speeds, *sizes, f"{result.lost:,}")
 
 
 if __name__ == "__main__":

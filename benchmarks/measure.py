@@ -1,6 +1,7 @@
 """Time a whole process, and find the peak memory of the largest process in its tree. Linux only."""
 
 import json
+import os
 import re
 import shutil
 import statistics
@@ -21,31 +22,30 @@ PRETOK = [sys.executable, "-m", "pretok_assets"]
 
 @dataclass(frozen=True)
 class Measured:
-    seconds: float
-    fastest: float
-    slowest: float
-    peak_mb: float
-    printed: str
+    """Runs of one command add up to their median time and their highest peak."""
+
+    times: tuple[float, ...] = ()
+    peak_mb: float = 0
+    printed: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.times)
+
+    def __add__(self, later: "Measured") -> "Measured":
+        return Measured(self.times + later.times, max(self.peak_mb, later.peak_mb), later.printed)
 
     def __str__(self) -> str:
-        spread = f" ({self.fastest:.1f} to {self.slowest:.1f})" * (self.fastest != self.slowest)
-        return f"{self.seconds:.{1 if self.seconds > 1 else 2}f} s{spread}"
+        form = ".1f" if self.seconds > 1 else ".2f"
+        spread = f" ({min(self.times):{form}} to {max(self.times):{form}})"
+        return f"{self.seconds:{form}} s{spread if len(self.times) > 1 else ''}"
 
 
-def measure(command: Sequence[object], runs: int, empty_first: Path | None = None) -> Measured:
-    """The median time and the highest peak of several runs."""
-    times, peaks, printed = [], [], ""
-    for _ in range(runs):
-        if empty_first:
-            shutil.rmtree(empty_first, ignore_errors=True)
-        subprocess.run(["sync"], check=True)  # or this run pays for the last one's writes
-        seconds, peak_mb, printed = _run_once([str(part) for part in command])
-        times.append(seconds)
-        peaks.append(peak_mb)
-    return Measured(statistics.median(times), min(times), max(times), max(peaks), printed)
-
-
-def _run_once(command: list[str]) -> tuple[float, float, str]:
+def measure(parts: Sequence[object], empty_first: Path | None = None) -> Measured:
+    command = [str(part) for part in parts]
+    if empty_first:
+        shutil.rmtree(empty_first, ignore_errors=True)
+    os.sync()  # or this run pays for the last one's writes
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         start, peak_kb = time.perf_counter(), 0
         process = subprocess.Popen(command, stdout=out, stderr=errors)
@@ -60,7 +60,7 @@ def _run_once(command: list[str]) -> tuple[float, float, str]:
             file.seek(0)
         if process.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
-        return seconds, peak_kb * 1024 / 1e6, out.read()
+        return Measured((seconds,), peak_kb * 1024 / 1e6, out.read())
 
 
 def _peak_kb(process: psutil.Process) -> int:
@@ -71,18 +71,21 @@ def _peak_kb(process: psutil.Process) -> int:
     return 0
 
 
-def build_command(
-    work: Path, corpus: Path, tokenizer: Path, workers: int, **settings: Any
-) -> list[object]:
-    """`pretok build` into `work/out`, on a recipe that has its defaults but for `settings`."""
+def write_recipe(work: Path, corpus: Path, tokenizer: Path, **settings: Any) -> Path:
+    """A recipe that has its defaults but for `settings`."""
     recipe = {
         "name": "bench",
         "sources": [{"name": "corpus", "path": str(corpus.absolute())}],
         "tokenize": {"tokenizer": str(tokenizer.absolute())},
     }
     (work / "recipe.yaml").write_text(json.dumps(recipe | settings))
-    where = ["--out", work / "out", "--workers", workers]
-    return [*PRETOK, "build", work / "recipe.yaml", *where, "--json"]
+    return work / "recipe.yaml"
+
+
+def build_command(recipe: Path, workers: int) -> list[object]:
+    """`pretok build`, into `out` beside the recipe."""
+    out = recipe.parent / "out"
+    return [*PRETOK, "build", recipe, "--out", out, "--workers", workers, "--json"]
 
 
 def size_mb(folder: Path) -> float:

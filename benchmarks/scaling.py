@@ -4,19 +4,24 @@ import argparse
 import gzip
 import json
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from measure import PRETOK, build_command, measure, print_row
+from measure import PRETOK, Measured, build_command, measure, print_row, write_recipe
 
 
-def lines_of(corpus: Path) -> Iterator[bytes]:
+def texts_of(corpus: Path) -> Iterator[str]:
     for path in sorted(corpus.glob("*.jsonl.gz")):
         with gzip.open(path) as file:
-            yield from file
+            yield from (json.loads(line)["text"] for line in file)
+
+
+def one_line_texts(corpus: Path) -> Iterator[str]:
+    return (line for text in texts_of(corpus) for line in text.split("\n") if line.strip())
 
 
 def reshape(corpus: Path, shape: str, folder: Path) -> Path:
@@ -32,12 +37,11 @@ def reshape(corpus: Path, shape: str, folder: Path) -> Path:
         elif shape == "tenth":
             with gzip.open(path) as part:
                 (folder / path.name).write_bytes(gzip.compress(b"".join(list(part)[::10])))
-    texts = (json.loads(line)["text"] for line in lines_of(corpus))
     if shape == "book":
-        book = "".join("".join(islice(texts, 5000)).split())
+        book = "".join("".join(islice(texts_of(corpus), 5000)).split())
         (folder / "book.txt").write_text(book[:20_000_000], encoding="utf-8")
     elif shape == "lines":
-        lines = (line for text in texts for line in text.split("\n") if line.strip())
+        lines = one_line_texts(corpus)
         records = (json.dumps({"text": line}) + "\n" for line in islice(lines, 1_000_000))
         (folder / "lines.jsonl").write_text("".join(records))
     return folder
@@ -67,21 +71,26 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
 
-    print_row("Case", "Time", "Peak MB", "Again, with nothing to do", "Padding")
-    print_row(*["---"] * 5)
+    built, again = dict.fromkeys(args.cases, Measured()), dict.fromkeys(args.cases, Measured())
     with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
         work = Path(scratch)
-        for name in args.cases:
+        for name in args.cases * args.runs:  # in turns, since a machine's speed drifts
             shape, workers, settings = CASES[name]
             corpus = reshape(args.corpus, shape, work / shape)
-            command = build_command(work, corpus, args.tokenizer, workers, **settings)
-            built, again = measure(command, args.runs, work / "out"), measure(command, 1)
-            tokens = json.loads(built.printed)["ledger"]["tokens"]
-            padding = tokens.get("padding", 0) / (tokens["train"] + tokens.get("padding", 0))
-            print_row(
-                name, built, f"{built.peak_mb:,.0f}", again, f"{padding:.3%}" if padding else ""
-            )
-    print_row("pretok --help", measure([*PRETOK, "--help"], args.runs), "", "", "")
+            command = build_command(write_recipe(work, corpus, args.tokenizer, **settings), workers)
+            built[name] += (run := measure(command, work / "out"))
+            again[name] += measure(command)
+            print(f"{name}: {run}", file=sys.stderr)
+
+    print_row("Case", "Time", "Peak MB", "Again, with nothing to do", "Padding")
+    print_row(*["---"] * 5)
+    for name, runs in built.items():
+        tokens = json.loads(runs.printed)["ledger"]["tokens"]
+        padding = tokens.get("padding", 0) / (tokens["train"] + tokens.get("padding", 0))
+        padded = f"{padding:.3%}" if padding else ""
+        print_row(name, runs, f"{runs.peak_mb:,.0f}", again[name], padded)
+    helps = sum((measure([*PRETOK, "--help"]) for _ in range(args.runs)), Measured())
+    print_row("pretok --help", helps, "", "", "")
 
 
 if __name__ == "__main__":
