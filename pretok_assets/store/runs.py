@@ -32,41 +32,6 @@ class Run:
     side: str = ""
 
 
-class RunWriter:
-    """Takes batches in key order. `run` is set once both files are in place."""
-
-    run: Run
-
-    def __init__(self, sink: Sink, schema: pa.Schema, compression: str | None) -> None:
-        self._sink = _SegmentSink(sink)
-        # A batch is dozens of small writes, which Arrow joins before they reach Python.
-        self.stream = pa.BufferedOutputStream(pa.PythonFile(self._sink, "w"), _BUFFER_BYTES)
-        options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-        self.ipc = pa.ipc.new_file(self.stream, schema, options=options)
-        # The header goes out with the first batch, and belongs to no segment.
-        self.ipc.write_batch(pa.RecordBatch.from_pylist([], schema))
-        self.stream.flush()
-        self.segments: list[tuple[int, ...]] = []
-        self.records = 0
-
-    def write(self, batch: pa.RecordBatch, segment_bytes: int | None = None) -> None:
-        """Append the batch as one segment, or as several of about the given size."""
-        keys = batch["key"].to_numpy()
-        edges = [0, len(batch)]
-        if segment_bytes:
-            tokens = batch["tokens"]
-            per_record = (batch.nbytes - tokens.nbytes) // max(len(batch), 1)
-            sizes = np.diff(tokens.offsets) * tokens.type.value_type.byte_width + per_record
-            edges = cut(sizes, segment_bytes)
-        for first, stop in pairwise(edges if len(batch) else []):
-            start = self._sink.begin_segment()
-            self.ipc.write_batch(batch.slice(first, stop - first))
-            self.stream.flush()
-            where = start, self._sink.tell(), self._sink.digest.intdigest()
-            self.segments.append((keys[first], keys[stop - 1], *where))
-        self.records += len(batch)
-
-
 class _SegmentSink:
     closed = False
 
@@ -88,13 +53,50 @@ class _SegmentSink:
         self.closed = True
 
 
+class RunWriter:
+    """Takes batches in key order. `run` is set once both files are in place."""
+
+    run: Run
+
+    def __init__(
+        self, sink: _SegmentSink, stream: pa.NativeFile, schema: pa.Schema, compression: str | None
+    ) -> None:
+        self._sink, self._stream = sink, stream
+        options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+        self.ipc = pa.ipc.new_file(stream, schema, options=options)
+        # The header goes out with the first batch, and belongs to no segment.
+        self.ipc.write_batch(pa.RecordBatch.from_pylist([], schema))
+        stream.flush()
+        self.segments: list[tuple[int, ...]] = []
+        self.records = 0
+
+    def write(self, batch: pa.RecordBatch, segment_bytes: int | None = None) -> None:
+        """Append the batch as one segment, or as several of about the given size."""
+        keys = batch["key"].to_numpy()
+        edges = [0, len(batch)]
+        if segment_bytes:
+            tokens = batch["tokens"]
+            per_record = (batch.nbytes - tokens.nbytes) // max(len(batch), 1)
+            sizes = np.diff(tokens.offsets) * tokens.type.value_type.byte_width + per_record
+            edges = cut(sizes, segment_bytes)
+        for first, stop in pairwise(edges if len(batch) else []):
+            start = self._sink.begin_segment()
+            self.ipc.write_batch(batch.slice(first, stop - first))
+            self._stream.flush()
+            where = start, self._sink.tell(), self._sink.digest.intdigest()
+            self.segments.append((keys[first], keys[stop - 1], *where))
+        self.records += len(batch)
+
+
 @contextmanager
 def write_run(
     store: Store, name: str, schema: pa.Schema, side: str = "", compression: str | None = None
 ) -> Iterator[RunWriter]:
     with store.create(f"{name}.arrow") as sink:
-        writer = RunWriter(sink, schema, compression)
-        with writer.stream:
+        segments = _SegmentSink(sink)
+        # A batch is dozens of small writes, which Arrow joins before they reach Python.
+        with pa.BufferedOutputStream(pa.PythonFile(segments, "w"), _BUFFER_BYTES) as stream:
+            writer = RunWriter(segments, stream, schema, compression)
             yield writer
             writer.ipc.close()
     index = store.write(f"{name}.index", np.array(writer.segments, _SEGMENT).tobytes())

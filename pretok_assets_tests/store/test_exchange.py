@@ -1,3 +1,5 @@
+import errno
+import gc
 import random
 
 import numpy as np
@@ -7,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pretok_assets.store.exchange import buckets_per_task, read_buckets
-from pretok_assets.store.files import DamagedFileError, Store
+from pretok_assets.store.files import DamagedFileError, Sink, Store
 from pretok_assets.store.runs import KEY_SPACE, read_range, write_run
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tokens import as_lists
@@ -61,6 +63,22 @@ def test_no_flipped_byte_is_passed_on(tmp_path):
         except DamagedFileError:
             caught += 1
     assert caught > 100
+
+
+@pytest.mark.parametrize("room", [0, 1000])
+def test_a_run_that_cannot_be_written_raises_and_prints_nothing(tmp_path, monkeypatch, capfd, room):
+    write = Sink.write
+
+    def write_until_full(self, data):
+        if self.tell() >= room:
+            raise OSError(errno.ENOSPC, "full")
+        return write(self, data)
+
+    monkeypatch.setattr(Sink, "write", write_until_full)
+    with pytest.raises(OSError, match="full"):
+        run_of(Store.at(tmp_path), "run", range(100))
+    gc.collect()
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize("size", [8, 32, 64])
