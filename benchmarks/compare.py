@@ -12,7 +12,16 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from measure import PRETOK, Measured, build_command, measure, print_row, size_mb, write_recipe
+from measure import (
+    PRETOK,
+    Measured,
+    build_command,
+    corpus_parser,
+    measure,
+    print_row,
+    size_mb,
+    write_recipe,
+)
 from tokenizers import Tokenizer
 
 PEERS = {"floor": "floor.py", "datatrove": "datatrove_way.py", "datasets": "datasets_way.py"}
@@ -56,7 +65,8 @@ def take_turns(args: argparse.Namespace, work: Path) -> tuple[Corpus, dict[str, 
 
     for turn in range(args.runs):
         run = measure(build_command(recipe, args.workers), out)
-        corpus = Corpus.of(recipe, out, args.tokenizer)
+        if turn == 0:
+            corpus = Corpus.of(recipe, out, args.tokenizer)
         written = json.loads(run.printed)["ledger"]["tokens"]["train"]
         record("pretok", run, out / "dataset", corpus.tokens - written)
         for name in (*quick, *slow[turn :: args.runs]):
@@ -71,9 +81,7 @@ def take_turns(args: argparse.Namespace, work: Path) -> tuple[Corpus, dict[str, 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl.gz files")
-    parser.add_argument("tokenizer", type=Path, help="a tokenizer.json")
+    parser = corpus_parser(__doc__)
     parser.add_argument("peer_python", help="the Python of the peers' environment")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))

@@ -1,5 +1,6 @@
 """Time a whole process, and find the peak memory of the largest process in its tree. Linux only."""
 
+import argparse
 import json
 import os
 import re
@@ -69,6 +70,13 @@ def _peak_kb(process: psutil.Process) -> int:
         if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
             return int(found[1])
     return 0
+
+
+def corpus_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("corpus", type=Path, help="a folder of .jsonl.gz files")
+    parser.add_argument("tokenizer", type=Path, help="a tokenizer.json")
+    return parser
 
 
 def write_recipe(work: Path, corpus: Path, tokenizer: Path, **settings: Any) -> Path:

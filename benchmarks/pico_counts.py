@@ -3,7 +3,6 @@
 It shows what grows with those counts, and nothing of what grows with bytes: `make bench-counts`.
 """
 
-import argparse
 import gzip
 import json
 import sys
@@ -12,7 +11,7 @@ import time
 from itertools import islice
 from pathlib import Path
 
-from measure import measure, write_recipe
+from measure import corpus_parser, measure, write_recipe
 from scaling import one_line_texts
 from tokenizers import Tokenizer
 
@@ -57,10 +56,7 @@ def build_small(recipe: Path, tokens: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl.gz files")
-    parser.add_argument("tokenizer", type=Path, help="a tokenizer.json")
-    args = parser.parse_args()
+    args = corpus_parser(__doc__).parse_args()
 
     with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
         work = Path(scratch)

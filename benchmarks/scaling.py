@@ -1,6 +1,5 @@
 """How time and memory move with workers, corpus shape and recipe: `make bench-scaling`."""
 
-import argparse
 import gzip
 import json
 import shutil
@@ -11,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from measure import PRETOK, Measured, build_command, measure, print_row, write_recipe
+from measure import PRETOK, Measured, build_command, corpus_parser, measure, print_row, write_recipe
 
 
 def texts_of(corpus: Path) -> Iterator[str]:
@@ -64,9 +63,7 @@ CASES: dict[str, tuple[str, int, dict[str, Any]]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of .jsonl.gz files")
-    parser.add_argument("tokenizer", type=Path, help="a tokenizer.json")
+    parser = corpus_parser(__doc__)
     parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES))
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
