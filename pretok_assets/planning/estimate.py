@@ -19,7 +19,6 @@ from pretok_assets.stages.context import Context
 from pretok_assets.stages.numbering import Split, number_rows
 from pretok_assets.stages.packing import lay_out
 from pretok_assets.stages.session import Placement, prepare
-from pretok_assets.tokenizer.engines import load_reference
 
 _DOCUMENTS_PACKED = 50_000
 _PROVENANCE_BYTES_PER_SPAN = 45
@@ -53,8 +52,7 @@ class Estimate:
 
 def estimate(recipe: Recipe, placement: Placement) -> Estimate:
     listing = sources.list_sources(recipe)
-    context, definition = prepare(recipe, placement)
-    tokenizer = load_reference(definition, split_special=recipe.tokenize.splits_special)
+    context, tokenizer = prepare(recipe, placement)
     samples = list(take_samples(context, tokenizer, listing.files))
     weights = np.array([[s.copies(recipe, side) for side in keys.SIDES] for s in samples])
     tokens = weights * np.array([[sample.lengths.sum()] for sample in samples])
@@ -87,7 +85,7 @@ def estimate(recipe: Recipe, placement: Placement) -> Estimate:
     for sample, amount in zip(samples, kept.tolist(), strict=True):
         shares[sample.source.name] += amount / (kept.sum() or 1)
     eos, bos, pad = (
-        None if id_ is None else Token(id_, tokenizer.decode([id_], skip_special_tokens=False))
+        None if id_ is None else Token(id_, tokenizer.decode([id_]))
         for id_ in (context.vocabulary.eos_id, context.vocabulary.bos_id, context.vocabulary.pad_id)
     )
     return Estimate(

@@ -18,8 +18,9 @@ class Finding:
 
 
 def inspect_input(context: Context, listing: Listing, samples: list[Sample]) -> Iterator[Finding]:
-    if listing.remark:
-        yield Finding(listing.remark)
+    yield from map(Finding, listing.warnings())
+    if context.vocabulary.eos_warning:
+        yield Finding(context.vocabulary.eos_warning)
     for source in context.recipe.sources:
         own = [sample for sample in samples if sample.source.name == source.name]
         if not (first := next((sample.problem for sample in own if sample.problem), None)):

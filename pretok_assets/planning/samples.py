@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from tokenizers import Tokenizer
 
 from pretok_assets import sources
 from pretok_assets.recipe import Recipe, Source
@@ -18,6 +17,7 @@ from pretok_assets.stages.context import Context
 from pretok_assets.store.sizes import MB
 from pretok_assets.store.tokens import Ints
 from pretok_assets.tokenizer.engines import Encoder
+from pretok_assets.tokenizer.reference import Reference
 
 _STORED_BYTES, _HEAD_BYTES, _MIN_HEAD_BYTES = 32 * MB, 4 * MB, 1 * MB
 _MAX_FILES = 2000
@@ -50,7 +50,7 @@ class Sample:
 
 
 def take_samples(
-    context: Context, tokenizer: Tokenizer, files: Sequence[SourceFile]
+    context: Context, tokenizer: Reference, files: Sequence[SourceFile]
 ) -> Iterator[Sample]:
     recipe = context.recipe
     encoder = Encoder(tokenizer)

@@ -11,6 +11,7 @@ from pretok_assets.recipe import Recipe
 from pretok_assets.stages.columns import dataset_schema
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import DatasetManifest
+from pretok_assets.tokenizer.shipping import encoding_example
 
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
 _COLUMNS = {
@@ -107,8 +108,7 @@ def _overview(manifest: DatasetManifest) -> str:
     return (
         f"Tokenized, shuffled rows of {manifest.row_length:,} tokens, ready to train on in the "
         f"order they come.\n\n{table}\n\nThe tokenizer is {inline(tokenizer.name)} "
-        f"({tokenizer.vocab_size:,} ids{marks}). The exact file is in "
-        f"`data/{manifest.build}/tokenizer`."
+        f"({tokenizer.vocab_size:,} ids{marks})."
     )
 
 
@@ -120,7 +120,16 @@ def _usage(recipe: Recipe, manifest: DatasetManifest) -> str:
         'print(next(iter(rows))["input_ids"][:10])'
     )
     columns = "\n".join(f"- `{name}`: {_COLUMNS[name]}." for name in manifest.columns)
-    return f"{fenced(code, 'python')}\n\n{columns}"
+    marks, split = (
+        (manifest.tokenizer.bos_id, manifest.tokenizer.eos_id),
+        recipe.tokenize.splits_special,
+    )
+    encoding = encoding_example(manifest.tokenizer_path, *marks, split)
+    return (
+        f"{fenced(code, 'python')}\n\n{columns}\n\n"
+        "The exact tokenizer is among the dataset's files. This gives a `text` the ids that it "
+        f"would have here:\n\n{fenced(encoding, 'python')}"
+    )
 
 
 def _sources(manifest: DatasetManifest) -> str:

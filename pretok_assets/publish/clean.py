@@ -16,7 +16,7 @@ from pretok_assets.store.manifests import STAGES
 
 _UNIT_FILE = re.compile(
     rf"{STAGES}/({'|'.join(SHARDED)}|checks|tokenizer)/([0-9a-f]{{32}}|[0-9a-f]{{64}})"
-    r"\.(json|run-\d+\.(arrow|index)|\w+-\d+\.parquet)"
+    r"\.(json|model|run-\d+\.(arrow|index)|\w+-\d+\.parquet)"
 )
 _RECORD = re.compile(rf"{STAGES}/(raw_corpus/corpus|dataset/seal|hub_release/release)\.json")
 

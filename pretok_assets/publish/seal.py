@@ -29,7 +29,7 @@ from pretok_assets.store.dataset import DatasetFile, DatasetManifest, RowFile, S
 from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.manifests import STAGES, total
 from pretok_assets.store.records import fingerprint, load_record, save_record
-from pretok_assets.tokenizer.resolve import describe_for_transformers
+from pretok_assets.tokenizer.shipping import shipped_files
 
 RECORD = f"{STAGES}/dataset/seal.json"
 _ROWS_SHOWN = 3
@@ -104,10 +104,8 @@ def _write(session: Session, results: list[Result]) -> Seal:
 
     # Otherwise a kill before the new record is written would look like tampering.
     context.store.remove([RECORD])
-    definition = context.store.read_intact(context.tokenizer_file)
-    write(dataset.tokenizer_path(build), definition)
-    settings = describe_for_transformers(context.vocabulary, context.reference())
-    write(dataset.tokenizer_path(build, "tokenizer_config.json"), settings)
+    for name, content in shipped_files(context.vocabulary, context.reference()).items():
+        write(dataset.tokenizer_path(build, name), content)
 
     manifest = _manifest(session, build, results)
     measure = partial(measure_figures, context, scope.narrowed(FIGURES_READ))
@@ -153,6 +151,7 @@ def _manifest(session: Session, build: str, results: list[Result]) -> DatasetMan
         recipe=public_recipe(recipe),
         tokenizer=dataset.TokenizerRecord(
             name=public_location(recipe.tokenize.tokenizer),
+            file=vocabulary.file,
             sha256=vocabulary.sha256,
             vocab_size=vocabulary.size,
             eos_id=vocabulary.eos_id,

@@ -15,7 +15,6 @@ from pretok_assets.stages.context import Context
 from pretok_assets.store import dataset
 from pretok_assets.store.runs import Run, read_range
 from pretok_assets.store.tables import TEXTS, documents_schema
-from pretok_assets.tokenizer.engines import encode_exactly
 
 BUDGET_BYTES = 1_000_000
 MAX_DOCUMENT_BYTES = 100_000
@@ -102,7 +101,7 @@ class _SourceTexts:
         context, position = self._context, document["position"]
         block = self._blocks[document["block"]]
         (batch,) = read_range(context.store, block, TEXTS, position, position + 1)
-        ids = encode_exactly(context.reference(), batch["text"][0].as_py()).tolist()
+        ids = context.reference().encode(batch["text"][0].as_py()).tolist()
         framed = [context.vocabulary.bos_id, *ids, context.vocabulary.eos_id]
         return [id_ for id_ in framed if id_ is not None]
 

@@ -57,7 +57,7 @@ def _commonest(database: Database) -> Bars:
     tokenizer = database.context.reference()
 
     def spell(id_: int) -> str:
-        text = tokenizer.decode([id_], skip_special_tokens=False)
+        text = tokenizer.decode([id_])
         return f"{json.dumps(text, ensure_ascii=False)} ({id_})"
 
     return tuple((spell(id_), amount) for id_, amount in counts.fetchall())

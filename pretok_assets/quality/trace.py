@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokenizers import Tokenizer
-
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import DatasetManifest, RowFile, SplitName
 from pretok_assets.store.files import Store
-from pretok_assets.tokenizer.engines import load_reference
+from pretok_assets.tokenizer.reference import Reference, load_reference
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ def trace(location: str | os.PathLike[str], split: SplitName, rows: range) -> li
 
 
 def trace_rows(
-    folder: Store, files: dataset.SplitFiles, split: str, rows: range, tokenizer: Tokenizer
+    folder: Store, files: dataset.SplitFiles, split: str, rows: range, tokenizer: Reference
 ) -> list[TracedRow]:
     traced = []
     tokens = _read(folder, files.files, rows, "input_ids")
@@ -62,9 +60,7 @@ def trace_rows(
                 length=span["length"],
                 document_offset=span["offset"],
                 document_tokens=span["document_tokens"],
-                text=tokenizer.decode(
-                    ids[span["start"] :][: span["length"]], skip_special_tokens=False
-                ),
+                text=tokenizer.decode(ids[span["start"] :][: span["length"]]),
             )
             for span in spans
         ]
@@ -84,8 +80,8 @@ def _read(
     return values
 
 
-def _tokenizer(folder: Store, manifest: DatasetManifest) -> Tokenizer:
-    path = dataset.tokenizer_path(manifest.build)
+def _tokenizer(folder: Store, manifest: DatasetManifest) -> Reference:
+    path = manifest.tokenizer_path
     definition = folder.read_if_present(path) or b""
     if hashlib.sha256(definition).hexdigest() != manifest.tokenizer.sha256:
         raise PretokError(f"{path} is missing or altered.")

@@ -88,7 +88,7 @@ def _recipe(manifest: DatasetManifest) -> Recipe:
 
 def _vocabulary(manifest: DatasetManifest) -> Vocabulary:
     t = manifest.tokenizer
-    return Vocabulary(t.sha256, t.vocab_size, t.eos_id, t.bos_id, t.pad_id, None, (), None)
+    return Vocabulary(t.sha256, t.vocab_size, t.eos_id, t.bos_id, t.pad_id)
 
 
 def _items(manifest: DatasetManifest) -> list[tuple[DatasetFile, str, str, int]]:
@@ -148,7 +148,7 @@ def _stated_ledger(manifest: DatasetManifest) -> Ledger:
 def _require_consistent(folder: Store, manifest: DatasetManifest, recipe: Recipe) -> None:
     """`load_dataset` follows the card and its globs, so they must lead to just these files."""
     build, splits = manifest.build, manifest.splits
-    tokenizer = dataset.tokenizer_path(build), manifest.tokenizer.sha256
+    tokenizer = manifest.tokenizer_path, manifest.tokenizer.sha256
     expectations = {
         "has no train files": "train" in splits and all(s.files for s in splits.values()),
         "does not list its tokenizer": tokenizer

@@ -13,7 +13,13 @@ from pretok_assets.recipe.public import public_location
 from pretok_assets.sources import places
 from pretok_assets.sources.places import Node
 from pretok_assets.sources.places.disk import address
-from pretok_assets.sources.splits import choose_split, refuse_mixing, splits_by_card, splits_by_name
+from pretok_assets.sources.splits import (
+    choose_split,
+    refuse_held_out,
+    refuse_mixing,
+    splits_by_card,
+    splits_by_name,
+)
 from pretok_assets.sources.walking import WILDCARD, Glob, Walk
 
 THREADS = 8
@@ -57,6 +63,8 @@ class Expander:
             walk.files[f"{number}/{path}" if path in walk.files else path] = node
         if source.split:
             _keep_split(walk, None, [])
+        else:
+            refuse_held_out(_splits_by_name(walk, None), walk.files)
         return walk
 
     def _read_list(self, url: str) -> dict[str, int]:
@@ -64,7 +72,7 @@ class Expander:
         node = places.of(url).find(url)
         if not node or node.kind != "file":
             raise ValueError("there is no such file")
-        with places.of(url).open(url, node.size) as file:
+        with places.of(url).open(url, node.size, node.version) as file:
             content = file.read(MAX_LIST_BYTES + 1)
         if len(content) > MAX_LIST_BYTES:
             raise ValueError("it is over 100 MB, too large for a list of addresses")

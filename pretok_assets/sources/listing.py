@@ -29,6 +29,7 @@ def list_sources(recipe: Recipe) -> Listing:
     """The files in source order, then by name. One that is matched twice is listed once."""
     files: list[SourceFile] = []
     passed_over: list[str] = []
+    unsized: set[str] = set()
     owners: dict[tuple[str, str], str] = {}
     expander = Expander()
     for number, source in enumerate(recipe.sources):
@@ -39,11 +40,13 @@ def list_sources(recipe: Recipe) -> Listing:
             repeated = _drop_seen(walk, owners)
             aside.update(walk.passed_over, repeated)
             takers.update(repeated.values())
+            unsized.update(node.url for node in walk.files.values() if not node.has_size)
             named |= {file.name: file for file in _identify(walk, entry, taken=named)}
         _require_used(number, source, named.values(), takers)
         files += sorted(named.values(), key=attrgetter("name"))
         passed_over += [f"{source.name}: {name}" for name in sorted(aside - named.keys())]
-    return Listing(tuple(files), tuple(passed_over))
+    open_ended = [f"{f.source}: {f.name}" for f in files if f.url in unsized and not f.compression]
+    return Listing(tuple(files), tuple(passed_over), tuple(open_ended))
 
 
 def _expand(recipe: Recipe, number: int, expander: Expander) -> list[Walk]:
@@ -104,7 +107,7 @@ def _require_readable(walk: Walk, source: Source) -> None:
 
 def _is_plain_table(node: Node) -> bool:
     """The last extension of pandas' `a.parquet.gzip` names the codec of the pages inside it."""
-    with places.of(node.url).open(node.url, node.size) as file:
+    with places.of(node.url).open(node.url, node.size, node.version) as file:
         return table_format(file.read(8)) is not None
 
 

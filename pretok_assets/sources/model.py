@@ -1,5 +1,6 @@
 """What the rest of pretok knows about a corpus: files, slices of them, and records."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,12 +26,23 @@ class Listing:
     files: tuple[SourceFile, ...]
     passed_over: tuple[str, ...]
     """Files that lie among the corpus but are not part of it, each as `source: name`."""
+    open_ended: tuple[str, ...] = ()
+    """Files of which neither the server nor the format says where they end."""
 
-    @property
-    def remark(self) -> str | None:
-        shown, rest = self.passed_over[:5], self.passed_over[5:]
-        more = f", and {len(rest):,} more" if rest else ""
-        return f"Passed over, as not corpus text: {', '.join(shown)}{more}" if shown else None
+    def warnings(self) -> Iterator[str]:
+        if self.passed_over:
+            yield f"Passed over, as not corpus text: {_first_few(self.passed_over)}"
+        if self.open_ended:
+            yield (
+                f"Warning: the end of {_first_few(self.open_ended)} could not be confirmed, since "
+                "the server sends no Content-Length. A download that broke off at a line end would "
+                "look whole, in later builds too.\n"
+                "To be sure, download the file yourself or use a compressed one."
+            )
+
+
+def _first_few(names: tuple[str, ...]) -> str:
+    return ", ".join(names[:5]) + (f", and {len(names) - 5:,} more" if names[5:] else "")
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,10 @@ def _cached(nodes: Mapping[str, Node]) -> dict[str, str]:
 def _metadata(node: Node | None) -> dict[str, Any]:
     """The object in a JSON file, or nothing if it is some other file of that name."""
     if node and node.kind == "file" and node.size < _MAX_METADATA_BYTES:
-        with places.of(node.url).open(node.url, node.size) as file, suppress(ValueError):
+        with (
+            places.of(node.url).open(node.url, node.size, node.version) as file,
+            suppress(ValueError),
+        ):
             if isinstance(content := json.load(file), dict):
                 return content
     return {}

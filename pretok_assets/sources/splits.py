@@ -20,6 +20,12 @@ _NAMED = {
 _NAMED_ONLY = {
     split: re.compile(rf"(?:{words})[-_0-9]*[./]") for split, words in _SPLIT_WORDS.items()
 }
+# A page or a script is no data file, whatever its name.
+_DATA = r"\.(?:jsonl?|ndjson|parquet|pq|arrow|feather|[ct]sv|te?xt)(?:\.\w+)?$"
+_HELD_OUT = f"{_SPLIT_WORDS['validation']}|{_SPLIT_WORDS['test']}"
+_HELD_OUT_FILE = re.compile(rf"(?:^|/)(?:{_HELD_OUT})(?:-of-|[-_./0-9])*{_DATA}")
+"""Such as `val.jsonl.zst`, `test-01.csv` or `dev/00.parquet`."""
+_IN_SPLIT_FOLDER = re.compile(rf"(?:^|/)(?:{_SPLIT_WORDS['train']}|{_HELD_OUT})/.*{_DATA}")
 _SHARDED = re.compile(r"(?:^|/)data/(\w+)-\d{5}-of-\d{5}[^/]*$")
 _NUMBERED = re.compile(r"\d{5}-of-\d{5}[^/]*$")
 
@@ -69,20 +75,31 @@ def splits_by_name(
     taken = set(splits)
     for path, (name, folder) in unnamed.items():
         splits[folder if name in taken else name].add(path)
+    rest = labels.keys() - set().union(*splits.values())
+    if rest and "train" not in splits and any(map(_HELD_OUT_FILE.search, labels.values())):
+        splits["train"] = rest
     return splits
+
+
+def refuse_held_out(splits: Mapping[str, set[str]], paths: Collection[str]) -> None:
+    """Raise if a file that is named only for a held-out split lies among those of another."""
+    if splits and any(map(_HELD_OUT_FILE.search, paths)):
+        choose_split(None, splits)
 
 
 def refuse_mixing(
     splits: Mapping[str, set[str]], paths: Collection[str], declared: Mapping[str, str]
 ) -> None:
-    """Raise if these files are plainly several splits of a dataset. A stray `test` is not that."""
+    """Raise if these files are plainly several splits of a dataset."""
+    refuse_held_out(splits, paths)
     if declared:
         choose_split(None, set(declared.values()))
     is_all_named = len(set().union(*splits.values())) == len(paths)
     plain = [
         name
         for name, held in splits.items()
-        if len(held) < len(paths) and (is_all_named or any(map(_NUMBERED.search, held)))
+        if len(held) < len(paths)
+        and (is_all_named or any(_NUMBERED.search(p) or _IN_SPLIT_FOLDER.search(p) for p in held))
     ]
     if any(_NAMED["train"].search(f"{name}/") for name in plain):
         choose_split(None, plain)

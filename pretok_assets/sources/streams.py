@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BufferedReader
+from itertools import chain
 
 import pyarrow as pa
 from isal import igzip
@@ -31,6 +32,13 @@ COMPRESSIONS = {
     ".xz": "xz",
 }
 
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _WEB_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|head|\?xml)", re.IGNORECASE)
 _COMPRESSED = re.compile(rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ\0|PK\x03\x04")
@@ -47,7 +55,7 @@ def table_format(head: bytes) -> str | None:
 @contextmanager
 def opened(file: SourceFile) -> Iterator[BufferedReader]:
     """The stored bytes, unless they are what a failed download leaves behind."""
-    with places.of(file.url).open(file.url, file.size) as stream:
+    with places.of(file.url).open(file.url, file.size, file.version) as stream:
         head = stream.peek(64)[:256]
         if head.startswith(_LFS_POINTER):
             raise FileFault("is a Git LFS pointer, not the data.\nFetch it with `git lfs pull`.")
@@ -78,10 +86,7 @@ def text_blocks(file: SourceFile, source: Source, part: Slice | None = None) -> 
             blocks = _transcode(blocks, source.encoding)
         held = b""
         if not part or part.start == 0:
-            for block in blocks:
-                if len(held := held + block) >= 16:
-                    break
-            if _UTF16.match(held):
+            if _UTF16.match(held := _head(blocks)):
                 raise EncodingFault(source.encoding, 1)
             held = held.removeprefix(codecs.BOM_UTF8)
         for block in blocks:
@@ -116,9 +121,25 @@ def _whole_lines(stream: BufferedReader, part: Slice) -> Iterator[bytes]:
         yield (block := stream.readline(BLOCK_BYTES))
 
 
+def _head(blocks: Iterator[bytes]) -> bytes:
+    """Take enough blocks to tell how the text is encoded."""
+    head = b""
+    while len(head) < 16 and (block := next(blocks, None)) is not None:
+        head += block
+    return head
+
+
 def _transcode(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    head = _head(blocks)
+    mark = next(filter(head.startswith, _BYTE_ORDER_MARKS), b"")
+    if mark.decode(encoding, "replace") not in ("", "\ufeff"):
+        marked = _BYTE_ORDER_MARKS[mark]
+        raise FileFault(
+            f"starts with the byte-order mark of {marked}, but `encoding` is {encoding}.\n"
+            f"Set `encoding: {marked}`, on a source of its own if the other files differ."
+        )
     try:
-        yield from (text.encode() for text in codecs.iterdecode(blocks, encoding))
+        yield from (text.encode() for text in codecs.iterdecode(chain([head], blocks), encoding))
     except UnicodeError:
         raise EncodingFault(encoding) from None
 

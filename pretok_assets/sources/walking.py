@@ -21,6 +21,8 @@ _HIDDEN = re.compile(r"\.|(?:__MACOSX|__pycache__|_temporary|_delta_log)$")
 _METADATA = re.compile(
     r"(?:readme(?:[._-][a-z]{2}(?:[_-][a-z]{2})?)?|licen[cs]e)(?:\.(?:md|txt|rst))?"
     r"|(?:dataset_infos?|dataset_dict|dataset-metadata)\.json"
+    r"|(?:.*[._-])?(?:sha\d*|md5|b2)[-_]?sums?(?:\.\w+)*|(?:check[-_]?sums?|sha\d+|md5)(?:\.(?:txt|json|csv))?"
+    r"|.*\.(?:sha\d+|md5)(?:\.txt)?"
     r"|_success|_(?:common_)?metadata|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )

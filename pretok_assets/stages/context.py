@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tokenizers import Tokenizer
-
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.manifests import STAGES, Output
 from pretok_assets.store.sizes import Sizes
-from pretok_assets.tokenizer.engines import Encoder, load_reference
+from pretok_assets.tokenizer.engines import Encoder
+from pretok_assets.tokenizer.reference import Reference, load_reference
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 Notes = tuple[str, ...]
@@ -27,13 +26,13 @@ class Context:
 
     @property
     def tokenizer_file(self) -> StoredFile:
-        sha256 = self.vocabulary.sha256
-        return StoredFile(f"{STAGES}/tokenizer/{sha256}.json", 0, "sha256", sha256)
+        sha256, extension = self.vocabulary.sha256, self.vocabulary.file.rpartition(".")[2]
+        return StoredFile(f"{STAGES}/tokenizer/{sha256}.{extension}", 0, "sha256", sha256)
 
     def source(self, name: str) -> Source:
         return next(source for source in self.recipe.sources if source.name == name)
 
-    def reference(self) -> Tokenizer:
+    def reference(self) -> Reference:
         return _reference(self.store, self.tokenizer_file, self.recipe.tokenize.splits_special)
 
     def encoder(self) -> Encoder:
@@ -41,7 +40,7 @@ class Context:
 
 
 @lru_cache(maxsize=1)
-def _reference(store: Store, file: StoredFile, split_special: bool) -> Tokenizer:
+def _reference(store: Store, file: StoredFile, split_special: bool) -> Reference:
     return load_reference(store.read_intact(file), split_special=split_special)
 
 

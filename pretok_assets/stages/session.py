@@ -22,6 +22,7 @@ from pretok_assets.store.files import PARTIAL, SCRATCH, DamagedFileError, Store
 from pretok_assets.store.lock import lock
 from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.sizes import Sizes
+from pretok_assets.tokenizer.reference import Reference
 from pretok_assets.tokenizer.resolve import resolve_tokenizer
 
 
@@ -55,8 +56,8 @@ class Session:
         listing, self.listing = self.listing or sources.list_sources(self.context.recipe), None
         self.survey.corpus = corpus = raw_corpus.pin(self.context, listing, self.pool)
         self.survey.forget()
-        if listing.remark:
-            self.pool.observer.note(listing.remark)
+        for warning in listing.warnings():
+            self.pool.observer.note(warning)
         return corpus
 
     def begin(self, stage: str) -> None:
@@ -94,10 +95,10 @@ class Session:
         return units, self.pool.begin([partial(perform, self.context, stage, u) for u in units])
 
 
-def prepare(recipe: Recipe, placement: Placement) -> tuple[Context, bytes]:
-    """The context and the tokenizer's definition. Nothing is written."""
-    vocabulary, definition = resolve_tokenizer(recipe)
-    return Context(recipe, placement.store(recipe), vocabulary, placement.sizes), definition
+def prepare(recipe: Recipe, placement: Placement) -> tuple[Context, Reference]:
+    """The context and the tokenizer. Nothing is written."""
+    vocabulary, reference = resolve_tokenizer(recipe)
+    return Context(recipe, placement.store(recipe), vocabulary, placement.sizes), reference
 
 
 def inspect_store(recipe: Recipe, placement: Placement) -> Session:
@@ -113,7 +114,7 @@ def open_session(
     observer: Observer,
     listing: sources.Listing | None = None,
 ) -> Iterator[Session]:
-    context, definition = prepare(recipe, placement)
+    context, reference = prepare(recipe, placement)
     store = context.store
 
     def on_wait() -> None:
@@ -126,7 +127,7 @@ def open_session(
         with lock(store, on_wait):
             _sweep(store)
             if not store.is_intact(context.tokenizer_file):
-                store.write(context.tokenizer_file.path, definition)
+                store.write(context.tokenizer_file.path, reference.definition)
             if store.child(dataset.FOLDER).read_if_present(dataset.CARD) is None:
                 store.child(dataset.FOLDER).write(dataset.CARD, dataset.PLACEHOLDER_CARD.encode())
             yield Session(context, pool, Survey(context, may_write=True), listing)

@@ -37,7 +37,7 @@ This dataset is still being written. Loading it fails on purpose until it is who
 
 _BUILD_FILE = re.compile(
     r"data/([0-9a-f]{16})/((train|test)/\d+/\d+\.parquet|provenance/(train|test)-\d+\.parquet"
-    r"|tokenizer/tokenizer(_config)?\.json|report\.html)"
+    r"|tokenizer/tokenizer(\.model|(_config)?\.json)|report\.html)"
 )
 CAME_IN = ("read", "encoded", "repeated")
 ASIDE = ("repaired", "padding")
@@ -71,6 +71,7 @@ class SplitFiles(_Record):
 
 class TokenizerRecord(_Record):
     name: str
+    file: Literal["tokenizer.json", "tokenizer.model"] = "tokenizer.json"
     sha256: str
     vocab_size: Count
     """One more than the largest id."""
@@ -131,6 +132,10 @@ class DatasetManifest(_Record):
     other_files: list[DatasetFile]
     """The tokenizer and the report."""
 
+    @property
+    def tokenizer_path(self) -> str:
+        return tokenizer_path(self.build, self.tokenizer.file)
+
     def listed_files(self) -> list[DatasetFile]:
         """Everything under `data/<build>`."""
         rows = [file for split in self.splits.values() for file in split.files + split.provenance]
@@ -150,7 +155,7 @@ def provenance_path(build: str, split: str, shard: int) -> str:
     return f"data/{build}/provenance/{split}-{shard:05d}.parquet"
 
 
-def tokenizer_path(build: str, name: str = "tokenizer.json") -> str:
+def tokenizer_path(build: str, name: str) -> str:
     return f"data/{build}/tokenizer/{name}"
 
 

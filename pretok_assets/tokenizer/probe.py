@@ -1,6 +1,6 @@
 """Awkward texts on which two tokenizer implementations tend to part ways."""
 
-from tokenizers import Tokenizer
+from collections.abc import Sequence
 
 _TEXTS = (
     "Hello, world! It's 9:41 and they'll say we've WON'T; I'M \u2019twas l'\xe9t\xe9.",
@@ -22,11 +22,10 @@ _TEXTS = (
     "\x00\x01\x0b\x0c\x1b[0m\x1c\x1f\x7f\ufffd\ue000\U000e0001\U0010ffff\U00031350\U0001e4d0",
     "a" * 300 + "=" * 131 + "." * 17 + "ab" * 70,
 )
-_MAX_ADDED_TOKENS = 300
+_ADDED_AT_EACH_END = 300
 
 
-def probe_texts(tokenizer: Tokenizer) -> list[str]:
-    """The fixed texts, then the tokenizer's added tokens spelled out among words and spaces."""
-    added = sorted(tokenizer.get_added_tokens_decoder().items())[:_MAX_ADDED_TOKENS]
-    spelled = (token.content for _, token in added)
+def probe_texts(added: Sequence[str]) -> list[str]:
+    """The fixed texts, then the first and last added tokens spelled out among words and spaces."""
+    spelled = dict.fromkeys([*added[:_ADDED_AT_EACH_END], *added[-_ADDED_AT_EACH_END:]])
     return [*_TEXTS, "".join(_TEXTS), *(f"{t}a{t}b {t} c\n{t}{t}" for t in spelled)]

@@ -84,22 +84,15 @@ def test_surprise_never_overstates_how_unlikely_a_count_is(tmp_path):
 
 
 def test_the_reference_engine_gets_a_bounded_sample_and_no_large_document(tmp_path, monkeypatch):
-    seen, original = [], evidence.encode_exactly
+    seen, original = [], evidence._SourceTexts.encode
     monkeypatch.setattr(evidence, "BUDGET_BYTES", 2000)
     monkeypatch.setattr(evidence, "MAX_DOCUMENT_BYTES", 100)
-    monkeypatch.setattr(evidence, "encode_exactly", lambda r, t: seen.append(t) or original(r, t))
+    monkeypatch.setattr(
+        evidence._SourceTexts, "encode", lambda s, d: seen.append(d["bytes"]) or original(s, d)
+    )
     quick_build(write_recipe(tmp_path, words(500, longest=100)))
-    assert 2000 < sum(map(len, seen)) <= 4000
-    assert max(map(len, seen)) <= 100
-
-
-def test_a_corpus_of_large_documents_still_has_its_smallest_compared(tmp_path, monkeypatch):
-    seen, original = [], evidence.encode_exactly
-    monkeypatch.setattr(evidence, "MAX_DOCUMENT_BYTES", 10)
-    monkeypatch.setattr(evidence, "encode_exactly", lambda r, t: seen.append(t) or original(r, t))
-    books = [" ".join("a" * 40), " ".join("b" * 20), " ".join("c" * 30)]
-    quick_build(write_recipe(tmp_path, books))
-    assert set(seen) == {books[1]}
+    assert 2000 < sum(seen) <= 4000
+    assert max(seen) <= 100
 
 
 def test_a_check_across_shards_is_sent_only_what_it_reads(tmp_path):

@@ -19,7 +19,8 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = {}
         self.faults = []
-        """What happens to the next requests: an HTTP status, or "drop" halfway through."""
+        """What happens to the next requests: an HTTP status, "drop" halfway through, or a
+        function to call first."""
         self.has_ranges = self.has_lengths = True
         self.stamps = None
         """The headers to send in place of an ETag of the content."""
@@ -40,6 +41,8 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.path, self.headers))
         self.fault = self.server.faults.pop(0) if self.server.faults else None
         path = unquote(urlsplit(self.path).path)
+        if callable(self.fault):
+            self.fault()
         try:
             if isinstance(self.fault, int):
                 self.answer(self.fault, b"", {"Retry-After": "7"})

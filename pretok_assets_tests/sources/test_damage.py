@@ -166,3 +166,24 @@ def test_reading_imports_nothing_slow(tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
     assert printed == f"{len(WHOLE) * len(DOCS)} set()\n"
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.csv"])
+@pytest.mark.parametrize(
+    ("saved_as", "encoding", "right"),
+    [
+        ("utf-8", "latin-1", "utf-8"),
+        ("utf-8", "utf-16", "utf-8"),
+        ("utf-16-le", "cp1252", "utf-16"),
+        ("utf-16-be", "utf-16-le", "utf-16"),
+        ("utf-32-le", "utf-16", "utf-32"),
+    ],
+)
+def test_a_byte_order_mark_that_contradicts_the_encoding_is_an_error(
+    tmp_path, name, saved_as, encoding, right
+):
+    content = {"a.txt": "caf\xe9", "a.jsonl": '{"text": "caf\xe9"}', "a.csv": "text\ncaf\xe9"}[name]
+    path = write(tmp_path / name, f"\ufeff{content}".encode(saved_as))
+    with pytest.raises(PretokError, match=rf"(?s)web: {name} starts with .*`encoding: {right}`"):
+        texts(path, encoding=encoding)
+    assert texts(path, encoding=right) == ["caf\xe9"]

@@ -72,6 +72,37 @@ def test_a_stream_takes_one_request_and_resumes_where_it_broke(server):
     assert 0 < int(second.removeprefix("bytes=").rstrip("-")) <= file.size // 2
 
 
+@pytest.mark.parametrize("has_ranges", [True, False])
+@pytest.mark.parametrize("stamp", ["ETag", "Last-Modified", "size"])
+def test_a_download_never_resumes_into_another_version(server, stamp, has_ranges):
+    def replace_file():
+        server.files["/a.jsonl"] = jsonl(*reversed(DOCS), *["more"] * (stamp == "size"))
+        server.stamps = {} if stamp == "size" else {stamp: "new"}
+
+    server.has_ranges, server.stamps = has_ranges, {} if stamp == "size" else {stamp: "old"}
+    (file,) = listed(f"{server.url}/a.jsonl").files
+    server.faults = ["drop", replace_file]
+    with pytest.raises(PretokError, match=r"web: a\.jsonl .* changed on the server"):
+        read(file)
+    assert server.requests[-1][1]["If-Range"] == (None if stamp == "size" else "old")
+
+
+def test_a_download_is_of_the_version_that_was_listed(server):
+    (file,) = listed(f"{server.url}/a.jsonl").files
+    server.files["/a.jsonl"] = jsonl(*reversed(DOCS))
+    with pytest.raises(PretokError, match="changed on the server"):
+        read(file)
+
+
+def test_a_file_whose_end_nothing_confirms_is_named_in_a_warning(server):
+    server.files["/empty.jsonl"] = b""
+    urls = [f"{server.url}/{name}" for name in ("a.jsonl", "b.jsonl.gz", "empty.jsonl")]
+    assert list(listed(urls).warnings()) == []
+    server.has_ranges = server.has_lengths = False
+    (warning,) = listed(urls[:2]).warnings()
+    assert "the end of web: a.jsonl could not be confirmed" in warning
+
+
 @pytest.mark.parametrize("name", ["a.jsonl", "d.parquet"])
 def test_a_file_is_sliced_only_where_the_server_has_ranges(server, name):
     _, found = sliced_records(f"{server.url}/{name}", 100_000)

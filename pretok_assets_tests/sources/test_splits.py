@@ -4,7 +4,7 @@ import datasets
 import pytest
 
 from pretok_assets.errors import RecipeError
-from pretok_assets_tests.sources.corpus import jsonl, listed, names, texts, write
+from pretok_assets_tests.sources.corpus import COMPRESS, jsonl, listed, names, texts, write
 from pretok_assets_tests.sources.test_listing import folder
 
 
@@ -75,8 +75,9 @@ def test_a_folder_of_nothing_but_splits_needs_a_split(tmp_path):
 @pytest.mark.parametrize(
     "paths",
     [
-        ["a.txt", "test.txt", "test/b.txt"],
-        ["a.txt", "test.txt", "train.txt"],
+        ["a.txt", "contest.txt", "test/b.txt", "unit-test.txt"],
+        ["a.txt", "dev.md", "testing.md", "train.txt"],
+        ["test-0.txt", "test-1.txt"],
         ["dev/a.txt", "test/b.txt"],
         ["train_and_test.txt"],
         ["data/books-00000-of-00001.txt", "data/wiki-00000-of-00001.txt"],
@@ -84,6 +85,44 @@ def test_a_folder_of_nothing_but_splits_needs_a_split(tmp_path):
 )
 def test_an_ordinary_corpus_needs_no_split(tmp_path, paths):
     assert names(folder(tmp_path, *paths)) == paths
+
+
+def test_the_pile_as_published_needs_a_split_and_its_checksums_are_no_text(tmp_path):
+    for name in ("train/00", "train/01", "val", "test"):
+        write(tmp_path / f"{name}.jsonl.zst", COMPRESS[".zst"](jsonl(name)))
+    write(tmp_path / "SHA256SUMS.txt", "0123  val.jsonl.zst")
+    require_split(tmp_path, "test, train, validation")
+    assert texts(tmp_path, split="train") == ["train/00", "train/01"]
+    assert texts(tmp_path, split="validation") == texts(tmp_path / "val.jsonl.zst") == ["val"]
+
+
+@pytest.mark.parametrize(
+    "held", ["test.txt", "valid-03.txt", "more/dev.txt", "eval/00.txt", "test-0-of-1.txt"]
+)
+def test_one_held_out_file_among_unnamed_ones_needs_a_split_and_train_is_the_rest(tmp_path, held):
+    folder(data := tmp_path / "data", "00.txt", "books/a.txt", held)
+    require_split(data, r"(test, )?train(, validation)?")
+    require_split(data / "**/*.txt", r"(test, )?train(, validation)?")
+    assert names(data, split="train") == ["00.txt", "books/a.txt"]
+
+
+def test_a_list_of_addresses_with_a_held_out_file_needs_a_split(tmp_path):
+    urls = write(folder(tmp_path, "00.txt", "val.txt") / "list", "00.txt\nval.txt")
+    with pytest.raises(RecipeError, match=r"several splits \(train, validation\)"):
+        listed(urls=urls)
+    assert names(urls=urls, split="train") == ["00.txt"]
+
+
+def test_a_stray_file_does_not_hide_folders_of_splits(tmp_path):
+    require_split(folder(tmp_path, "train/a.txt", "test/a.txt", "notes.txt"), "test, train")
+
+
+@pytest.mark.parametrize(
+    "name", ["SHA256SUMS", "md5sum.txt", "CHECKSUMS.txt", "a.txt.sha256", "v1-sha1sums.txt.asc"]
+)
+def test_a_checksum_file_is_passed_over_in_any_format(tmp_path, name):
+    folder(tmp_path, "a.txt", "tcp-checksum.txt", name)
+    assert names(tmp_path, format="text") == ["a.txt", "tcp-checksum.txt"]
 
 
 def test_a_datasets_cache_is_read_by_split_without_what_map_left(tmp_path):

@@ -11,7 +11,8 @@ from tokenizers import Tokenizer
 
 from pretok_assets import PretokError, Recipe
 from pretok_assets.tokenizer import engines, published
-from pretok_assets.tokenizer.engines import Encoder, load_reference
+from pretok_assets.tokenizer.engines import Encoder
+from pretok_assets.tokenizer.reference import load_reference
 from pretok_assets.tokenizer.resolve import resolve_tokenizer
 from pretok_assets_tests.toys import (
     BOS,
@@ -78,14 +79,14 @@ def test_the_published_tokenizer_folder_loads_as_the_exact_tokenizer(tmp_path):
         (GPT2, ["vocab.json", "merges.txt"], 50256),
         (GPT2, ["tokenizer.json"], 50256),
         (T5, ["spiece.model", "tokenizer_config.json", "config.json"], 1),
+        (XLMR, ["sentencepiece.bpe.model", "config.json"], 2),
     ],
 )
 def test_a_folder_without_everything_gives_the_same_tokenizer(tmp_path, name, files, eos):
-    vocabulary, definition = resolve(tmp_path, tokenizer=str(folder_with(tmp_path, name, *files)))
-    ours, theirs = (
-        load_reference(d).encode(TEXTS[0]).ids for d in (definition, definition_of(name))
-    )
-    assert (ours, vocabulary.eos_id) == (theirs, eos)
+    vocabulary, ours = resolve(tmp_path, tokenizer=str(folder_with(tmp_path, name, *files)))
+    theirs = Tokenizer.from_buffer(definition_of(name))
+    assert ours.encode(TEXTS[0]).tolist() == theirs.encode(TEXTS[0], add_special_tokens=False).ids
+    assert (vocabulary.eos_id, vocabulary.size) == (eos, theirs.get_vocab_size())
 
 
 def test_a_publishers_code_is_never_run(tmp_path):
@@ -98,9 +99,9 @@ def test_a_publishers_code_is_never_run(tmp_path):
 
 
 def test_transformers_is_asked_once_per_tokenizer(tmp_path, monkeypatch):
-    first = resolve(tmp_path, tokenizer=GPT2)
-    monkeypatch.delattr(published, "_ask_transformers")
-    assert resolve(tmp_path, tokenizer=GPT2) == first
+    first, _ = resolve(tmp_path, tokenizer=GPT2)
+    monkeypatch.delattr(published, "read_configured")
+    assert resolve(tmp_path, tokenizer=GPT2)[0] == first
 
 
 def test_saved_truncation_and_padding_are_turned_off(tmp_path):
@@ -141,11 +142,19 @@ def test_the_fast_engine_adds_no_bos_of_its_own(tmp_path):
         ({"tokenizer": "missing.json"}, "tokenize.tokenizer: there is no file or folder"),
         ({"tokenizer": "./nowhere/else"}, "tokenize.tokenizer: there is no file or folder"),
         ({"tokenizer": "recipe.yaml"}, "tokenize.tokenizer: recipe.yaml is not a tokenizer"),
+        (
+            {"tokenizer": "ranks"},
+            "ranks is a tiktoken rank file.*\nUse the same model's tokenizer.js",
+        ),
+        ({"tokenizer": "llama"}, "tokenizer.model is a tiktoken rank file"),
         ({"tokenizer": "other.json"}, "tokenize.tokenizer: this is not a tokenizer.json"),
     ],
 )
 def test_a_wrong_tokenizer_setting_names_its_key(tmp_path, tokenize, message):
     (tmp_path / "other.json").write_text("{}")
+    (tmp_path / "llama").mkdir()
+    for name in ("ranks", "llama/tokenizer.model"):
+        (tmp_path / name).write_text("IQ== 0\nIg== 1\n")
     with pytest.raises(PretokError, match=message) as caught:
         resolve(tmp_path, **tokenize)
     assert caught.value.exit_code == 2
@@ -209,7 +218,7 @@ def gpt2():
 @given(st.lists(st.text(st.characters(codec="utf-8") | st.sampled_from(" \n\t's1.")), max_size=5))
 def test_the_fast_engine_gives_the_references_ids(gpt2, texts):
     reference, encoder = gpt2
-    expected = [reference.encode(text).ids for text in texts]
+    expected = [reference.tokenizer.encode(text).ids for text in texts]
     encoded = encoder.encode(texts)
     assert encoded.detour is None
     assert encoded.lengths.tolist() == [len(ids) for ids in expected]

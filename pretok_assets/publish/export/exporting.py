@@ -23,6 +23,7 @@ from pretok_assets.stages.session import Placement, Session, open_session, prepa
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 from pretok_assets.store.lock import lock
+from pretok_assets.tokenizer.shipping import SETTINGS_FILE
 
 FORMATS: dict[str, Format[Any]] = {
     "datasets": dataset_dict.FORMAT,
@@ -105,5 +106,5 @@ def _mismatch(written: Written, plan: Plan[Any]) -> str | None:
 def _tokenizer_files(session: Session, job: Job) -> dict[str, bytes]:
     return {
         f"{TOKENIZER}/{name}": session.folder.read(dataset.tokenizer_path(job.build, name))
-        for name in ("tokenizer.json", "tokenizer_config.json")
+        for name in (job.context.vocabulary.file, SETTINGS_FILE)
     }

@@ -13,6 +13,8 @@ class Node(NamedTuple):
     version: str = ""
     real_url: str = ""
     """Where links lead, if there are any on the way."""
+    has_size: bool = True
+    """False where a web server does not say, and `size` is 0."""
 
     @property
     def identity(self) -> str:
@@ -33,7 +35,8 @@ class Place(ABC):
     def children(self, folder: Node) -> list[Node]: ...
 
     @abstractmethod
-    def open(self, url: str, size: int) -> BufferedReader: ...
+    def open(self, url: str, size: int, version: str) -> BufferedReader:
+        """`size` and `version` are the file's as it was listed."""
 
     def can_seek(self, url: str) -> bool:
         """Whether the middle of a file can be read without fetching its start."""

@@ -28,7 +28,7 @@ class Bucket(Place):
             infos = [info for info in fs.ls(path, detail=True) if not _is_marker(info, path)]
         return [_node(f"{folder.url}/{_name(info['name'])}", info) for info in infos]
 
-    def open(self, url: str, size: int) -> io.BufferedReader:
+    def open(self, url: str, size: int, version: str) -> io.BufferedReader:
         return io.BufferedReader(_Object(url))
 
 

@@ -29,7 +29,7 @@ class Disk(Place):
                 nodes.append(_node(entry.path, entry.name, folder.url + tail, real_url))
         return nodes
 
-    def open(self, url: str, size: int) -> BufferedReader:
+    def open(self, url: str, size: int, version: str) -> BufferedReader:
         return open(_path(url), "rb")
 
     def is_unchanged(self, url: str, size: int, version: str) -> bool:

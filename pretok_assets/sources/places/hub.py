@@ -63,7 +63,7 @@ class Hub(Place):
     def children(self, folder: Node) -> list[Node]:
         return list(_tree(folder.url).values())
 
-    def open(self, url: str, size: int) -> io.BufferedReader:
+    def open(self, url: str, size: int, version: str) -> io.BufferedReader:
         at = Address.parse(url)
         link = hf_hub_url(at.repo, at.path, repo_type="dataset", revision=at.revision)
         return io.BufferedReader(Download(link, size, build_hf_headers()))

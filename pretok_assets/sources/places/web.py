@@ -34,13 +34,14 @@ class Web(Place):
         except FileNotFoundError:
             return None
         name = unquote(urlsplit(url).path).rstrip("/").rpartition("/")[2]
-        return Node(name or "index", url, "file", _size(response), _version(url, response))
+        size, version = _size(response), _version(url, response)
+        return Node(name or "index", url, "file", size or 0, version, has_size=size is not None)
 
     def children(self, folder: Node) -> list[Node]:
         raise NotADirectoryError(errno.ENOTDIR, "a web server cannot be listed")
 
-    def open(self, url: str, size: int) -> io.BufferedReader:
-        return io.BufferedReader(Download(url, size, {}))
+    def open(self, url: str, size: int, version: str) -> io.BufferedReader:
+        return io.BufferedReader(Download(url, size, {}, version))
 
     def can_seek(self, url: str) -> bool:
         return retrying(lambda: _probe(url)).status_code == 206
@@ -78,10 +79,12 @@ def require_success(status: int, headers: Mapping[str, str]) -> None:
 
 
 class Download(io.RawIOBase):
-    """A seekable remote file. A `size` of 0 may also mean that the server gave none."""
+    """A seekable remote file, all of one version. A `size` of 0 may mean that none was given."""
 
-    def __init__(self, url: str, size: int, headers: Mapping[str, str]) -> None:
-        self._url, self._size, self._headers = url, size, headers
+    def __init__(self, url: str, size: int, headers: Mapping[str, str], version: str = "") -> None:
+        self._url, self._size, self._headers, self._version = url, size, headers, version
+        self._validator: str | None = None
+        """The first answer's `ETag`, or else its `Last-Modified`."""
         self._response: requests.Response | None = None
         self._position = self._received = 0
 
@@ -123,8 +126,14 @@ class Download(io.RawIOBase):
 
     def _request(self) -> requests.Response:
         wanted = {"Range": f"bytes={self._position}-"} if self._position else {}
+        if wanted and self._validator and not self._validator.startswith("W/"):
+            wanted["If-Range"] = self._validator
         response = _get(self._url, {**self._headers, **wanted})
-        require_success(response.status_code, response.headers)
+        if response.status_code != 416:  # which says that the file has become shorter
+            require_success(response.status_code, response.headers)
+        if response.status_code == 416 or self._is_other_version(response):
+            response.close()
+            raise OSError(errno.ESTALE, "it changed on the server while it was being downloaded")
         # A server that knows no ranges sends the file from its start.
         unwanted = self._position if response.status_code == 200 else 0
         while unwanted:
@@ -132,6 +141,17 @@ class Download(io.RawIOBase):
                 raise PassingFault("the download ended early")
             unwanted -= skipped
         return response
+
+    def _is_other_version(self, response: requests.Response) -> bool:
+        """Not every server heeds `If-Range`, and none can tell two workers' requests apart."""
+        tag = response.headers.get("ETag")
+        validator = tag or response.headers.get("Last-Modified")
+        self._validator = self._validator or validator
+        return bool(
+            (validator and validator != self._validator)
+            or (self._size and _size(response) not in (None, self._size))
+            or (tag and self._version and _version(self._url, response) != self._version)
+        )
 
 
 @cache
@@ -154,10 +174,10 @@ def _probe(url: str) -> requests.Response:
         return response
 
 
-def _size(response: requests.Response) -> int:
+def _size(response: requests.Response) -> int | None:
     header = "Content-Length" if response.status_code == 200 else "Content-Range"
     size = response.headers.get(header, "").rpartition("/")[2]
-    return int(size) if size.isdigit() else 0
+    return int(size) if size.isdigit() else None
 
 
 def _version(url: str, response: requests.Response) -> str:

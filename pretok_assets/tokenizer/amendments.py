@@ -1,0 +1,115 @@
+"""Write into a definition what its `tokenizer_config.json` changes.
+
+A definition that the settings leave as it is keeps the publisher's very bytes. `auto` is the
+tokenizer as `transformers` loads it.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tokenizers import Tokenizer, processors
+
+from pretok_assets.tokenizer.reference import JsonReference
+
+Settings = Mapping[str, Any]
+
+_BERT_OPTIONS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+
+
+def amend_json(definition: bytes, settings: Settings, auto: Any, stated: Any) -> bytes:
+    """`stated` is the tokenizer under the generic class, which is `auto` if no other is named."""
+    tokenizer = Tokenizer.from_buffer(definition)
+    published = tokenizer.to_str()
+    own = tokenizer.get_added_tokens_decoder()
+    for id_, token in sorted(stated.added_tokens_decoder.items()):
+        if own.get(id_) != token:
+            tokenizer.add_tokens([token])
+    if (wanted := settings.get("add_bos_token")) is not None:
+        _set_bos(tokenizer, bool(wanted), auto.bos_token)
+
+    parts = json.loads(tokenizer.to_str())
+    if (normalizer := parts["normalizer"] or {}).get("type") == "BertNormalizer":
+        normalizer |= {to: settings[key] for key, to in _BERT_OPTIONS.items() if key in settings}
+    if (wanted := settings.get("add_prefix_space")) is not None:
+        _set_prefix_space(parts, bool(wanted), has_class=auto is not stated)
+    amended: str = Tokenizer.from_str(json.dumps(parts)).to_str()
+    return definition if amended == published else amended.encode()
+
+
+def _set_bos(tokenizer: Tokenizer, wanted: bool, bos: str | None) -> None:
+    before, after = JsonReference(tokenizer.to_str().encode(), False).template()
+    bos_id = tokenizer.token_to_id(bos) if wanted and bos else None
+    if bool(before) == wanted or (wanted and bos_id is None):
+        return
+    before = [] if bos_id is None else [bos_id]
+    # Named by their ids, since a token's own text may hold the template's punctuation.
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=[*map(str, before), "$A", *map(str, after)],
+        special_tokens=[
+            {"id": str(id_), "ids": [id_], "tokens": [tokenizer.id_to_token(id_)]}
+            for id_ in dict.fromkeys(before + after)
+        ],
+    )
+
+
+def _set_prefix_space(parts: dict[str, Any], wanted: bool, *, has_class: bool) -> None:
+    """Only a tokenizer's own class applies this setting to SentencePiece's kind of space."""
+    splitter, normalizer = parts["pre_tokenizer"] or {}, parts["normalizer"] or {}
+    if splitter.get("type") == "ByteLevel":
+        splitter["add_prefix_space"] = wanted
+    if not has_class:
+        return
+    steps = normalizer.get("normalizers", [])
+    if not wanted:
+        steps[:] = [step for step in steps if step["type"] != "Prepend"]
+    for step in splitter.get("pretokenizers", [splitter]):
+        if step.get("type") == "Metaspace" and wanted == (step["prepend_scheme"] == "never"):
+            step["prepend_scheme"] = "first" if wanted else "never"
+
+
+def amend_model(
+    definition: bytes, settings: Settings, added: Mapping[str, int], auto: Any, has_class: bool
+) -> bytes:
+    """Give a SentencePiece model the added tokens, and the numbering of its class."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    model, piece = ModelProto.FromString(definition), ModelProto.SentencePiece
+    pieces = {each.piece: each for each in model.pieces}
+    stated = {int(id_): token for id_, token in settings.get("added_tokens_decoder", {}).items()}
+    stated = stated or {id_: {"content": name} for name, id_ in added.items()}
+    special = {token["content"] for token in stated.values() if token.get("special")}
+    names = _number(model, auto.get_vocab(), {id_: t["content"] for id_, t in stated.items()})
+
+    amended = ModelProto.FromString(definition)
+    del amended.pieces[:]
+    for id_ in range(max(names) + 1):
+        name = names.get(id_, f"<unused id {id_}>")
+        is_control = name in auto.all_special_tokens or id_ not in names
+        new = piece(piece=name, type=piece.CONTROL if is_control else piece.USER_DEFINED)
+        amended.pieces.append(pieces.get(name, new))
+        if name in special and amended.pieces[-1].type == piece.USER_DEFINED:
+            amended.pieces[-1].type = piece.CONTROL
+    if has_class and settings.get("add_prefix_space") is False:
+        amended.normalizer_spec.add_dummy_prefix = False
+    return definition if amended == model else bytes(amended.SerializeToString())
+
+
+def _number(model: Any, by_class: Mapping[str, int], stated: Mapping[int, str]) -> dict[int, str]:
+    """Each id's token. XLM-R's class and its kin shift the model's ids to make room for theirs."""
+    words = {p.piece: id_ for id_, p in enumerate(model.pieces) if p.type == p.NORMAL}
+    moved = set(stated.values())
+    names = {id_: name for name, id_ in by_class.items() if name not in moved}
+    if all(by_class.get(word, id_) == id_ for word, id_ in words.items()):
+        own = dict(enumerate(piece.piece for piece in model.pieces))
+        known = set(own.values())
+        names = {id_: name for id_, name in names.items() if name not in known} | own
+    elif lost := words.keys() - by_class.keys():
+        raise ValueError(
+            f"its class has no id for {min(lost)!r}. Use the publisher's tokenizer.json"
+        )
+    return {id_: name for id_, name in names.items() if name not in moved} | dict(stated)

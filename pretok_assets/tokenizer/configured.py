@@ -1,0 +1,126 @@
+"""Read a tokenizer together with its `tokenizer_config.json`. None of the publisher's code is run.
+
+What the settings change is written into the definition, so that one file gives the dataset's ids.
+`transformers` says which tokens the settings and the tokenizer's class name. Its own encoding is
+no reference: it is only compared with the result.
+"""
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from pretok_assets.errors import RecipeError
+from pretok_assets.tokenizer.amendments import amend_json, amend_model
+from pretok_assets.tokenizer.probe import probe_texts
+from pretok_assets.tokenizer.reference import JSON_FILE, is_sentencepiece, load_reference
+
+
+class Published(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    definition: bytes
+    roles: dict[str, str] = {}
+    """The tokens that the settings name as `eos`, `pad` and `unk`."""
+    opening: list[str] = []
+    """What goes before a text, where the definition has no means to say so."""
+    auto_disagreement: float | None = None
+    """The share of probe texts that `AutoTokenizer` encodes otherwise, where it was asked."""
+
+
+def read_definition(path: Path) -> bytes:
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8)
+
+
+def read_configured(main: Path) -> Published:
+    import transformers
+
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        return _read(main, transformers)
+    except Exception as error:  # whatever a tokenizer class makes of files that do not suit it
+        raise RecipeError(f"tokenize.tokenizer: cannot load {main.parent}: {error}") from None
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def _read(main: Path, transformers: Any) -> Published:
+    settings, definition = (
+        _read_json(main.with_name("tokenizer_config.json")),
+        read_definition(main),
+    )
+    auto, generic = (
+        _load_auto(main, definition, settings, transformers),
+        transformers.PreTrainedTokenizerFast,
+    )
+    opening: list[str] = []
+    if main.name == JSON_FILE:
+        # The generic class brings no tokens of its own, so these are the files' alone.
+        stated = auto if type(auto) is generic else generic.from_pretrained(main.parent)
+        definition = amend_json(definition, settings, auto, stated)
+    elif is_sentencepiece(definition) and not _rewrites_text(auto):
+        added = _read_json(main.with_name("added_tokens.json"))
+        definition = amend_model(definition, settings, added, auto, type(auto) is not generic)
+        wanted = settings.get("add_bos_token")
+        opening = _opening(auto) if wanted is None else [str(auto.bos_token)] * bool(wanted)
+    else:
+        definition = auto.backend_tokenizer.to_str().encode()
+
+    reference = load_reference(definition)
+    differs = [
+        auto.encode(text, add_special_tokens=False, split_special_tokens=False)
+        != reference.encode(text).tolist()
+        for text in probe_texts(list(dict.fromkeys([*reference.added, *auto.get_added_vocab()])))
+    ]
+    differs.append(
+        _opening(auto) != (opening or [*map(reference.name_of, reference.template()[0])])
+    )
+    named = {role: getattr(auto, f"{role}_token") for role in ("eos", "pad", "unk")}
+    return Published(
+        definition=definition,
+        roles={role: str(token) for role, token in named.items() if token},
+        opening=opening,
+        auto_disagreement=sum(differs) / len(differs),
+    )
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+
+
+def _opening(auto: Any) -> list[str]:
+    encoded = auto("a", return_special_tokens_mask=True)
+    before = [*encoded["special_tokens_mask"], 0].index(0)
+    return list(auto.convert_ids_to_tokens(encoded["input_ids"][:before]))
+
+
+def _rewrites_text(auto: Any) -> bool:
+    """ALBERT's and XLNet's classes fold case or accents first, which their models do not do."""
+    normalizer = getattr(getattr(auto, "backend_tokenizer", None), "normalizer", None)
+    return any(step in repr(normalizer) for step in ("Lowercase", "StripAccents"))
+
+
+def _load_auto(main: Path, definition: bytes, settings: dict[str, Any], transformers: Any) -> Any:
+    folder = main.parent
+    names = {file.name for file in folder.iterdir()}
+    if "merges.txt" in names and names.isdisjoint(
+        {"config.json", "tokenizer_config.json", JSON_FILE}
+    ):
+        return transformers.GPT2Tokenizer.from_pretrained(folder)
+    model = {}
+    if is_sentencepiece(definition):
+        # Or the class would add its usual tokens to a model that has others for these roles.
+        stated = settings | _read_json(folder / "special_tokens_map.json")
+        own = {f"{role}_token": name for role, name in load_reference(definition).roles.items()}
+        model = {key: own[key] for key in own.keys() - stated.keys()} | {"vocab_file": str(main)}
+    try:
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **model)
+    except ValueError:  # its class is the publisher's own code, which the definition replaces
+        if main.name != JSON_FILE and not model:
+            raise ValueError(
+                "add a tokenizer_config.json that names a class of transformers"
+            ) from None
+        return transformers.PreTrainedTokenizerFast.from_pretrained(folder, **model)

@@ -1,0 +1,150 @@
+"""The publisher's own library on the publisher's own file. Its ids are the right ones.
+
+A definition is the bytes of that file: a `tokenizer.json` for `tokenizers`, or a model for
+`sentencepiece`. Neither is ever converted into the other, since conversions change ids.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from pretok_assets.errors import PretokError
+
+FileName = Literal["tokenizer.json", "tokenizer.model"]
+JSON_FILE: FileName = "tokenizer.json"
+MODEL_FILE: FileName = "tokenizer.model"
+# A model is a protocol buffer whose first field is a piece, whose first field is its text.
+_MODEL_START = re.compile(rb"\n[\x08-\x7f]\n[\x01-\x7f].{1,127}?\x15", re.DOTALL)
+
+
+class Reference(ABC):
+    file: FileName
+    """What such a definition is usually called."""
+    definition: bytes
+    """The file with which the library gives these ids."""
+    special: dict[str, int]
+    added: list[str]
+    """Tokens that are matched whole in a text, special or not."""
+    roles: dict[str, str]
+    """What the file itself says is its `bos`, `eos`, `pad` or `unk`."""
+
+    def encode(self, text: str) -> NDArray[np.uint32]:
+        """With no BOS or EOS added."""
+        try:
+            return np.array(self._encode(text), np.uint32)
+        except Exception as error:  # neither library raises anything narrower
+            raise PretokError(f"The tokenizer cannot encode {text[:60]!r}: {error}") from None
+
+    @abstractmethod
+    def _encode(self, text: str) -> Sequence[int]: ...
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """Special tokens are spelled out."""
+
+    @abstractmethod
+    def name_of(self, id_: int) -> str: ...
+
+    @abstractmethod
+    def vocabulary(self) -> dict[str, int]: ...
+
+    def template(self) -> tuple[list[int], list[int]]:
+        """The ids that the file asks for before and after a text."""
+        return [], []
+
+
+class JsonReference(Reference):
+    file = JSON_FILE
+
+    def __init__(self, definition: bytes, split_special: bool) -> None:
+        self.definition = definition
+        self.tokenizer = tokenizer = Tokenizer.from_buffer(definition)
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        if getattr(tokenizer.model, "dropout", None):
+            tokenizer.model.dropout = None
+            self.definition = tokenizer.to_str().encode()
+        tokenizer.encode_special_tokens = split_special
+        added = sorted(tokenizer.get_added_tokens_decoder().items())
+        self.added = [token.content for _, token in added]
+        self.special = {token.content: id_ for id_, token in added if token.special}
+        unknown = getattr(tokenizer.model, "unk_token", None)
+        self.roles = {"unk": unknown} if unknown else {}
+
+    def _encode(self, text: str) -> Sequence[int]:
+        (encoding,) = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)
+        return list(encoding.ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(ids, skip_special_tokens=False))
+
+    def name_of(self, id_: int) -> str:
+        return str(self.tokenizer.id_to_token(id_))
+
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self.tokenizer.get_vocab())
+
+    def template(self) -> tuple[list[int], list[int]]:
+        encoding = self.tokenizer.encode("a", add_special_tokens=True)
+        if 0 not in (mask := encoding.special_tokens_mask):
+            return [], []
+        return encoding.ids[: mask.index(0)], encoding.ids[len(mask) - mask[::-1].index(0) :]
+
+
+class SentencePieceReference(Reference):
+    """`sentencepiece` never makes a control token out of text, and always a user-defined one. So
+    where special tokens in text are to count, the model is given them as user-defined."""
+
+    file = MODEL_FILE
+
+    def __init__(self, definition: bytes, split_special: bool) -> None:
+        from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+
+        try:
+            published = SentencePieceProcessor(model_proto=definition)
+        except (RuntimeError, OSError) as error:
+            raise ValueError(error) from None
+        model = sentencepiece_model_pb2.ModelProto.FromString(definition)
+        self._names = [piece.piece for piece in model.pieces]
+        self.special, self.added = {}, []
+        for id_, piece in enumerate(model.pieces):
+            if piece.type in (piece.CONTROL, piece.UNKNOWN):
+                self.special[piece.piece] = id_
+            if piece.type in (piece.CONTROL, piece.USER_DEFINED):
+                self.added.append(piece.piece)
+                piece.type = piece.USER_DEFINED
+        ids = {role: getattr(published, f"{role}_id")() for role in ("bos", "eos", "pad", "unk")}
+        self.roles = {role: self._names[id_] for role, id_ in ids.items() if id_ >= 0}
+        spelled = model.SerializeToString()
+        self._speller = SentencePieceProcessor(model_proto=spelled)
+        self.definition = definition if split_special else spelled
+        self._processor = published if split_special else self._speller
+
+    def _encode(self, text: str) -> Sequence[int]:
+        return list(self._processor.encode(text))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._speller.decode(list(ids)))
+
+    def name_of(self, id_: int) -> str:
+        return str(self._names[id_])
+
+    def vocabulary(self) -> dict[str, int]:
+        return {name: id_ for id_, name in enumerate(self._names)}
+
+
+def is_sentencepiece(start: bytes) -> bool:
+    return _MODEL_START.match(start) is not None
+
+
+@lru_cache(maxsize=1)
+def load_reference(definition: bytes, *, split_special: bool = False) -> Reference:
+    """Without the settings that would cut, pad or randomize a text. Raises `ValueError`."""
+    kind = SentencePieceReference if is_sentencepiece(definition) else JsonReference
+    return kind(definition, split_special)
