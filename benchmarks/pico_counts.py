@@ -16,9 +16,9 @@ from scaling import one_line_texts
 from tokenizers import Tokenizer
 
 from pretok_assets import Recipe
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.pool import Silent
 from pretok_assets.orchestration.building import build
-from pretok_assets.stages.pool import Silent
-from pretok_assets.stages.session import Placement
 from pretok_assets.store.sizes import Geometry, Sizes
 
 SOURCE_FILES, BLOCKS_PER_FILE, BUCKETS = 2419, 12, 12_500
@@ -52,7 +52,7 @@ def build_small(recipe: Path, tokens: int) -> None:
     geometry = Geometry(bucket_tokens=tokens // BUCKETS)
     lines = {"block_documents": LINES_PER_BLOCK, "batch_documents": LINES_PER_BLOCK}
     sizes = Sizes(geometry, small_file_bytes=0, **lines)
-    build(Recipe.load(recipe), Placement(sizes=sizes), Timeline())
+    build(Recipe.load(recipe), RunOptions(sizes=sizes), Timeline())
 
 
 def main() -> None:

@@ -3,12 +3,14 @@
 import logging
 import os
 
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.pool import Silent
 from pretok_assets.errors import explaining_os_errors
 from pretok_assets.orchestration import building
 from pretok_assets.quality import verify as verifying
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.pool import Silent
-from pretok_assets.stages.session import Placement
+from pretok_assets.store.dataset import read_manifest
+from pretok_assets.store.files import Store
 
 
 class _Logged(Silent):
@@ -28,7 +30,10 @@ def build(
     Raises `PretokError` for a wrong recipe, bad input or a failed blocking check.
     """
     loaded = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
-    return building.build(loaded, Placement(out, workers, cluster), _Logged())
+    folder = building.build(loaded, RunOptions(out, workers, cluster), _Logged()).folder
+    for warning in read_manifest(Store(folder)).warnings():
+        _Logged().note(warning)
+    return folder
 
 
 def verify(dataset: str | os.PathLike[str], *, workers: int | None = None) -> None:

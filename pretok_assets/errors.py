@@ -16,6 +16,10 @@ class RecipeError(PretokError):
     exit_code = 2
 
 
+class InputError(PretokError):
+    """A source file is at fault, so trying again is no use until it or the recipe changes."""
+
+
 @contextmanager
 def explaining_os_errors() -> Iterator[None]:
     """A full disk or a refused write is the user's to mend, and no cause for a traceback."""

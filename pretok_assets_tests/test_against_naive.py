@@ -13,6 +13,7 @@ from pretok_assets_tests.toys import (
     EOS,
     PAD,
     TINY,
+    Watcher,
     files_of,
     manifest_of,
     quick_build,
@@ -86,11 +87,12 @@ def test_pipeline_matches_the_naive_version(tmp_path_factory, mode, data):
 
     enough = max(recipe.output.train_rows or 1, recipe.output.files or 1)
     if len(expected["train"]) < enough or (recipe.split.test_fraction and not expected["test"]):
-        too_few = "too few for one row|asks for|takes all|test_not_empty"
+        too_few = "too few for one row|none of them fills a row|asks for|takes all|test_not_empty"
         with pytest.raises(PretokError, match=too_few):
             quick_build(path, sizes=TINY)
         return
-    built = quick_build(path, sizes=TINY)
+    built = quick_build(path, sizes=TINY, watcher=(watcher := Watcher()))
+    assert watcher.notes == []  # or else the reference engine stepped in for the one that users get
     names = ["input_ids", "idx", *recipe.output.columns, *["attention_mask"] * (mode != "concat")]
     for split, rows in expected.items():
         found = [row for file in files_of(built, split) for row in pq.read_table(file).to_pylist()]

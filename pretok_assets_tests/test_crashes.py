@@ -38,7 +38,8 @@ def rows_by_card(folder):
 def test_a_kill_at_any_file_loses_no_dataset_and_changes_no_byte(tmp_path):
     old = rows_of(folder := quick_build(write_recipe(tmp_path, words(40))))
     recipe = write_recipe(tmp_path, seed=1, output={"files": 2})
-    clean = quick_build(recipe, tmp_path / "clean")
+    clean = quick_build(recipe, tmp_path / "clean", watcher=(watcher := Watcher()))
+    assert watcher.notes == []  # or else the reference engine stepped in for the one that users get
     command = [sys.executable, "-m", "pretok_assets_tests.killed_build", recipe]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     outcomes = []

@@ -10,11 +10,17 @@ from pydantic import BaseModel
 import pretok_assets
 from pretok_assets import Recipe
 from pretok_assets.cli import app
-from pretok_assets.quality.checks import checks_of
-from pretok_assets.quality.views import PUBLIC_VIEWS
+from pretok_assets.engine.views import public_views
+from pretok_assets.graph import graph_of
 from pretok_assets.recipe.loading import declared_keys
-from pretok_assets.stages.survey import SHARDED
-from pretok_assets_tests.toys import manifest_of, rows_of, words, write_jsonl, write_recipe
+from pretok_assets_tests.toys import (
+    WITH_EVERY_CHECK,
+    manifest_of,
+    rows_of,
+    words,
+    write_jsonl,
+    write_recipe,
+)
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -47,15 +53,16 @@ def test_the_recipe_page_lists_every_key_as_the_model_declares_it():
 
 
 def test_the_checks_page_lists_every_check_and_view(tmp_path):
-    recipe, text = (
-        Recipe.load(write_recipe(tmp_path, split={"test_fraction": 0.1})),
-        page("docs/checks.md"),
-    )
+    text, checks = page("docs/checks.md"), {}
+    for settings in reversed(WITH_EVERY_CHECK):
+        recipe = Recipe.load(write_recipe(tmp_path, **settings))
+        checks |= {
+            c.name: c.blocking for stage in graph_of(recipe) for c in stage.checks_of(recipe)
+        }
     listed = re.findall(r"^\| `(\w+)` \| (blocks|warns) \|", text, re.MULTILINE)
-    checks = [check for stage in SHARDED for check in checks_of(recipe, stage)]
-    assert listed == [(check.name, "blocks" if check.blocking else "warns") for check in checks]
+    assert {name: how == "blocks" for name, how in listed} == checks
     views = re.findall(r"^\| `(\w+)` \|", text.partition("## Views")[2].partition("\n## ")[0], re.M)
-    assert views == list(PUBLIC_VIEWS)
+    assert views == list(public_views(graph_of(recipe)))
 
 
 def test_the_commands_page_lists_every_command_and_public_name():

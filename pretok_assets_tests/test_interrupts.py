@@ -3,15 +3,17 @@
 import os
 import signal
 import threading
+import time
 from functools import partial
 
 import dagster as dg
 import pytest
 
-from pretok_assets.quality.database import connect
-from pretok_assets.quality.scope import Scope
-from pretok_assets.stages.pool import Silent, open_pool
-from pretok_assets.tokenizer.engines import Encoder, load_reference
+from pretok_assets.engine.database import connect
+from pretok_assets.engine.pool import Silent, open_pool
+from pretok_assets.engine.selection import Selection
+from pretok_assets.tokenizer.engines import Encoder
+from pretok_assets.tokenizer.reference import load_reference
 from pretok_assets_tests.toys import session_on, write_recipe, write_tokenizer
 
 
@@ -30,7 +32,7 @@ def test_it_is_not_taken_for_a_fault_of_a_query(tmp_path):
     with session_on(write_recipe(tmp_path, [])) as session:
 
         def ask():
-            with connect(session.context, Scope({})) as database:
+            with connect(session.context, Selection({})) as database:
                 threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
                 database.rows("FROM range(100_000_000_000) WHERE hash(range) = 1")
 
@@ -41,17 +43,20 @@ def test_it_is_not_taken_for_a_fault_of_a_query(tmp_path):
 
 def test_a_worker_that_is_still_starting_leaves_it_to_the_parent():
     with open_pool(2, None, Silent()) as pool:
-        begun = pool.begin([partial(abs, -1)])
+        pool.warm_up(int)
         for pid in pool.executor._processes:
             os.kill(pid, signal.SIGINT)
-        assert pool.run("after", begun) == [1]
+        assert pool.run("after", [partial(abs, -1)]) == [1]
 
 
-def test_the_pool_closes_although_a_result_was_cut_short():
+@pytest.mark.parametrize("task", [partial(bytes, 50_000_000), partial(time.sleep, 600)])
+def test_the_pool_closes_while_workers_are_at_work_or_sending_results(task):
     def close_midway():
         with open_pool(2, None, Silent()) as pool:
-            pool.run("start", [int])
-            pool.executor._result_queue._writer._send(b"\0\0\xff\xffthe start of a result")
+            pool.run("start", [int, int])
+            for _ in range(20):
+                pool.warm_up(task)
+            time.sleep(0.2)
 
     (closing := threading.Thread(target=close_midway, daemon=True)).start()
     closing.join(60)

@@ -11,8 +11,8 @@ import pytest
 from botocore.exceptions import NoCredentialsError
 from distributed import LocalCluster
 
+from pretok_assets.engine.pool import Silent, open_pool
 from pretok_assets.errors import PretokError, explaining_os_errors
-from pretok_assets.stages.pool import Silent, open_pool
 from pretok_assets.store.files import Store
 from pretok_assets_tests.toys import (
     contents_of,

@@ -6,18 +6,20 @@ import string
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import yaml
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import Regex, Tokenizer, models, normalizers, processors
 
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.pool import Silent, open_pool
+from pretok_assets.engine.session import open_session
+from pretok_assets.engine.verdicts import require_sound
+from pretok_assets.graph import STAGES, prepare
 from pretok_assets.publish.seal import seal_dataset
-from pretok_assets.quality.verdicts import require_sound
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.pool import Silent
-from pretok_assets.stages.session import Placement, open_session
-from pretok_assets.stages.survey import SHARDED
 from pretok_assets.store.sizes import Geometry, Sizes
 
 PAD, EOS, BOS, UNK = 0, 27, 28, 29
@@ -44,14 +46,23 @@ TINY = Sizes(
     min_read_bytes=40,
 )
 """Sizes at which a few dozen documents take every out-of-core path."""
+WITH_EVERY_CHECK = [
+    {"split": {"test_fraction": 0.3}},
+    {"sample": {"dedup": True}, "pack": {"mode": "best_fit"}},
+]
+"""Settings that between them have all the checks."""
 
 
 def write_tokenizer(path, template=None, more_words=None):
-    """`template` makes it add tokens of its own, as in `<s> $A`."""
+    """Any word but a letter is unknown. It is a BPE model so that fastokens takes it, as it does
+    users' tokenizers. `template` makes it add tokens of its own, as in `<s> $A`."""
     special = {"<pad>": PAD, "<|endoftext|>": EOS, "<s>": BOS, "<unk>": UNK}
     words = {word: id_ for id_, word in enumerate(string.ascii_lowercase, 1)}
-    tokenizer = Tokenizer(models.WordLevel(words | special | (more_words or {}), "<unk>"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer = Tokenizer(models.BPE(words | special | (more_words or {}), [], unk_token="<unk>"))
+    steps = {r"[^ \n]{2,}|[^a-z \n]": "?", r"[ \n]": ""}
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Replace(Regex(a), b) for a, b in steps.items()]
+    )
     tokenizer.add_special_tokens(list(special))
     if template:
         tokenizer.post_processor = processors.TemplateProcessing(
@@ -111,19 +122,26 @@ class Watcher(Silent):
 
     @property
     def stage_tasks(self):
-        return {label: count for label, count in self.tasks.items() if label in SHARDED}
+        return {label: count for label, count in self.tasks.items() if label in STAGES}
 
 
+@contextmanager
 def session_on(recipe, out=None, *, sizes=None, workers=1, watcher=None):
-    placement = Placement(out, workers, sizes=sizes or Sizes())
-    return open_session(Recipe.load(recipe), placement, watcher or Silent())
+    context = prepare(Recipe.load(recipe), RunOptions(out, sizes=sizes or Sizes()))
+    with (
+        open_pool(workers, None, watcher or Silent()) as pool,
+        open_session(context, pool) as session,
+    ):
+        yield session
 
 
-def run_stages(session, until=SHARDED[-1]):
+def run_stages(session, until=None):
     session.pin_corpus()
-    for stage in SHARDED[: SHARDED.index(until) + 1]:
+    for stage in session.context.graph.stages:
         require_sound(session, stage)
         session.make(stage, range(session.context.recipe.shards))
+        if stage == until:
+            return
 
 
 def quick_build(recipe, out=None, **options):
@@ -131,7 +149,7 @@ def quick_build(recipe, out=None, **options):
     with session_on(recipe, out, **options) as session:
         run_stages(session)
         seal_dataset(session)
-        return Path(session.folder.url)
+        return Path(session.context.folder.url)
 
 
 def pretok(*arguments, **options):

@@ -10,8 +10,8 @@ from pretok_assets.cli.options import Cluster, Dataset, Json, Out, RecipePath, W
 from pretok_assets.errors import RecipeError
 
 if TYPE_CHECKING:
+    from pretok_assets.engine.context import RunOptions
     from pretok_assets.recipe import Recipe
-    from pretok_assets.stages.session import Placement
 
 app = typer.Typer(
     help="Turn raw text into a tokenized, shuffled and checked training dataset.",
@@ -41,13 +41,13 @@ def _options(
 
 def _load(
     path: Path, out: str | None, workers: int | None = None, cluster: str | None = None
-) -> tuple["Recipe", "Placement"]:
+) -> tuple["Recipe", "RunOptions"]:
     from pretok_assets.recipe import Recipe
 
     recipe = Recipe.load(path)
-    from pretok_assets.stages.session import Placement
+    from pretok_assets.engine.context import RunOptions
 
-    return recipe, Placement(out, workers, cluster)
+    return recipe, RunOptions(out, workers, cluster)
 
 
 @app.command()
@@ -100,8 +100,8 @@ def build(
     from pretok_assets.orchestration import building
 
     with progress.watch() as observer:
-        folder = building.build(*loaded, observer)
-    output.show_dataset(folder, json)
+        built = building.build(*loaded, observer)
+    output.show_dataset(loaded[0], built, json)
 
 
 @app.command()
@@ -113,10 +113,10 @@ def ui(
     cluster: Cluster = None,
 ) -> None:
     """Start Dagster's UI and daemon on 127.0.0.1."""
-    _, placement = _load(recipe, out, workers, cluster)
+    _, options = _load(recipe, out, workers, cluster)
     from pretok_assets.orchestration.ui import serve
 
-    serve(recipe, placement, port)
+    serve(recipe, options, port)
 
 
 @app.command()
@@ -180,12 +180,13 @@ def sql(
 ) -> None:
     """Query the stages with DuckDB."""
     from pretok_assets.cli import output
+    from pretok_assets.engine.state import pinned_corpus, read_state
+    from pretok_assets.graph import prepare
     from pretok_assets.quality import queries
-    from pretok_assets.stages.session import inspect_store
 
-    session = inspect_store(*_load(recipe, out))
-    output.show_gaps(session)
-    with queries.query(session, query) as cursor:
+    context = prepare(*_load(recipe, out))
+    output.show_gaps(state := read_state(context, pinned_corpus(context)))
+    with queries.query(state, query) as cursor:
         output.show_rows(cursor, json)
 
 

@@ -6,12 +6,12 @@ from typer import Option
 
 from pretok_assets.cli.options import Json, Out, RecipePath, Workers
 
-FormatName = Literal["datasets", "megatron", "nanotron", "olmo"]
+ExportName = Literal["datasets", "megatron", "nanotron", "olmo"]
 
 
 def export_build(
     recipe: RecipePath,
-    name: Annotated[FormatName, Option("--format", help="The layout to write.")],
+    name: Annotated[ExportName, Option("--format", help="The layout to write.")],
     to: Annotated[
         str, Option(metavar="DIR", help="A folder or s3:// prefix: empty, or an earlier export.")
     ],
@@ -24,12 +24,12 @@ def export_build(
 
     loaded = Recipe.load(recipe)
     from pretok_assets.cli import progress
+    from pretok_assets.engine.context import RunOptions
     from pretok_assets.publish.export import export
     from pretok_assets.quality.text import printable
-    from pretok_assets.stages.session import Placement
 
     with progress.watch() as observer:
-        done = export(loaded, Placement(out, workers), observer, name, to)
+        done = export(loaded, RunOptions(out, workers), observer, name, to)
     if json:
         print(done.model_dump_json(indent=2))
         return

@@ -10,18 +10,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pretok_assets.cli.values import as_json_text, as_text
-from pretok_assets.publish.accounts import ledger_lines
+from pretok_assets.engine.results import name_shards, records_of
+from pretok_assets.quality.accounts import ledger_lines
 from pretok_assets.quality.text import printable
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 
 if TYPE_CHECKING:
+    from pretok_assets.engine.state import State
+    from pretok_assets.orchestration.building import Built
     from pretok_assets.planning.estimate import Estimate
     from pretok_assets.publish.clean import Freed
-    from pretok_assets.publish.hub import Publication
+    from pretok_assets.publish.publication import Publication
     from pretok_assets.quality.trace import TracedRow
     from pretok_assets.quality.verify import Verification
-    from pretok_assets.stages.session import Session
+    from pretok_assets.recipe import Recipe
 
 _ROWS_SHOWN, _CELL_WIDTH = 1000, 100
 
@@ -53,19 +56,22 @@ def _size(size: float) -> str:
     return f"{size:,.2f} TB"
 
 
-def show_dataset(folder: str, as_json: bool) -> None:
+def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
+    folder, units = built
     manifest = dataset.read_manifest(Store(folder))
     report = f"{folder}/{dataset.report_path(manifest.build)}"
     if as_json:
-        shown = manifest.model_dump(include={"build", "ledger", "checks"})
-        return _say_json({"dataset": folder, "report": report, **shown})
-    _say("", _table(["", "documents", "tokens", "rows"], ledger_lines(manifest.ledger)), "")
+        shown = manifest.model_dump(include={"build", "ledger", "checks", "not_applicable"})
+        return _say_json({"dataset": folder, "report": report, **shown, "stages": units})
+    work = [(stage, f"{n['made']:,}", f"{n['reused']:,}") for stage, n in units.items()]
+    _say("", _table(["units of work", "made", "reused"], work))
+    _say("", _table(["", "documents", "tokens", "rows"], ledger_lines(recipe, manifest.ledger)), "")
     if len(sources := manifest.ledger.sources) > 1:
         _say("Share of tokens: " + ", ".join(f"{n} {s.share:.1%}" for n, s in sources.items()))
-    warnings = [check for check in manifest.checks if not check.passed]
     _say(
-        *(f"Warning from {check.name}: {check.summary}" for check in warnings),
-        f"{len(manifest.checks) - len(warnings)} checks passed. Report: {report}",
+        *(f"{check.name} does not apply: {check.reason}." for check in manifest.not_applicable),
+        *manifest.warnings(),
+        f"{sum(check.passed for check in manifest.checks)} checks passed. Report: {report}",
         "",
         f"from datasets import load_dataset; rows = load_dataset({json.dumps(folder)})",
     )
@@ -116,13 +122,19 @@ def show_release(published: "Publication", dry_run: bool, as_json: bool) -> None
 
 
 def show_verification(verification: "Verification", as_json: bool) -> None:
-    records = [result.record() for result in verification.results]
+    records, others = records_of(verification.results)
     if as_json:
         checks = [record.model_dump() for record in records]
         return _say_json(
-            {"files": verification.files, "checks": checks, "not_run": verification.not_run}
+            {
+                "files": verification.files,
+                "checks": checks,
+                "not_applicable": [check.model_dump() for check in others],
+                "not_run": verification.not_run,
+            }
         )
-    rows = [(r.name, "passed" if r.passed else "warning", r.summary) for r in records]
+    rows = [(record.name, record.outcome, record.summary) for record in records]
+    rows += [(check.name, "does not apply", check.reason) for check in others]
     return _say(
         _table(["check", "result", "found"], rows),
         f"\nNot run, as they need the store: {', '.join(verification.not_run)}.",
@@ -153,13 +165,9 @@ def show_trace(rows: Sequence["TracedRow"], as_json: bool) -> None:
     return None
 
 
-def show_gaps(session: "Session") -> None:
-    from pretok_assets.quality.results import name_shards
-    from pretok_assets.stages.survey import SHARDED
-
-    stage = next((stage for stage in SHARDED if session.survey.missing(stage)), None)
-    if stage and session.survey.corpus:
-        gap = name_shards(session.survey.missing(stage))
+def show_gaps(state: "State") -> None:
+    if state.corpus and (stage := state.first_missing()):
+        gap = name_shards(state.missing(stage))
         print(f"The views are incomplete: {stage} is missing or stale in {gap}.", file=sys.stderr)
 
 

@@ -1,6 +1,7 @@
 """Tell a live run from a killed one, which Dagster would show as running for good.
 
-A run tags itself for as long as it holds the store's lock. The lock dies with it; the tag stays.
+A run tags itself with its own id for as long as it holds the store's lock. The lock dies with it,
+and the tag stays. A run that is executed again inherits the tag, but not the id.
 """
 
 import time
@@ -26,7 +27,7 @@ _RECENT_BACKFILLS = 50
 def claim(instance: dg.DagsterInstance, pipeline: Pipeline, run_id: str) -> Iterator[None]:
     """Enter with the lock in hand."""
     _fail(instance, _claimants(instance, pipeline) - {run_id})
-    instance.add_run_tags(run_id, {pipeline.store_tag: "writing"})
+    instance.add_run_tags(run_id, {pipeline.store_tag: run_id})
     try:
         yield
     finally:
@@ -44,8 +45,8 @@ def is_busy(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
 
 
 def _claimants(instance: dg.DagsterInstance, pipeline: Pipeline) -> set[str]:
-    claiming = dg.RunsFilter(statuses=_UNDER_WAY, tags={pipeline.store_tag: "writing"})
-    return set(instance.get_run_ids(claiming))
+    runs = (r.dagster_run for r in instance.get_run_records(dg.RunsFilter(statuses=_UNDER_WAY)))
+    return {run.run_id for run in runs if run.tags.get(pipeline.store_tag) == run.run_id}
 
 
 def _fail(instance: dg.DagsterInstance, run_ids: Iterable[str]) -> None:
@@ -57,16 +58,13 @@ def _has_run_coming(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
     """A run that was killed before it took the lock left no claim. Only its age gives it away."""
     jobs, keys = set(map(pipeline.name, pipeline.jobs)), set(pipeline.keys)
     since = time.time() - _SECONDS_TO_TAKE_THE_LOCK
-    queued = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED]))
-    starting = [
+    queued = dg.DagsterRunStatus.QUEUED
+    coming = (
         record.dagster_run
-        for record in instance.get_run_records(dg.RunsFilter(statuses=_UNDER_WAY))
-        if record.update_timestamp.timestamp() > since
-    ]
-    return any(
-        run.job_name in jobs or keys.intersection(run.asset_selection or ())
-        for run in (*queued, *starting)
+        for record in instance.get_run_records(dg.RunsFilter(statuses=[queued, *_UNDER_WAY]))
+        if record.dagster_run.status == queued or record.update_timestamp.timestamp() > since
     )
+    return any(r.job_name in jobs or keys.intersection(r.asset_selection or ()) for r in coming)
 
 
 def _has_backfill(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:

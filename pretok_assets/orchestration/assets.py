@@ -1,119 +1,156 @@
-"""The asset graph. Each body calls one stage and reports its counts."""
+"""The assets, which follow from the graph. Each body does its own work and reports its counts."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
-from pretok_assets.errors import PretokError
+from pretok_assets.engine.results import Result
+from pretok_assets.engine.session import Session
+from pretok_assets.engine.verdicts import require_passed, require_sound, run_checks
+from pretok_assets.errors import InputError, PretokError
 from pretok_assets.orchestration import metadata
 from pretok_assets.orchestration.columns import column_schema
 from pretok_assets.orchestration.failures import explained
-from pretok_assets.orchestration.pipeline import Pipeline
-from pretok_assets.orchestration.work import Work
+from pretok_assets.orchestration.mirror import staleness
+from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
 from pretok_assets.publish.release import release_dataset
 from pretok_assets.publish.seal import seal_dataset
-from pretok_assets.quality.checks import checks_of
-from pretok_assets.quality.verdicts import judge, require_sound
-from pretok_assets.stages.session import Session
-from pretok_assets.stages.survey import READS_ALL_SHARDS, SHARDED
+from pretok_assets.publish.status import FAILURE, read_status, record_failure
 
 Events = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
-Body = Callable[[dg.AssetExecutionContext, Work], Events]
 
-GRAPH = {
-    "raw_corpus": "The pinned list of source files, divided into pieces. No text is copied.",
-    "sampled_subset": "The documents that the sample keeps, in compressed blocks.",
-    "tokenized": "Each document's token ids, with BOS and EOS, sorted for the document shuffle.",
-    "packed": "Rows of equal length, packed from documents shuffled across the whole corpus.",
-    "shuffled_shards": "The rows in their final order.",
-    "train_test_split": "The published Parquet files of each split, and their provenance.",
-    "dataset": "The card, manifest and report, written only once every blocking check passed.",
-    "hub_release": "The dataset on the Hugging Face Hub, as one tagged commit.",
+_DESCRIPTIONS = {
+    DATASET: "The card, manifest and report, written only once every blocking check passed.",
+    RELEASE: "The dataset on the Hugging Face Hub, as one tagged commit.",
 }
-"""Each asset reads the one before it."""
-_NEXT = dict(pairwise(SHARDED))
 
 
-def _raw_corpus(context: dg.AssetExecutionContext, work: Work) -> Events:
-    pinned = work.session.survey.corpus if work.is_command else None
-    corpus = pinned or work.session.pin_corpus()
-    yield dg.MaterializeResult(metadata=metadata.of_corpus(corpus))
+@dataclass(frozen=True)
+class _Step:
+    asset: str
+    context: dg.AssetExecutionContext
+    session: Session
+    pipeline: Pipeline
+
+    def shards(self) -> list[int]:
+        if not (self.context.has_partition_key or self.context.has_partition_key_range):
+            last = self.pipeline.recipe.shards - 1
+            raise PretokError(f"Choose the shards to run. `--partition-range 0...{last}` is all.")
+        return [int(key) for key in self.context.partition_keys]
+
+    def is_pinned_here(self) -> bool:
+        """A file that is added during a run waits for the next. One from before it must be read."""
+        pinned = self.context.instance.get_latest_materialization_event(self.pipeline.keys[0])
+        return pinned is not None and pinned.run_id == self.context.run.run_id
+
+    def made(
+        self, report: metadata.Report, problem: str | None = None, results: Sequence[Result] = ()
+    ) -> Events:
+        version, tags = dg.DataVersion(report.version), {self.pipeline.store_tag: ""}
+        yield dg.MaterializeResult(metadata=report.metadata, data_version=version, tags=tags)
+        yield from self.checked(problem, results)
+
+    def checked(self, problem: str | None, results: Sequence[Result]) -> Events:
+        """A check that does not apply gets no result, and Dagster shows it as skipped."""
+        for name, evaluation in metadata.of_checks(
+            self.pipeline, self.asset, problem, results
+        ).items():
+            key = dg.AssetCheckKey(self.pipeline.key(self.asset), name)
+            if key in self.context.selected_asset_check_keys:
+                yield dg.AssetCheckResult(asset_key=key.asset_key, check_name=name, **evaluation)
+        require_passed(results)
 
 
-def _sharded_stage(context: dg.AssetExecutionContext, work: Work) -> Events:
-    session = work.session
-    stage, shards = context.asset_key.path[-1], _chosen_shards(context, session)
-    require_sound(session, stage, shards)
-    worked = session.make(stage, shards)
-    results = judge(session, stage)
-    if work.is_command and stage in _NEXT and not any(result.blocks for result in results):
-        session.begin(_NEXT[stage])
+def _root(step: _Step) -> Events:
+    step.session.context.store.remove([FAILURE])
+    yield from step.made(metadata.of_corpus(step.session.pin_corpus()))
+
+
+def _stage(step: _Step) -> Events:
+    session, shards = step.session, step.shards()
+    if not session.has_looked:
+        session.look_again(may_grow=step.is_pinned_here())
+    require_sound(session, step.asset, shards)
+    made = session.make(step.asset, shards)
+    state, results = session.state[step.asset], run_checks(session, step.asset)
     for shard in shards:
-        counts = metadata.of_shard(shard, session.survey[stage], results)
-        counts["reused"] = shard not in worked
-        context.add_asset_metadata(counts, partition_key=str(shard))
-    yield dg.MaterializeResult()
-    for result in results:
-        yield dg.AssetCheckResult(check_name=result.check.name, **metadata.of_check(result))
+        counts = metadata.of_shard(shard, state, results, made)
+        step.context.add_asset_metadata(counts, partition_key=str(shard))
+    missing = session.state.missing(step.asset)
+    problem = metadata.stale_shards(step.pipeline, missing) if missing else None
+    yield from step.made(metadata.of_stage(state, results), problem, results)
 
 
-def _chosen_shards(context: dg.AssetExecutionContext, session: Session) -> list[int]:
-    if not (context.has_partition_key or context.has_partition_key_range):
-        last = session.context.recipe.shards - 1
-        raise PretokError(f"Choose the shards to run. `--partition-range 0...{last}` is all.")
-    return [int(key) for key in context.partition_keys]
+def _dataset(step: _Step) -> Events:
+    seal = seal_dataset(step.session, may_grow=step.is_pinned_here())
+    yield from step.made(metadata.of_dataset(step.session.state, seal))
 
 
-def _dataset(context: dg.AssetExecutionContext, work: Work) -> Events:
-    session = work.session
-    seal = seal_dataset(session)
-    described = metadata.of_dataset(session.folder, seal, judge(session, "tokenized"))
-    yield dg.MaterializeResult(metadata=described)
+def _release(step: _Step) -> Events:
+    yield from step.made(metadata.of_release(release_dataset(step.session)))
 
 
-def _hub_release(context: dg.AssetExecutionContext, work: Work) -> Events:
-    work.publication = release_dataset(work.session)
-    yield dg.MaterializeResult(metadata=metadata.of_release(work.publication))
-
-
-_BODIES: dict[str, Body] = {
-    "raw_corpus": _raw_corpus,
-    **dict.fromkeys(SHARDED, _sharded_stage),
-    "dataset": _dataset,
-    "hub_release": _hub_release,
-}
+def _checks_alone(step: _Step) -> Events:
+    """What Dagster's button Execute asks for. Nothing is made."""
+    session = step.session
+    results = run_checks(session, step.asset) if step.asset in session.state.stages else []
+    yield from step.checked(
+        staleness(step.pipeline, read_status(session.context), step.asset), results
+    )
 
 
 def define_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
-    names = pipeline.assets
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # `backfill_policy`
-        return [_define(pipeline, *pair) for pair in zip(names, [None, *names], strict=False)]
+        return [_define(pipeline, name) for name in pipeline.assets]
 
 
-def _define(pipeline: Pipeline, name: str, parent: str | None) -> dg.AssetsDefinition:
-    key, checks = pipeline.key(name), checks_of(pipeline.recipe, name) if name in SHARDED else []
-    mapping = dg.AllPartitionMapping() if name in READS_ALL_SHARDS else None
+def _define(pipeline: Pipeline, name: str) -> dg.AssetsDefinition:
+    key, graph = pipeline.key(name), pipeline.graph
+    stage = graph.stages.get(name)
+    bodies = {graph.root.name: _root, DATASET: _dataset, RELEASE: _release}
+    deps = []
+    for parent in pipeline.parents(name):
+        is_whole = stage and parent in graph.stages and parent not in stage.same_shard_inputs
+        mapping = dg.AllPartitionMapping() if is_whole else None
+        deps.append(dg.AssetDep(pipeline.key(parent), partition_mapping=mapping))
+    checks = [
+        dg.AssetCheckSpec(c.name, asset=key, description=c.description, blocking=c.blocking)
+        for c in (stage.checks_of(pipeline.recipe) if stage else [])
+    ]
+    current = "This is what the recipe and the sources give as they are now."
 
-    @dg.asset(
-        key=key,
-        description=GRAPH[name],
-        deps=[dg.AssetDep(pipeline.key(parent), partition_mapping=mapping)] if parent else [],
-        partitions_def=pipeline.partitions if name in SHARDED else None,
-        backfill_policy=dg.BackfillPolicy.single_run(),
+    spec = dg.AssetSpec(
+        key,
+        description=_DESCRIPTIONS.get(name) or (stage or graph.root).description,
+        deps=deps,
+        code_version=pipeline.code_version(name),
+        partitions_def=pipeline.partitions if stage else None,
         group_name=pipeline.group,
-        metadata={"dagster/column_schema": column_schema(pipeline.recipe, name)},
+        metadata={"dagster/column_schema": column_schema(pipeline.recipe, graph, name)},
+    )
+
+    @dg.multi_asset(
+        name="__".join(key.path),
+        specs=[spec],
+        can_subset=True,  # so that a check can be run alone, or be skipped
+        backfill_policy=dg.BackfillPolicy.single_run(),
         required_resource_keys={pipeline.resource_key},
         check_specs=[
-            dg.AssetCheckSpec(c.name, asset=key, description=c.description, blocking=c.blocking)
-            for c in checks
+            dg.AssetCheckSpec(pipeline.up_to_date(name), asset=key, description=current),
+            *checks,
         ],
     )
     def compute(context: dg.AssetExecutionContext) -> Events:
-        work: Work = getattr(context.resources, pipeline.resource_key)
-        with explained(work):
-            yield from _BODIES[name](context, work)
+        session: Session = getattr(context.resources, pipeline.resource_key)
+        body = bodies.get(name, _stage) if context.selected_asset_keys else _checks_alone
+        with explained():
+            try:
+                yield from body(_Step(name, context, session, pipeline))
+            except InputError as error:
+                record_failure(session.state, str(error))
+                raise
 
     return compute

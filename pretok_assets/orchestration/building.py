@@ -1,65 +1,92 @@
-"""A whole build or release from one call. The workers do not wait for Dagster to load."""
+"""A whole build or release from one call: one Dagster run, of the assets that the UI shows.
+
+Nothing is made before that run exists. The workers only load their tools while Dagster loads.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from pretok_assets import sources
+from pretok_assets.engine.context import Context, RunOptions
+from pretok_assets.engine.database import load_engine
+from pretok_assets.engine.pool import Observer, Pool, open_pool
+from pretok_assets.engine.session import claim_store, open_session
 from pretok_assets.errors import explaining_os_errors
-from pretok_assets.orchestration.work import Work
+from pretok_assets.graph import graph_of, prepare
+from pretok_assets.markers import STORE_MARKER
 from pretok_assets.publish.gate import require_untouched
-from pretok_assets.publish.release import release_dataset, release_settings
+from pretok_assets.publish.publication import Publication
+from pretok_assets.publish.release import (
+    last_publication,
+    release_dataset,
+    release_settings,
+)
+from pretok_assets.publish.seal import is_sealed_for
 from pretok_assets.quality.queries import require_valid_checks
-from pretok_assets.quality.verdicts import load_tools
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.pool import Observer
-from pretok_assets.stages.session import Placement, Session, open_session
-
-if TYPE_CHECKING:
-    from pretok_assets.publish.hub import Publication
+from pretok_assets.tokenizer.engines import encoder_for
+from pretok_assets.tokenizer.reference import load_reference
 
 
-@contextmanager
-def checked_session(recipe: Recipe, placement: Placement, observer: Observer) -> Iterator[Session]:
-    """A session on a recipe whose sources, tokenizer, checks and schedule all make sense."""
-    if recipe.schedule:  # only Dagster can say whether its cron line does
-        from pretok_assets.orchestration.location import build_definitions
-
-        build_definitions(recipe)
-    with explaining_os_errors():
-        listing = sources.list_sources(recipe)
-        with open_session(recipe, placement, observer, listing) as session:
-            require_valid_checks(session.context)
-            yield session
+class Built(NamedTuple):
+    folder: str
+    units: dict[str, dict[str, int]]
+    """For each stage, how many were `made` and how many `reused`."""
 
 
-def run(session: Session, placement: Placement, job: str) -> Work:
-    session.pin_corpus()
-    if session.survey.missing("tokenized"):
-        session.pool.begin([partial(load_tools, session.context)] * session.pool.processes)
-    session.begin("sampled_subset")
-    from pretok_assets.orchestration.runs import run_job
-
-    run_job(work := Work(session, is_command=True), placement, job)
-    return work
-
-
-def build(recipe: Recipe, placement: Placement, observer: Observer) -> str:
-    with checked_session(recipe, placement, observer) as session:
-        run(session, placement, "build")
-        return session.folder.url
+def build(recipe: Recipe, options: RunOptions, observer: Observer) -> Built:
+    with _prepared(recipe, options, observer) as (context, pool):
+        return Built(context.folder.url, _run(context, pool, options, "build"))
 
 
 def release(
-    recipe: Recipe, placement: Placement, observer: Observer, *, dry_run: bool
-) -> "Publication":
+    recipe: Recipe, options: RunOptions, observer: Observer, *, dry_run: bool
+) -> Publication:
     from pretok_assets.publish.hub import require_access
 
     settings = release_settings(recipe)
     if not dry_run:
         require_access(settings)
-    with checked_session(recipe, placement, observer) as session:
-        require_untouched(session)
-        work = run(session, placement, "build" if dry_run else "release")
-        return work.publication or release_dataset(session, dry_run=True)
+    with _prepared(recipe, options, observer) as (context, pool):
+        with open_session(context, pool):
+            require_untouched(context.store)
+        _run(context, pool, options, "build" if dry_run else "release")
+        if not dry_run:
+            return last_publication(context.store)
+        with open_session(context, pool) as session:
+            return release_dataset(session, dry_run=True)
+
+
+@contextmanager
+def _prepared(
+    recipe: Recipe, options: RunOptions, observer: Observer
+) -> Iterator[tuple[Context, Pool]]:
+    """A mistake in the recipe stops the command here, before there is a store or a run."""
+    if recipe.schedule:  # only Dagster can say whether its cron line makes sense
+        from pretok_assets.orchestration.location import build_definitions
+
+        build_definitions(recipe)
+    with explaining_os_errors():
+        if options.store(recipe).read_if_present(STORE_MARKER) is None:
+            sources.list_sources(recipe)
+        context = prepare(recipe, options)
+        require_valid_checks(context)
+        with open_pool(options.workers, options.cluster, observer) as pool:
+            claim_store(context)
+            if not is_sealed_for(context):
+                pool.warm_up(partial(_load_tools, recipe, context.reference().definition))
+            yield context, pool
+
+
+def _load_tools(recipe: Recipe, definition: bytes) -> None:
+    graph_of(recipe)
+    encoder_for(load_reference(definition, split_special=recipe.tokenize.splits_special))
+    load_engine()
+
+
+def _run(context: Context, pool: Pool, options: RunOptions, job: str) -> dict[str, dict[str, int]]:
+    from pretok_assets.orchestration.runs import run_job
+
+    return run_job(context, pool, options, job)

@@ -5,20 +5,25 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from pretok_assets.errors import PretokError, explaining_os_errors
-from pretok_assets.orchestration.work import Work
+from pretok_assets.errors import PretokError, RecipeError, explaining_os_errors
 from pretok_assets.quality.text import printable
 
 
 @contextmanager
-def explained(work: Work | None = None) -> Iterator[None]:
-    """Dagster swallows the error itself, so `work` keeps it for whoever started the run."""
+def explained() -> Iterator[None]:
     try:
         with explaining_os_errors():
             yield
-    except Exception as error:
-        if work:
-            work.failure = error
-        if isinstance(error, PretokError):
-            raise dg.Failure(printable(str(error)), allow_retries=False) from None
-        raise
+    except PretokError as error:
+        code = {"exit code": error.exit_code}
+        raise dg.Failure(printable(str(error)), code, allow_retries=False) from None
+
+
+def error_behind(error: BaseException | None) -> PretokError | None:
+    """The error that `explained` turned into a failure, however Dagster has wrapped it since."""
+    while error and not isinstance(error, dg.Failure):
+        error = error.__cause__ or error.__context__
+    if not isinstance(error, dg.Failure):
+        return None
+    is_of_recipe = error.metadata["exit code"].value == RecipeError.exit_code
+    return (RecipeError if is_of_recipe else PretokError)(error.description)

@@ -6,14 +6,13 @@ from typing import Any
 
 import dagster as dg
 
+from pretok_assets.engine.context import RunOptions
 from pretok_assets.orchestration.assets import define_assets
 from pretok_assets.orchestration.mirror import define_sensor
 from pretok_assets.orchestration.pipeline import Pipeline
-from pretok_assets.orchestration.resource import session_resource
+from pretok_assets.orchestration.resource import Prepared, session_resource
 from pretok_assets.orchestration.schedule import define_schedule
-from pretok_assets.orchestration.work import Work
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.session import Placement
 
 
 def build_definitions(
@@ -27,15 +26,14 @@ def build_definitions(
 
     Asset keys start with the recipe's name, so `Definitions.merge` can join several recipes.
     """
-    placement = Placement(out, workers, cluster)
+    options = RunOptions(out, workers, cluster)
     if isinstance(recipe, Recipe):
-        return define(Pipeline(recipe, placement, prefixed=True))
+        return define(Pipeline(recipe, options, prefixed=True))
     path = Path(recipe).absolute()
-    return define(Pipeline(Recipe.load(path), placement, prefixed=True, path=path))
+    return define(Pipeline(Recipe.load(path), options, prefixed=True, path=path))
 
 
-def define(pipeline: Pipeline, work: Work | None = None) -> dg.Definitions:
-    """Runs take up `work` if a command has begun it, and otherwise open a session."""
+def define(pipeline: Pipeline, prepared: Prepared | None = None) -> dg.Definitions:
     jobs = {name: _job(pipeline, name, assets) for name, assets in pipeline.jobs.items()}
     schedule = pipeline.recipe.schedule
     return dg.Definitions(
@@ -43,7 +41,7 @@ def define(pipeline: Pipeline, work: Work | None = None) -> dg.Definitions:
         jobs=jobs.values(),
         schedules=[define_schedule(pipeline, schedule, jobs)] if schedule else [],
         sensors=[define_sensor(pipeline)],
-        resources={pipeline.resource_key: session_resource(pipeline, work)},
+        resources={pipeline.resource_key: session_resource(pipeline, prepared)},
         # In a shared location, the choice of executor belongs to its owners.
         executor=None if pipeline.prefixed else dg.in_process_executor,
     )
@@ -53,6 +51,7 @@ def _job(pipeline: Pipeline, name: str, assets: list[str]) -> Any:
     return dg.define_asset_job(
         pipeline.name(name),
         selection=[pipeline.key(asset) for asset in assets],
-        description=f"Makes whatever is missing or stale, up to {assets[-1]}.",
+        description=f"Makes whatever is missing or stale, up to {assets[-1]}. When asked for "
+        "partitions, choose All: the later stages read every shard.",
         executor_def=dg.in_process_executor,
     )

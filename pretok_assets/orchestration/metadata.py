@@ -1,30 +1,36 @@
 """What Dagster's UI shows of each asset and check."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+import json
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import dagster as dg
 
+from pretok_assets.engine.results import Result, name_shards
+from pretok_assets.engine.state import StageState, State
+from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.orchestration.plots import bar_chart, sparkline, table
-from pretok_assets.publish.accounts import ledger_lines
+from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.seal import Seal
+from pretok_assets.quality.accounts import ledger_lines
 from pretok_assets.quality.figures import length_bars
-from pretok_assets.quality.results import Result, name_shards
 from pretok_assets.quality.text import printable
-from pretok_assets.stages.raw_corpus import Corpus
-from pretok_assets.stages.survey import StageState
+from pretok_assets.sources import Corpus
 from pretok_assets.store import dataset
-from pretok_assets.store.files import Store
-from pretok_assets.store.manifests import total
-
-if TYPE_CHECKING:
-    from pretok_assets.publish.hub import Publication
+from pretok_assets.store.manifests import runs_of, total
+from pretok_assets.store.records import content_fingerprint
 
 Metadata = dict[str, Any]
 _ROWS_SHOWN = 50
 
 
-def of_corpus(corpus: Corpus) -> Metadata:
+class Report(NamedTuple):
+    version: str
+    """The data version: the same content has the same one."""
+    metadata: Metadata
+
+
+def of_corpus(corpus: Corpus) -> Report:
     files = corpus.files()
     described: Metadata = {
         "files": len(files),
@@ -34,46 +40,69 @@ def of_corpus(corpus: Corpus) -> Metadata:
     if passed := corpus.passed_over:
         described["files passed over"] = len(passed)
         described["passed over"] = table(["file"], zip(passed[:_ROWS_SHOWN]))
-    return described
+    return Report(content_fingerprint(files), described)
 
 
-def of_shard(shard: int, stage: StageState, results: Sequence[Result]) -> Metadata:
-    manifests = [stage.done[unit.fingerprint] for unit in stage.units[shard]]
-    ledger = total(manifests)
-    records = sum(run.records for manifest in manifests for run in manifest.runs)
+def of_stage(stage: StageState, results: Iterable[Result]) -> Report:
+    """The shards of one run share a data version, so it is that of the whole stage."""
+    rows = [(result.check.name, result.inapplicable) for result in results if result.inapplicable]
+    described = {"checks that do not apply": table(["check", "why"], rows)} if rows else {}
+    return Report(stage.data_version(), described)
+
+
+def of_shard(
+    shard: int, stage: StageState, results: Sequence[Result], made: Collection[str] | None = None
+) -> Metadata:
+    """`made` holds the units that this run made."""
+    manifests = stage.current[shard]
+    ledger, records = total(manifests), sum(run.records for run in runs_of(manifests))
     described: Metadata = {
-        "dagster/partition_row_count": records or ledger.items("rows")["written"],
+        "dagster/partition_row_count": records or sum(ledger.items("rows").values()),
         "stored bytes": sum(file.size for manifest in manifests for file in manifest.files()),
     }
+    if made is not None:
+        fresh = sum(manifest.fingerprint in made for manifest in manifests)
+        described |= {"units made": fresh, "units reused": len(manifests) - fresh}
+        described |= {"reused": not fresh} if manifests else {}
+    if not manifests:
+        described["empty"] = True
     for quantity in ("documents", "tokens", "rows"):
         for item, amount in ledger.items(quantity).items():
             described[f"{quantity} {item.replace('_', ' ')}"] = amount
-    lengths = _measured(results, "length_outlier_shards")
-    return described | _length_charts(row for row in lengths if row["shard"] == shard)
+    return described | _length_charts(
+        row for r in results for row in r.measurements if row.get("shard") == shard
+    )
 
 
-def of_dataset(folder: Store, seal: Seal, results: Sequence[Result]) -> Metadata:
-    manifest, figures = dataset.read_manifest(folder), seal.figures
+def of_dataset(state: State, seal: Seal) -> Report:
+    folder, figures = state.context.folder, seal.figures
+    manifest = dataset.read_manifest(folder)
     mix = []
     for name, source in manifest.ledger.sources.items():
         shares = [stretch.get(name, 0) for stretch in figures.source_mix]
         spread = f"{min(shares):.1%} to {max(shares):.1%}"
         mix.append((name, f"{source.share:.1%}", sparkline(shares), spread))
-    return {
+    described = {
+        "path": dg.MetadataValue.path(folder.url),
+        "report": dg.MetadataValue.path(f"{folder.url}/{dataset.report_path(manifest.build)}"),
+        "load it with": f"datasets.load_dataset({json.dumps(folder.url)})",
         "dagster/row_count": sum(split.rows for split in manifest.splits.values()),
         "train tokens": manifest.ledger.tokens["train"],
         "build": manifest.build,
-        "report, in the store": f"{dataset.FOLDER}/{dataset.report_path(manifest.build)}",
-        "ledger": table([" ", "documents", "tokens", "rows"], ledger_lines(manifest.ledger)),
+        "ledger": table(
+            [" ", "documents", "tokens", "rows"],
+            ledger_lines(state.context.recipe, manifest.ledger),
+        ),
         "source mix": table(["source", "tokens", "along the training order", "range"], mix),
-        **_length_charts(_measured(results, "length_distribution")),
+        **_length_charts(figures.lengths),
         "EOS per row": bar_chart("EOS", "rows", figures.eos_per_row),
         "commonest tokens": bar_chart("token (id)", "count", figures.commonest_tokens),
     }
+    return Report(manifest.build, described)
 
 
-def of_release(publication: "Publication") -> Metadata:
-    return {
+def of_release(publication: Publication) -> Report:
+    described = {
         "url": dg.MetadataValue.url(publication.url),
         "tag": publication.tag,
         "commit": publication.commit,
@@ -81,9 +110,10 @@ def of_release(publication: "Publication") -> Metadata:
         "files added": len(publication.added),
         "files deleted": len(publication.deleted),
     }
+    return Report(publication.tag, described)
 
 
-def of_check(result: Result) -> dict[str, Any]:
+def _of_check(result: Result) -> dict[str, Any]:
     """A check that has not seen every shard is not green, but it blocks nothing yet."""
     described: Metadata = {"figure": result.figure, "limit": result.check.limit}
     if result.failing_shards:
@@ -98,7 +128,8 @@ def of_check(result: Result) -> dict[str, Any]:
         "passed": result.passed,
         "severity": dg.AssetCheckSeverity.ERROR if result.blocks else dg.AssetCheckSeverity.WARN,
         "description": result.summary,
-        "metadata": described | _length_charts(_measured([result], "length_distribution")),
+        "metadata": described
+        | _length_charts(row for row in result.measurements if "shard" not in row),
     }
 
 
@@ -106,8 +137,24 @@ def _length_charts(measurements: Iterable[dict[str, Any]]) -> Metadata:
     return {
         f"lengths in {printable(row['source'])}": bar_chart("tokens", "documents", length_bars(row))
         for row in measurements
+        if "histogram" in row
     }
 
 
-def _measured(results: Sequence[Result], check: str) -> Iterator[dict[str, Any]]:
-    return (row for result in results if result.check.name == check for row in result.measurements)
+def stale_shards(pipeline: Pipeline, shards: Iterable[int]) -> str:
+    return f"Missing or stale in {name_shards(shards)}. {pipeline.what_to_press()}"
+
+
+def of_checks(
+    pipeline: Pipeline, asset: str, problem: str | None, results: Iterable[Result]
+) -> dict[str, dict[str, Any]]:
+    """By name: the check that says why the asset is stale, if it is, and the others that apply."""
+    fresh = {
+        "passed": not problem,
+        "severity": dg.AssetCheckSeverity.WARN,
+        "description": problem or "current",
+    }
+    applied = {
+        result.check.name: _of_check(result) for result in results if not result.inapplicable
+    }
+    return {pipeline.up_to_date(asset): fresh, **applied}

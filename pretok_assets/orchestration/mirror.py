@@ -1,26 +1,23 @@
-"""Make Dagster show what the store holds now: a shard is green only while it is current.
+"""Make Dagster show what the store holds now. Events are only ever added: no history is lost.
 
-Dagster keeps a partition green for good, and can forget only a whole asset. So an asset with a
-stale part is wiped, and what is current in it is reported again.
-Cost: that asset's event history. Its runs and their logs stay.
+What is stale fails its check `up_to_date`, which says what to press. What is current, but shows
+as missing or failed, is reported as made.
 """
 
 from collections.abc import Iterator
 
 import dagster as dg
 
+from pretok_assets.engine.state import corpus_record
+from pretok_assets.graph import prepare
 from pretok_assets.orchestration import metadata
 from pretok_assets.orchestration.activity import BUSY, is_busy
 from pretok_assets.orchestration.failures import explained
-from pretok_assets.orchestration.pipeline import Pipeline
+from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
 from pretok_assets.publish.status import Status, read_status
-from pretok_assets.stages import raw_corpus
-from pretok_assets.stages.survey import SHARDED
 
 _LOCAL_SECONDS, _REMOTE_SECONDS = 30, 600
-
-Part = str | None
-"""A partition's key, or `None` for the whole of an asset that has no partitions."""
+_DATA_VERSION = "dagster/data_version"
 
 
 def define_sensor(pipeline: Pipeline) -> dg.SensorDefinition:
@@ -30,7 +27,7 @@ def define_sensor(pipeline: Pipeline) -> dg.SensorDefinition:
 
     @dg.sensor(
         name=pipeline.name("mirror_store"),
-        description="Shows as missing whatever a change to the recipe or sources has made stale.",
+        description="Fails the check `up_to_date` of each asset that has become stale.",
         minimum_interval_seconds=_LOCAL_SECONDS if is_local else _REMOTE_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
@@ -42,65 +39,103 @@ def define_sensor(pipeline: Pipeline) -> dg.SensorDefinition:
 
 
 def _mirror(instance: dg.DagsterInstance, pipeline: Pipeline) -> str:
-    latest = instance.get_latest_materialization_events(pipeline.keys)
+    before = list(map(instance.get_latest_materialization_event, pipeline.keys))
     if is_busy(instance, pipeline):
         return BUSY
-    if not any(latest.values()) and pipeline.store.read_if_present(raw_corpus.RECORD) is None:
+    context = prepare(pipeline.recipe, pipeline.options)
+    if not any(before) and context.store.read_if_present(corpus_record(context)) is None:
         return "Nothing has been built yet."
-    status = read_status(pipeline.recipe, pipeline.placement)
-    has_run_since = instance.get_latest_materialization_events(pipeline.keys) != latest
+    status = read_status(context)
+    has_run_since = list(map(instance.get_latest_materialization_event, pipeline.keys)) != before
     if has_run_since or is_busy(instance, pipeline):
         return BUSY
 
-    stale = []
-    for asset, key in zip(pipeline.assets, pipeline.keys, strict=True):
-        shown = _shown(instance, key)
-        if shown - _current(status, asset):
-            instance.wipe_assets([key])
-            stale.append(asset)
-            shown = set()
-        if _has_work(status, asset):
-            for event in _news(instance, status, key, shown):
-                instance.report_runless_asset_event(event)
-    return f"Retired what was stale in {', '.join(stale)}." if stale else "Nothing shown is stale."
+    for asset in pipeline.assets:
+        made = list(_materializations(instance, pipeline, status, asset))
+        for materialization in made:
+            instance.report_runless_asset_event(materialization)
+        for evaluation in _evaluations(instance, pipeline, status, asset, renew=bool(made)):
+            instance.report_runless_asset_event(evaluation)
+    stale = [asset for asset in pipeline.assets if staleness(pipeline, status, asset)]
+    return f"Missing or stale: {', '.join(stale)}." if stale else "Everything is current."
 
 
-def _shown(instance: dg.DagsterInstance, key: dg.AssetKey) -> set[Part]:
-    if key.path[-1] in SHARDED:
-        return set(instance.get_materialized_partitions(key))
-    return {None} if instance.get_latest_materialization_event(key) else set()
+def staleness(pipeline: Pipeline, status: Status, asset: str) -> str | None:
+    """What is wrong with an asset, and what to press."""
+    press = pipeline.what_to_press("release" if asset == RELEASE else "build")
+    if asset == RELEASE:
+        return None if status.publication else f"The Hub does not have the current dataset. {press}"
+    if asset == DATASET:
+        problem = f"It is not sealed for the recipe and sources as they are now. {press}"
+        return None if status.seal else problem
+    if status.is_cleaned:
+        return f"Its files were cleaned away. Only a release or an export needs them. {press}"
+    if asset in status.state.stages:
+        missing = status.state.missing(asset)
+        return metadata.stale_shards(pipeline, missing) if missing else None
+    return None if status.is_pinned else f"The sources have changed. {press}"
 
 
-def _current(status: Status, asset: str) -> set[Part]:
-    if asset in SHARDED:
-        return set(map(str, status.survey[asset].current))
-    return {None} if status.is_current(asset) else set()
+def _report(status: Status, asset: str) -> metadata.Report | None:
+    """Of what is current. A shard that owns nothing is so before it ever runs, which is no news."""
+    state = status.state
+    if asset in state.stages:
+        results = status.results_of(asset)
+        return metadata.of_stage(state[asset], results) if state[asset].manifests() else None
+    if asset == RELEASE:
+        return metadata.of_release(status.publication) if status.publication else None
+    if asset == DATASET:
+        return metadata.of_dataset(state, status.seal) if status.seal else None
+    return metadata.of_corpus(state.corpus) if state.corpus and status.is_pinned else None
 
 
-def _has_work(status: Status, asset: str) -> bool:
-    """A shard that owns nothing is current before it ever runs. That alone is no news."""
-    return bool(status.survey[asset].manifests()) if asset in SHARDED else status.is_current(asset)
+def _materializations(
+    instance: dg.DagsterInstance, pipeline: Pipeline, status: Status, asset: str
+) -> Iterator[dg.AssetMaterialization]:
+    if not (report := _report(status, asset)):
+        return
+    key, event = pipeline.key(asset), instance.get_latest_materialization_event(pipeline.key(asset))
+    last = event.asset_materialization if event else None
+    tags = dict(last.tags or {}) if last else {}
+    # An asset of this key that something else made is not for this sensor to correct.
+    is_outdated = pipeline.store_tag in tags and tags[_DATA_VERSION] != report.version
+    if tags.get(_DATA_VERSION) != report.version:  # or else they keep what it was made from
+        tags = {_DATA_VERSION: report.version, pipeline.store_tag: ""}
+    if asset not in status.state.stages:
+        if not event or is_outdated or _has_failed_since(instance, key, event):
+            yield dg.AssetMaterialization(key, metadata=report.metadata, tags=tags)
+        return
+    stage, partitions = status.state[asset], pipeline.partitions
+    shown = instance.get_status_by_partition(key, partitions.get_partition_keys(), partitions) or {}
+    for shard in stage.current:
+        is_shown = getattr(shown.get(str(shard)), "name", None) == "MATERIALIZED"
+        if not is_shown or (is_outdated and not status.state.missing(asset)):
+            counts = report.metadata | metadata.of_shard(shard, stage, status.results_of(asset))
+            yield dg.AssetMaterialization(key, metadata=counts, partition=str(shard), tags=tags)
 
 
-def _news(
-    instance: dg.DagsterInstance, status: Status, key: dg.AssetKey, shown: set[Part]
-) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
-    asset = key.path[-1]
-    for part in _current(status, asset) - shown:
-        yield dg.AssetMaterialization(key, metadata=_describe(status, asset, part), partition=part)
-    for result in status.results_of(asset):
-        check = dg.AssetCheckKey(key, result.check.name)
-        record = instance.get_latest_asset_check_evaluation_record(check)
+def _has_failed_since(
+    instance: dg.DagsterInstance, key: dg.AssetKey, made: dg.EventLogEntry
+) -> bool:
+    """Whether a later run was to make this asset, and failed."""
+    (record,) = instance.get_asset_records([key])
+    planned_by = record.asset_entry.last_run_id
+    run = instance.get_run_by_id(planned_by) if planned_by and planned_by != made.run_id else None
+    return bool(run and run.is_failure)
+
+
+def _evaluations(
+    instance: dg.DagsterInstance, pipeline: Pipeline, status: Status, asset: str, *, renew: bool
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """While shards are stale, the asset's other checks keep what they last found. Dagster forgets
+    them all at a new materialization, and so they are then renewed."""
+    key, problem = pipeline.key(asset), staleness(pipeline, status, asset)
+    if not (renew or instance.get_latest_materialization_event(key)):
+        return
+    results = status.results_of(asset) if renew or not problem else []
+    for name, evaluation in metadata.of_checks(pipeline, asset, problem, results).items():
+        record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, name))
         # A check that a failed run only planned has a record, but no description.
-        if getattr(record and record.evaluation, "description", None) != result.summary:
-            yield dg.AssetCheckEvaluation(key, check.name, **metadata.of_check(result))
-
-
-def _describe(status: Status, asset: str, part: Part) -> metadata.Metadata:
-    if part is not None:
-        return metadata.of_shard(int(part), status.survey[asset], status.results_of(asset))
-    if asset == "raw_corpus" and status.survey.corpus:
-        return metadata.of_corpus(status.survey.corpus)
-    if asset == "dataset" and status.seal:
-        return metadata.of_dataset(status.folder, status.seal, status.results)
-    return {}
+        shown = getattr(record and record.evaluation, "description", None)
+        if renew or shown != evaluation["description"]:
+            yield dg.AssetCheckEvaluation(key, name, **evaluation)

@@ -7,13 +7,17 @@ from pathlib import Path
 
 import dagster as dg
 
-from pretok_assets.quality.checks import checks_of
+from pretok_assets.engine.check import free_name
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.stage import Graph
+from pretok_assets.graph import graph_of
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.session import Placement
-from pretok_assets.stages.survey import SHARDED
+from pretok_assets.recipe.public import public_recipe
 from pretok_assets.store.files import Store
 from pretok_assets.store.records import fingerprint
+from pretok_assets.tokenizer.resolve import Vocabulary
 
+DATASET, RELEASE = "dataset", "hub_release"
 _RANGE_START = "dagster/asset_partition_range_start"
 _RANGE_END = "dagster/asset_partition_range_end"
 
@@ -21,7 +25,7 @@ _RANGE_END = "dagster/asset_partition_range_end"
 @dataclass(frozen=True)
 class Pipeline:
     recipe: Recipe
-    placement: Placement
+    options: RunOptions
     prefixed: bool = False
     """Whether names start with the recipe's, so that several can share a code location."""
     path: Path | None = None
@@ -36,12 +40,16 @@ class Pipeline:
         return f"pretok_{self.group}"
 
     @cached_property
+    def graph(self) -> Graph:
+        return graph_of(self.recipe)
+
+    @cached_property
     def partitions(self) -> dg.StaticPartitionsDefinition:
         return dg.StaticPartitionsDefinition([str(shard) for shard in range(self.recipe.shards)])
 
     @property
     def store(self) -> Store:
-        return self.placement.store(self.recipe)
+        return self.options.store(self.recipe)
 
     @property
     def store_tag(self) -> str:
@@ -51,8 +59,8 @@ class Pipeline:
     @property
     def jobs(self) -> dict[str, list[str]]:
         """The assets of each job, in order."""
-        build = ["raw_corpus", *SHARDED, "dataset"]
-        release = {"release": [*build, "hub_release"]} if self.recipe.release else {}
+        build = [self.graph.root.name, *self.graph.stages, DATASET]
+        release = {"release": [*build, RELEASE]} if self.recipe.release else {}
         return {"build": build, **release}
 
     @property
@@ -66,11 +74,43 @@ class Pipeline:
     @property
     def outline(self) -> object:
         """What a code location fixes when it loads. A run reads the rest afresh."""
-        checks = [(c.name, c.blocking) for stage in SHARDED for c in checks_of(self.recipe, stage)]
+        checks = [
+            (c.name, c.blocking) for stage in self.graph for c in stage.checks_of(self.recipe)
+        ]
         return self.recipe.name, self.recipe.shards, self.recipe.schedule, self.assets, checks
 
     def key(self, asset: str) -> dg.AssetKey:
         return dg.AssetKey([self.group, asset] if self.prefixed else [asset])
+
+    def parents(self, asset: str) -> list[str]:
+        if asset == DATASET:
+            read = {name for stage in self.graph for name in stage.inputs}
+            return [name for name in self.graph.stages if name not in read]
+        stage = self.graph.stages.get(asset)
+        return list(stage.inputs) if stage else [DATASET] * (asset == RELEASE)
+
+    def code_version(self, asset: str) -> str:
+        """It changes with the asset's settings, and Dagster then shows the asset as unsynced."""
+        recipe, settings = self.recipe, object()
+        if stage := self.graph.stages.get(asset):
+            # Loading definitions must not wait for a download, so the tokenizer goes by its name.
+            named = Vocabulary(fingerprint(recipe.tokenize), 0, None, None, None)
+            settings = stage.version, stage.settings(recipe, named)
+        elif asset == self.graph.root.name:
+            settings = self.graph.root.settings(recipe)
+        else:
+            settings = public_recipe(recipe), recipe.release
+        return fingerprint(settings)[:12]
+
+    def up_to_date(self, asset: str) -> str:
+        """The name of the check that says whether an asset is stale."""
+        return (
+            free_name(self.recipe, "up_to_date") if asset == self.graph.last.name else "up_to_date"
+        )
+
+    def what_to_press(self, job: str = "build") -> str:
+        button = f"Press Materialize all in the job {self.name(job)} and choose All"
+        return f"{button}, or run `pretok {job}`."
 
     def name(self, name: str) -> str:
         return f"{self.group}_{name}" if self.prefixed else name

@@ -1,51 +1,42 @@
 """The one resource: a run's session, which holds the store's lock and the workers."""
 
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 
 import dagster as dg
 
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.pool import Lines, Pool, open_pool
+from pretok_assets.engine.session import Session, open_session
 from pretok_assets.errors import PretokError
+from pretok_assets.graph import prepare
 from pretok_assets.orchestration.activity import claim
 from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.pipeline import Pipeline
-from pretok_assets.orchestration.work import Work
 from pretok_assets.quality.queries import require_valid_checks
 from pretok_assets.quality.text import printable
-from pretok_assets.stages.session import Session, open_session
 
-_SECONDS_BETWEEN_LINES = 10
+Prepared = tuple[Context, Pool]
+"""What a command has ready when it starts a run: the resolved recipe, and idle workers."""
 
 
-def session_resource(pipeline: Pipeline, opened: Work | None) -> dg.ResourceDefinition:
+def session_resource(pipeline: Pipeline, prepared: Prepared | None) -> dg.ResourceDefinition:
     @dg.resource(description="Holds the store's lock and the workers for the length of a run.")
-    def session(context: dg.InitResourceContext) -> Iterator[Work]:
+    def session(context: dg.InitResourceContext) -> Iterator[Session]:
         if not (context.instance and context.run and context.log):
             raise PretokError("pretok's assets work only inside a Dagster run.")
         with ExitStack() as stack:
-            held = opened or Work(_open(stack, pipeline, _Log(context.log)))
+            with explained():
+                ready = prepared or _prepare(stack, pipeline, context.log)
+                opened = stack.enter_context(open_session(*ready))
             stack.enter_context(claim(context.instance, pipeline, context.run.run_id))
-            yield held
+            yield opened
 
     return session
 
 
-def _open(stack: ExitStack, pipeline: Pipeline, log: "_Log") -> Session:
-    with explained():
-        session = stack.enter_context(open_session(pipeline.recipe, pipeline.placement, log))
-        require_valid_checks(session.context)
-        return session
-
-
-class _Log:
-    def __init__(self, log: dg.DagsterLogManager) -> None:
-        self._log, self._last = log, time.monotonic()
-
-    def progress(self, label: str, done: int, total: int) -> None:
-        if done == total or time.monotonic() - self._last > _SECONDS_BETWEEN_LINES:
-            self._last = time.monotonic()
-            self._log.info(f"{label}: {done:,} of {total:,} tasks done")
-
-    def note(self, message: str) -> None:
-        self._log.warning(printable(message))
+def _prepare(stack: ExitStack, pipeline: Pipeline, log: dg.DagsterLogManager) -> Prepared:
+    context, options = prepare(pipeline.recipe, pipeline.options), pipeline.options
+    require_valid_checks(context)
+    observer = Lines(log.info, lambda message: log.warning(printable(message)))
+    return context, stack.enter_context(open_pool(options.workers, options.cluster, observer))

@@ -7,14 +7,18 @@ from typing import Any
 
 import dagster as dg
 
+from pretok_assets.engine.results import name_shards
+from pretok_assets.engine.session import claim_store
 from pretok_assets.errors import RecipeError
+from pretok_assets.graph import prepare
 from pretok_assets.orchestration.activity import BUSY, is_busy
 from pretok_assets.orchestration.failures import explained
-from pretok_assets.orchestration.pipeline import Pipeline
+from pretok_assets.orchestration.mirror import staleness
+from pretok_assets.orchestration.pipeline import DATASET, Pipeline
 from pretok_assets.publish.status import Status, read_status
-from pretok_assets.quality.results import name_shards
+from pretok_assets.quality.queries import require_valid_checks
+from pretok_assets.quality.text import printable
 from pretok_assets.recipe.model import Schedule
-from pretok_assets.stages.survey import SHARDED
 
 _TAG_LENGTH = 200
 
@@ -54,19 +58,20 @@ def _decide(
         return dg.SkipReason("The recipe has changed these definitions. Reload the code location.")
     if is_busy(instance, pipeline):
         return dg.SkipReason(BUSY)
-    status = read_status(pipeline.recipe, pipeline.placement)
-    if status.failed:
-        check = status.failed[0].check
-        return dg.SkipReason(
-            f"The check {check.name} of {check.asset} failed, and nothing has changed since."
-        )
-    if stale := _first_stale(status, pipeline.jobs[job]):
+    context = prepare(pipeline.recipe, pipeline.options)
+    require_valid_checks(context)  # what would stop every run is better told by the tick
+    claim_store(context)
+    status = read_status(context)
+    if status.obstacle:
+        return dg.SkipReason(f"{printable(status.obstacle)}, and nothing has changed since.")
+    if stale := _first_stale(pipeline, status, pipeline.jobs[job]):
         return dg.RunRequest(tags=pipeline.all_shards() | {"pretok/stale": stale[:_TAG_LENGTH]})
     return dg.SkipReason("Everything is current.")
 
 
-def _first_stale(status: Status, assets: list[str]) -> str | None:
-    for stage in SHARDED:
-        if missing := status.survey.missing(stage):
-            return f"{stage}, {name_shards(missing)}"
-    return next((asset for asset in assets if not status.is_current(asset)), None)
+def _first_stale(pipeline: Pipeline, status: Status, assets: list[str]) -> str | None:
+    if status.is_cleaned:  # its stages are made again only if a release needs them
+        assets = assets[assets.index(DATASET) :]
+    elif stage := status.state.first_missing():
+        return f"{stage}, {name_shards(status.state.missing(stage))}"
+    return next((asset for asset in assets if staleness(pipeline, status, asset)), None)

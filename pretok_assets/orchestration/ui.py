@@ -6,42 +6,69 @@ write to one pipe, which therefore ends only when the last of them has gone.
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
+from pretok_assets.engine.context import RunOptions
 from pretok_assets.errors import PretokError, RecipeError, explaining_os_errors
-from pretok_assets.orchestration.instance import dagster_home, open_instance
+from pretok_assets.orchestration.instance import dagster_home, open_instance, own_home
 from pretok_assets.orchestration.location import define
 from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.session import Placement
+from pretok_assets.store.files import Store
 
 HOST = "127.0.0.1"
 _MODULE = "pretok_assets.definitions"
 _GRACE_SECONDS = 30
+_RUN_EVENT = re.compile(r"dagster\S* - \S*(DEBUG|INFO)\S* - ")
 _SKIP_SIGN_UP = "mutation { setNuxSeen }"  # or else a newsletter form covers the graph
 _RELOAD = "mutation { reloadWorkspace { __typename } }"
 
 
-def serve(path: Path, placement: Placement, port: int) -> None:
+def serve(path: Path, options: RunOptions, port: int) -> None:
     """Returns once it has been interrupted and everything that it started has ended."""
-    pipeline = Pipeline(Recipe.load(path), placement)
+    pipeline = Pipeline(Recipe.load(path), options)
     define(pipeline)  # a wrong recipe is better told here than in the browser
-    _require_free(port)
-    with explaining_os_errors(), open_instance(pipeline.store):
-        pass  # or else the webserver and the daemon would race to create it
-    dagster = _start(path, pipeline, port)
+    with explaining_os_errors(), _only_ui(pipeline.store, port):
+        _require_free(port)
+        # Or else the webserver and the daemon would race to create it.
+        open_instance(pipeline.store).dispose()
+        _watch_dagster(_start(path, pipeline, port), path, port)
+
+
+@contextmanager
+def _only_ui(store: Store, port: int) -> Iterator[None]:
+    """Two daemons on one store would each run its schedule."""
+    (home := own_home(store)).mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(home / "ui.lock", blocking=False):
+            (home / "ui.address").write_text(f"http://{HOST}:{port}")
+            yield
+    except Timeout:
+        raise RecipeError(
+            f"`pretok ui` is already running on {store.url}, at "
+            f"{(home / 'ui.address').read_text()}. Open that, or stop it first."
+        ) from None
+
+
+def _watch_dagster(dagster: subprocess.Popen[str], path: Path, port: int) -> None:
     stopping = _stop_on_signals(dagster.pid)
-    threading.Thread(target=_attend, args=(path, port), daemon=True).start()
+    threading.Thread(target=_watch_recipe, args=(path, port), daemon=True).start()
     threading.Thread(target=_stop_after, args=(dagster,), daemon=True).start()
     for line in dagster.stdout or ():
+        if _RUN_EVENT.search(line):  # the UI has them
+            continue
         with suppress(OSError):  # the terminal may have closed
             print(line, end="", file=sys.stderr, flush=True)
     if not stopping.is_set():
@@ -59,16 +86,18 @@ def _require_free(port: int) -> None:
 def _start(path: Path, pipeline: Pipeline, port: int) -> subprocess.Popen[str]:
     environment = {
         "PRETOK_RECIPE": str(path.absolute()),
-        "PRETOK_OUT": pipeline.store.url,
-        "PRETOK_WORKERS": str(pipeline.placement.workers or ""),
-        "PRETOK_CLUSTER": pipeline.placement.cluster or "",
+        # Without `--out` the store follows the recipe's name, which may be edited.
+        "PRETOK_OUT": pipeline.store.url if pipeline.options.out else "",
+        "PRETOK_WORKERS": str(pipeline.options.workers or ""),
+        "PRETOK_CLUSTER": pipeline.options.cluster or "",
         "DAGSTER_HOME": str(dagster_home(pipeline.store)),
         "DAGSTER_DISABLE_TELEMETRY": "1",
+        "PYTHONSAFEPATH": "1",  # or a `tokenize.py` in the current folder would replace Python's
     }
     # A shell ignores SIGINT in what it starts in the background, and Dagster would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     command = [sys.executable, "-W", "ignore:Function `dev_command`", "-m", "dagster", "dev"]
-    command += ["-m", _MODULE, "-h", HOST, "-p", str(port)]
+    command += ["-m", _MODULE, "-h", HOST, "-p", str(port), "-d", str(Path(__file__).parents[2])]
     return subprocess.Popen(
         [*command, "--log-level", "warning"],
         env=os.environ | environment,
@@ -106,7 +135,7 @@ def _signal(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
-def _attend(recipe: Path, port: int) -> None:
+def _watch_recipe(recipe: Path, port: int) -> None:
     """Say when the UI is up, then reload the definitions whenever the recipe is edited."""
     loaded = recipe.read_bytes()
     while not _ask(port, _SKIP_SIGN_UP):

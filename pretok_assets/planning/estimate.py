@@ -9,16 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pretok_assets import sources
+from pretok_assets.engine.context import Context, RunOptions
+from pretok_assets.engine.stage import Volume
 from pretok_assets.errors import PretokError
-from pretok_assets.planning.findings import Finding, inspect_input
-from pretok_assets.planning.samples import Sample, take_samples
+from pretok_assets.graph import prepare
+from pretok_assets.kernels import keys
+from pretok_assets.kernels.columns import extra_columns
+from pretok_assets.kernels.numbering import NumberedSplit, explain_refusal, number_rows
+from pretok_assets.kernels.packing import lay_out
+from pretok_assets.planning.findings import Notice, inspect_input
+from pretok_assets.planning.samples import FileHead, take_samples
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages import keys
-from pretok_assets.stages.columns import extra_columns
-from pretok_assets.stages.context import Context
-from pretok_assets.stages.numbering import Split, number_rows
-from pretok_assets.stages.packing import lay_out
-from pretok_assets.stages.session import Placement, prepare
 
 _DOCUMENTS_PACKED = 50_000
 _PROVENANCE_BYTES_PER_SPAN = 45
@@ -50,10 +51,11 @@ class Estimate:
     would_stop: bool
 
 
-def estimate(recipe: Recipe, placement: Placement) -> Estimate:
+def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     listing = sources.list_sources(recipe)
-    context, tokenizer = prepare(recipe, placement)
-    samples = list(take_samples(context, tokenizer, listing.files))
+    context = prepare(recipe, options)
+    tokenizer, width = context.reference(), context.vocabulary.width
+    samples = list(take_samples(context, listing.files))
     weights = np.array([[s.copies(recipe, side) for side in keys.SIDES] for s in samples])
     tokens = weights * np.array([[sample.lengths.sum()] for sample in samples])
     documents = round(weights.sum(axis=1) @ [len(sample.lengths) for sample in samples])
@@ -69,16 +71,20 @@ def estimate(recipe: Recipe, placement: Placement) -> Estimate:
         rows = {split.name: split.edges[-1] for split in splits}
         files = {split.name: len(split.edges) - 1 for split in splits}
     except PretokError as error:
-        findings.append(Finding(f"By this estimate the build would stop: {error}", stops=True))
+        findings.append(Notice(f"By this estimate the build would stop: {error}", stops=True))
 
     by_sample = tokens.sum(axis=1)
     parquet = by_sample @ [s.parquet_bytes_per_token for s in samples] * (1 - lost)
     parquet *= 1 + ("labels" in extra_columns(recipe))
     parquet += (documents + packed.sum()) * _PROVENANCE_BYTES_PER_SPAN
     blocks = sum(
-        s.weight * min(keys.rate(recipe, s.source), 1) * s.text_bytes * s.block_bytes_per_byte
+        s.weight
+        * min(keys.rate(recipe.sample, s.source), 1)
+        * s.text_bytes
+        * s.block_bytes_per_byte
         for s in samples
     )
+    volume = Volume(blocks, total * width, packed.sum() * length * width)
     shares = dict.fromkeys((source.name for source in recipe.sources), 0.0)
     longest = length if recipe.pack.mode == "truncate" else np.inf
     kept = weights.sum(axis=1) * [sample.lengths.clip(max=longest).sum() for sample in samples]
@@ -97,7 +103,7 @@ def estimate(recipe: Recipe, placement: Placement) -> Estimate:
         rows=rows,
         files=files,
         dataset_bytes=round(parquet * sum(rows.values()) / max(packed.sum(), 1)),
-        stage_bytes=round(blocks + (total + 2 * packed.sum() * length) * context.vocabulary.width),
+        stage_bytes=round(sum(getattr(volume, s.stores) for s in context.graph if s.stores)),
         shares=shares,
         eos=eos,
         bos=bos,
@@ -107,16 +113,18 @@ def estimate(recipe: Recipe, placement: Placement) -> Estimate:
     )
 
 
-def _split(recipe: Recipe, rows: dict[keys.Side, int], documents: int) -> list[Split]:
+def _split(recipe: Recipe, rows: dict[keys.Side, int], documents: int) -> list[NumberedSplit]:
     if not rows["train"]:
         raise PretokError(f"That is too few tokens for one row of {recipe.pack.length:,}.")
     if recipe.split.test_fraction and recipe.split.by == "document" and not rows["test"]:
         raise PretokError("The test split gets no row. Raise `split.test_fraction`, or add text.")
-    return number_rows(recipe, rows, documents)
+    if refusal := explain_refusal(recipe, rows, documents):
+        raise PretokError(refusal)
+    return number_rows(recipe.split, recipe.output, rows)
 
 
 def _packing_shares(
-    context: Context, samples: list[Sample], weights: NDArray[np.float64], tokens: int, count: int
+    context: Context, samples: list[FileHead], weights: NDArray[np.float64], tokens: int, count: int
 ) -> tuple[float, float]:
     """The share of tokens lost, and the share of the rows that is padding."""
     recipe, geometry = context.recipe, context.sizes.geometry

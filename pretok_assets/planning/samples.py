@@ -10,14 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from pretok_assets import sources
+from pretok_assets.engine.context import Context
+from pretok_assets.kernels import keys
 from pretok_assets.recipe import Recipe, Source
+from pretok_assets.recipe.model import source_named
 from pretok_assets.sources import SourceFile
-from pretok_assets.stages import keys
-from pretok_assets.stages.context import Context
+from pretok_assets.sources.formats.text import unheeded_separator
 from pretok_assets.store.sizes import MB
 from pretok_assets.store.tokens import Ints
 from pretok_assets.tokenizer.engines import Encoder
-from pretok_assets.tokenizer.reference import Reference
 
 _STORED_BYTES, _HEAD_BYTES, _MIN_HEAD_BYTES = 32 * MB, 4 * MB, 1 * MB
 _MAX_FILES = 2000
@@ -26,7 +27,7 @@ _EXCERPT_BYTES = 100_000
 
 
 @dataclass(frozen=True)
-class Sample:
+class FileHead:
     """The documents at the start of one file."""
 
     source: Source
@@ -41,19 +42,19 @@ class Sample:
     bad_records: int
     problem: str | None
     """Where the first bad record is, and what is wrong with it."""
+    marker: str | None
+    """What seems to part a text file into documents."""
 
     def copies(self, recipe: Recipe, side: keys.Side) -> float:
         """How often each is expected on a side."""
-        test = recipe.split.test_fraction if recipe.split.by == "document" else 0.0
-        rate = keys.rate(recipe, self.source)
+        test = recipe.split.document_fraction
+        rate = keys.rate(recipe.sample, self.source)
         return self.weight * (test * min(rate, 1) if side == "test" else (1 - test) * rate)
 
 
-def take_samples(
-    context: Context, tokenizer: Reference, files: Sequence[SourceFile]
-) -> Iterator[Sample]:
+def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[FileHead]:
     recipe = context.recipe
-    encoder = Encoder(tokenizer)
+    encoder = Encoder(context.reference())
     stored_bytes = max(_STORED_BYTES // len(recipe.sources), 2 * _MIN_HEAD_BYTES)
     head_bytes = max(_HEAD_BYTES // len(recipe.sources), _MIN_HEAD_BYTES)
     for source in recipe.sources:
@@ -89,9 +90,9 @@ def _measure(
     records: list[sources.Record],
     weight: float,
     budget: int,
-) -> Sample:
+) -> FileHead:
     """Encode excerpts of evenly spaced documents. The others have as many tokens per byte."""
-    source, vocabulary = context.source(file.source), context.vocabulary
+    source, vocabulary = source_named(context.recipe, file.source), context.vocabulary
     texts = [record.text for record in records if record.text]
     sizes = np.array([len(text) for text in texts], np.int64)
     excerpt = min(budget, _EXCERPT_BYTES)
@@ -105,7 +106,7 @@ def _measure(
     lengths = np.rint(sizes * ratios).astype(np.int64) + marks
     text, ids = b"".join(excerpts), encoded.ids.astype(np.int32).tobytes()
     bad = [f"{file.name}, line {r.line} {r.problem.detail}" for r in records if r.problem]
-    return Sample(
+    return FileHead(
         source,
         file,
         weight,
@@ -116,4 +117,7 @@ def _measure(
         records=len(records),
         bad_records=len(bad),
         problem=bad[0] if bad else None,
+        marker=next(
+            filter(None, map(unheeded_separator, texts if file.format == "text" else [])), None
+        ),
     )

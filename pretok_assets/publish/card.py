@@ -5,23 +5,16 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from pretok_assets.publish.accounts import ledger_lines
+from pretok_assets.graph import graph_of
+from pretok_assets.kernels.columns import dataset_schema
+from pretok_assets.quality.accounts import ledger_lines
 from pretok_assets.quality.text import fenced, inline, markdown_table
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.columns import dataset_schema
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import DatasetManifest
 from pretok_assets.tokenizer.shipping import encoding_example
 
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
-_COLUMNS = {
-    "input_ids": "the row's token ids",
-    "idx": "the row's place in its split, from 0",
-    "attention_mask": "1 on tokens and 0 on padding",
-    "labels": "the same ids, with -100 on padding",
-    "position_ids": "restart at 0 at each document in the row; 0 on padding",
-    "segment_ids": "count the row's documents from 1; 0 on padding",
-}
 _PACKING = {
     "concat": "joined end to end and cut into full rows, so a document may span rows",
     "chunk": "each cut into rows of its own, padded on the right",
@@ -43,7 +36,7 @@ def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
         _sources(manifest),
         "## How it was built",
         _method(recipe, manifest),
-        markdown_table(["", "Documents", "Tokens", "Rows"], ledger_lines(manifest.ledger)),
+        markdown_table(["", "Documents", "Tokens", "Rows"], ledger_lines(recipe, manifest.ledger)),
         "## Checks",
         _checks(manifest),
         "## Recipe",
@@ -119,7 +112,8 @@ def _usage(recipe: Recipe, manifest: DatasetManifest) -> str:
         f'rows = load_dataset("{where}", split="train", streaming=True)\n'
         'print(next(iter(rows))["input_ids"][:10])'
     )
-    columns = "\n".join(f"- `{name}`: {_COLUMNS[name]}." for name in manifest.columns)
+    meanings = graph_of(recipe).last.meanings
+    columns = "\n".join(f"- `{name}`: {meanings[name]}." for name in manifest.columns)
     marks, split = (
         (manifest.tokenizer.bos_id, manifest.tokenizer.eos_id),
         recipe.tokenize.splits_special,
@@ -165,10 +159,8 @@ def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
 
 
 def _checks(manifest: DatasetManifest) -> str:
-    rows = [
-        (check.asset, check.name, "passed" if check.passed else "warning", check.summary)
-        for check in manifest.checks
-    ]
+    rows = [(check.asset, check.name, check.outcome, check.summary) for check in manifest.checks]
+    rows += [(c.asset, c.name, "does not apply", c.reason) for c in manifest.not_applicable]
     return (
         "Every blocking check passed on these very files. `pretok verify` reruns those that need "
         "only this dataset, `pretok trace` leads a row back to its documents, and "

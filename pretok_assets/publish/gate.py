@@ -2,29 +2,31 @@
 
 from functools import partial
 
+from pretok_assets.engine.session import Session
+from pretok_assets.engine.state import intact
+from pretok_assets.engine.verdicts import RUN_FIRST, require_sound
 from pretok_assets.errors import PretokError
-from pretok_assets.publish.seal import Seal, current_seal, last_seal, require_still_sound
-from pretok_assets.quality.verdicts import RUN_FIRST
-from pretok_assets.stages.session import Session
-from pretok_assets.stages.survey import intact
+from pretok_assets.publish.seal import Seal, current_seal, holds_current_data, last_seal
 from pretok_assets.store import dataset
-from pretok_assets.store.files import StoredFile
+from pretok_assets.store.files import Store, StoredFile
 
 
-def require_releasable(session: Session, asset: str) -> Seal:
-    """The dataset is of the current recipe and sources, passed its checks, and is unaltered."""
+def require_releasable(session: Session, asset: str, *, with_card: bool = True) -> Seal:
+    """The dataset is of the current recipe and sources, passes its checks today, and is unaltered.
+    Where the card leaves with it, the card must also tell of today's checks."""
     store = session.context.store
     if seal := last_seal(store):
         verdicts = session.run("checksums", [partial(store.is_intact, f) for f in seal.files])
         _refuse(seal, [f for f, whole in zip(seal.files, verdicts, strict=True) if not whole])
-    if seal := current_seal(session, require_still_sound(session, asset, may_grow=False)):
+    session.look_again(may_grow=False)
+    results, state = require_sound(session, asset), session.state
+    if seal and (current_seal(state, results) if with_card else holds_current_data(state)):
         return seal
     raise PretokError(f"{asset} cannot run: dataset is missing or stale. {RUN_FIRST}")
 
 
-def require_untouched(session: Session) -> None:
+def require_untouched(store: Store) -> None:
     """Before building for a release: an altered dataset is reported, not quietly mended."""
-    store = session.context.store
     if seal := last_seal(store):
         listing = store.listing(dataset.FOLDER)
         _refuse(seal, [file for file in seal.files if not intact(store, [file], listing)])

@@ -1,19 +1,24 @@
 """Take the sealed dataset through the gate to the Hub, and remember that it got there."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.session import Session
 from pretok_assets.errors import RecipeError
 from pretok_assets.publish.gate import require_releasable
+from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.seal import Seal
 from pretok_assets.recipe import Recipe, Release
-from pretok_assets.stages.session import Session
-from pretok_assets.store.manifests import STAGES
-from pretok_assets.store.records import fingerprint, load_record, save_record
+from pretok_assets.store.files import DamagedFileError, Store
+from pretok_assets.store.records import load_record, save_record
 
-if TYPE_CHECKING:
-    from pretok_assets.publish.hub import Publication
+RECORD = ".pretok-release.json"
 
-RECORD = f"{STAGES}/hub_release/release.json"
+
+@dataclass(frozen=True)
+class _Released:
+    seal: str
+    publication: Publication
 
 
 def release_settings(recipe: Recipe) -> Release:
@@ -22,13 +27,13 @@ def release_settings(recipe: Recipe) -> Release:
     return recipe.release
 
 
-def release_dataset(session: Session, *, dry_run: bool = False) -> "Publication":
+def release_dataset(session: Session, *, dry_run: bool = False) -> Publication:
     from pretok_assets.publish.hub import publish  # a build has no need of the Hub's client
 
     release, observer = release_settings(session.context.recipe), session.pool.observer
     seal = require_releasable(session, "hub_release")
     publication = publish(
-        session.folder,
+        session.context.folder,
         release,
         dry_run=dry_run,
         vouched_for={file.checksum for file in seal.files},
@@ -36,11 +41,17 @@ def release_dataset(session: Session, *, dry_run: bool = False) -> "Publication"
         note=observer.note,
     )
     if not dry_run:
-        save_record(session.context.store, RECORD, fingerprint(seal.fingerprint, release.repo))
+        save_record(session.context.store, RECORD, _Released(seal.fingerprint, publication))
     return publication
 
 
-def is_released(session: Session, seal: Seal) -> bool:
-    release = session.context.recipe.release
-    recorded = load_record(session.context.store, RECORD, str)
-    return release is not None and recorded == fingerprint(seal.fingerprint, release.repo)
+def last_publication(store: Store) -> Publication:
+    if released := load_record(store, RECORD, _Released):
+        return released.publication
+    raise DamagedFileError(RECORD)
+
+
+def publication_of(context: Context, seal: Seal) -> Publication | None:
+    """The repository is part of a seal's fingerprint."""
+    released = load_record(context.store, RECORD, _Released)
+    return released.publication if released and released.seal == seal.fingerprint else None

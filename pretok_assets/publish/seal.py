@@ -4,34 +4,37 @@ The card goes last, and until then the folder loads as the build before. Only af
 do the older builds' files go.
 """
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from pretok_assets import sources
-from pretok_assets.publish.accounts import close_ledger, ledger_lines
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.results import Result, records_of
+from pretok_assets.engine.selection import select_all
+from pretok_assets.engine.session import Session
+from pretok_assets.engine.state import State, intact
+from pretok_assets.engine.verdicts import named_files, require_sound
+from pretok_assets.errors import PretokError
+from pretok_assets.kernels.columns import dataset_schema
+from pretok_assets.kernels.keys import SIDES
 from pretok_assets.publish.card import render_card
+from pretok_assets.quality.accounts import balances, close_ledger, ledger_lines
 from pretok_assets.quality.figures import FIGURES_READ, Figures, measure_figures
 from pretok_assets.quality.report import render_report
-from pretok_assets.quality.results import Result
 from pretok_assets.quality.trace import trace_rows
-from pretok_assets.quality.verdicts import require_sound, whole_scope
 from pretok_assets.recipe.public import public_location, public_recipe
-from pretok_assets.stages import raw_corpus
-from pretok_assets.stages.columns import dataset_schema
-from pretok_assets.stages.keys import SIDES
-from pretok_assets.stages.session import Session
-from pretok_assets.stages.survey import SHARDED, intact
-from pretok_assets.stages.train_test_split import build_name
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import DatasetFile, DatasetManifest, RowFile, SplitFiles
 from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.manifests import STAGES, total
-from pretok_assets.store.records import fingerprint, load_record, save_record
+from pretok_assets.store.records import content_fingerprint, fingerprint, load_record, save_record
 from pretok_assets.tokenizer.shipping import shipped_files
 
-RECORD = f"{STAGES}/dataset/seal.json"
+RECORD = ".pretok-seal.json"
+"""Outside the stages, since it outlasts them."""
+_RECORD_OF_RELEASE_1 = f"{STAGES}/dataset/seal.json"
 _ROWS_SHOWN = 3
 
 
@@ -44,34 +47,60 @@ class Seal:
     shards: dict[str, int]
     """For each file of rows or provenance, the shard that made it."""
     figures: Figures
+    origin: str = ""
 
 
-def seal_dataset(session: Session) -> Seal:
-    results = require_still_sound(session, "dataset", may_grow=True)
-    seal = current_seal(session, results) or _write(session, results)
-    session.folder.remove(other_builds(session.folder))
+def seal_dataset(session: Session, *, may_grow: bool = True) -> Seal:
+    session.look_again(may_grow=may_grow)  # a long run gives files time to change
+    results, state, folder = (
+        require_sound(session, "dataset"),
+        session.state,
+        session.context.folder,
+    )
+    seal = current_seal(state, results) or _write(session, results)
+    if seal.origin != (now := origin(state)):
+        save_record(state.context.store, RECORD, seal := replace(seal, origin=now))
+    folder.remove(other_builds(folder))
     return seal
 
 
-def require_still_sound(session: Session, asset: str, *, may_grow: bool) -> list[Result]:
-    """Look at the sources and the store afresh: a long run gives files time to change."""
-    session.survey.forget()
-    if corpus := session.survey.corpus:
-        listing = sources.list_sources(session.context.recipe)
-        raw_corpus.require_unchanged(corpus, listing, may_grow=may_grow)
-    return require_sound(session, asset)
+def origin(state: State) -> str:
+    """A hash of the recipe, the tokenizer and the source files: all that a build starts from."""
+    recipe, files = state.context.recipe, state.corpus.files() if state.corpus else []
+    queried = [named_files(check.query) for check in recipe.checks.sql]
+    settings = public_recipe(recipe), recipe.release, state.context.vocabulary, version("pretok")
+    return content_fingerprint(settings, files, queried)
 
 
 def last_seal(store: Store) -> Seal | None:
-    return load_record(store, RECORD, Seal)
+    return load_record(store, RECORD, Seal) or load_record(store, _RECORD_OF_RELEASE_1, Seal)
 
 
-def current_seal(session: Session, results: list[Result]) -> Seal | None:
+def is_intact(store: Store, seal: Seal) -> bool:
+    return intact(store, seal.files, store.listing(dataset.FOLDER))
+
+
+def current_seal(state: State, results: list[Result]) -> Seal | None:
     """The seal, if it is on the current data, recipe and verdicts, and its files are intact."""
-    store, seal = session.context.store, last_seal(session.context.store)
-    if seal is None or seal.fingerprint != _fingerprint(session, results):
-        return None
-    return seal if intact(store, seal.files, store.listing(dataset.FOLDER)) else None
+    store, seal = state.context.store, last_seal(state.context.store)
+    is_current = (
+        seal and seal.fingerprint == _fingerprint(state, results) and is_intact(store, seal)
+    )
+    return seal if is_current else None
+
+
+def holds_current_data(state: State) -> bool:
+    """Whether the folder was sealed on this data and recipe, perhaps under an earlier release's
+    checks."""
+    sealed, now = dataset.read_manifest(state.context.folder), _manifest(state, [])
+    return (sealed.recipe, sealed.ledger, sealed.splits) == (now.recipe, now.ledger, now.splits)
+
+
+def is_sealed_for(context: Context) -> bool:
+    """A quick guess that a build will find little to do."""
+    with suppress(PretokError):
+        return dataset.read_manifest(context.folder).recipe == public_recipe(context.recipe)
+    return False
 
 
 def other_builds(folder: Store) -> list[str]:
@@ -83,19 +112,24 @@ def other_builds(folder: Store) -> list[str]:
     return [name for name, build in builds.items() if build in unwanted]
 
 
-def _fingerprint(session: Session, results: list[Result]) -> str:
-    recipe, manifests = session.context.recipe, session.survey[SHARDED[-1]].manifests()
+def _fingerprint(state: State, results: list[Result]) -> str:
+    recipe = state.context.recipe
     return fingerprint(
-        [file.checksum for manifest in manifests for file in manifest.files()],
-        [total(session.survey[stage].manifests()) for stage in SHARDED],
-        [result.record() for result in results],
+        state[state.context.graph.last.name].data_version(),
+        [total(stage.manifests()) for stage in state.stages.values()],
+        records_of(results),
         (public_recipe(recipe), recipe.release and recipe.release.repo, version("pretok")),
     )
 
 
 def _write(session: Session, results: list[Result]) -> Seal:
-    context, folder, scope = session.context, session.folder, whole_scope(session)
-    build = build_name(context, session.survey["shuffled_shards"].manifests())
+    state, context = session.state, session.context
+    manifest, selection = _manifest(state, results), select_all(state)
+    if not balances(context.recipe, manifest.ledger):
+        raise PretokError(
+            "The ledger does not balance, so nothing was sealed. This is a fault in pretok."
+        )
+    build = manifest.build
     written: list[StoredFile] = []
 
     def write(path: str, content: bytes) -> StoredFile:
@@ -103,17 +137,19 @@ def _write(session: Session, results: list[Result]) -> Seal:
         return written[-1]
 
     # Otherwise a kill before the new record is written would look like tampering.
-    context.store.remove([RECORD])
+    context.store.remove([RECORD, _RECORD_OF_RELEASE_1])
     for name, content in shipped_files(context.vocabulary, context.reference()).items():
         write(dataset.tokenizer_path(build, name), content)
 
-    manifest = _manifest(session, build, results)
-    measure = partial(measure_figures, context, scope.narrowed(FIGURES_READ))
+    lengths = next(r for r in results if r.check.name == "length_distribution").measurements
+    measure = partial(measure_figures, context, selection.narrowed(FIGURES_READ), lengths)
     (figures,) = session.run("dataset", [measure])
     train = manifest.splits["train"]
     shown = range(min(_ROWS_SHOWN, train.rows))
-    rows = trace_rows(folder, train, "train", shown, context.reference())
-    report = render_report(manifest, ledger_lines(manifest.ledger), results, figures, rows)
+    rows = trace_rows(context.folder, train, "train", shown, context.reference())
+    report = render_report(
+        manifest, ledger_lines(context.recipe, manifest.ledger), results, figures, rows
+    )
     write(dataset.report_path(build), report.encode())
 
     other_files = [DatasetFile(**_listed(file)) for file in written]
@@ -121,20 +157,21 @@ def _write(session: Session, results: list[Result]) -> Seal:
     write(dataset.MANIFEST, manifest.model_dump_json(indent=1).encode())
     write(dataset.CARD, render_card(context.recipe, manifest).encode())
 
-    made = scope.tables("data") + scope.tables("provenance")
+    made = selection.tables("data") + selection.tables("provenance")
     files = (*(table.file for _, table in made), *written)
     shards = {table.file.path: shard for shard, table in made}
-    seal = Seal(_fingerprint(session, results), files, shards, figures)
-    save_record(context.store, RECORD, seal)
-    return seal
+    return Seal(_fingerprint(state, results), files, shards, figures)
 
 
-def _manifest(session: Session, build: str, results: list[Result]) -> DatasetManifest:
-    recipe, vocabulary = session.context.recipe, session.context.vocabulary
-    scope = whole_scope(session)
+def _manifest(state: State, results: list[Result]) -> DatasetManifest:
+    recipe, vocabulary, selection = (
+        state.context.recipe,
+        state.context.vocabulary,
+        select_all(state),
+    )
 
     def files(kind: str, split: str) -> list[RowFile]:
-        tables = [(shard, table) for shard, table in scope.tables(kind) if table.side == split]
+        tables = [(shard, table) for shard, table in selection.tables(kind) if table.side == split]
         return [RowFile(**_listed(t.file), rows=t.rows, shard=shard) for shard, t in tables]
 
     splits = {
@@ -144,9 +181,10 @@ def _manifest(session: Session, build: str, results: list[Result]) -> DatasetMan
         for name in SIDES
         if (data := files("data", name))
     }
-    ledgers = (total(session.survey[stage].manifests()) for stage in SHARDED)
+    ledgers = (total(stage.manifests()) for stage in state.stages.values())
+    checks, not_applicable = records_of(results)
     return DatasetManifest(
-        build=build,
+        build=str(dataset.build_of(splits["train"].files[0].path)),
         versions={name: version(name) for name in ("pretok", "pyarrow", "tokenizers")},
         recipe=public_recipe(recipe),
         tokenizer=dataset.TokenizerRecord(
@@ -161,7 +199,8 @@ def _manifest(session: Session, build: str, results: list[Result]) -> DatasetMan
         row_length=recipe.pack.length,
         columns=dataset_schema(recipe).names,
         ledger=close_ledger(recipe, ledgers),
-        checks=[result.record() for result in results],
+        checks=checks,
+        not_applicable=not_applicable,
         splits=splits,
         other_files=[],
     )

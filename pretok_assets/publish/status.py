@@ -1,58 +1,69 @@
 """What a store holds for a recipe and its sources as they are now. Nothing is run or written."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from pretok_assets import sources
-from pretok_assets.publish.release import is_released
-from pretok_assets.publish.seal import Seal, current_seal
-from pretok_assets.quality.results import Result
-from pretok_assets.quality.verdicts import judge
-from pretok_assets.recipe import Recipe
-from pretok_assets.stages import raw_corpus
-from pretok_assets.stages.session import Placement, inspect_store
-from pretok_assets.stages.survey import SHARDED, Survey
-from pretok_assets.store.files import Store
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.results import Result
+from pretok_assets.engine.state import State, pinned_corpus, read_state
+from pretok_assets.engine.verdicts import stored_results
+from pretok_assets.publish.publication import Publication
+from pretok_assets.publish.release import publication_of
+from pretok_assets.publish.seal import Seal, current_seal, is_intact, last_seal, origin
+from pretok_assets.store.manifests import STAGES
+from pretok_assets.store.records import load_record, save_record
+
+FAILURE = f"{STAGES}/dataset/failure.json"
 
 
 @dataclass(frozen=True)
 class Status:
-    folder: Store
-    survey: Survey
-    """Of the sources as they are now, not as `raw_corpus` pinned them."""
+    state: State
+    """Of the sources as they are now, not as they were pinned."""
     is_pinned: bool
     """Whether those are the same."""
+    is_cleaned: bool
+    """Whether the dataset is current although its stages were removed."""
     results: list[Result]
     """From stored verdicts alone."""
     seal: Seal | None
     """Only if it is current."""
-    is_released: bool
-
-    @property
-    def failed(self) -> list[Result]:
-        """Blocking checks that failed on data that has not changed since."""
-        return [r for r in self.results if self.is_pinned and r.blocks]
+    publication: Publication | None
+    """Only if it is of that seal."""
+    obstacle: str | None
+    """Why a run would fail as the last one did."""
 
     def results_of(self, asset: str) -> list[Result]:
         return [result for result in self.results if result.check.asset == asset]
 
-    def is_current(self, asset: str) -> bool:
-        if asset in SHARDED:
-            return not self.survey.missing(asset)
-        return {
-            "raw_corpus": self.is_pinned,
-            "dataset": self.seal is not None,
-            "hub_release": self.is_released,
-        }[asset]
+
+def read_status(context: Context) -> Status:
+    pinned = pinned_corpus(context)
+    state = read_state(context, corpus := context.graph.root.look(context, pinned, None))
+    is_pinned = pinned is not None and not pinned.changes(corpus)
+    results = [result for stage in state.stages for result in stored_results(state, stage)]
+    seal = last_seal(context.store)
+    is_cleaned = bool(
+        not pinned and seal and seal.origin == origin(state) and is_intact(context.store, seal)
+    )
+    if not is_cleaned:
+        is_checked = is_pinned and not any(result.is_pending for result in results)
+        seal = current_seal(state, results) if is_checked else None
+    obstacle = _obstacle(state, results) if is_pinned else None
+    publication = publication_of(context, seal) if seal else None
+    return Status(state, is_pinned, is_cleaned, results, seal, publication, obstacle)
 
 
-def read_status(recipe: Recipe, placement: Placement) -> Status:
-    session = inspect_store(recipe, placement)
-    pinned, listing = session.survey.corpus, sources.list_sources(recipe)
-    corpus = raw_corpus.divide(session.context, listing, None)
-    session = replace(session, survey=Survey(session.context, may_write=False, corpus=corpus))
-    is_pinned = pinned is not None and not raw_corpus.changes(pinned, listing)
-    results = [result for stage in SHARDED for result in judge(session, stage, run_missing=False)]
-    is_judged = is_pinned and not any(result.unchecked for result in results)
-    seal = current_seal(session, results) if is_judged else None
-    released = seal is not None and is_released(session, seal)
-    return Status(session.folder, session.survey, is_pinned, results, seal, released)
+def record_failure(state: State, message: str) -> None:
+    """Remember that these sources are at fault, so that the schedule waits for a change."""
+    save_record(state.context.store, FAILURE, {origin(state): message})
+
+
+def _obstacle(state: State, results: list[Result]) -> str | None:
+    for result in results:
+        if result.blocks:
+            return f"The check {result.check.name} of {result.check.asset} failed"
+    if not (stage := state.first_missing()):
+        return None
+    failures = load_record(state.context.store, FAILURE, dict[str, str]) or {}
+    reason = state[stage].refusal or failures.get(origin(state))
+    return reason and f"The last run failed ({reason.splitlines()[0].rstrip('.')})"

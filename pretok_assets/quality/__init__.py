@@ -1,1 +1,1 @@
-"""The DuckDB checks, and the tools that look into a dataset."""
+"""Looking into a finished build: its ledger, verify, trace, queries and the report."""

@@ -1,12 +1,13 @@
 """The plots of a finished build, as numbers. The report and Dagster's UI each draw them."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from pretok_assets.quality.database import Database, connect
-from pretok_assets.quality.scope import Scope
-from pretok_assets.stages.context import Context
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.database import Database, connect
+from pretok_assets.engine.selection import Selection
 
 FIGURES_READ = frozenset({"facts", "ids_out", "provenance", "data"})
 _STRETCHES = 20
@@ -22,11 +23,17 @@ class Figures:
     commonest_tokens: Bars
     source_mix: tuple[dict[str, float], ...]
     """Each source's share of the tokens, in equal stretches of the training order."""
+    lengths: tuple[dict[str, Any], ...] = ()
+    """For each source, the quantiles and the histogram of its documents' lengths."""
 
 
-def measure_figures(context: Context, scope: Scope) -> Figures:
-    with connect(context, scope) as database:
-        return Figures(_eos_per_row(database), _commonest(database), _source_mix(database))
+def measure_figures(
+    context: Context, selection: Selection, lengths: Iterable[dict[str, Any]]
+) -> Figures:
+    with connect(context, selection) as database:
+        return Figures(
+            _eos_per_row(database), _commonest(database), _source_mix(database), tuple(lengths)
+        )
 
 
 def length_bars(measurement: dict[str, Any]) -> Bars:

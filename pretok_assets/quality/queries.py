@@ -3,21 +3,17 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import duckdb
 
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.database import Database, connect
+from pretok_assets.engine.pool import usable_cores
+from pretok_assets.engine.selection import Selection, select_all
+from pretok_assets.engine.state import State
+from pretok_assets.engine.views import public_views
 from pretok_assets.errors import RecipeError
-from pretok_assets.quality.checks import checks_of
-from pretok_assets.quality.database import Database, connect
-from pretok_assets.quality.scope import Scope
-from pretok_assets.quality.verdicts import whole_scope
-from pretok_assets.quality.views import PUBLIC_VIEWS
-from pretok_assets.stages.context import Context
-from pretok_assets.stages.pool import usable_cores
-from pretok_assets.stages.session import Session
-from pretok_assets.stages.survey import SHARDED
 from pretok_assets.store import dataset
 
 _READS_CATALOG = re.compile(
@@ -26,12 +22,12 @@ _READS_CATALOG = re.compile(
 
 
 @contextmanager
-def query(session: Session, sql: str) -> Iterator[Any]:
+def query(state: State, sql: str) -> Iterator[Any]:
     """A cursor over the result. The views hold the shards that are current."""
-    if (corpus := session.survey.corpus) is None:
-        raise RecipeError(_explain_absence(session))
-    scope = replace(whole_scope(session), files=tuple(corpus.files()))
-    with connect(session.context, scope, threads=usable_cores()) as database:
+    context = state.context
+    if state.corpus is None:
+        raise RecipeError(_explain_absence(context))
+    with connect(context, select_all(state), threads=usable_cores()) as database:
         try:
             if not duckdb.extract_statements(sql):
                 raise RecipeError("The query is empty. `SHOW TABLES` lists the views.")
@@ -40,15 +36,15 @@ def query(session: Session, sql: str) -> Iterator[Any]:
                 _list_other_views(database)
             yield database.execute(sql)
         except duckdb.Error as error:
-            raise RecipeError(_explain(error)) from None
+            raise RecipeError(_explain(error, context)) from None
 
 
 def _list_other_views(database: Database) -> None:
     """The views that the query does not name, with their columns and no rows. The real ones
     would open the store's files, and put the internal views in the catalog too."""
     defined = {row["name"] for row in database.rows("SHOW TABLES")}
-    with connect(database.context, Scope({})) as empty:
-        for name in PUBLIC_VIEWS.keys() - defined:
+    with connect(database.context, Selection({})) as empty:
+        for name in public_views(database.context.graph).keys() - defined:
             empty.define_public_views(name)
             columns = ", ".join(
                 f'NULL::{column["column_type"]} AS "{column["column_name"]}"'
@@ -57,9 +53,9 @@ def _list_other_views(database: Database) -> None:
             database.connection.execute(f"CREATE TEMP VIEW {name} AS SELECT {columns} LIMIT 0")
 
 
-def _explain_absence(session: Session) -> str:
-    store = session.context.store.url
-    if session.folder.read_if_present(dataset.MANIFEST) is None:
+def _explain_absence(context: Context) -> str:
+    store = context.store.url
+    if context.folder.read_if_present(dataset.MANIFEST) is None:
         return f"{store} holds no build of this recipe yet. Run `pretok build`, or give `--out`."
     return (
         f"{store} holds a dataset, but not this recipe's stages, which the views read: "
@@ -70,22 +66,25 @@ def _explain_absence(session: Session) -> str:
 
 def require_valid_checks(context: Context) -> None:
     """Try each of the recipe's own checks on empty views."""
-    checks = checks_of(context.recipe, SHARDED[-1])
+    checks = context.graph.last.checks_of(context.recipe)
     built_in = {check.name for check in checks if not check.is_own}
     for number, check in enumerate(check for check in checks if check.is_own):
         if check.name in built_in:
             raise RecipeError(f"checks.sql[{number}].name: {check.name} is a built-in check.")
-        with connect(context, Scope({})) as database:
+        with connect(context, Selection({})) as database:
             try:
                 if len(duckdb.extract_statements(check.query)) != 1:
                     raise RecipeError(f"checks.sql[{number}].query: should be one SELECT.")
                 database.define_public_views(check.query)
                 database.execute(f"DESCRIBE {check.query}")
             except duckdb.Error as error:
-                raise RecipeError(f"checks.sql[{number}].query: {_explain(error)}") from None
+                raise RecipeError(
+                    f"checks.sql[{number}].query: {_explain(error, context)}"
+                ) from None
 
 
-def _explain(error: duckdb.Error) -> str:
+def _explain(error: duckdb.Error, context: Context) -> str:
     if isinstance(error, duckdb.CatalogException):
-        return f"{str(error).splitlines()[0]}\nThe views are: {', '.join(PUBLIC_VIEWS)}."
+        views = ", ".join(public_views(context.graph))
+        return f"{str(error).splitlines()[0]}\nThe views are: {views}."
     return str(error)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pretok_assets.engine.results import Result
 from pretok_assets.quality.figures import Figures, length_bars
-from pretok_assets.quality.results import Result
 from pretok_assets.quality.text import printable
 from pretok_assets.quality.trace import TracedRow
 from pretok_assets.store.dataset import DatasetManifest
@@ -26,13 +26,14 @@ def render_report(
         lstrip_blocks=True,
     )
     environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format}
-    lengths = next(r for r in results if r.check.name == "length_distribution").measurements
     page = environment.get_template("report.html.jinja").render(
         manifest=manifest,
         ledger=ledger,
-        results=results,
+        results=[result for result in results if not result.inapplicable],
         figures=figures,
-        lengths=[(row, length_bars(row)) for row in sorted(lengths, key=lambda r: r["source"])],
+        lengths=[
+            (row, length_bars(row)) for row in sorted(figures.lengths, key=lambda r: r["source"])
+        ],
         rows=rows,
     )
     return printable(page)

@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.store import dataset
-from pretok_assets.store.dataset import DatasetManifest, RowFile, SplitName
+from pretok_assets.store.dataset import DatasetManifest, SplitName
 from pretok_assets.store.files import Store
+from pretok_assets.store.ranges import RowRange
 from pretok_assets.tokenizer.reference import Reference, load_reference
 
 
@@ -51,9 +50,11 @@ def trace_rows(
     folder: Store, files: dataset.SplitFiles, split: str, rows: range, tokenizer: Reference
 ) -> list[TracedRow]:
     traced = []
-    tokens = _read(folder, files.files, rows, "input_ids")
-    provenance = _read(folder, files.provenance, rows, "spans")
-    for idx, (path, ids), (_, spans) in zip(rows, tokens, provenance, strict=True):
+    data = RowRange.of(files.files, rows)
+    paths = [path for path, wanted in data.parts for _ in wanted]
+    tokens = data.values(folder, "input_ids")
+    provenance = RowRange.of(files.provenance, rows).values(folder, "spans")
+    for idx, path, ids, spans in zip(rows, paths, tokens, provenance, strict=True):
         parts = [
             TracedSpan(
                 **{key: span[key] for key in ("source", "file", "line", "id", "copy", "start")},
@@ -66,18 +67,6 @@ def trace_rows(
         ]
         traced.append(TracedRow(split, idx, path, len(ids) - sum(p.length for p in parts), parts))
     return traced
-
-
-def _read(
-    folder: Store, files: Sequence[RowFile], rows: range, column: str
-) -> list[tuple[str, Any]]:
-    values, first = [], 0
-    for file in files:
-        wanted = range(max(rows.start - first, 0), min(rows.stop - first, file.rows))
-        if wanted:
-            values += [(file.path, v) for v in dataset.read_rows(folder, file.path, wanted, column)]
-        first += file.rows
-    return values
 
 
 def _tokenizer(folder: Store, manifest: DatasetManifest) -> Reference:

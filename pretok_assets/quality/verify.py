@@ -16,28 +16,27 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
+from pretok_assets.checks.scan import scan
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.examine import examine
+from pretok_assets.engine.pool import Observer, open_pool
+from pretok_assets.engine.results import Result
+from pretok_assets.engine.selection import Selection
+from pretok_assets.engine.verdicts import require_passed
 from pretok_assets.errors import PretokError
-from pretok_assets.quality.checks import checks_of
-from pretok_assets.quality.examine import examine
-from pretok_assets.quality.results import Result
-from pretok_assets.quality.scope import Scope
-from pretok_assets.quality.verdicts import require_passed
+from pretok_assets.graph import graph_of
+from pretok_assets.kernels.columns import dataset_schema, extra_columns
+from pretok_assets.quality.accounts import balances
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.columns import dataset_schema
-from pretok_assets.stages.context import Context
-from pretok_assets.stages.pool import Observer, open_pool
-from pretok_assets.stages.scan import scan
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import CARD, MANIFEST, DatasetFile, DatasetManifest, RowFile
 from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import Entry, Ledger
-from pretok_assets.store.manifests import Manifest, Output, Table
+from pretok_assets.store.manifests import Manifest, Table, UnitWriter
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tables import PROVENANCE
 from pretok_assets.tokenizer.resolve import Vocabulary
-
-_STAGE = "train_test_split"
 
 
 @dataclass(frozen=True)
@@ -57,22 +56,42 @@ def verify(
         tempfile.TemporaryDirectory(prefix="pretok-verify-") as scratch,
         open_pool(workers, None, observer) as pool,
     ):
-        context = Context(_recipe(manifest), Store(scratch), _vocabulary(manifest), Sizes())
-        _require_consistent(folder, manifest, context.recipe)
+        recipe = _recipe(manifest)
+        context = Context(recipe, graph_of(recipe), Store(scratch), _vocabulary(manifest), Sizes())
+        _require_consistent(folder, manifest, recipe)
         tasks = [partial(_inspect, folder, context, *item) for item in _items(manifest)]
         by_shard = defaultdict(list)
         for shard, inspected in pool.run("reading files", tasks):
             by_shard[shard].append(inspected)
 
-        checks = [check for check in checks_of(context.recipe, _STAGE) if not check.needs_store]
-        across, within = ([c for c in checks if c.scope == scope] for scope in ("all", "shard"))
-        whole = Scope({_STAGE: by_shard}, {_STAGE: _stated_ledger(manifest)})
-        parts = [Scope({_STAGE: {shard: found}}) for shard, found in sorted(by_shard.items())]
-        hearings = [partial(examine, context, scope, within) for scope in parts]
-        verdicts = pool.run("checks", [*hearings, partial(examine, context, whole, across)])
-    results = [Result(c, [found[c.name] for found in verdicts if c.name in found]) for c in checks]
+        stage = context.graph.last
+        checks = {check.name: check for check in stage.checks_of(recipe) if not check.needs_store}
+        reasons = {
+            name: check.unless and check.unless(context.vocabulary)
+            for name, check in checks.items()
+        }
+        across, within = (
+            {
+                name: check
+                for name, check in checks.items()
+                if check.scope == scope and not reasons[name]
+            }
+            for scope in ("all", "shard")
+        )
+        whole = Selection({stage.name: by_shard}, {stage.name: _stated_ledger(manifest)})
+        parts = [
+            Selection({stage.name: {shard: found}}) for shard, found in sorted(by_shard.items())
+        ]
+        runs = [partial(examine, context, part, within) for part in parts]
+        verdicts = pool.run("checks", [*runs, partial(examine, context, whole, across)])
+    results = [
+        Result(
+            check, [found[name] for found in verdicts if name in found], inapplicable=reasons[name]
+        )
+        for name, check in checks.items()
+    ]
     require_passed(results)
-    ran = {(check.asset, check.name) for check in checks}
+    ran = {(check.asset, check.name) for check in checks.values()}
     not_run = [f"{c.asset}/{c.name}" for c in manifest.checks if (c.asset, c.name) not in ran]
     return Verification(len(tasks), results, not_run)
 
@@ -116,21 +135,29 @@ def _inspect(
         raise PretokError(f"{file.path} was {how}: it has {size:,} bytes, not {file.size:,}.")
     if copy.stored.checksum != file.sha256:
         raise PretokError(f"{file.path} was altered: its SHA-256 is not the manifest's.")
-    output = Output(scratch, _STAGE, fingerprint(file.path))
+    stage, recipe = context.graph.last, context.recipe
+    writer = UnitWriter(
+        scratch, context.sizes, stage.name, fingerprint(file.path), stage.tables, ()
+    )
     if not isinstance(file, RowFile):
-        return 0, output.save(finished=True)
-    output.add(Table(kind, copy.stored, file.rows, split, first_idx))
+        return 0, writer.save(finished=True)
+    writer.add(Table(kind, copy.stored, file.rows, split, first_idx))
     try:
         if kind == "data":
             ids = context.vocabulary.eos_id, context.vocabulary.bos_id
             with scratch.open(name) as fetched:
-                output.table("facts", scan(fetched, split, file.path, context.recipe, *ids))
+                writer.table(
+                    "facts",
+                    scan(
+                        fetched, split, file.path, extra_columns(recipe), recipe.pack.length, *ids
+                    ),
+                )
             scratch.remove([name])
         elif not pq.read_schema(scratch.path(name)).equals(PROVENANCE):
             raise PretokError(f"{file.path} does not have the columns of provenance.")
     except (pa.ArrowException, OSError) as error:
         raise PretokError(f"{file.path} cannot be read as Parquet: {error}") from None
-    return file.shard, output.save(finished=True)
+    return file.shard, writer.save(finished=True)
 
 
 def _stated_ledger(manifest: DatasetManifest) -> Ledger:
@@ -158,7 +185,7 @@ def _require_consistent(folder: Store, manifest: DatasetManifest, recipe: Recipe
         "gives a split more or fewer rows than its files": all(
             split.rows == sum(file.rows for file in split.files) for split in splits.values()
         ),
-        "has a ledger that does not balance": manifest.ledger.balances(),
+        "has a ledger that does not balance": balances(recipe, manifest.ledger),
     }
     for fault, holds in expectations.items():
         if not holds:

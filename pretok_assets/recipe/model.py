@@ -44,7 +44,7 @@ def _require_distinct(key: str, names: Iterable[str]) -> None:
 Text = Annotated[str, Field(min_length=1)]
 Location = Annotated[Text, BeforeValidator(_path_as_text)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Format = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
+FormatName = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
 Column = Literal["attention_mask", "labels", "position_ids", "segment_ids"]
 
 
@@ -74,10 +74,10 @@ class Source(Section):
     """A file, folder, glob or URL, or a list of them."""
     urls: Location | None = None
     """Instead of `path`: a file, local or remote, with one URL a line."""
-    format: Format | None = None
+    format: FormatName | None = None
     """`jsonl`, `json`, `parquet`, `arrow`, `csv`, `tsv` or `text`. Unset, extensions decide."""
     split: Text | None = None
-    """The split to read from a `save_to_disk` folder or a Hub dataset."""
+    """The split to read, where the files hold several."""
     separator: Text | None = None
     """Cuts a text file into documents. Without it, a text file is one document."""
     text_field: Text = "text"
@@ -113,7 +113,7 @@ class Sample(Section):
 
 class Tokenize(Section):
     tokenizer: Location
-    """A Hub name, a folder or a `tokenizer.json`."""
+    """A Hub name, a folder, a `tokenizer.json` or a SentencePiece model."""
     revision: Text | None = None
     """The branch, tag or commit of a Hub tokenizer."""
     eos: Text = "auto"
@@ -148,6 +148,10 @@ class Split(Section):
     """The share of documents or rows held out."""
     by: Literal["document", "row"] = "document"
     """`document` keeps every text on one side. With `row`, a document can straddle the split."""
+
+    @property
+    def document_fraction(self) -> float:
+        return self.test_fraction if self.by == "document" else 0.0
 
 
 class Output(Section):
@@ -283,3 +287,7 @@ def locate(recipe: Recipe, location: str) -> str:
     if "://" in location:
         return location
     return os.path.normpath(recipe._folder / os.path.expanduser(location))
+
+
+def source_named(recipe: Recipe, name: str) -> Source:
+    return next(source for source in recipe.sources if source.name == name)

@@ -1,12 +1,14 @@
 """Listing the files of a corpus, and reading documents from them."""
 
 from pretok_assets.sources.listing import list_sources
-from pretok_assets.sources.model import Listing, Problem, Record, Slice, SourceFile
+from pretok_assets.sources.model import Corpus, Listing, Piece, Problem, Record, Slice, SourceFile
 from pretok_assets.sources.reading import count, read, require_unchanged, slices
 from pretok_assets.sources.sampling import read_head
 
 __all__ = [
+    "Corpus",
     "Listing",
+    "Piece",
     "Problem",
     "Record",
     "Slice",

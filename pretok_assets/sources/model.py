@@ -1,8 +1,8 @@
 """What the rest of pretok knows about a corpus: files, slices of them, and records."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,11 @@ class SourceFile:
     """Changes whenever the content might have."""
     format: str
     compression: str | None
+
+    @property
+    def identity(self) -> Self:
+        """The file apart from where it is read: a moved folder or a renewed URL changes nothing."""
+        return replace(self, url="")
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,39 @@ class Slice:
     stop: int
     first_ordinal: int = 0
     first_line: int = 1
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One file, a slice of a large one, or a group of small ones: the unit of reading."""
+
+    source: str
+    name: str
+    files: tuple[SourceFile, ...]
+    part: Slice | None = None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    settings: str
+    """A fingerprint of the recipe keys that decide which files these are."""
+    pieces: tuple[Piece, ...]
+    passed_over: tuple[str, ...]
+
+    def files(self) -> list[SourceFile]:
+        return list(dict.fromkeys(file for piece in self.pieces for file in piece.files))
+
+    def changes(self, later: "Corpus") -> dict[str, list[str]]:
+        """The files that were `added`, `removed` or `changed` since."""
+        then, now = (
+            {f"{f.source}: {f.name}": f.identity for f in c.files()} for c in (self, later)
+        )
+        found = {
+            "added": [name for name in now if name not in then],
+            "removed": [name for name in then if name not in now],
+            "changed": [name for name in then if name in now and then[name] != now[name]],
+        }
+        return {kind: names for kind, names in found.items() if names}
 
 
 class Problem(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from isal.igzip_lib import IsalError
 from pyarrow import ArrowException
 
-from pretok_assets.errors import PretokError
+from pretok_assets.errors import InputError, PretokError
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
 from pretok_assets.sources.faults import EncodingFault, FileFault
@@ -64,14 +64,13 @@ def naming(file: SourceFile) -> Iterator[None]:
     try:
         yield
     except FileFault as fault:
-        raise PretokError(f"{file.source}: {file.name} {fault}") from None
+        raise InputError(f"{file.source}: {file.name} {fault}") from None
     except DAMAGE as error:
         # Only the system and the places set `strerror`. Decoders raise OSError without it.
         if reason := getattr(error, "strerror", None):
-            fault_text = f"cannot be read: {reason}."
-        else:
-            fault_text = (
-                f"is cut short or is not valid {file.compression or file.format} "
-                f"({str(error).strip().rstrip('.')}).\nDownload or write it again."
-            )
-        raise PretokError(f"{file.source}: {file.name} {fault_text}") from None
+            raise PretokError(f"{file.source}: {file.name} cannot be read: {reason}.") from None
+        raise InputError(
+            f"{file.source}: {file.name} is cut short or is not valid "
+            f"{file.compression or file.format} ({str(error).strip().rstrip('.')}).\n"
+            "Download or write it again."
+        ) from None

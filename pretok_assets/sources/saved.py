@@ -16,7 +16,7 @@ _MAX_METADATA_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
-class Layout:
+class SavedFolder:
     members: set[str] | None = None
     """The names that hold data, where the folder lists them."""
     declared: dict[str, str] = field(default_factory=dict)
@@ -27,27 +27,27 @@ class Layout:
     """Why no file can be taken from here. It continues "<folder> ..."."""
 
 
-def layout_of(nodes: Mapping[str, Node], split: str | None, is_taken_whole: bool) -> Layout:
+def layout_of(nodes: Mapping[str, Node], split: str | None, is_taken_whole: bool) -> SavedFolder:
     state = _metadata(nodes.get("state.json"))
     splits = _metadata(nodes.get("dataset_dict.json")).get("splits")
     if "_delta_log" in nodes:
-        return Layout(
+        return SavedFolder(
             refusal="is a Delta table, which keeps files that its log has removed. "
             "Export its current rows to Parquet"
         )
     if splits and "_data_files" in state:
-        return Layout(
+        return SavedFolder(
             refusal="holds both a saved Dataset and a saved DatasetDict, so one is stale. "
             "Save the right one to an empty folder"
         )
     if splits:
         members = {choose_split(split, splits)} if is_taken_whole or split else None
-        return Layout(members and _present(members, nodes), {name: name for name in splits})
+        return SavedFolder(members and _present(members, nodes), {name: name for name in splits})
     if "_data_files" in state:
         members = _present({file["filename"] for file in state["_data_files"]}, nodes)
-        return Layout(members, recorded=dict.fromkeys(members, state.get("_split")))
+        return SavedFolder(members, recorded=dict.fromkeys(members, state.get("_split")))
     cached = _cached(nodes)
-    return Layout(set(cached) or None, cached)
+    return SavedFolder(set(cached) or None, cached)
 
 
 def _present(members: set[str], nodes: Mapping[str, Node]) -> set[str]:

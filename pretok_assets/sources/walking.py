@@ -59,7 +59,7 @@ class Walk:
     passed_over: list[str] = field(default_factory=list)
     declared: dict[str, str] = field(default_factory=dict)
     recorded: dict[str, str | None] = field(default_factory=dict)
-    """Both as in `Layout`, but by path."""
+    """Both as in `SavedFolder`, but by path."""
 
     def visit(self, folder: Node) -> None:
         self._visit(folder, "", self.glob, frozenset())

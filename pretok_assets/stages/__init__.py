@@ -1,1 +1,1 @@
-"""One module per asset, as plain functions, and the machinery that they share."""
+"""One module for each stage. `graph.py` lists them."""

@@ -4,94 +4,100 @@ This reads the document shuffle and writes the row shuffle. Buckets are packed a
 any worker can do any of them. Cost: `concat` loses under one row per bucket.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from pretok_assets.stages import keys
-from pretok_assets.stages.buckets import Buckets, deal
-from pretok_assets.stages.context import Context, Unit
-from pretok_assets.stages.documents import count_by_source, count_spans, in_order
-from pretok_assets.stages.measures import IdCounts
-from pretok_assets.stages.packing import lay_out
-from pretok_assets.stages.rows import fill_rows
-from pretok_assets.store.manifests import Manifest, Output, total
-from pretok_assets.store.records import fingerprint
-from pretok_assets.store.runs import Run, cut
+from pretok_assets.checks.packed import checks
+from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.kernels import keys
+from pretok_assets.kernels.buckets import BucketGroup, assign_buckets
+from pretok_assets.kernels.documents import count_by_source, count_spans, in_order
+from pretok_assets.kernels.measures import IdCounts
+from pretok_assets.kernels.packing import lay_out
+from pretok_assets.kernels.rows import fill_rows
+from pretok_assets.recipe.model import Pack, Recipe
+from pretok_assets.store import tables
+from pretok_assets.store.ledger import Item
+from pretok_assets.store.manifests import UnitWriter, runs_of, total
+from pretok_assets.store.runs import Runs, cut
 from pretok_assets.store.tables import documents_schema, rows_schema
-from pretok_assets.store.tokens import (
-    RECORD_WEIGHT,
-    Ids,
-    Ints,
-    TokenTable,
-    flat_ids,
-    row_hashes,
-)
+from pretok_assets.store.tokens import RECORD_WEIGHT, Ids, Ints, TokenTable, flat_ids, row_hashes
+from pretok_assets.tokenizer.resolve import Vocabulary
 
 
-def plan(context: Context, tokenized: list[Manifest]) -> list[Unit]:
-    recipe = context.recipe
-    runs = [run for manifest in tokenized for run in manifest.runs]
-    settings = fingerprint(
-        sorted(run.data.checksum for run in runs),
-        (recipe.seed, recipe.sample.dedup, [source.name for source in recipe.sources]),
-        (recipe.pack, context.vocabulary.pad_id, context.sizes.geometry),
-    )
-    return [
-        Unit(shard, fingerprint(settings, buckets), partial(_pack, runs, buckets))
-        for shard, buckets in document_buckets(context, tokenized)
-    ]
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    dedup: bool
+    sources: tuple[str, ...]
+    """Of two documents with one text, that of the earlier source is kept."""
+    pack: Pack
+    pad_id: int | None
+    width: int
 
 
-def document_buckets(context: Context, tokenized: list[Manifest]) -> Iterator[tuple[int, Buckets]]:
-    runs, ledger = [run for manifest in tokenized for run in manifest.runs], total(tokenized)
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
+    names = tuple(source.name for source in recipe.sources)
+    pad_id = vocabulary.pad_id if recipe.pack.pads else None
+    return Settings(recipe.seed, recipe.sample.dedup, names, recipe.pack, pad_id, vocabulary.width)
+
+
+def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    tokenized = inputs.manifests["tokenized"]
+    runs, ledger = Runs(tuple(runs_of(tokenized))), total(tokenized)
     for side in keys.SIDES:
         # Duplicates count, since how many a run dropped by itself depends on where runs end.
         tokens, documents = ledger.items("tokens", side=side), ledger.items("documents", side=side)
-        yield from deal(
-            context,
+        for shard, group in assign_buckets(
             side,
             runs,
+            inputs,
             tokens=tokens["tokenized"] + tokens["duplicate"],
             documents=documents["tokenized"] + documents["duplicate"],
-        )
+            length=settings.pack.length,
+            width=settings.width,
+        ):
+            yield Unit(shard, settings, group)
 
 
-def _pack(runs: Sequence[Run], buckets: Buckets, context: Context, output: Output) -> None:
-    tables = buckets.read(context, runs, documents_schema(context.vocabulary.dtype))
-    for bucket in range(buckets.first, buckets.stop):
-        _pack_bucket(next(tables), buckets.side, bucket, context, output)
+def _make(settings: Settings, group: BucketGroup, writer: UnitWriter) -> None:
+    read = group.read(writer.store, documents_schema(f"u{settings.width}"), writer.sizes)
+    for bucket in range(group.buckets.first, group.buckets.stop):
+        _pack_bucket(next(read), group.buckets.side, bucket, settings, writer)
 
 
 def _pack_bucket(
-    table: TokenTable, side: keys.Side, bucket: int, context: Context, output: Output
+    table: TokenTable, side: keys.Side, bucket: int, settings: Settings, writer: UnitWriter
 ) -> None:
-    recipe, sizes = context.recipe, context.sizes
-    order, duplicates = in_order(table.records, recipe)
-    layout = lay_out(table.length[order], recipe.pack, sizes.geometry.window_documents)
+    pack, sizes = settings.pack, writer.sizes
+    order, duplicates = in_order(table.records, settings.sources, settings.dedup)
+    layout = lay_out(table.length[order], pack, sizes.geometry.window_documents)
     layout = replace(layout, document=order[layout.document])
 
     placed, dropped, described = IdCounts(), IdCounts(), []
-    _drop(table, duplicates, table.length[duplicates], "duplicate", side, dropped, context, output)
-    reason = "truncated" if recipe.pack.mode == "truncate" else "tail"
-    _drop(table, order, layout.lost, reason, side, dropped, context, output)
-    with output.run(rows_schema(context.vocabulary.dtype), side) as run:
-        for batch in fill_rows(table, layout, side, bucket, context):
+    _drop(table, duplicates, table.length[duplicates], "duplicate", side, dropped, writer)
+    reason = "truncated" if pack.mode == "truncate" else "tail"
+    _drop(table, order, layout.lost, reason, side, dropped, writer)
+    how = {"seed": settings.seed, "row_length": pack.length, "batch_tokens": sizes.batch_tokens}
+    with writer.run(rows_schema(f"u{settings.width}"), side) as run:
+        for batch in fill_rows(table, layout, side, bucket, pad_id=settings.pad_id, **how):
             run.write(batch, sizes.segment_bytes)
             ids, lengths = flat_ids(batch["tokens"])
             placed.add(ids)
-            count_spans(output, recipe, "packed", side, batch["spans"])
+            count_spans(writer, "packed", side, batch["spans"])
             described.append(_describe(batch, ids, lengths))
-    output.count("buckets", "packed", 1, side=side)
-    if recipe.pack.pads:
-        padding = layout.rows * recipe.pack.length - layout.length.sum()
-        output.count("tokens", "padding", padding, side=side)
-    output.table("packed_rows", described, side)
-    output.table("ids_out", [placed.as_batch("rows"), dropped.as_batch("dropped")])
+    writer.count("buckets", "packed", 1, side=side)
+    if pack.pads:
+        writer.count(
+            "tokens", "padding", layout.rows * pack.length - layout.length.sum(), side=side
+        )
+    writer.table("packed_rows", described, side)
+    writer.table("ids_out", [placed.as_batch("rows"), dropped.as_batch("dropped")])
 
 
 def _drop(
@@ -101,14 +107,13 @@ def _drop(
     item: str,
     side: str,
     id_counts: IdCounts,
-    context: Context,
-    output: Output,
+    writer: UnitWriter,
 ) -> None:
     """Account for the last `lost` tokens of each of these documents."""
     documents, lost = documents[lost > 0], lost[lost > 0]
     kept, names = table.length[documents] - lost, table.records["source"].take(documents)
-    count_by_source(output, context.recipe, item, side, names, tokens=lost, documents=kept == 0)
-    for i, j in pairwise(cut(lost + RECORD_WEIGHT, context.sizes.batch_tokens)):
+    count_by_source(writer, item, side, names, tokens=lost, documents=kept == 0)
+    for i, j in pairwise(cut(lost + RECORD_WEIGHT, writer.sizes.batch_tokens)):
         id_counts.add(table.gather(documents[i:j], kept[i:j], lost[i:j]))
 
 
@@ -122,3 +127,39 @@ def _describe(batch: pa.RecordBatch, ids: Ids, lengths: Ints) -> pa.RecordBatch:
         "filled": np.add.reduceat(spans.flatten().field("length"), spans.offsets[:-1]),
     }
     return pa.record_batch(columns)
+
+
+def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
+    return rows_schema(dtype)
+
+
+STAGE = Stage(
+    name="packed",
+    description="Rows of equal length, packed from documents shuffled across the whole corpus.",
+    version=1,
+    inputs={"tokenized": "all shards"},
+    settings=_settings,
+    plan=_plan,
+    make=_make,
+    checks=checks,
+    columns=_columns,
+    meanings={
+        "packed_as": "The row's bucket and its number there.",
+        "spans": "The documents in the row, and where each lies.",
+    },
+    tables={
+        "packed_rows": pa.schema([*tables.ROW, *tables.integers("width", "filled")]),
+        "ids_out": tables.ID_COUNTS,
+    },
+    views={"packed": f"SELECT {tables.SIDE_SQL}, tokens AS input_ids FROM _packed"},
+    ledger=(
+        Item("tokenized", "receives"),
+        Item("duplicate", "drops", "duplicates"),
+        Item("truncated", "drops", "truncated"),
+        Item("tail", "drops", "left in tails"),
+        Item("packed", "passes"),
+        Item("packed", "aside", "packed", ("rows",)),
+        Item("padding", "aside", "padding"),
+    ),
+    stores="rows",
+)

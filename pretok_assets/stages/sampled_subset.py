@@ -8,9 +8,9 @@ touched gives the same blocks, and nothing after this stage is redone.
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,15 +18,19 @@ import pyarrow.compute as pc
 import xxhash
 
 from pretok_assets import sources
-from pretok_assets.errors import PretokError
-from pretok_assets.recipe import Source
-from pretok_assets.sources import Record
-from pretok_assets.stages import keys
-from pretok_assets.stages.context import Context, Unit
-from pretok_assets.stages.raw_corpus import Corpus, Piece, identity
-from pretok_assets.store.manifests import Output
-from pretok_assets.store.records import fingerprint
-from pretok_assets.store.tables import SKIPPED, TEXTS
+from pretok_assets.checks.sampled_subset import checks
+from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.errors import InputError
+from pretok_assets.kernels import keys
+from pretok_assets.kernels.pieces import shard_of
+from pretok_assets.recipe.model import Recipe, Sample, Source
+from pretok_assets.sources import Piece, Record
+from pretok_assets.sources.formats.text import unheeded_separator
+from pretok_assets.store.ledger import Item
+from pretok_assets.store.manifests import UnitWriter
+from pretok_assets.store.sizes import Sizes
+from pretok_assets.store.tables import ORIGIN, ORIGIN_SQL, TEXTS
+from pretok_assets.tokenizer.resolve import Vocabulary
 
 Placed = tuple[str, int, int, Record]
 """A record after its file's name, its file's place hash and its ordinal in the file."""
@@ -34,50 +38,50 @@ Placed = tuple[str, int, int, Record]
 _MAX_READ_PER_BLOCK = 16
 """With a small `fraction`, a block also ends after this many blocks' worth has been read."""
 
-
-def plan(context: Context, corpus: Corpus) -> list[Unit]:
-    recipe = context.recipe
-    settings = {
-        source.name: fingerprint(
-            source.model_copy(update={"path": (), "urls": None}), recipe.seed, recipe.sample
-        )
-        for source in recipe.sources
-    }
-    return [
-        Unit(
-            piece.shard(recipe.shards),
-            fingerprint(settings[piece.source], [identity(f) for f in piece.files], piece.part),
-            partial(_sample_piece, piece),
-            weight=context.sizes.slice_bytes if piece.part else sum(f.size for f in piece.files),
-        )
-        for piece in corpus.pieces
-    ]
+_SKIPPED = pa.schema([*ORIGIN[:3], ("reason", pa.string())])
 
 
-def _sample_piece(piece: Piece, context: Context, output: Output) -> None:
-    context = _sized_for_copies(context, context.source(piece.source))
-    already_read = output.resume().items("documents")["read"]
-    batches = in_batches(islice(read_piece(context, piece), already_read, None), context)
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    sample: Sample
+    sources: tuple[Source, ...]
+    """Without their addresses. A unit has only its own."""
+
+
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
+    unplaced = (source.model_copy(update={"path": (), "urls": None}) for source in recipe.sources)
+    return Settings(recipe.seed, recipe.sample, tuple(unplaced))
+
+
+def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    own = {source.name: replace(settings, sources=(source,)) for source in settings.sources}
+    for piece in inputs.corpus.pieces:
+        weight = inputs.sizes.slice_bytes if piece.part else sum(f.size for f in piece.files)
+        yield Unit(shard_of(piece, inputs.shards), own[piece.source], piece, weight)
+
+
+def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
+    (source,) = settings.sources
+    sizes = _sized_for_copies(writer.sizes, keys.rate(settings.sample, source))
+    already_read = writer.resume().items("documents")["read"]
+    records = _read_piece(piece, source, settings.sample.max_document_bytes)
+    batches = _in_batches(islice(records, already_read, None), sizes)
     for first in batches:
-        _write_block(chain([first], batches), piece, context, output)
+        _write_block(chain([first], batches), piece, settings, sizes, writer)
         # Only a block read from an unchanged file may be reused.
         for file in piece.files:
             sources.require_unchanged(file)
-        output.save(finished=False)
+        writer.save(finished=False)
 
 
-def _sized_for_copies(context: Context, source: Source) -> Context:
+def _sized_for_copies(sizes: Sizes, rate: float) -> Sizes:
     """`tokenized` holds a record for every copy of a block's documents."""
-    copies = max(1, math.ceil(keys.rate(context.recipe, source)))
-    most = max(1, context.sizes.block_documents // copies)
-    batch = min(most, context.sizes.batch_documents)
-    return replace(
-        context, sizes=replace(context.sizes, block_documents=most, batch_documents=batch)
-    )
+    most = max(1, sizes.block_documents // max(1, math.ceil(rate)))
+    return replace(sizes, block_documents=most, batch_documents=min(most, sizes.batch_documents))
 
 
-def read_piece(context: Context, piece: Piece) -> Iterator[Placed]:
-    source, max_bytes = context.source(piece.source), context.recipe.sample.max_document_bytes
+def _read_piece(piece: Piece, source: Source, max_bytes: int) -> Iterator[Placed]:
     for file in piece.files:
         sources.require_unchanged(file)
         place = keys.name_hash(source.name, file.place)
@@ -85,7 +89,7 @@ def read_piece(context: Context, piece: Piece) -> Iterator[Placed]:
         for ordinal, record in enumerate(records, piece.part.first_ordinal if piece.part else 0):
             if record.problem and source.on_bad_record == "fail":
                 sources.require_unchanged(file)
-                raise PretokError(
+                raise InputError(
                     f"{source.name}: {file.name}, line {record.line} {record.problem.detail}\n"
                     "Set `on_bad_record: skip` on this source to count such records and go on."
                 )
@@ -93,8 +97,8 @@ def read_piece(context: Context, piece: Piece) -> Iterator[Placed]:
         sources.require_unchanged(file)
 
 
-def in_batches(records: Iterator[Placed], context: Context) -> Iterator[list[Placed]]:
-    max_bytes, max_documents = context.sizes.batch_bytes, context.sizes.batch_documents
+def _in_batches(records: Iterator[Placed], sizes: Sizes) -> Iterator[list[Placed]]:
+    max_bytes, max_documents = sizes.batch_bytes, sizes.batch_documents
     batch, size = [], 0
     for placed in records:
         batch.append(placed)
@@ -107,17 +111,23 @@ def in_batches(records: Iterator[Placed], context: Context) -> Iterator[list[Pla
 
 
 def _write_block(
-    batches: Iterator[list[Placed]], piece: Piece, context: Context, output: Output
+    batches: Iterator[list[Placed]],
+    piece: Piece,
+    settings: Settings,
+    sizes: Sizes,
+    writer: UnitWriter,
 ) -> None:
     """Take batches until the block is full, and leave the rest for the next."""
-    sizes, source = context.sizes, context.source(piece.source)
-    rate = keys.rate(context.recipe, source)
+    (source,), sample = settings.sources, settings.sample
+    text_files = {file.name for file in piece.files if file.format == "text"}
     counts: Counter[str] = Counter()
     hashes, skipped, bytes_read, bytes_kept = [], [], 0, 0
-    with output.run(TEXTS, compression="lz4") as block:
+    with writer.run(TEXTS, compression="lz4") as block:
         for batch in batches:
-            texts = as_texts(source.name, batch)
-            kept = keys.Identities.of(context.recipe, texts).kept(rate, copy=0)
+            texts = _as_texts(source.name, batch)
+            kept = keys.Identities.of(texts, settings.seed, sample.dedup).kept(
+                keys.rate(sample, source), 0
+            )
             sampled = texts if kept.all() else texts.filter(kept)
             positions = np.arange(block.records, block.records + len(sampled), dtype=np.uint64)
             block.write(sampled.set_column(0, "key", pa.array(positions)))
@@ -128,6 +138,9 @@ def _write_block(
             counts["empty"] += sum(not r.text and not r.problem for *_, r in batch)
             counts["repaired"] += sum(record.repaired for *_, record in batch)
             counts["not_sampled"] += int((~kept).sum())
+            for name, *_, record in batch if text_files else ():
+                if name in text_files and (marker := unheeded_separator(record.text)):
+                    writer.count("markers", marker, 1, source.name)
             bytes_read += _text_bytes(texts)
             bytes_kept += _text_bytes(sampled)
             share = max(
@@ -139,14 +152,14 @@ def _write_block(
                 break
     counts.update(f"skipped_{reason}" for *_, reason in skipped)
     for item, amount in {**counts, "sampled": block.records}.items():
-        output.count("documents", item, amount, source.name)
-    output.count("bytes", "sampled", bytes_kept, source.name)
-    output.table("text_hashes", [pa.record_batch({"text_hash": pa.concat_arrays(hashes)})])
+        writer.count("documents", item, amount, source.name)
+    writer.count("bytes", "sampled", bytes_kept, source.name)
+    writer.table("text_hashes", [pa.record_batch({"text_hash": pa.concat_arrays(hashes)})])
     if skipped:
-        output.table("skipped", [pa.record_batch(list(zip(*skipped, strict=True)), SKIPPED)])
+        writer.table("skipped", [pa.record_batch(list(zip(*skipped, strict=True)), _SKIPPED)])
 
 
-def as_texts(source: str, batch: list[Placed]) -> pa.RecordBatch:
+def _as_texts(source: str, batch: list[Placed]) -> pa.RecordBatch:
     """The batch's documents, without its empty and its bad records."""
     good = [placed for placed in batch if placed[3].text]
     texts = [record.text for *_, record in good]
@@ -166,3 +179,43 @@ def as_texts(source: str, batch: list[Placed]) -> pa.RecordBatch:
 
 def _text_bytes(texts: pa.RecordBatch) -> int:
     return int(pc.binary_length(texts["text"]).to_numpy().sum())
+
+
+def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
+    return TEXTS
+
+
+STAGE = Stage(
+    name="sampled_subset",
+    description="The documents that the sample keeps, in compressed blocks.",
+    version=1,
+    inputs={"raw_corpus": "all shards"},
+    settings=_settings,
+    plan=_plan,
+    make=_make,
+    checks=checks,
+    columns=_columns,
+    meanings={
+        "key": "Decides the record's position in this stage.",
+        "line": "The document's line or row in its file.",
+        "ordinal": "The document's number in its file.",
+        "id": "The record's `id_field`, where it has one.",
+        "text_hash": "A 128-bit hash of the text.",
+        "place": "A hash of where the document is in the corpus.",
+        "text": "The document.",
+    },
+    tables={"skipped": _SKIPPED, "text_hashes": pa.schema(ORIGIN[-1:])},
+    views={
+        "sampled_subset": f"SELECT {ORIGIN_SQL}, text FROM _sampled_subset",
+        "skipped": "FROM _skipped",
+    },
+    ledger=(
+        Item("read", "adds", "read"),
+        Item("empty", "drops", "empty"),
+        Item("skipped", "drops", "skipped"),
+        Item("not_sampled", "drops", "not sampled"),
+        Item("sampled", "passes"),
+        Item("repaired", "aside", "had a lone surrogate mended"),
+    ),
+    stores="text",
+)

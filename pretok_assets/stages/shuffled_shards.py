@@ -3,60 +3,70 @@
 Each bucket becomes a run keyed by position, so that any range of `idx` is one read.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from pretok_assets.errors import PretokError
-from pretok_assets.stages import keys
-from pretok_assets.stages.buckets import Buckets, deal
-from pretok_assets.stages.context import Context, Unit
-from pretok_assets.stages.documents import count_spans
-from pretok_assets.store.ledger import Ledger
-from pretok_assets.store.manifests import Manifest, Output, total
-from pretok_assets.store.records import fingerprint
-from pretok_assets.store.runs import Run
-from pretok_assets.store.tables import rows_schema
+from pretok_assets.checks.shuffled_shards import checks
+from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.kernels import keys
+from pretok_assets.kernels.buckets import BucketGroup, assign_buckets
+from pretok_assets.kernels.documents import count_spans
+from pretok_assets.recipe import Recipe
+from pretok_assets.store.ledger import Item
+from pretok_assets.store.manifests import UnitWriter, runs_of, total
+from pretok_assets.store.runs import Runs
+from pretok_assets.store.tables import ROW, SPAN, integers, rows_schema
 from pretok_assets.store.tokens import TokenTable, flat_ids, row_hashes
+from pretok_assets.tokenizer.resolve import Vocabulary
 
 
-def plan(context: Context, packed: list[Manifest]) -> list[Unit]:
-    ledger, units = total(packed), []
-    if not ledger.items("rows", side="train")["packed"]:
-        raise PretokError(_explain_no_rows(context, ledger))
+@dataclass(frozen=True)
+class Settings:
+    length: int
+    width: int
+
+
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
+    return Settings(recipe.pack.length, vocabulary.width)
+
+
+def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    packed = inputs.manifests["packed"]
+    ledger = total(packed)
     for side in keys.SIDES:
-        runs = [run for manifest in packed for run in manifest.runs if run.side == side]
-        inputs = fingerprint([run.data.checksum for run in runs])
-        tokens = ledger.items("rows", side=side)["packed"] * context.recipe.pack.length
+        runs = Runs(tuple(run for run in runs_of(packed) if run.side == side))
+        tokens = ledger.items("rows", side=side)["packed"] * settings.length
         documents = ledger.items("documents", side=side)["packed"]
-        for shard, buckets in deal(context, side, runs, tokens=tokens, documents=documents):
-            make = partial(_shuffle, runs, buckets)
-            units.append(Unit(shard, fingerprint(inputs, buckets), make))
-    return units
+        sizes = {"tokens": tokens, "documents": documents, **vars(settings)}
+        for shard, group in assign_buckets(side, runs, inputs, **sizes):
+            yield Unit(shard, settings, group)
 
 
-def _shuffle(runs: Sequence[Run], buckets: Buckets, context: Context, output: Output) -> None:
-    tables = buckets.read(context, runs, rows_schema(context.vocabulary.dtype))
+def _make(settings: Settings, group: BucketGroup, writer: UnitWriter) -> None:
+    schema, buckets = rows_schema(f"u{settings.width}"), group.buckets
+    read = group.read(writer.store, schema, writer.sizes)
     for bucket in range(buckets.first, buckets.stop):
-        _shuffle_bucket(_in_order(next(tables)), buckets.side, bucket, context, output)
+        _write_bucket(_in_order(next(read)), schema, buckets.side, bucket, writer)
 
 
 def _in_order(rows: TokenTable) -> TokenTable:
     return rows.take(np.lexsort((rows.records["packed_as"], rows.records["key"])))
 
 
-def _shuffle_bucket(
-    rows: TokenTable, side: str, bucket: int, context: Context, output: Output
+def _write_bucket(
+    rows: TokenTable, schema: pa.Schema, side: str, bucket: int, writer: UnitWriter
 ) -> None:
     hashes = [np.empty(0, np.uint64)]
-    with output.run(rows_schema(context.vocabulary.dtype), side) as run:
-        for batch in rows.batches(context.sizes.batch_tokens):
+    with writer.run(schema, side) as run:
+        for batch in rows.batches(writer.sizes.batch_tokens):
             positions = np.arange(run.records, run.records + len(batch), dtype=np.uint64)
-            run.write(batch.set_column(0, "key", pa.array(positions)), context.sizes.segment_bytes)
+            run.write(batch.set_column(0, "key", pa.array(positions)), writer.sizes.segment_bytes)
             hashes.append(row_hashes(*flat_ids(batch["tokens"])))
-    count_spans(output, context.recipe, "shuffled", side, rows.records["spans"])
+    count_spans(writer, "shuffled", side, rows.records["spans"])
     columns = {
         "side": pa.repeat(side, len(rows)),
         "bucket": np.full(len(rows), bucket),
@@ -64,21 +74,57 @@ def _shuffle_bucket(
         "hash": np.concatenate(hashes),
         **{name: rows.records[name] for name in ("key", "packed_as", "spans")},
     }
-    output.table("shuffled_rows", [pa.record_batch(columns)], side)
+    writer.table("shuffled_rows", [pa.record_batch(columns)], side)
 
 
-def _explain_no_rows(context: Context, ledger: Ledger) -> str:
-    recipe, tokens = context.recipe, ledger.items("tokens", side="train")["tail"]
+def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
+    ledger = total(inputs.manifests["packed"])
+    if ledger.items("rows", side="train")["packed"]:
+        return None
+    tokens, length = ledger.items("tokens", side="train")["tail"], recipe.pack.length
+    if tokens >= length:
+        buckets = ledger.items("buckets", side="train")["packed"]
+        return (
+            f"The corpus gave {tokens:,} tokens to train on, but they are spread over {buckets:,} "
+            f"buckets, and none of them fills a row of {length:,}. The number of buckets is set "
+            "before `dedup` drops the duplicates.\n"
+            "To get rows: use `pack.mode: best_fit`, or take the duplicates out of the sources."
+        )
     remedies = ["add text"]
+    if tokens and not recipe.sample.dedup:  # or shorter rows may bring more buckets
+        remedies.append(f"lower `pack.length` to {tokens:,} or less")
     if tokens:
-        remedies += [f"lower `pack.length` to {tokens:,} or less", "use `pack.mode: best_fit`"]
+        remedies.append("use `pack.mode: best_fit`")
     if recipe.sample.fraction < 1:
         remedies.append("raise `sample.fraction`")
-    if recipe.split.test_fraction and recipe.split.by == "document":
+    if recipe.split.document_fraction:
         remedies.append("lower `split.test_fraction`")
     if recipe.tokenize.min_tokens > 1:
         remedies.append("lower `tokenize.min_tokens`")
     return (
         f"The corpus gave {tokens:,} tokens to train on, too few for one row of "
-        f"{recipe.pack.length:,}.\nTo get rows: {', or '.join(remedies)}."
+        f"{length:,}.\nTo get rows: {', or '.join(remedies)}."
     )
+
+
+def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
+    return rows_schema(dtype)
+
+
+_PLACE = [("side", pa.string()), *integers("bucket", "position")]
+STAGE = Stage(
+    name="shuffled_shards",
+    description="The rows in their final order.",
+    version=1,
+    inputs={"packed": "all shards"},
+    settings=_settings,
+    plan=_plan,
+    refusal=_refusal,
+    make=_make,
+    checks=checks,
+    columns=_columns,
+    tables={"shuffled_rows": pa.schema([*ROW, *_PLACE, ("spans", pa.list_(SPAN))])},
+    views={"shuffled_shards": "SELECT tokens AS input_ids FROM _shuffled_shards"},
+    ledger=(Item("packed", "receives"), Item("shuffled", "passes")),
+    stores="rows",
+)

@@ -6,72 +6,89 @@ copy gets its own key. Memory: one block's token ids.
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pretok_assets.stages import keys
-from pretok_assets.stages.context import Context, Unit
-from pretok_assets.stages.documents import count_by_source, in_order
-from pretok_assets.stages.measures import IdCounts, find, measure_documents
-from pretok_assets.store.manifests import Manifest, Output
-from pretok_assets.store.records import fingerprint
+from pretok_assets.checks.tokenized import checks
+from pretok_assets.engine.context import stored_reference, tokenizer_file
+from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.kernels import keys
+from pretok_assets.kernels.documents import count_by_source, in_order
+from pretok_assets.kernels.measures import IdCounts, find, measure_documents
+from pretok_assets.recipe import Recipe
+from pretok_assets.store import tables
+from pretok_assets.store.ledger import Item
+from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.runs import Run, read_segments
-from pretok_assets.store.tables import ORIGIN_NAMES, TEXTS, documents_schema
+from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, SIDE_SQL, TEXTS, documents_schema
 from pretok_assets.store.tokens import Ids, Ints, TokenTable, as_lists, edges_of
-from pretok_assets.tokenizer.engines import Encoded
+from pretok_assets.tokenizer.engines import Encoded, encoder_for
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 
-def plan(context: Context, shard: int, sampled: list[Manifest]) -> list[Unit]:
-    recipe, vocabulary = context.recipe, context.vocabulary
-    settings = fingerprint(
-        (vocabulary.sha256, vocabulary.bos_id, vocabulary.eos_id, vocabulary.unk_id),
-        recipe.tokenize.model_dump(exclude={"tokenizer", "revision", "eos", "bos"}),
-        (recipe.seed, recipe.sample.dedup),
-        recipe.split.test_fraction if recipe.split.by == "document" else 0.0,
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    dedup: bool
+    test_fraction: float
+    min_tokens: int
+    splits_special: bool
+    vocabulary: Vocabulary
+    rates: dict[str, float]
+    """By source. A unit has only its own."""
+
+
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
+    return Settings(
+        seed=recipe.seed,
+        dedup=recipe.sample.dedup,
+        test_fraction=recipe.split.document_fraction,
+        min_tokens=recipe.tokenize.min_tokens,
+        splits_special=recipe.tokenize.splits_special,
+        vocabulary=replace(vocabulary, pad_id=None, auto_disagreement=None, eos_warning=None),
+        # Rates below 1 were already applied in `sampled_subset`.
+        rates={each.name: max(keys.rate(recipe.sample, each), 1.0) for each in recipe.sources},
     )
-    units = []
-    for manifest in sampled:
+
+
+def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    for manifest in inputs.manifests["sampled_subset"]:
         for block in (run for run in manifest.runs if run.records):
-            source = context.source(manifest.ledger.entries[0].source)
-            # Below 1 the rate chose the block's documents, and has no more to say.
-            rate = max(keys.rate(recipe, source), 1.0)
-            make = partial(_tokenize_block, block, source.name, rate)
-            name = fingerprint(settings, rate, block.data.checksum)
-            units.append(Unit(shard, name, make, weight=block.data.size))
-    return units
+            source = manifest.ledger.entries[0].source
+            own = replace(settings, rates={source: settings.rates[source]})
+            yield Unit(inputs.shard, own, block, weight=block.data.size)
 
 
-def _tokenize_block(block: Run, source: str, rate: float, context: Context, output: Output) -> None:
-    recipe, vocabulary, sizes = context.recipe, context.vocabulary, context.sizes
-    schema = documents_schema(vocabulary.dtype)
-    encoded = TokenTable.of(_encode_block(block, context, output), schema)
-    documents = _copies(encoded, source, rate, context, output)
-    order, duplicates = in_order(documents.records, recipe)
-    _count(output, "duplicate", documents.take(duplicates), context)
+def _make(settings: Settings, block: Run, writer: UnitWriter) -> None:
+    schema, sizes = documents_schema(settings.vocabulary.dtype), writer.sizes
+    encoded = TokenTable.of(_encode_block(block, settings, writer), schema)
+    documents = _copies(encoded, settings, writer)
+    order, duplicates = in_order(documents.records, list(settings.rates), settings.dedup)
+    _count(writer, "duplicate", documents.take(duplicates))
     documents = documents.take(order)
-    _count(output, "tokenized", documents, context)
+    _count(writer, "tokenized", documents)
 
     id_counts, measured = IdCounts(), []
-    with output.run(schema) as run:
+    with writer.run(schema) as run:
         for batch in documents.batches(sizes.batch_tokens):
             run.write(batch.select(schema.names), sizes.segment_bytes)
             id_counts.add(batch["tokens"].flatten().to_numpy())
-            measured.append(_describe(batch, block, vocabulary))
-    output.table("documents", measured)
-    output.table("ids_in", [id_counts.as_batch("tokenized")])
+            measured.append(_describe(batch, block, settings.vocabulary))
+    writer.table("documents", measured)
+    writer.table("ids_in", [id_counts.as_batch("tokenized")])
 
 
-def _encode_block(block: Run, context: Context, output: Output) -> Iterator[pa.RecordBatch]:
-    encoder, vocabulary = context.encoder(), context.vocabulary
-    for texts in read_segments(context.store, block, TEXTS):
-        encoded = encoder.encode(texts["text"].to_pylist())
+def _encode_block(block: Run, settings: Settings, writer: UnitWriter) -> Iterator[pa.RecordBatch]:
+    vocabulary, store = settings.vocabulary, writer.store
+    reference = stored_reference(store, tokenizer_file(vocabulary), settings.splits_special)
+    for texts in read_segments(store, block, TEXTS):
+        encoded = encoder_for(reference).encode(texts["text"].to_pylist())
         if encoded.detour:
-            output.note(
+            writer.note(
                 f"{encoded.detour}, so the reference engine stepped in. "
                 "The ids are the same; it is only slower."
             )
@@ -110,13 +127,12 @@ def _offsets_of(id_: int | None, encoded: Encoded, vocabulary: Vocabulary) -> pa
     return as_lists(offsets.astype(np.int32), np.bincount(document, minlength=len(edges) - 1))
 
 
-def _copies(
-    encoded: TokenTable, source: str, rate: float, context: Context, output: Output
-) -> TokenTable:
+def _copies(encoded: TokenTable, settings: Settings, writer: UnitWriter) -> TokenTable:
     """Drop what is too short, repeat what the rate asks for, and give every copy its key."""
-    identities = keys.Identities.of(context.recipe, encoded.records)
-    held_out = identities.held_out(context.recipe)
-    long_enough = encoded.length >= context.recipe.tokenize.min_tokens
+    ((source, rate),) = settings.rates.items()
+    identities = keys.Identities.of(encoded.records, settings.seed, settings.dedup)
+    held_out = identities.held_out(settings.test_fraction)
+    long_enough = encoded.length >= settings.min_tokens
     chosen = [long_enough]
     for copy in range(1, math.ceil(rate)):
         chosen.append(long_enough & ~held_out & identities.kept(rate, copy))
@@ -124,8 +140,8 @@ def _copies(
     counted = {"encoded": [np.ones_like(held_out)], "too_short": [~long_enough]}
     for item, masks in {**counted, "repeated": chosen[1:]}.items():
         for mask in masks:
-            output.count("documents", item, mask.sum(), source)
-            output.count("tokens", item, encoded.length[mask].sum(), source)
+            writer.count("documents", item, mask.sum(), source)
+            writer.count("tokens", item, encoded.length[mask].sum(), source)
 
     copies, indices = np.nonzero(chosen)
     order = np.concatenate([identities.order(c, held_out)[mask] for c, mask in enumerate(chosen)])
@@ -134,11 +150,11 @@ def _copies(
     return replace(table, records=records.append_column("copy", pa.array(copies, pa.int32())))
 
 
-def _count(output: Output, item: str, documents: TokenTable, context: Context) -> None:
+def _count(writer: UnitWriter, item: str, documents: TokenTable) -> None:
     test = keys.is_test(documents.records["key"].to_numpy())
     for side, mask in zip(keys.SIDES, (~test, test), strict=True):
         names = documents.records["source"].filter(mask)
-        count_by_source(output, context.recipe, item, side, names, tokens=documents.length[mask])
+        count_by_source(writer, item, side, names, tokens=documents.length[mask])
 
 
 def _describe(batch: pa.RecordBatch, block: Run, vocabulary: Vocabulary) -> pa.RecordBatch:
@@ -151,3 +167,47 @@ def _describe(batch: pa.RecordBatch, block: Run, vocabulary: Vocabulary) -> pa.R
         **measure_documents(batch, vocabulary),
     }
     return pa.record_batch(columns)
+
+
+def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
+    return documents_schema(dtype)
+
+
+_MEASURES = tables.integers(
+    *("position", "copy", "bytes", "eos_in_text", "bos_in_text"),
+    *("tokens", "first_id", "last_id", "max_id"),
+    *("eos_ids", "bos_ids", "unknown_ids", "special_ids"),
+)
+STAGE = Stage(
+    name="tokenized",
+    description="Each document's token ids, with BOS and EOS, sorted for the document shuffle.",
+    version=1,
+    inputs={"sampled_subset": "same shard"},
+    settings=_settings,
+    plan=_plan,
+    make=_make,
+    checks=checks,
+    columns=_columns,
+    meanings={
+        "copy": "Which pass over a repeated source this is, from 0.",
+        "eos_in_text": "Where the text itself encoded to EOS.",
+        "tokens": "Token ids: 16 bits each where the vocabulary allows, else 32.",
+    },
+    tables={
+        "documents": pa.schema([tables.KEY, *tables.ORIGIN, ("block", pa.string()), *_MEASURES]),
+        "ids_in": tables.ID_COUNTS,
+    },
+    views={
+        "tokenized": f"SELECT {ORIGIN_SQL}, copy, {SIDE_SQL}, tokens AS input_ids FROM _tokenized",
+        "documents": f"SELECT shard, {ORIGIN_SQL}, copy, {SIDE_SQL}, bytes, tokens FROM _documents",
+    },
+    ledger=(
+        Item("sampled", "receives"),
+        Item("encoded", "adds", "encoded", ("tokens",)),
+        Item("too_short", "drops", "too short"),
+        Item("repeated", "adds", "added by repeat"),
+        Item("duplicate", "drops", "duplicates"),
+        Item("tokenized", "passes"),
+    ),
+    stores="documents",
+)

@@ -7,34 +7,38 @@ Each file is then read back, so that its checks judge the bytes that a trainer w
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, groupby, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pretok_assets.stages import keys
-from pretok_assets.stages.columns import dataset_schema, derive, extra_columns
-from pretok_assets.stages.context import Context, Unit
-from pretok_assets.stages.documents import count_spans
-from pretok_assets.stages.numbering import number_rows
-from pretok_assets.stages.scan import scan
+from pretok_assets.checks.scan import scan
+from pretok_assets.checks.train_test_split import checks
+from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.kernels import keys
+from pretok_assets.kernels.columns import dataset_schema, derive, extra_columns, schema_with
+from pretok_assets.kernels.documents import count_spans
+from pretok_assets.kernels.numbering import explain_refusal, number_rows
+from pretok_assets.recipe.model import Output, Recipe, Split
 from pretok_assets.store import dataset
+from pretok_assets.store.ledger import FLOWING, Item, Ledger
 from pretok_assets.store.manifests import (
-    Manifest,
-    Output,
     Table,
+    UnitWriter,
     read_table,
+    runs_of,
     tables_of,
     total,
     write_table,
 )
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.runs import Run, cut, read_range
-from pretok_assets.store.tables import PROVENANCE, SPAN, rows_schema
+from pretok_assets.store.tables import FACTS, ORIGIN_SQL, PROVENANCE, SPAN, rows_schema
 from pretok_assets.store.tokens import as_lists, flat_ids
+from pretok_assets.tokenizer.resolve import Vocabulary
 
 _PROVENANCE_GROUP_SPANS = 2**14
 
@@ -67,102 +71,136 @@ class _Rows:
         return _Rows(self.split, start, stop, self.buckets[first : last + 1])
 
 
-def build_name(context: Context, shuffled: list[Manifest]) -> str:
+@dataclass(frozen=True)
+class _File:
+    path: str
+    rows: _Rows
+    is_provenance: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    split: Split
+    output: Output
+    length: int
+    extra_columns: list[str]
+    width: int
+    tokenizer: str
+    eos_id: int | None
+    bos_id: int | None
+    pad_id: int | None
+
+
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
+    rows = recipe.pack.length, extra_columns(recipe), vocabulary.width
+    ids = vocabulary.eos_id, vocabulary.bos_id, vocabulary.pad_id
+    return Settings(recipe.split, recipe.output, *rows, vocabulary.sha256, *ids)
+
+
+def _build_name(settings: Settings, inputs: Inputs) -> str:
     """A hash of all that decides the bytes under `data/<build>`, and of nothing else."""
-    recipe, vocabulary = context.recipe, context.vocabulary
     return fingerprint(
-        [run.data.checksum for manifest in shuffled for run in manifest.runs],
-        (recipe.split, recipe.output, recipe.shards, extra_columns(recipe)),
-        (vocabulary.sha256, vocabulary.eos_id, vocabulary.bos_id, vocabulary.pad_id),
-        (context.sizes.geometry, pa.__version__),
+        [run.data.checksum for run in runs_of(inputs.manifests["shuffled_shards"])],
+        (settings.split, settings.output, inputs.shards, settings.extra_columns),
+        (settings.tokenizer, settings.eos_id, settings.bos_id, settings.pad_id),
+        (inputs.sizes.geometry, pa.__version__),
     )[:16]
 
 
-def plan(context: Context, shuffled: list[Manifest]) -> list[Unit]:
-    build, ledger, units = build_name(context, shuffled), total(shuffled), []
-    counts = {side: ledger.items("rows", side=side)["shuffled"] for side in keys.SIDES}
-    for split in number_rows(context.recipe, counts, ledger.items("documents")["shuffled"]):
-        runs = [run for manifest in shuffled for run in manifest.runs if run.side == split.side]
+def _rows_by_side(ledger: Ledger) -> dict[keys.Side, int]:
+    return {side: ledger.items("rows", side=side)["shuffled"] for side in keys.SIDES}
+
+
+def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
+    ledger = total(inputs.manifests["shuffled_shards"])
+    return explain_refusal(recipe, _rows_by_side(ledger), ledger.items("documents")["shuffled"])
+
+
+def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    build, shuffled = _build_name(settings, inputs), inputs.manifests["shuffled_shards"]
+    for split in number_rows(settings.split, settings.output, _rows_by_side(total(shuffled))):
+        runs = [run for run in runs_of(shuffled) if run.side == split.side]
         tables = [t for t in tables_of(shuffled, "shuffled_rows") if t.side == split.side]
         firsts = accumulate((run.records for run in runs[:-1]), initial=-split.skip)
         buckets = [_Bucket(*parts) for parts in zip(runs, tables, firsts, strict=True)]
         rows = _Rows(split.name, 0, split.edges[-1], buckets)
-        for shard, group in groupby(split.files(context.recipe.shards), lambda file: file[0]):
+        for shard, group in groupby(split.files(inputs.shards), lambda file: file[0]):
             files = list(group)
             for _, number, start, stop in files:
                 path = dataset.data_path(build, split.name, number)
-                make = partial(_write_file, path, rows.part(start, stop))
-                units.append(Unit(shard, fingerprint(path), make, weight=stop - start))
+                yield Unit(shard, settings, _File(path, rows.part(start, stop)), stop - start)
             path = dataset.provenance_path(build, split.name, shard)
-            make = partial(_write_provenance, path, rows.part(files[0][2], files[-1][3]))
-            units.append(Unit(shard, fingerprint(path), make))
-    return units
+            yield Unit(shard, settings, _File(path, rows.part(files[0][2], files[-1][3]), True))
 
 
-def _write_file(path: str, rows: _Rows, context: Context, output: Output) -> None:
-    recipe, vocabulary, name = context.recipe, context.vocabulary, f"{dataset.FOLDER}/{path}"
-    per_group = max(1, context.sizes.geometry.row_group_tokens // recipe.pack.length)
+def _make(settings: Settings, file: _File, writer: UnitWriter) -> None:
+    name, rows = f"{dataset.FOLDER}/{file.path}", file.rows
+    if not file.is_provenance:
+        _write_file(file.path, rows, settings, writer)
+    elif written := write_table(writer.store, name, _provenance(rows, settings, writer), "sha256"):
+        writer.add(Table("provenance", *written, rows.split))
+
+
+def _write_file(path: str, rows: _Rows, settings: Settings, writer: UnitWriter) -> None:
+    name, extras = f"{dataset.FOLDER}/{path}", settings.extra_columns
+    per_group = max(1, writer.sizes.geometry.row_group_tokens // settings.length)
     with (
-        context.store.create(name, "sha256") as sink,
+        writer.store.create(name, "sha256") as sink,
         pq.ParquetWriter(
             sink,
-            dataset_schema(recipe),
+            schema_with(extras),
             compression="zstd",
             use_dictionary=False,
             write_statistics=["idx"],
             write_page_index=True,
-        ) as writer,
+        ) as parquet,
     ):
         for start in range(rows.start, rows.stop, per_group):
             group = rows.part(start, min(start + per_group, rows.stop))
-            writer.write_batch(_row_group(group, context, output))
-    output.add(Table("data", sink.stored, rows.stop - rows.start, rows.split, rows.start))
-    with context.store.open(name) as file:
-        facts = scan(file, rows.split, path, recipe, vocabulary.eos_id, vocabulary.bos_id)
-        output.table("facts", facts, rows.split)
+            parquet.write_batch(_row_group(group, settings, writer))
+    writer.add(Table("data", sink.stored, rows.stop - rows.start, rows.split, rows.start))
+    with writer.store.open(name) as file:
+        facts = scan(
+            file, rows.split, path, extras, settings.length, settings.eos_id, settings.bos_id
+        )
+        writer.table("facts", facts, rows.split)
 
 
-def _row_group(rows: _Rows, context: Context, output: Output) -> pa.RecordBatch:
-    recipe, schema = context.recipe, rows_schema(context.vocabulary.dtype)
+def _row_group(rows: _Rows, settings: Settings, writer: UnitWriter) -> pa.RecordBatch:
+    schema = rows_schema(f"u{settings.width}")
     batches = [
         batch
         for bucket in rows.buckets
         for batch in read_range(
-            context.store, bucket.run, schema, *bucket.overlap(rows.start, rows.stop)
+            writer.store, bucket.run, schema, *bucket.overlap(rows.start, rows.stop)
         )
     ]
     ids = np.concatenate([flat_ids(batch["tokens"])[0] for batch in batches], dtype=np.int32)
-    matrix = ids.reshape(-1, recipe.pack.length)
+    matrix = ids.reshape(-1, settings.length)
     spans = pa.concat_arrays([batch["spans"] for batch in batches])
-    count_spans(output, recipe, "written", rows.split, spans)
+    count_spans(writer, "written", rows.split, spans)
 
     row, flat = pc.list_parent_indices(spans).to_numpy(), spans.flatten()
     filled = np.bincount(row, flat.field("length")).astype(np.int64)
     starts, widths = (row, flat.field("start").to_numpy()), np.full(len(matrix), matrix.shape[1])
-    extras = [derive(name, matrix, filled, starts) for name in extra_columns(recipe)]
+    extras = [derive(name, matrix, filled, starts) for name in settings.extra_columns]
     columns = [as_lists(ids, widths), np.arange(rows.start, rows.start + len(matrix))]
     columns += [as_lists(extra.ravel(), widths) for extra in extras]
-    return pa.record_batch(columns, schema=dataset_schema(recipe))
+    return pa.record_batch(columns, schema=schema_with(settings.extra_columns))
 
 
-def _write_provenance(path: str, rows: _Rows, context: Context, output: Output) -> None:
-    name = f"{dataset.FOLDER}/{path}"
-    if written := write_table(context.store, name, _provenance(rows, context), "sha256"):
-        output.add(Table("provenance", *written, rows.split))
-
-
-def _provenance(rows: _Rows, context: Context) -> Iterator[pa.RecordBatch]:
+def _provenance(rows: _Rows, settings: Settings, writer: UnitWriter) -> Iterator[pa.RecordBatch]:
     """Small row groups, so that tracing one row reads little else."""
     for bucket in rows.buckets:
         start, stop = bucket.overlap(rows.start, rows.stop)
-        described = read_table(context.store, bucket.described)[start:stop]
+        described = read_table(writer.store, bucket.described)[start:stop]
         hashes, spans = (described[name].combine_chunks() for name in ("hash", "spans"))
         counts = pc.list_value_length(spans).to_numpy().astype(np.int64)
         for i, j in pairwise(cut(counts, _PROVENANCE_GROUP_SPANS)):
             flat = spans[i:j].flatten()
             fields = [
                 flat.field(field.name)
-                if context.recipe.output.source_names or field.name not in ("file", "id")
+                if settings.output.source_names or field.name not in ("file", "id")
                 else pa.repeat("", len(flat))
                 for field in SPAN
             ]
@@ -170,3 +208,44 @@ def _provenance(rows: _Rows, context: Context) -> Iterator[pa.RecordBatch]:
             idx = bucket.first_idx + start + np.arange(i, j)
             columns = [pa.repeat(rows.split, j - i), idx, hashes[i:j], shown]
             yield pa.record_batch(columns, schema=PROVENANCE)
+
+
+def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
+    return dataset_schema(recipe)
+
+
+STAGE = Stage(
+    name="train_test_split",
+    description="The published Parquet files of each split, and their provenance.",
+    version=1,
+    inputs={"shuffled_shards": "all shards"},
+    settings=_settings,
+    plan=_plan,
+    refusal=_refusal,
+    make=_make,
+    checks=checks,
+    columns=_columns,
+    meanings={
+        "input_ids": "the row's token ids",
+        "idx": "the row's place in its split, from 0",
+        "attention_mask": "1 on tokens and 0 on padding",
+        "labels": "the same ids, with -100 on padding",
+        "position_ids": "restart at 0 at each document in the row; 0 on padding",
+        "segment_ids": "count the row's documents from 1; 0 on padding",
+    },
+    published="data",
+    tables={"facts": FACTS, "provenance": PROVENANCE},
+    views={
+        "train_test_split": "FROM _train_test_split",
+        "spans": "FROM _spans",
+        "_spans": f"""
+            SELECT shard, split, idx, {ORIGIN_SQL}, copy, start, length,
+                   "offset" AS document_offset, document_tokens
+            FROM (SELECT shard, split, idx, unnest(spans, recursive := true) FROM _provenance)""",
+    },
+    ledger=(
+        Item("shuffled", "receives", quantities=(*FLOWING, "rows")),
+        Item("beyond_train_rows", "leaves", "beyond train_rows", (*FLOWING, "rows")),
+        Item("written", "passes", quantities=(*FLOWING, "rows")),
+    ),
+)

@@ -6,10 +6,9 @@ A manifest may come from a stranger, so reading one proves that its paths stay i
 import json
 import os
 import re
-from collections import Counter
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-import pyarrow.parquet as pq
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -39,9 +38,6 @@ _BUILD_FILE = re.compile(
     r"data/([0-9a-f]{16})/((train|test)/\d+/\d+\.parquet|provenance/(train|test)-\d+\.parquet"
     r"|tokenizer/tokenizer(\.model|(_config)?\.json)|report\.html)"
 )
-CAME_IN = ("read", "encoded", "repeated")
-ASIDE = ("repaired", "padding")
-"""Ledger items that neither came in nor went out. All others went out."""
 
 SplitName = Literal["train", "test"]
 BuildName = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
@@ -89,6 +85,16 @@ class CheckRecord(_Record):
     limit: str
     summary: str
 
+    @property
+    def outcome(self) -> str:
+        return "passed" if self.passed else "warning"
+
+
+class InapplicableCheck(_Record):
+    name: str
+    asset: str
+    reason: str
+
 
 class SourceLedger(_Record):
     documents: dict[str, Count]
@@ -103,20 +109,6 @@ class LedgerRecord(_Record):
     rows: dict[str, Count]
     sources: dict[str, SourceLedger]
 
-    def balances(self) -> bool:
-        """Whether all that came in went out, in each source and in their sum."""
-        for quantity in ("documents", "tokens"):
-            parts = [Counter(getattr(source, quantity)) for source in self.sources.values()]
-            whole = Counter(getattr(self, quantity))
-            del whole["padding"]
-            if sum(parts, Counter()) != +whole:
-                return False
-            for part in parts:
-                came_in = sum(part[item] for item in CAME_IN)
-                if came_in != sum(n for item, n in part.items() if item not in CAME_IN + ASIDE):
-                    return False
-        return True
-
 
 class DatasetManifest(_Record):
     format_version: int = FORMAT_VERSION
@@ -128,6 +120,7 @@ class DatasetManifest(_Record):
     columns: list[str]
     ledger: LedgerRecord
     checks: list[CheckRecord]
+    not_applicable: list[InapplicableCheck] = []
     splits: dict[SplitName, SplitFiles]
     other_files: list[DatasetFile]
     """The tokenizer and the report."""
@@ -135,6 +128,9 @@ class DatasetManifest(_Record):
     @property
     def tokenizer_path(self) -> str:
         return tokenizer_path(self.build, self.tokenizer.file)
+
+    def warnings(self) -> list[str]:
+        return [f"Warning from {c.name}: {c.summary}" for c in self.checks if not c.passed]
 
     def listed_files(self) -> list[DatasetFile]:
         """Everything under `data/<build>`."""
@@ -205,21 +201,8 @@ def card_patterns(folder: Store) -> dict[str, str]:
         return {}
 
 
-def read_rows(folder: Store, path: str, positions: range, column: str) -> list[Any]:
-    """Consecutive values of a Parquet file, at the cost of their row groups."""
-    values, first = [], 0
-    try:
-        with folder.open(path) as file:
-            parquet = pq.ParquetFile(file)
-            for group in range(parquet.num_row_groups):
-                rows = parquet.metadata.row_group(group).num_rows
-                if positions.start < first + rows and first < positions.stop:
-                    found = parquet.read_row_group(group, [column], use_threads=False)[column]
-                    start = max(positions.start - first, 0)
-                    values += found[start : positions.stop - first].to_pylist()
-                first += rows
-    except (OSError, ValueError, KeyError) as error:
-        raise PretokError(f"Cannot read {path}: {error}\nRun `pretok verify`.") from None
-    if len(values) < len(positions):
-        raise PretokError(f"{path} has fewer rows than the manifest says. Run `pretok verify`.")
-    return values
+def sealed_name(folder: Store) -> str | None:
+    """The name of the recipe whose dataset this is, in any version of the format."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return str(json.loads(folder.read_if_present(MANIFEST) or b"")["recipe"]["name"])
+    return None

@@ -40,6 +40,10 @@ class StoredFile:
     stamp: str = ""
     """Changes whenever the file might have. It only decides whether to checksum it again."""
 
+    @property
+    def identity(self) -> str:
+        return self.checksum
+
 
 class DamagedFileError(PretokError):
     """A file no longer holds the bytes that its manifest lists."""

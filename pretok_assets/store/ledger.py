@@ -5,7 +5,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Quantity = Literal["documents", "tokens", "rows", "bytes", "buckets"]
+Quantity = Literal["documents", "tokens", "rows", "bytes", "buckets", "markers"]
+FLOWING: tuple[Quantity, ...] = ("documents", "tokens")
+
+
+class Item(NamedTuple):
+    """Something that a stage counts. In each stage, and for each source, what it `receives` and
+    `adds` equals what it `drops`, `leaves` and `passes`."""
+
+    name: str
+    """A task may count it with a reason, as `<name>_<reason>`."""
+    flow: Literal["receives", "adds", "drops", "leaves", "passes", "aside"]
+    """`receives` names what an input passes. `leaves` is the rest, which no task counts."""
+    label: str = ""
+    """As people see it. Only what is received or passed on needs none."""
+    quantities: tuple[Quantity, ...] = FLOWING
+
+    def covers(self, counted: str) -> bool:
+        return counted == self.name or counted.startswith(f"{self.name}_")
 
 
 class Entry(NamedTuple):

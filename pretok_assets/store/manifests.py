@@ -4,7 +4,7 @@ Everything is named by the unit's fingerprint, so a name only ever holds one con
 writer, or a task that a cluster ran twice, can do no harm.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pretok_assets.store.files import Algorithm, Store, StoredFile
-from pretok_assets.store.ledger import Entry, Ledger, Quantity
+from pretok_assets.store.ledger import FLOWING, Entry, Item, Ledger, Quantity
 from pretok_assets.store.records import load_record, save_record
 from pretok_assets.store.runs import Run, RunWriter, write_run
-from pretok_assets.store.tables import TABLES
+from pretok_assets.store.sizes import Sizes
 
 STAGES = "stages"
 _ROW_GROUP_BYTES = 2**22
@@ -64,6 +64,10 @@ def total(manifests: Iterable[Manifest]) -> Ledger:
     return Ledger.of(entry for manifest in manifests for entry in manifest.ledger.entries)
 
 
+def runs_of(manifests: Iterable[Manifest]) -> list[Run]:
+    return [run for manifest in manifests for run in manifest.runs]
+
+
 def tables_of(manifests: Iterable[Manifest], kind: str) -> list[Table]:
     return [table for manifest in manifests for table in manifest.tables if table.kind == kind]
 
@@ -72,11 +76,19 @@ def read_table(store: Store, table: Table) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(store.read_intact(table.file))).read(use_threads=False)
 
 
-class Output:
+class UnitWriter:
     """Collects what a unit writes and counts."""
 
-    def __init__(self, store: Store, stage: str, fingerprint: str) -> None:
-        self.store = store
+    def __init__(
+        self,
+        store: Store,
+        sizes: Sizes,
+        stage: str,
+        fingerprint: str,
+        tables: Mapping[str, pa.Schema],
+        items: Sequence[Item],
+    ) -> None:
+        self.store, self.sizes, self._schemas, self._items = store, sizes, tables, items
         self._name = manifest_name(stage, fingerprint)
         self._fingerprint = fingerprint
         self._runs: list[Run] = []
@@ -95,7 +107,7 @@ class Output:
 
     def table(self, kind: str, batches: Iterable[pa.RecordBatch], side: str = "") -> None:
         """Store the batches as one table of this kind. No batches make no table."""
-        schema = TABLES[kind]
+        schema = self._schemas[kind]
         batches = _joined(batch.select(schema.names).cast(schema) for batch in batches)
         name = self._next_name(f"{kind}-{len(self._tables)}.parquet")
         if written := write_table(self.store, name, batches):
@@ -107,6 +119,8 @@ class Output:
     def count(
         self, quantity: Quantity, item: str, amount: SupportsInt, source: str = "", side: str = ""
     ) -> None:
+        if quantity in FLOWING and not any(declared.covers(item) for declared in self._items):
+            raise LookupError(f"{item} is not among the ledger items that this stage declares")
         self._entries.append(Entry(source, side, quantity, item, int(amount)))
 
     def note(self, message: str) -> None:

@@ -15,13 +15,25 @@ from pydantic import BaseModel, TypeAdapter
 from pretok_assets.store.files import Store
 
 FORMAT_VERSION = 1
-"""Raise it when a stage's files change in layout or meaning. It is in every fingerprint."""
+"""Of the records themselves. It is in every fingerprint, and each stage has its own version too."""
 
 T = TypeVar("T")
 
 
 def fingerprint(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(_canonical([FORMAT_VERSION, parts]))
+
+
+def content_fingerprint(*parts: object) -> str:
+    """Anything that has an `identity` counts as that alone, so a file counts by its content and
+    not by its name or address."""
+    text = json.dumps(parts, sort_keys=True, default=_content)
+    return fingerprint(text)
+
+
+def _content(value: object) -> object:
+    identity = getattr(value, "identity", value)
+    return identity if isinstance(identity, str) else _plain(identity)
 
 
 def save_record(store: Store, name: str, record: object) -> None:

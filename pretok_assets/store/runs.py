@@ -8,7 +8,7 @@ Cost: a range read fetches up to one segment too many at each end.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +18,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from pretok_assets.store.files import DamagedFileError, Sink, Store, StoredFile
+from pretok_assets.store.records import fingerprint
 
 KEY_SPACE = 2**64
 _BUFFER_BYTES = 2**16
@@ -30,6 +31,17 @@ class Run:
     index: StoredFile
     records: int
     side: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """The runs of one exchange. Many units read them all, so they are hashed only once."""
+
+    runs: tuple[Run, ...]
+
+    @cached_property
+    def identity(self) -> str:
+        return fingerprint(sorted(run.data.checksum for run in self.runs))
 
 
 class _SegmentSink:

@@ -4,20 +4,22 @@ fastokens does the work for a `tokenizer.json` once it has matched the reference
 tokenizer or a text that it cannot do goes to the reference, which is some fifty times slower.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeVar
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 import fastokens
 import numpy as np
 from numpy.typing import NDArray
 
+from pretok_assets.environment import environment_defaults
 from pretok_assets.tokenizer.probe import probe_texts
 from pretok_assets.tokenizer.reference import JsonReference, Reference
 
 T = TypeVar("T")
+# Each worker has one core to itself, and threads would only fight over it.
+_ONE_THREAD = {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1"}
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,18 @@ class Encoded:
 class Encoder:
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
-        self._fast, self._split, self._refusal = None, False, None
+        self._fast: Any = None
+        self._refusal: str | None = None
         if isinstance(reference, JsonReference):
-            # Each worker has one core to itself, and threads would only fight over it.
-            for variable in ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS"):
-                os.environ.setdefault(variable, "1")
-            tokenizer = reference.tokenizer
-            self._fast = _attempt(lambda: fastokens.Tokenizer.from_json_str(tokenizer.to_str()))
-            self._split = tokenizer.encode_special_tokens
-            self._refusal = "fastokens cannot load this tokenizer"
+            with environment_defaults(_ONE_THREAD):
+                self._load_fast(reference)
+
+    def _load_fast(self, reference: JsonReference) -> None:
+        tokenizer = reference.tokenizer
+        self._fast = _attempt(lambda: fastokens.Tokenizer.from_json_str(tokenizer.to_str()))
+        self._split = tokenizer.encode_special_tokens
+        self._refusal = "fastokens cannot load this tokenizer"
+        self._encode_fast(["a " * 100_000] * 2)  # enough that it starts its threads now
         if self._fast is not None and not self._passes_probe():
             self._fast, self._refusal = None, "fastokens gives other ids for this tokenizer"
 
@@ -78,6 +83,9 @@ class Encoder:
             if fast is None or exact is None or not np.array_equal(fast.ids, exact):
                 return False
         return True
+
+
+encoder_for = lru_cache(maxsize=1)(Encoder)
 
 
 def _attempt(call: Callable[[], T]) -> T | None:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from pretok_assets.errors import PretokError
+from pretok_assets.errors import InputError
 
 FileName = Literal["tokenizer.json", "tokenizer.model"]
 JSON_FILE: FileName = "tokenizer.json"
@@ -39,7 +39,7 @@ class Reference(ABC):
         try:
             return np.array(self._encode(text), np.uint32)
         except Exception as error:  # neither library raises anything narrower
-            raise PretokError(f"The tokenizer cannot encode {text[:60]!r}: {error}") from None
+            raise InputError(f"The tokenizer cannot encode {text[:60]!r}: {error}") from None
 
     @abstractmethod
     def _encode(self, text: str) -> Sequence[int]: ...

@@ -1,8 +1,10 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -26,6 +28,7 @@ def test_build_is_one_recorded_run_and_ends_with_a_line_that_loads_it(tmp_path, 
     assert "tokenized: 1 of 1 done" in result.stderr
     assert "\x1b" not in result.stderr
     assert "in train" in result.stdout
+    assert re.search(r"^tokenized +1 +0$", result.stdout, re.MULTILINE)
 
     folder = tmp_path / "builds" / "toy" / "dataset"
     assert result.stdout.splitlines()[-1].endswith(f'load_dataset("{folder}")')
@@ -47,7 +50,7 @@ def test_an_unsealed_folder_does_not_load(tmp_path, load_dataset, streaming):
     with session_on(write_recipe(tmp_path, words(50))) as session:
         run_stages(session)
     with pytest.raises(FileNotFoundError):
-        load_dataset(session.folder.url, streaming=streaming)
+        load_dataset(session.context.folder.url, streaming=streaming)
 
 
 def test_a_terminal_gets_a_bar_per_stage(tmp_path):
@@ -55,7 +58,7 @@ def test_a_terminal_gets_a_bar_per_stage(tmp_path):
     command = [sys.executable, "-m", "pretok_assets", "build", write_recipe(tmp_path, words(20))]
     environment, shown = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}, b""
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
-        while b"load_dataset" not in shown:
+        while b"load_dataset" not in shown and b"Traceback" not in shown:
             shown += os.read(ours, 65536)
     os.close(ours)
     os.close(theirs)
@@ -112,6 +115,23 @@ def test_bad_input_or_a_failed_check_exits_with_1_in_a_few_lines(tmp_path, run):
     assert len(result.err.splitlines()) == 2
 
 
+def test_a_source_that_has_gone_fails_a_recorded_run_with_exit_code_2(tmp_path, run):
+    store = quick_build(recipe := write_recipe(tmp_path, words(9))).parent
+    (tmp_path / "data").rename(tmp_path / "gone")
+    result = run("build", recipe, "--workers", 1)
+    assert (result.code, "sources[0].path" in result.err) == (2, True)
+    with dg.DagsterInstance.from_config(str(store / ".dagster")) as instance:
+        assert [run.is_failure for run in instance.get_runs()] == [True]
+
+
+def test_workers_do_not_import_a_script_that_has_a_standard_modules_name(tmp_path):
+    write_recipe(tmp_path, words(9))
+    (tmp_path / "tokenize.py").write_text("raise SystemExit('the script was run')")
+    command = [Path(sys.executable).with_name("pretok"), "build", "recipe.yaml", "--workers", "2"]
+    built = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (built.returncode, "script" in built.stderr) == (0, False)
+
+
 def test_looking_into_a_dataset(tmp_path, run):
     recipe = write_recipe(tmp_path, ["\x1b[31m[bold]red " * 30], tokenize={"tokenizer": GPT2})
     folder = quick_build(recipe)
@@ -141,6 +161,6 @@ def test_help_imports_nothing_heavy():
 
 
 def test_workers_import_nothing_that_only_the_driver_needs():
-    code = "import sys, pretok_assets.quality.verdicts; print(*sys.modules)"
+    code = "import sys, pretok_assets.graph, pretok_assets.engine.verdicts; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"dagster", "datasets", "transformers", "huggingface_hub"} & set(loaded)

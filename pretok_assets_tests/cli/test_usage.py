@@ -3,7 +3,9 @@ from importlib.metadata import version
 
 import pytest
 
-from pretok_assets.quality.views import PUBLIC_VIEWS
+from pretok_assets import Recipe
+from pretok_assets.engine.views import public_views
+from pretok_assets.graph import graph_of
 from pretok_assets_tests.toys import quick_build, words, write_recipe
 
 
@@ -70,8 +72,10 @@ def test_an_empty_query_is_bad_usage(run, recipe, query):
         "SELECT view_name AS name FROM duckdb_views() WHERE NOT internal",
     ],
 )
-def test_the_catalog_lists_the_public_views_and_no_others(sql, query):
-    assert sorted(row["name"] for row in sql(query)) == sorted(PUBLIC_VIEWS)
+def test_the_catalog_lists_the_public_views_and_no_others(recipe, sql, query):
+    assert sorted(row["name"] for row in sql(query)) == sorted(
+        public_views(graph_of(Recipe.load(recipe)))
+    )
 
 
 def test_the_catalog_gives_each_views_real_columns(sql):

@@ -2,11 +2,12 @@
 
 import dagster as dg
 
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.graph import prepare
 from pretok_assets.orchestration.location import define
 from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.publish.status import read_status
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.session import Placement
 from pretok_assets.store.manifests import manifest_name
 from pretok_assets_tests.toys import words, write_jsonl, write_recipe
 
@@ -52,6 +53,16 @@ def shown_check(instance, asset, name):
     return record and record.evaluation
 
 
+def stale_assets(instance, assets):
+    checks = {asset: shown_check(instance, asset, "up_to_date") for asset in assets}
+    return [asset for asset, check in checks.items() if check and not check.passed]
+
+
+def shown_version(instance, asset):
+    event = instance.get_latest_materialization_event(dg.AssetKey(asset))
+    return event.asset_materialization.tags["dagster/data_version"]
+
+
 def failure_of(instance, run_id):
     failures = instance.all_logs(run_id, of_type=dg.DagsterEventType.STEP_FAILURE)
     return "".join(log.dagster_event.event_specific_data.error.message for log in failures)
@@ -64,7 +75,7 @@ def cells(table):
 class Location:
     def __init__(self, recipe, instance):
         self.recipe, self.instance = recipe, instance
-        self.pipeline = Pipeline(Recipe.load(recipe), Placement(workers=1), path=recipe)
+        self.pipeline = Pipeline(Recipe.load(recipe), RunOptions(workers=1), path=recipe)
         self.definitions = define(self.pipeline)
         self.store = recipe.parent / "builds" / "toy"
 
@@ -84,7 +95,7 @@ class Location:
         return failure_of(self.instance, self.run(*assets, **options).run_id)
 
     def status(self):
-        return read_status(self.pipeline.recipe, self.pipeline.placement)
+        return read_status(prepare(self.pipeline.recipe, self.pipeline.options))
 
     def tick(self):
         """The schedule's request for a run, or its reason to skip."""

@@ -77,11 +77,11 @@ class Server:
 
 @contextmanager
 def serving(module, *arguments, home, cwd=None, **environment):
-    """`python -m module arguments --port N`, with the instance that it keeps in `home`."""
+    """`python -P -m module arguments --port N`, with the instance that it keeps in `home`."""
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
     mark = uuid.uuid4().hex
-    command = [sys.executable, "-m", module, *map(str, arguments), "--port", str(port)]
+    command = [sys.executable, "-P", "-m", module, *map(str, arguments), "--port", str(port)]
     process = subprocess.Popen(command, cwd=cwd, env=os.environ | environment | {_MARK: mark})
     server = Server(process, port, mark)
     try:
@@ -96,7 +96,9 @@ def serving(module, *arguments, home, cwd=None, **environment):
         process.wait()
 
 
-def pretok_ui(recipe, hub, workers=1):
+def pretok_ui(recipe, hub, workers=1, cwd=None):
     environment = hub.environment(recipe.parent)
     home = recipe.parent / "builds/toy/.dagster"
-    return serving("pretok_assets", "ui", recipe, "--workers", workers, home=home, **environment)
+    return serving(
+        "pretok_assets", "ui", recipe, "--workers", workers, home=home, cwd=cwd, **environment
+    )

@@ -1,20 +1,27 @@
 """Whichever way a run is launched, it gives the same bytes and meets the same guards."""
 
-import dagster as dg
+import os
+import re
 
+import dagster as dg
+import pytest
+
+from pretok_assets.graph import STAGES
+from pretok_assets.kernels.pieces import shard_of
 from pretok_assets.orchestration.plots import bar_chart, sparkline, table
-from pretok_assets.stages.survey import SHARDED
 from pretok_assets_tests.orchestration.location import (
     EVERY_ROW_OFFENDS,
+    QUIET,
     Location,
     cells,
     shard_range,
     shown_check,
     shown_metadata,
     shown_shards,
+    shown_version,
     write_corpus,
 )
-from pretok_assets_tests.toys import contents_of, manifest_of
+from pretok_assets_tests.toys import contents_of, manifest_of, write_jsonl
 
 
 def test_shard_by_shard_gives_the_bytes_of_one_build(tmp_path, instance, built_once):
@@ -27,7 +34,7 @@ def test_shard_by_shard_gives_the_bytes_of_one_build(tmp_path, instance, built_o
     assert location.run("packed", "shuffled_shards", "train_test_split", "dataset").success
 
     assert contents_of(location.store / "dataset") == contents_of(built_once / "builds/toy/dataset")
-    assert [shown_shards(instance, stage) for stage in SHARDED] == [[0, 1]] * 5
+    assert [shown_shards(instance, stage) for stage in STAGES] == [[0, 1]] * 5
 
 
 def test_a_run_that_names_no_shard_says_how_to(built):
@@ -42,8 +49,8 @@ def test_one_good_shard_cannot_turn_a_check_green(tmp_path, instance):
     location = Location(recipe, instance)
     location.run("raw_corpus")
     (bad,) = (
-        piece.shard(2)
-        for piece in location.status().survey.corpus.pieces
+        shard_of(piece, 2)
+        for piece in location.status().state.corpus.pieces
         if piece.files[0].name.endswith("0.jsonl")
     )
     good = 1 - bad
@@ -51,7 +58,7 @@ def test_one_good_shard_cannot_turn_a_check_green(tmp_path, instance):
     def verdict_after(shard):
         location.run("sampled_subset", tags=shard_range(shard, shard))
         check = shown_check(instance, "sampled_subset", "skipped_records")
-        return check.passed, check.severity, check.description.rpartition(" shard ")[2]
+        return check.passed, check.severity, re.findall(r"shard (\d)", check.description)[0]
 
     assert verdict_after(good) == (False, dg.AssetCheckSeverity.WARN, str(bad))
     assert verdict_after(bad) == (False, dg.AssetCheckSeverity.ERROR, str(bad))
@@ -66,6 +73,41 @@ def test_a_failed_check_stops_a_release_that_is_run_alone(built, hub, monkeypatc
     location = built(release={"repo": "ada/toy"}, checks=EVERY_ROW_OFFENDS)
     assert "no_rows failed" in location.failure("hub_release", job="release")
     assert not hub.repos
+
+
+def test_the_same_content_has_the_same_data_version_and_says_where_it_is(built, instance):
+    location, versions = built(), []
+    for _ in range(2):
+        assert location.run().success
+        versions.append([shown_version(instance, asset) for asset in (*STAGES, "dataset")])
+        os.utime(location.recipe.parent / "data/0.jsonl")
+    assert versions[0] == versions[1]
+    shown, folder = shown_metadata(instance, "dataset"), location.store / "dataset"
+    assert shown["path"].value == str(folder)
+    assert shown["report"].value == str(next(folder.rglob("report.html")))
+    assert f'load_dataset("{folder}")' in shown["load it with"].value
+
+
+@pytest.mark.parametrize("asset", ["sampled_subset", "packed", "dataset"])
+def test_a_file_that_was_added_before_a_run_is_never_left_out(built, asset):
+    location = built()
+    write_jsonl(location.recipe.parent / "data/new.jsonl", ["a b"])
+    assert "new.jsonl was added after raw_corpus listed the sources" in location.failure(asset)
+
+
+def test_a_check_can_be_run_alone_and_one_that_does_not_apply_is_skipped(built, instance):
+    location = built(checks={"min_median_tokens": 1000})
+    names = ("length_distribution", "auto_tokenizer_agrees")
+    keys = [dg.AssetCheckKey(dg.AssetKey("tokenized"), name) for name in names]
+    keys.append(dg.AssetCheckKey(dg.AssetKey("dataset"), "up_to_date"))
+    job = dg.define_asset_job("checks", dg.AssetSelection.checks(*keys))
+    resolved = dg.Definitions.merge(
+        location.definitions, dg.Definitions(jobs=[job])
+    ).resolve_job_def("checks")
+    result = resolved.execute_in_process(QUIET, instance, tags=shard_range(0, 1))
+    found = {each.check_name: each.passed for each in result.get_asset_check_evaluations()}
+    assert found == {"length_distribution": False, "up_to_date": False}
+    assert result.get_asset_materialization_events() == []
 
 
 def test_counts_and_plots_add_up_to_the_dataset(built, instance):

@@ -1,82 +1,160 @@
-"""Dagster shows a shard as made exactly while the store holds it and it is current."""
+"""Dagster shows what is stale and what is made, and loses no history over it."""
 
+import dagster as dg
 import pytest
 
+from pretok_assets import Recipe
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.pool import Silent
+from pretok_assets.graph import STAGES
 from pretok_assets.orchestration.activity import BUSY
-from pretok_assets.stages.survey import SHARDED
+from pretok_assets.publish.clean import clean
 from pretok_assets.store.lock import lock
 from pretok_assets_tests.orchestration.location import (
     Location,
     shown_check,
     shown_metadata,
     shown_shards,
+    shown_version,
+    stale_assets,
     write_corpus,
 )
-from pretok_assets_tests.toys import words, write_jsonl, write_recipe
+from pretok_assets_tests.toys import quick_build, words, write_jsonl, write_recipe
 
+ASSETS = ["raw_corpus", *STAGES, "dataset"]
 EVERYTHING = [True, 2, 2, 2, 2, 2, True]
 
 
 def shown(instance):
-    """Down the graph: whether an asset is green, or how many of its shards are."""
+    """Down the graph: whether an asset was ever made, or how many of its shards were."""
     corpus, dataset = (bool(shown_metadata(instance, name)) for name in ("raw_corpus", "dataset"))
-    return [corpus, *(len(shown_shards(instance, stage)) for stage in SHARDED), dataset]
+    return [corpus, *(len(shown_shards(instance, stage)) for stage in STAGES), dataset]
+
+
+def history(instance):
+    records = (instance.fetch_materializations(dg.AssetKey(a), limit=99).records for a in ASSETS)
+    return [record.storage_id for each in records for record in each]
 
 
 @pytest.fixture
 def location(built, instance):
     location = built()
     location.mirror()
-    assert shown(instance) == EVERYTHING
+    assert (shown(instance), stale_assets(instance, ASSETS)) == (EVERYTHING, [])
     return location
 
 
 def test_what_a_run_reported_is_left_alone(built, instance):
     location = built()
     assert location.run().success
-    check = shown_check(instance, "packed", "row_length")
-    assert location.mirror() == "Nothing shown is stale."
-    assert shown_check(instance, "packed", "row_length") == check
-    assert "reused" in shown_metadata(instance, "packed", 0)
+    check, before = shown_check(instance, "packed", "row_length"), history(instance)
+    assert location.mirror() == "Everything is current."
+    assert (shown_check(instance, "packed", "row_length"), history(instance)) == (check, before)
 
 
-def test_a_changed_file_retires_its_shard_and_all_that_follows(location, instance):
+def test_a_changed_file_fails_the_check_of_its_shard_and_of_all_that_follows(location, instance):
+    before = history(instance)
     write_jsonl(location.recipe.parent / "data/0.jsonl", words(5))
-    assert location.mirror().startswith("Retired what was stale in raw_corpus, sampled_subset")
-    assert shown(instance) == [False, 1, 1, 0, 0, 0, False]
-    assert not shown_check(instance, "tokenized", "eos_per_document").passed
-    assert shown_check(instance, "packed", "row_length") is None
-    assert location.mirror() == "Nothing shown is stale."
+    assert location.mirror().startswith("Missing or stale: raw_corpus, sampled_subset")
+    assert (stale_assets(instance, ASSETS), history(instance)) == (ASSETS, before)
+    said = shown_check(instance, "tokenized", "up_to_date").description
+    assert said.startswith(
+        ("Missing or stale in shard 0. Press", "Missing or stale in shard 1. Press")
+    )
 
 
-def test_a_changed_recipe_retires_what_read_it_until_it_is_changed_back(location, instance):
+def test_a_changed_recipe_makes_stale_what_read_it_until_it_is_changed_back(location, instance):
+    def code_versions():
+        return {asset: location.pipeline.reloaded().code_version(asset) for asset in ASSETS}
+
+    before = code_versions()
     write_recipe(location.recipe.parent, pack={"length": 9})
     location.mirror()
-    assert shown(instance) == [True, 2, 2, 0, 0, 0, False]
+    assert stale_assets(instance, ASSETS) == ASSETS[3:]
+    assert [asset for asset in ASSETS if code_versions()[asset] != before[asset]] == ASSETS[3:]
     write_recipe(location.recipe.parent)
     location.mirror()
-    assert shown(instance) == EVERYTHING
-    assert shown_check(instance, "packed", "row_length").passed
+    assert stale_assets(instance, ASSETS) == []
 
 
-def test_a_changed_threshold_retires_verdicts_and_no_shard(location, instance):
-    assert shown_check(instance, "tokenized", "length_distribution").passed
+def test_what_was_built_elsewhere_gets_its_new_data_version(location, instance):
+    before = {asset: shown_version(instance, asset) for asset in ASSETS}
+    quick_build(write_recipe(location.recipe.parent, pack={"length": 9}))
+    location.mirror()
+    assert [a for a in ASSETS if shown_version(instance, a) != before[a]] == ASSETS[3:]
+
+
+def test_a_changed_threshold_makes_one_check_pending(location, instance):
     write_recipe(location.recipe.parent, checks={"min_median_tokens": 1000})
     location.mirror()
-    assert shown(instance) == [True, 2, 2, 2, 2, 2, False]
-    assert not shown_check(instance, "tokenized", "length_distribution").passed
+    checks = location.pipeline.graph.stages["tokenized"].checks_of(location.pipeline.recipe)
+    found = {check.name: shown_check(instance, "tokenized", check.name) for check in checks}
+    pending = {name: each.description for name, each in found.items() if each and not each.passed}
+    assert pending == {"length_distribution": "not checked yet: Materialize tokenized to run it"}
+    assert stale_assets(instance, ASSETS) == ["dataset"]
 
 
-def test_nothing_is_retired_under_a_run(location, instance):
+def test_a_release_keeps_its_address_after_an_edit_and_a_dataset_after_a_clean(
+    built, instance, hub, monkeypatch, tmp_path
+):
+    hub.connect(monkeypatch, tmp_path)
+    location = built(release={"repo": "ada/toy"})
+    assert location.run(job="release").success
+    clean(Recipe.load(location.recipe), RunOptions(), Silent(), everything=True)
+    location.mirror()
+    assert stale_assets(instance, [*ASSETS, "hub_release"]) == ASSETS[:-1]
+    write_recipe(tmp_path, release={"repo": "ada/toy"}, seed=1)
+    location.mirror()
+    assert stale_assets(instance, ["dataset", "hub_release"]) == ["dataset", "hub_release"]
+    assert shown_metadata(instance, "hub_release")["url"].value.endswith("ada/toy")
+    assert shown(instance) == EVERYTHING
+
+
+def test_someone_elses_asset_of_the_same_key_is_left_alone(built, instance):
+    instance.report_runless_asset_event(dg.AssetMaterialization("dataset", metadata={"mine": 1}))
+    built().mirror()
+    assert list(shown_metadata(instance, "dataset")) == ["mine"]
+
+
+def test_what_a_failed_run_turned_red_returns_to_made(built, instance):
+    location = built()
+    data, partitions = location.recipe.parent / "data", location.pipeline.partitions
+
+    def statuses():
+        found = instance.get_status_by_partition(dg.AssetKey("packed"), ["0", "1"], partitions)
+        return {status.name for status in found.values()}
+
+    assert location.run().success
+    version = shown_version(instance, "dataset")
+    data.rename(data.with_name("away"))
+    assert not location.run().success
+    data.with_name("away").rename(data)
+    failed_at = instance.get_run_records(limit=1)[0].end_time
+    assert statuses() == {"FAILED"}
+    location.mirror()
+    assert statuses() == {"MATERIALIZED"}
+    assert instance.get_latest_materialization_event(dg.AssetKey("dataset")).timestamp > failed_at
+    assert shown_version(instance, "dataset") == version
+    assert shown_check(instance, "packed", "row_length").passed
+    before = history(instance)
+    location.mirror()
+    assert history(instance) == before
+
+
+def test_nothing_is_reported_under_a_run(location, instance):
     write_recipe(location.recipe.parent, seed=1)
     with lock(location.pipeline.store, on_wait=pytest.fail):
         assert location.mirror() == BUSY
-    assert shown(instance) == EVERYTHING
+    assert stale_assets(instance, ASSETS) == []
 
 
-def test_empty_shards_do_not_turn_green_before_any_work(tmp_path, instance):
+def test_empty_shards_do_not_turn_green_before_any_work_and_then_say_so(tmp_path, instance):
     location = Location(write_corpus(tmp_path, files=1, shards=4), instance)
     assert location.mirror() == "Nothing has been built yet."
     location.run("raw_corpus")
     location.mirror()
     assert shown(instance) == [True, 0, 0, 0, 0, 0, False]
+    location.run("sampled_subset")
+    shards = [shown_metadata(instance, "sampled_subset", shard) for shard in range(4)]
+    assert [each["reused"].value for each in shards if "reused" in each] == [False]
+    assert [each["empty"].value for each in shards if "empty" in each] == [True] * 3

@@ -1,14 +1,17 @@
 """A tick asks for a run exactly when there is work that could succeed."""
 
 import os
+import re
 import time
 
 import dagster as dg
 import pytest
 
+from pretok_assets.engine.pool import Silent
 from pretok_assets.errors import RecipeError
 from pretok_assets.orchestration import activity
-from pretok_assets.orchestration.activity import BUSY
+from pretok_assets.orchestration.activity import BUSY, claim
+from pretok_assets.publish.clean import clean
 from pretok_assets.store.lock import lock
 from pretok_assets_tests.orchestration.location import EVERY_ROW_OFFENDS, Location, units_made
 from pretok_assets_tests.toys import manifest_of, quick_build, words, write_jsonl, write_recipe
@@ -89,12 +92,48 @@ def test_a_run_that_never_takes_the_lock_holds_up_ticks_only_for_a_while(locatio
 
 
 def test_a_killed_run_is_marked_as_failed_and_a_live_one_is_not(location):
-    run = started_run(location, **{location.pipeline.store_tag: "writing"})
+    run = started_run(location)
+    location.instance.add_run_tags(run.run_id, {location.pipeline.store_tag: run.run_id})
     with lock(location.pipeline.store, on_wait=pytest.fail):
         location.tick()
     assert not location.instance.get_run_by_id(run.run_id).is_finished
     assert location.tick() == CURRENT
     assert location.instance.get_run_by_id(run.run_id).is_failure
+
+
+def test_a_run_that_inherits_a_killed_runs_tags_is_not_taken_for_it(location):
+    killed = started_run(location)
+    with claim(location.instance, location.pipeline, killed.run_id):
+        again = started_run(location, **location.instance.get_run_by_id(killed.run_id).tags)
+    assert location.tick() == BUSY
+    assert not location.instance.get_run_by_id(again.run_id).is_finished
+
+
+def test_a_tick_skips_after_everything_but_the_dataset_was_cleaned(location):
+    clean(location.pipeline.recipe, location.pipeline.options, Silent(), everything=True)
+    assert location.tick() == CURRENT
+    write_jsonl(location.recipe.parent / "data/6.jsonl", words(5))
+    assert location.tick().tags["pretok/stale"].startswith("sampled_subset")
+
+
+@pytest.mark.parametrize(("name", "content"), [("bad.jsonl", "oops"), ("bad.jsonl.gz", "oops")])
+def test_a_bad_source_file_is_not_tried_again_until_it_changes(location, name, content):
+    (bad := location.recipe.parent / "data" / name).write_text(content)
+    with dg.DagsterInstance.ephemeral() as quick:
+        assert not Location(location.recipe, quick).run(tags=location.tick().tags).success
+    assert re.fullmatch(rf"The last run failed \(web: {name}.*changed since\.", location.tick())
+    bad.write_text(content * 2)
+    assert location.tick().tags["pretok/stale"].startswith("sampled_subset")
+
+
+def test_a_tick_notices_a_file_that_an_own_check_reads(built, tmp_path):
+    banned = write_jsonl(tmp_path / "banned.jsonl", ["z z z"])
+    query = f"FROM sampled_subset SEMI JOIN '{banned}' USING (text)"
+    location = built(schedule=NIGHTLY, checks={"sql": [{"name": "banned", "query": query}]})
+    quick_build(location.recipe)
+    assert location.tick() == CURRENT
+    write_jsonl(banned, ["y y y y"])
+    assert location.tick().tags["pretok/stale"] == "dataset"
 
 
 def test_only_schedule_release_publishes(built):

@@ -11,8 +11,8 @@ from pretok_assets_tests.orchestration.browser import HOST, open_browser
 from pretok_assets_tests.orchestration.location import (
     EVERY_ROW_OFFENDS,
     failure_of,
-    shown_metadata,
     shown_shards,
+    stale_assets,
     units_made,
     write_corpus,
 )
@@ -44,7 +44,7 @@ def page(browser):
         yield page
 
 
-def test_clicks_build_the_same_bytes_and_stale_shards_are_retired(tmp_path, page, hub):
+def test_clicks_build_the_same_bytes_and_stale_shards_say_so(tmp_path, page, hub):
     recipe, requests = write_corpus(tmp_path, shards=3), []
     page.on("request", lambda request: requests.append(request.url))
     with pretok_ui(recipe, hub, workers=2) as server:
@@ -69,8 +69,10 @@ def test_clicks_build_the_same_bytes_and_stale_shards_are_retired(tmp_path, page
         screen.see_shards("tokenized", materialized=3, missing=0)
 
         write_jsonl(tmp_path / "data/0.jsonl", words(5))
-        until(lambda: not shown_metadata(instance, "dataset"), "the stale dataset to be retired")
-        screen.see_shards("tokenized", materialized=2, missing=1)
+        until(lambda: stale_assets(instance, ["dataset"]), "the dataset to show as stale")
+        screen.open("/assets/tokenized?view=checks&checkDetail=up_to_date")
+        screen.see("Missing or stale in shard", "Press Materialize all")
+        screen.see_shards("tokenized", materialized=3, missing=0)
     assert all(url.startswith((server.url, "blob:", "data:")) for url in requests)
 
 
@@ -83,8 +85,8 @@ def test_a_failed_check_stops_the_release_and_ctrl_c_stops_everything(tmp_path, 
 
         write_recipe(tmp_path, release=RELEASE, pack={"length": 9}, checks=EVERY_ROW_OFFENDS)
         until(lambda: "no_rows" in str(server.ask(CHECKS)), "the definitions to reload")
-        until(lambda: not shown_metadata(instance, "dataset"), "the stale dataset to be retired")
-        screen.see_shards("packed", materialized=0, missing=2)
+        screen.open("/assets/dataset")
+        screen.see("Unsynced")
 
         assert screen.run_job("release").is_failure
         screen.open("/assets/train_test_split?view=checks&checkDetail=no_rows")
@@ -125,6 +127,23 @@ def test_the_daemon_backfills_what_moved_and_publishes(tmp_path, hub):
     expected = contents_of(quick_build(recipe, tmp_path / "direct"))
     assert contents_of(store / "dataset") == expected
     assert expected.items() <= hub.repos["ada/toy"].files().items()
+
+
+def test_a_new_name_gets_its_own_store_and_the_terminal_stays_readable(tmp_path, page, hub, capfd):
+    recipe = write_corpus(tmp_path)
+    sealed = contents_of(folder := quick_build(recipe))
+    (tmp_path / "tokenize.py").write_text("raise SystemExit('the script was run')")
+    with pretok_ui(recipe, hub, cwd=tmp_path) as server:
+        second = pretok("ui", recipe, "--port", server.port + 1)
+        assert (second.returncode, "already running" in second.stderr) == (2, True)
+        assert server.url in second.stderr
+        screen = Screen(page, server)
+        write_recipe(tmp_path, name="other")
+        until(lambda: "other" in str(server.ask("{ assetNodes { groupName } }")), "a reload")
+        assert screen.run_job("build").is_success
+    assert contents_of(folder) == sealed
+    assert (tmp_path / "builds/other/dataset/manifest.json").exists()
+    assert len(capfd.readouterr().err.splitlines()) < 10
 
 
 def test_a_port_in_use_is_refused(tmp_path):

@@ -1,10 +1,20 @@
 import json
+import re
 
 import pytest
 
 from pretok_assets import PretokError
 from pretok_assets.planning import samples
-from pretok_assets_tests.toys import BOS, EOS, PAD, quick_build, words, write_jsonl, write_recipe
+from pretok_assets_tests.toys import (
+    BOS,
+    EOS,
+    PAD,
+    manifest_of,
+    quick_build,
+    words,
+    write_jsonl,
+    write_recipe,
+)
 
 SKIPPING = {"name": "web", "path": "data", "on_bad_record": "skip"}
 
@@ -95,3 +105,26 @@ def test_a_build_that_would_stop_exits_with_1_after_the_estimate(tmp_path, run, 
     plan = json.loads(as_json.out)
     assert plan["would_stop"] is True
     assert reason in plan["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("text", "marker"),
+    [
+        ("a b c\n<|endoftext|>\n" * 2, "<|endoftext|>"),
+        ("a b c\r\n</s>\r\n" * 2, "</s>"),
+        ("a b c<|end_of_text|>" * 20, "<|end_of_text|>"),
+        ("a b c d e f g h\n<|endoftext|>\n", None),
+        ("a b c <|endoftext|> d e <s>f</s> g h", None),
+    ],
+)
+def test_plan_and_build_give_the_separator_that_a_text_file_needs(tmp_path, run, text, marker):
+    (tmp_path / "stories.txt").write_bytes(text.encode())
+    source = {"name": "web", "path": "stories.txt"}
+    recipe = write_recipe(tmp_path, sources=[source], pack={"length": 2})
+    warned = " ".join(check["summary"] for check in manifest_of(quick_build(recipe))["checks"])
+    for said in (run("plan", recipe).out, warned):
+        assert re.findall(r'web: .* Set `separator: "(.*?)"`', said) == [marker] * bool(marker)
+    if marker:
+        write_recipe(tmp_path, sources=[source | {"separator": marker}], pack={"length": 2})
+        assert manifest_of(quick_build(recipe))["ledger"]["documents"]["read"] == text.count(marker)
+        assert "separator" not in run("plan", recipe).out

@@ -74,7 +74,7 @@ class HubStandIn(Hub):
         from huggingface_hub import HfFileSystem, close_session, constants, hf_api
         from huggingface_hub.utils import _http
 
-        from pretok_assets.publish.hub import calls
+        from pretok_assets import retries
         from pretok_assets.store.files import _connect
 
         for name, value in self.environment(home).items():
@@ -96,7 +96,7 @@ class HubStandIn(Hub):
             (datasets.config, "HF_DATASETS_CACHE", home / "hf-home/datasets"),
             (datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False),
             (datasets.config, "USE_PARQUET_EXPORT", False),
-            (calls, "sleep", self.waits.append),
+            (retries, "sleep", self.waits.append),
             (_http, "time", SimpleNamespace(**vars(time) | {"sleep": self.waits.append})),
         ]:
             monkeypatch.setattr(owner, name, value)

@@ -10,7 +10,7 @@ import fsspec
 import pytest
 
 from pretok_assets.cli import main
-from pretok_assets.cli.export import FormatName
+from pretok_assets.cli.export import ExportName
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.markers import EXPORT_RECORD
 from pretok_assets.publish.export import FORMATS, documents
@@ -56,7 +56,7 @@ def test_the_command_prints_the_configuration_or_the_record(built, tmp_path, mon
     assert json.loads(out) == json.loads((tmp_path / EXPORT_RECORD).read_text())
     assert json.loads(out)["finished"]
     assert pretok("--format", "mds")[0] == 2
-    assert get_args(FormatName) == tuple(FORMATS)
+    assert get_args(ExportName) == tuple(FORMATS)
 
 
 @pytest.mark.parametrize(

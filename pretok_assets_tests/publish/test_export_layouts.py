@@ -8,12 +8,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 import pytest
 
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.pool import Silent
 from pretok_assets.publish.export import FORMATS, export
 from pretok_assets.publish.export.megatron import index_sections
 from pretok_assets.publish.export.nanotron import short_count
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.pool import Silent
-from pretok_assets.stages.session import Placement
 from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests import naive, toys
 from pretok_assets_tests.toys import EOS, TINY
@@ -29,8 +29,8 @@ MIXED_TEXTS = toys.words(50) + toys.words(20)
 
 
 def run_export(recipe, name, to, *, out=None, sizes=None, workers=1):
-    placement = Placement(out, workers, sizes=sizes or Sizes())
-    return export(Recipe.load(recipe), placement, Silent(), name, to)
+    options = RunOptions(out, workers, sizes=sizes or Sizes())
+    return export(Recipe.load(recipe), options, Silent(), name, to)
 
 
 def naive_documents(recipe, texts):
@@ -143,7 +143,9 @@ def test_short_counts_have_three_digits():
     [(256, "<u2", "<u2", "<u2"), (65535, "<i4", "<u2", "<u2"), (70000, "<i4", "<u4", "<u4")],
 )
 def test_a_large_id_reads_back_from_every_export(tmp_path, id_, megatron, nanotron, olmo):
-    toys.write_tokenizer(tmp_path / "toy.json", more_words={"big": id_})
+    toys.write_tokenizer(
+        tmp_path / "toy.json", more_words={"?": id_}
+    )  # which any long word becomes
     recipe = toys.write_recipe(tmp_path, ["a big"], pack={"length": 3})
     toys.quick_build(recipe)
     for name in FORMATS:

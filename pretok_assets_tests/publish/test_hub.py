@@ -66,7 +66,7 @@ def seal(tmp_path, build, files=3, shards=1, words="", licence="mit"):
         checks=[],
         splits={"train": {"rows": files, "files": rows, "provenance": provenance}},
         other_files=[
-            write(dataset.tokenizer_path(build), b"{}"),
+            write(dataset.tokenizer_path(build, "tokenizer.json"), b"{}"),
             write(report_path(build), f"<p>{words}</p>".encode()),
         ],
     )

@@ -138,7 +138,7 @@ def test_an_altered_file_stops_the_asset_and_the_command(
 
 def lose_a_shard(tmp_path):
     with toys.session_on(tmp_path / "recipe.yaml") as session:
-        manifest = session.survey["train_test_split"].current[1][0]
+        manifest = session.state["train_test_split"].current[1][0]
     (tmp_path / f"builds/toy/stages/train_test_split/{manifest.fingerprint}.json").unlink()
 
 
@@ -195,9 +195,7 @@ def dump(database):
         return "".join(connection.iterdump()).encode()
 
 
-def test_the_token_and_local_paths_stay_out_of_the_hub_the_output_and_the_database(
-    hub, pretok, tmp_path
-):
+def test_the_token_stays_out_of_everything_and_local_paths_out_of_the_hub(hub, pretok, tmp_path):
     recipe = write_recipe(
         tmp_path,
         sources=[{"name": "web", "path": str(tmp_path / "data")}],
@@ -212,8 +210,13 @@ def test_the_token_and_local_paths_stay_out_of_the_hub_the_output_and_the_databa
     database = {str(path): dump(path) for path in tmp_path.glob("builds/toy/.dagster/**/*.db")}
     assert any(b"Bad header" in content for content in database.values())
     output = (failed.out + failed.err + released.out + released.err).encode()
-    places = on_main(hub) | database | {"the output": output}
-    for secret in (TOKEN, str(tmp_path)):
+    public = on_main(hub) | {"the output": output}
+    # Dagster's own page says where the dataset is, but not where the sources are.
+    for secret, places in [
+        (TOKEN, public | database),
+        (str(tmp_path), public),
+        (str(tmp_path / "data"), database),
+    ]:
         assert [name for name, content in places.items() if secret.encode() in content] == []
 
 

@@ -6,14 +6,26 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pretok_assets import Recipe
-from pretok_assets.quality.checks import checks_of
-from pretok_assets.quality.verdicts import judge
-from pretok_assets.stages import keys, packed, shuffled_shards, tokenized, train_test_split
-from pretok_assets.stages.survey import SHARDED
+from pretok_assets import sources
+from pretok_assets.engine.verdicts import run_checks
+from pretok_assets.graph import STAGES, graph_of
+from pretok_assets.kernels import columns, keys, numbering
+from pretok_assets.recipe.model import Output
+from pretok_assets.stages import packed, shuffled_shards, tokenized, train_test_split
+from pretok_assets.store.sizes import Geometry
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.engines import Encoder
-from pretok_assets_tests.toys import BOS, EOS, session_on, words, write_jsonl, write_recipe
+from pretok_assets.tokenizer.reference import JsonReference
+from pretok_assets_tests.toys import (
+    BOS,
+    EOS,
+    WITH_EVERY_CHECK,
+    quick_build,
+    session_on,
+    words,
+    write_jsonl,
+    write_recipe,
+)
 
 TEXTS = words(400, shortest=4)
 FAULTS = []
@@ -22,6 +34,7 @@ FAULTS = []
 def plants(*names, **settings):
     def register(plant):
         FAULTS.extend(pytest.param(n, plant, settings, id=f"{n}-{plant.__name__}") for n in names)
+        return plant
 
     return register
 
@@ -240,14 +253,146 @@ def a_document_repeats_one_word(patch, folder):
     corpus(folder, ["z " * 100], "noise")
 
 
+@plants("extra_columns", pack={"mode": "best_fit"}, output={"columns": ["labels"]})
+def the_writer_labels_padding_with_zero(patch, folder):
+    patch.setattr(columns, "IGNORED_LABEL", 0)
+
+
+@plants("extra_columns", output={"columns": ["position_ids"]})
+def the_writer_counts_positions_in_twos(patch, folder):
+    after(patch, train_test_split, "derive", lambda positions: 2 * positions)
+
+
+@plants("matches_reference", "matches_source_text")
+def every_document_is_a_book_and_its_ids_are_wrong(patch, folder):
+    corpus(folder, words(2, shortest=120_000, longest=130_000))
+    after(patch, Encoder, "encode", lambda e: replace(e, ids=np.where(e.ids == 1, 2, e.ids)))
+
+
+@plants("matches_reference")
+def ids_go_wrong_only_late_in_a_book(patch, folder):
+    def spoil(encoded):
+        is_late = np.arange(len(encoded.ids)) > 100_000
+        return replace(encoded, ids=np.where(is_late, 2, encoded.ids))
+
+    corpus(folder, words(1, shortest=120_000, longest=130_000))
+    after(patch, Encoder, "encode", spoil)
+
+
+@plants("matches_source_files")
+def the_reader_strips_a_letter(patch, folder):
+    after(patch, sources, "read", lambda read: (r._replace(text=r.text[2:]) for r in read))
+
+
+@plants("separator_set")
+def one_text_file_holds_many_stories(patch, folder):
+    (folder / "data/stories.txt").write_text("\n<|endoftext|>\n".join(TEXTS[:3]))
+
+
+@plants("marks_as_named", tokenize={"eos": "a"})
+@plants("pad_as_named", pack={"mode": "chunk", "pad": "a"})
+def a_token_is_looked_up_wrongly(patch, folder):
+    after(patch, JsonReference, "vocabulary", lambda ids: ids | {"a": 2})
+
+
+@plants("document_sizes", tokenize={"min_tokens": 9})
+def short_documents_are_kept(patch, folder):
+    copies = tokenized._copies
+    patch.setattr(tokenized, "_copies", lambda e, s, w: copies(e, replace(s, min_tokens=1), w))
+
+
+@plants("copies_per_document", sources=[{"name": "web", "path": "data", "repeat": 3}])
+def repeat_is_ignored(patch, folder):
+    patch.setattr(keys, "rate", lambda sample, source: sample.fraction)
+
+
+@plants("document_draws", "row_draws", seed=1)
+def the_seed_is_ignored(patch, folder):
+    draw = keys.draw
+    patch.setattr(keys, "draw", lambda seed, *rest: draw(0, *rest))
+
+
+@plants("eos_ends_documents", tokenize={"tokenizer": "HuggingFaceTB/SmolLM2-135M-Instruct"})
+def the_tokenizer_is_for_chat(patch, folder):
+    pass
+
+
+def pack_as(patch, mode):
+    original = packed.lay_out
+    patch.setattr(
+        packed, "lay_out", lambda n, p, w: original(n, p.model_copy(update={"mode": mode}), w)
+    )
+
+
+@plants("drops_asked_for", pack={"mode": "chunk"})
+def chunks_are_truncated(patch, folder):
+    pack_as(patch, "truncate")
+
+
+@plants("rows_shared", pack={"mode": "best_fit"})
+def no_row_is_shared(patch, folder):
+    pack_as(patch, "chunk")
+
+
+@plants("mode_followed", pack={"mode": "chunk"})
+def chunks_share_rows(patch, folder):
+    pack_as(patch, "best_fit")
+
+
+@plants("bucket_count")
+def there_is_a_bucket_too_many(patch, folder):
+    after(patch, Geometry, "buckets", lambda buckets: buckets + 1)
+
+
+@plants("no_duplicates", sample={"dedup": True})
+def dedup_does_nothing(patch, folder):
+    corpus(folder, TEXTS[:1], "again")
+    for stage in (tokenized, packed):
+        after(patch, stage, "in_order", lambda both: (np.concatenate(both), both[1][:0]))
+
+
+@plants("test_rows", split={"test_fraction": 0.3, "by": "row"})
+def the_test_split_is_a_row_short(patch, folder):
+    after(patch, numbering, "_count_rows", lambda rows: (rows[0] + 1, rows[1] - 1))
+
+
+def write_with(patch, **changes):
+    stage = train_test_split.STAGE
+    settings = lambda *given: replace(stage.settings(*given), **changes)  # noqa: E731
+    patch.setattr(train_test_split, "STAGE", replace(stage, settings=settings))
+
+
+@plants("columns_asked_for", output={"columns": ["labels"]})
+def a_column_is_forgotten(patch, folder):
+    write_with(patch, extra_columns=[])
+
+
+@plants("source_names", output={"source_names": False})
+def private_names_are_published(patch, folder):
+    write_with(patch, output=Output())
+
+
+@plants(
+    "every_source_trains",
+    sources=[{"name": "web", "path": "data"}, {"name": "tiny", "path": "tiny", "repeat": 0.001}],
+)
+def a_small_source_is_sampled_away(patch, folder):
+    write_jsonl(folder / "tiny/part.jsonl", words(5))
+
+
 def results_of(recipe, wanted):
     """Run on past failed checks, as far as the stage that has the wanted one."""
     with session_on(recipe) as session:
         session.pin_corpus()
-        for stage in SHARDED:
+        for stage in STAGES:
             session.make(stage, range(session.context.recipe.shards))
-            if wanted in [check.name for check in checks_of(session.context.recipe, stage)]:
-                return {result.check.name: result for result in judge(session, stage)}
+            if wanted in [
+                check.name
+                for check in graph_of(session.context.recipe)
+                .stages[stage]
+                .checks_of(session.context.recipe)
+            ]:
+                return {result.check.name: result for result in run_checks(session, stage)}
     raise AssertionError(f"there is no check {wanted}")
 
 
@@ -264,9 +409,11 @@ def test_a_planted_fault_fails_its_check(tmp_path, monkeypatch, name, plant, set
 
 
 def test_every_check_has_a_planted_fault_and_passes_without_it(tmp_path):
-    path = write_recipe(tmp_path, TEXTS, split={"test_fraction": 0.3})
-    names = {check.name for stage in SHARDED for check in checks_of(Recipe.load(path), stage)}
+    names = set()
+    for settings in WITH_EVERY_CHECK:
+        quick_build(path := write_recipe(tmp_path, TEXTS, **settings))
+        with session_on(path) as session:
+            results = [result for stage in STAGES for result in run_checks(session, stage)]
+        assert all(result.passed or result.inapplicable for result in results)
+        names |= {result.check.name for result in results}
     assert names == {fault.values[0] for fault in FAULTS}
-    results_of(path, "schema")
-    with session_on(path) as session:
-        assert all(result.passed for stage in SHARDED for result in judge(session, stage))

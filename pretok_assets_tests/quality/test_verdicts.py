@@ -1,16 +1,22 @@
 import math
+import re
+from pydoc_data.topics import topics
 
 import pytest
 
-from pretok_assets import PretokError
+from pretok_assets import PretokError, build
+from pretok_assets.checks import encoding
+from pretok_assets.engine.check import Check
+from pretok_assets.engine.database import connect
+from pretok_assets.engine.selection import Selection
+from pretok_assets.engine.verdicts import for_worker, plan_checks, require_sound, run_checks
+from pretok_assets.engine.views import public_views
 from pretok_assets.publish.seal import seal_dataset
-from pretok_assets.quality import evidence
-from pretok_assets.quality.database import connect
 from pretok_assets.quality.queries import query, require_valid_checks
-from pretok_assets.quality.scope import Scope
-from pretok_assets.quality.verdicts import judge, plan_hearings, require_sound
-from pretok_assets.quality.views import PUBLIC_VIEWS
+from pretok_assets.tokenizer.reference import JsonReference
+from pretok_assets_tests.tokenizer.test_publishers import train
 from pretok_assets_tests.toys import (
+    GPT2,
     Watcher,
     manifest_of,
     quick_build,
@@ -53,12 +59,12 @@ def test_a_check_is_not_green_until_it_has_seen_every_shard(tmp_path):
     with session_on(write_recipe(tmp_path)) as session:
         session.pin_corpus()
         session.make("sampled_subset", [0])
-        results = judge(session, "sampled_subset")
-        assert [(r.passed, r.failed, r.unchecked) for r in results] == [(False, False, [1])] * 3
+        results = run_checks(session, "sampled_subset")
+        assert [(r.passed, r.failed, r.unchecked) for r in results] == [(False, False, [1])] * 5
         with pytest.raises(PretokError, match="sampled_subset is missing or stale in shard 1"):
             require_sound(session, "tokenized", [1])
         session.make("sampled_subset", [1])
-        assert all(result.passed for result in judge(session, "sampled_subset"))
+        assert all(result.passed for result in run_checks(session, "sampled_subset"))
 
 
 def test_with_dedup_the_kept_share_only_warns(tmp_path):
@@ -69,7 +75,7 @@ def test_with_dedup_the_kept_share_only_warns(tmp_path):
 
 
 def test_surprise_never_overstates_how_unlikely_a_count_is(tmp_path):
-    with session_on(write_recipe(tmp_path, [])) as s, connect(s.context, Scope({})) as database:
+    with session_on(write_recipe(tmp_path, [])) as s, connect(s.context, Selection({})) as database:
         for n, k, p in [
             (10, 10, 0.5),
             (60, 0, 0.3),
@@ -83,25 +89,91 @@ def test_surprise_never_overstates_how_unlikely_a_count_is(tmp_path):
             assert exact - 1.5 <= bound <= exact + 1e-9
 
 
-def test_the_reference_engine_gets_a_bounded_sample_and_no_large_document(tmp_path, monkeypatch):
-    seen, original = [], evidence._SourceTexts.encode
-    monkeypatch.setattr(evidence, "BUDGET_BYTES", 2000)
-    monkeypatch.setattr(evidence, "MAX_DOCUMENT_BYTES", 100)
-    monkeypatch.setattr(
-        evidence._SourceTexts, "encode", lambda s, d: seen.append(d["bytes"]) or original(s, d)
+def test_the_reference_engine_gets_a_bounded_sample_and_no_large_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(encoding, "BUDGET_BYTES", 20_000)
+    monkeypatch.setattr(encoding, "MAX_DOCUMENT_BYTES", 1000)
+    with session_on(write_recipe(tmp_path, words(200, longest=2000))) as session:
+        run_stages(session, until="tokenized")
+        seen, original = [], JsonReference.encode
+        monkeypatch.setattr(JsonReference, "encode", lambda r, t: seen.append(t) or original(r, t))
+        run_checks(session, "tokenized")
+    assert 15_000 < sum(map(len, seen)) <= 21_000
+    assert max(map(len, seen)) <= 1000
+
+
+@pytest.mark.parametrize("tokenizer", [GPT2, "google-t5/t5-small", "my.model"])
+def test_stretches_of_healthy_books_agree_with_the_whole(tmp_path, monkeypatch, tokenizer):
+    monkeypatch.setattr(encoding, "MAX_DOCUMENT_BYTES", 900)
+    train(tmp_path / "my.model")
+    odd = "".join(f"{'=' * n}\n{' ' * n}{7**n}  caf\xe9 " for n in range(150))
+    books = [odd, *(text for text in topics.values() if 2000 < len(text) < 9000)]
+    recipe = write_recipe(tmp_path, books, tokenize={"tokenizer": tokenizer}, pack={"length": 99})
+    checks = {check["name"]: check for check in manifest_of(quick_build(recipe))["checks"]}
+    assert checks["matches_reference"]["summary"] == f"0 of {len(books)} offend"
+    assert checks["matches_source_text"]["passed"]
+
+
+def test_a_check_that_examined_nothing_is_a_warning(tmp_path):
+    recipe = write_recipe(
+        tmp_path, ["ab" * 60_000], tokenize={"tokenizer": GPT2}, pack={"length": 999}
     )
-    quick_build(write_recipe(tmp_path, words(500, longest=100)))
-    assert 2000 < sum(seen) <= 4000
-    assert max(seen) <= 100
+    checks = {check["name"]: check for check in manifest_of(quick_build(recipe))["checks"]}
+    shown = [checks["matches_reference"][key] for key in ("passed", "blocking", "summary")]
+    assert shown == [False, False, "found nothing to examine"]
+
+
+def test_a_check_that_does_not_apply_is_shown_so_and_not_as_passed(tmp_path, run):
+    folder = quick_build(write_recipe(tmp_path, words(50), tokenize={"eos": "none"}))
+    manifest, card = manifest_of(folder), (folder / "README.md").read_text()
+    names = {check["name"] for check in manifest["not_applicable"]}
+    assert {"eos_per_document", "eos_positions"} < names
+    assert names.isdisjoint(check["name"] for check in manifest["checks"])
+    assert "| eos_per_document | does not apply |" in card
+    assert "<td>eos_positions</td><td>does not apply" in next(folder.rglob("*.html")).read_text()
+    assert re.search("eos_positions +does not apply", run("verify", folder, "--workers", 1).out)
+
+
+@pytest.mark.parametrize(
+    ("limits", "allowed", "shown"),
+    [
+        ({"at_least": 2}, [2, 9], "at least 2"),
+        ({"at_most": 2}, [-1, 0, 2], "at most 2"),
+        ({"at_least": 0, "at_most": 2}, [0, 2], "0 to 2"),
+    ],
+)
+def test_a_check_may_have_either_limit_or_both(limits, allowed, shown):
+    check = Check("any", "", "", **limits)
+    assert (list(filter(check.allows, [-1, 0, 2, 9])), check.limit) == (allowed, shown)
+
+
+@pytest.mark.parametrize("spelling", ["'{}'", "'{}' || ''", "replace('{}#', '#', '')"])
+def test_an_own_check_is_judged_on_todays_files(tmp_path, run, spelling):
+    benchmark = write_jsonl(tmp_path / "benchmark.jsonl", ["z z z z"])
+    leaks = f"FROM sampled_subset SEMI JOIN read_json({spelling.format(benchmark)}) USING (text)"
+    recipe = write_recipe(tmp_path, words(50), checks={"sql": [{"name": "leak", "query": leaks}]})
+    quick_build(recipe)
+    write_jsonl(benchmark, ["z z z z", words(50)[7]])
+    exported = run("export", recipe, "--format", "olmo", "--to", tmp_path / "to", "--workers", 1)
+    assert (exported.code, "the check leak failed" in exported.err) == (1, True)
+    with pytest.raises(PretokError, match="the check leak failed"):
+        quick_build(recipe)
+
+
+def test_an_own_check_keeps_a_name_that_a_newer_built_in_check_has_too(tmp_path):
+    own = [{"name": name, "query": "FROM skipped"} for name in ("source_names", "up_to_date")]
+    recipe = write_recipe(tmp_path, words(50), checks={"sql": own})
+    names = [check["name"] for check in manifest_of(build(recipe, workers=1))["checks"]]
+    assert names[-2:] == ["source_names", "up_to_date"]
+    assert "pretok_source_names" in names
 
 
 def test_a_check_across_shards_is_sent_only_what_it_reads(tmp_path):
     with session_on(write_recipe(tmp_path, words(100))) as session:
         run_stages(session)
-        across, within, *_ = plan_hearings(session, "shuffled_shards")
-        scope = across.narrowed().scope
+        across, within, *_ = plan_checks(session.state, "shuffled_shards")
+        scope = for_worker(session.state, across).selection
         assert {table.kind for _, table in scope.all_tables()} == {"packed_rows", "shuffled_rows"}
-        assert within.narrowed() == within
+        assert for_worker(session.state, within) == within
         with connect(session.context, scope) as database, pytest.raises(LookupError):
             database.rows("FROM _documents")
 
@@ -139,12 +211,15 @@ def test_every_view_holds_its_stage_wherever_the_store_is(tmp_path):
     folder = quick_build(recipe, out)
 
     def ask(sql):
-        with query(session, sql) as cursor:
+        with query(session.state, sql) as cursor:
             return cursor.fetchall()
 
     with session_on(recipe, out) as session:
         run_stages(session)
-        counts = {view: ask(f"SELECT count(*) FROM {view}")[0][0] for view in PUBLIC_VIEWS}
+        counts = {
+            view: ask(f"SELECT count(*) FROM {view}")[0][0]
+            for view in public_views(session.context.graph)
+        }
         assert counts.pop("ledger") > 0
         assert counts == {
             **dict.fromkeys(["raw_corpus", "sampled_subset", "tokenized", "documents"], 2),

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pretok_assets import sources
+from pretok_assets.checks.rereading import compare_with_file
 from pretok_assets.recipe import Recipe
 
 LIMIT = 64_000_000
@@ -39,9 +40,19 @@ def names(path=(), **settings):
 
 
 def records(path=(), max_bytes=LIMIT, **settings):
+    """The check `matches_source_files` must accept them too, however odd the file."""
     source = recipe(path, **settings).sources[0]
-    files = listed(path, **settings).files
-    return [record for file in files for record in sources.read(file, source, max_bytes)]
+    found = []
+    for file in listed(path, **settings).files:
+        found += (own := list(sources.read(file, source, max_bytes)))
+        stored = [
+            {"ordinal": n, "text": r.text.decode(), "id": r.id} for n, r in enumerate(own) if r.text
+        ]
+        if stored and max_bytes == LIMIT and file.url.startswith("file:"):
+            assert [
+                each for each in compare_with_file(stored, file, source) if "fault" in each
+            ] == []
+    return found
 
 
 def texts(path=(), **settings):

@@ -2,15 +2,13 @@
 
 import random
 import threading
-from types import SimpleNamespace
 
 import fsspec
 import pytest
 from huggingface_hub import constants
 
-from pretok_assets import sources
+from pretok_assets import retries, sources
 from pretok_assets.errors import PretokError, RecipeError
-from pretok_assets.sources.places import web
 from pretok_assets_tests.sources import corpus
 from pretok_assets_tests.sources.corpus import jsonl, listed, names, sliced_records, texts, write
 from pretok_assets_tests.sources.servers import REPO, Server
@@ -29,7 +27,7 @@ HUB = f"hf://datasets/{REPO}"
 @pytest.fixture
 def waits(monkeypatch):
     seconds = []
-    monkeypatch.setattr(web, "time", SimpleNamespace(sleep=seconds.append))
+    monkeypatch.setattr(retries, "sleep", seconds.append)
     return seconds
 
 

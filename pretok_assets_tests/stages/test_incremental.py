@@ -8,11 +8,12 @@ from dataclasses import replace
 import pytest
 
 from pretok_assets import PretokError, Recipe, sources
+from pretok_assets.engine import state
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.pool import Silent
 from pretok_assets.publish.clean import clean
 from pretok_assets.publish.seal import seal_dataset
-from pretok_assets.stages import sampled_subset, survey
-from pretok_assets.stages.pool import Silent
-from pretok_assets.stages.session import Placement
+from pretok_assets.stages import sampled_subset
 from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests.toys import (
     TINY,
@@ -188,7 +189,7 @@ def test_rot_that_leaves_no_trace_in_the_file_system_is_never_passed_on(
     rotten.write_bytes(rotten.read_bytes()[::-1])
     recipe = write_recipe(tmp_path, pack={"length": 5})
     with monkeypatch.context() as patch:
-        patch.setattr(survey, "intact", lambda *_: True)
+        patch.setattr(state, "intact", lambda *_: True)
         with pytest.raises(PretokError, match=r"stages/tokenized/.* is missing or damaged"):
             quick_build(recipe)
     assert contents_of(quick_build(recipe)) == contents_of(quick_build(recipe, tmp_path / "fresh"))
@@ -234,7 +235,7 @@ def test_a_folder_with_someone_elses_dataset_is_not_made_a_store(recipe, tmp_pat
 
 def test_clean_frees_only_what_pretok_wrote_and_no_longer_needs(tmp_path):
     def run_clean(everything):
-        return clean(Recipe.load(recipe), Placement(workers=1), Silent(), everything=everything)
+        return clean(Recipe.load(recipe), RunOptions(workers=1), Silent(), everything=everything)
 
     store = quick_build(write_recipe(tmp_path, words(50))).parent
     foreign = ["notes.txt", "stages/packed/mine.json", "dataset/data/0123456789abcdef/mine.parquet"]
@@ -254,3 +255,33 @@ def test_clean_frees_only_what_pretok_wrote_and_no_longer_needs(tmp_path):
     assert contents_of(store / "dataset") == sealed
     assert list(contents_of(store / "stages")) == ["packed/mine.json"]
     assert all((store / name).exists() for name in foreign)
+
+
+@pytest.mark.parametrize("stopped_after", [None, "raw_corpus", "sampled_subset"])
+def test_clean_keeps_what_cannot_be_planned_yet(recipe, stopped_after):
+    quick_build(recipe)
+    write_jsonl(recipe.parent / "more/part.jsonl", words(30, seed=9))
+    both = [{"name": "web", "path": "data"}, {"name": "more", "path": "more"}]
+    write_recipe(recipe.parent, sources=both, split={"test_fraction": 0.2})
+    with session_on(recipe) as session:
+        if stopped_after:
+            session.pin_corpus()
+        if stopped_after == "sampled_subset":
+            session.make("sampled_subset", [0, 1])
+    clean(Recipe.load(recipe), RunOptions(), watcher := Watcher(), everything=False)
+    assert watcher.notes[0].startswith("Kept every file of")
+    assert work_done(recipe)["tokenized"] == 1
+
+
+def test_another_recipes_dataset_is_not_replaced_by_accident(recipe, tmp_path, run):
+    store = quick_build(recipe).parent
+    before, other = (
+        contents_of(store),
+        write_recipe(tmp_path, name="other", seed=0, split={"test_fraction": 0.2}),
+    )
+    for command in ("build", "clean"):
+        refused = run(command, other, "--out", store)
+        assert (refused.code, "holds the dataset of the recipe toy" in refused.err) == (2, True)
+    assert contents_of(store) == before
+    (store / "dataset").rename(tmp_path / "kept")
+    assert list(work_done(other, out=store)) == ["train_test_split"]

@@ -6,14 +6,16 @@ import numpy as np
 import pytest
 
 from pretok_assets import PretokError
+from pretok_assets.kernels.packing import lay_out
 from pretok_assets.recipe.model import Pack
-from pretok_assets.stages.packing import lay_out
 from pretok_assets.store.sizes import Geometry, Sizes
 from pretok_assets_tests.toys import (
     EOS,
+    TINY,
     manifest_of,
     quick_build,
     rows_of,
+    words,
     write_recipe,
     write_tokenizer,
 )
@@ -70,7 +72,7 @@ def test_padding_is_known_by_length_when_it_is_eos(tmp_path):
 
 @pytest.mark.parametrize("id_", [65535, 65536, 70000])
 def test_a_large_id_does_not_wrap(tmp_path, id_):
-    write_tokenizer(tmp_path / "toy.json", more_words={"big": id_})
+    write_tokenizer(tmp_path / "toy.json", more_words={"?": id_})  # which any long word becomes
     folder = quick_build(write_recipe(tmp_path, ["a big"], pack={"length": 3}))
     assert rows_of(folder) == [[1, id_, EOS]]
 
@@ -87,3 +89,13 @@ def test_buckets_fit_in_memory_at_any_scale():
     assert buckets(3 * 10**6, 10**6, 2049, 1) == 4  # many tiny documents
     assert buckets(5 * 2049 * 1000, 10, 2049, 8) == 5  # each keeps 1,000 rows
     assert buckets(10, 1, 2049, 8) == 1
+
+
+def test_duplicates_that_leave_no_bucket_a_row_are_named_with_a_remedy_that_works(tmp_path):
+    texts = ["a"] * 500 + words(12, shortest=3, longest=3)
+    settings = {"sample": {"dedup": True}, "pack": {"length": 30}}
+    with pytest.raises(PretokError, match=r"(?s)50 tokens.* over \d+ buckets.*`dedup`.*best_fit"):
+        quick_build(write_recipe(tmp_path, texts, **settings), sizes=TINY)
+    settings["pack"]["mode"] = "best_fit"
+    folder = quick_build(write_recipe(tmp_path, **settings), sizes=TINY)
+    assert manifest_of(folder)["ledger"]["tokens"]["train"] == 50

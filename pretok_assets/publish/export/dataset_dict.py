@@ -6,9 +6,9 @@ from posixpath import basename
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pretok_assets.publish.export.format import Format, Job, Written
+from pretok_assets.kernels.columns import dataset_schema
+from pretok_assets.publish.export.format import ExportFormat, Job, Written
 from pretok_assets.publish.export.rows import Rows, plan_rows
-from pretok_assets.stages.columns import dataset_schema
 from pretok_assets.store.records import fingerprint
 
 
@@ -16,7 +16,7 @@ def _write(job: Job, part: Rows) -> int:
     recipe, tokens = job.context.recipe, 0
     schema = dataset_schema(recipe)
     with job.target.create(f"{part.stem}.arrow") as sink, pa.ipc.new_stream(sink, schema) as stream:
-        for batch in part.data.read(job.context, schema.names):
+        for batch in part.data.read(job.context.folder, schema.names):
             stream.write_batch(batch.cast(schema))
             if recipe.pack.pads:
                 tokens += pc.sum(batch["attention_mask"].flatten()).as_py()
@@ -52,7 +52,7 @@ def _configuration(job: Job, written: Written) -> str:
     return f"from datasets import load_from_disk\n\ndataset = load_from_disk({location})"
 
 
-FORMAT = Format(
+FORMAT = ExportFormat(
     plan=plan_rows,
     write=_write,
     suffixes=(".arrow",),

@@ -10,22 +10,19 @@ from itertools import chain, groupby
 
 import pyarrow as pa
 
-from pretok_assets.publish.export.format import Part, Plan, count_files
-from pretok_assets.stages.buckets import Buckets
-from pretok_assets.stages.context import Context
-from pretok_assets.stages.documents import in_order
-from pretok_assets.stages.keys import SIDES, Side
-from pretok_assets.stages.packed import document_buckets
-from pretok_assets.stages.session import Session
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.state import State
+from pretok_assets.kernels.buckets import BucketGroup, Buckets
+from pretok_assets.kernels.documents import in_order
+from pretok_assets.kernels.keys import SIDES, Side
+from pretok_assets.publish.export.format import ExportPlan, Part, count_files
 from pretok_assets.store.manifests import total
-from pretok_assets.store.runs import Run
 from pretok_assets.store.tables import documents_schema
 
 
 @dataclass(frozen=True)
 class Documents(Part):
-    runs: Sequence[Run]
-    buckets: Sequence[Buckets]
+    groups: Sequence[BucketGroup]
 
     def read(self, context: Context) -> Iterator[pa.RecordBatch] | None:
         """The documents in batches. By chance there may be none, and no reader maps 0 bytes."""
@@ -35,26 +32,28 @@ class Documents(Part):
 
     def _batches(self, context: Context) -> Iterator[pa.RecordBatch]:
         schema = documents_schema(context.vocabulary.dtype)
-        for buckets in self.buckets:
-            for table in buckets.read(context, self.runs, schema):
-                order, _ = in_order(table.records, context.recipe)
+        sources = [source.name for source in context.recipe.sources]
+        for group in self.groups:
+            for table in group.read(context.store, schema, context.sizes):
+                order, _ = in_order(table.records, sources, context.recipe.sample.dedup)
                 yield from table.take(order).batches(context.sizes.batch_tokens)
                 del table  # before the next one is read
 
 
-def plan_documents(session: Session) -> Plan[Documents]:
-    context, tokenized = session.context, session.survey["tokenized"].manifests()
-    dealt: dict[tuple[Side, int], list[Buckets]] = defaultdict(list)
-    for _, buckets in document_buckets(context, tokenized):
-        for number, share in _by_file(buckets, context.recipe.shards):
-            dealt[buckets.side, number].append(share)
-    runs = [run for manifest in tokenized for run in manifest.runs]
-    parts = [Documents(side, number, runs, shares) for (side, number), shares in dealt.items()]
+def plan_documents(state: State) -> ExportPlan[Documents]:
+    groups: dict[tuple[Side, int], list[BucketGroup]] = defaultdict(list)
+    for units in state["packed"].units.values():
+        for group in (unit.inputs for unit in units.values()):
+            for number, share in _by_file(group.buckets, state.context.recipe.shards):
+                groups[share.side, number].append(replace(group, buckets=share))
+    parts = [
+        Documents(*place, groups[place]) for side in SIDES for place in groups if place[0] == side
+    ]
 
-    made, packed = total(tokenized), total(session.survey["packed"].manifests())
+    made, packed = total(state["tokenized"].manifests()), total(state["packed"].manifests())
     kept = Counter({side: made.items("tokens", side=side)["tokenized"] for side in SIDES})
     dropped = Counter({side: packed.items("tokens", side=side)["duplicate"] for side in SIDES})
-    return Plan(parts, kept - dropped)
+    return ExportPlan(parts, kept - dropped)
 
 
 def _by_file(buckets: Buckets, shards: int) -> Iterator[tuple[int, Buckets]]:

@@ -9,23 +9,25 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.pool import Observer, open_pool
+from pretok_assets.engine.session import Session, open_session
 from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.graph import prepare
+from pretok_assets.kernels.keys import SIDES
 from pretok_assets.markers import STORE_MARKER
 from pretok_assets.publish.export import dataset_dict, megatron, nanotron, olmo
 from pretok_assets.publish.export.folder import Export, earlier_files, require_apart
-from pretok_assets.publish.export.format import TOKENIZER, Format, Job, Plan, Written
+from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, ExportPlan, Job, Written
 from pretok_assets.publish.gate import require_releasable
 from pretok_assets.quality.queries import require_valid_checks
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages.keys import SIDES
-from pretok_assets.stages.pool import Observer
-from pretok_assets.stages.session import Placement, Session, open_session, prepare
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 from pretok_assets.store.lock import lock
 from pretok_assets.tokenizer.shipping import SETTINGS_FILE
 
-FORMATS: dict[str, Format[Any]] = {
+FORMATS: dict[str, ExportFormat[Any]] = {
     "datasets": dataset_dict.FORMAT,
     "megatron": megatron.FORMAT,
     "nanotron": nanotron.FORMAT,
@@ -34,9 +36,9 @@ FORMATS: dict[str, Format[Any]] = {
 
 
 def export(
-    recipe: Recipe, placement: Placement, observer: Observer, name: str, to: str | os.PathLike[str]
+    recipe: Recipe, options: RunOptions, observer: Observer, name: str, to: str | os.PathLike[str]
 ) -> Export:
-    target, (context, _) = Store.at(to), prepare(recipe, placement)
+    target, context = Store.at(to), prepare(recipe, options)
     if refusal := FORMATS[name].refusal(context):
         raise RecipeError(f"Cannot export as {name}: {refusal}")
     require_apart(target, context)
@@ -45,17 +47,17 @@ def export(
         raise PretokError(f"{context.store.url} holds no build. Run `pretok build` first.")
 
     waiting = f"Another export is writing to {target.url}. Waiting for it to finish."
-    with open_session(recipe, placement, observer) as session:
-        require_valid_checks(session.context)
-        require_releasable(session, "export")
+    require_valid_checks(context)
+    with open_pool(options.workers, None, observer) as pool, open_session(context, pool) as session:
+        require_releasable(session, "export", with_card=False)
         with lock(target, partial(observer.note, waiting)):
             return _replace(session, name, target)
 
 
 def _replace(session: Session, name: str, target: Store) -> Export:
     format_ = FORMATS[name]
-    job = Job(session.context, target, dataset.read_manifest(session.folder).build)
-    plan, earlier = format_.plan(session), earlier_files(target)
+    job = Job(session.context, target, dataset.read_manifest(session.context.folder).build)
+    plan, earlier = format_.plan(session.state), earlier_files(target)
     record = Export(format=name, build=job.build, folder=target.url, files=[])
 
     def files_of(stems: list[str]) -> list[str]:
@@ -83,7 +85,9 @@ def _replace(session: Session, name: str, target: Store) -> Export:
     return record
 
 
-def _write_parts(session: Session, job: Job, format_: Format[Any], plan: Plan[Any]) -> Written:
+def _write_parts(
+    session: Session, job: Job, format_: ExportFormat[Any], plan: ExportPlan[Any]
+) -> Written:
     counts = session.run("export", [partial(format_.write, job, part) for part in plan.parts])
     written: Written = {}
     for part, tokens in zip(plan.parts, counts, strict=True):
@@ -92,7 +96,7 @@ def _write_parts(session: Session, job: Job, format_: Format[Any], plan: Plan[An
     return written
 
 
-def _mismatch(written: Written, plan: Plan[Any]) -> str | None:
+def _mismatch(written: Written, plan: ExportPlan[Any]) -> str | None:
     found = Counter({split: sum(stems.values()) for split, stems in written.items()})
     for split in SIDES:
         if found[split] != plan.tokens[split]:
@@ -105,6 +109,6 @@ def _mismatch(written: Written, plan: Plan[Any]) -> str | None:
 
 def _tokenizer_files(session: Session, job: Job) -> dict[str, bytes]:
     return {
-        f"{TOKENIZER}/{name}": session.folder.read(dataset.tokenizer_path(job.build, name))
+        f"{TOKENIZER}/{name}": session.context.folder.read(dataset.tokenizer_path(job.build, name))
         for name in (job.context.vocabulary.file, SETTINGS_FILE)
     }

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from pretok_assets.engine.context import Context
 from pretok_assets.errors import RecipeError
 from pretok_assets.markers import EXPORT_RECORD
 from pretok_assets.recipe.model import locate
-from pretok_assets.stages.context import Context
 from pretok_assets.store import dataset
 from pretok_assets.store.files import PARTIAL, Store
 from pretok_assets.store.lock import LOCK

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from pretok_assets.stages.context import Context
-from pretok_assets.stages.keys import Side
-from pretok_assets.stages.session import Session
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.state import State
+from pretok_assets.kernels.keys import Side
 from pretok_assets.store.files import Store
 from pretok_assets.store.tokens import Ids
 
@@ -45,7 +45,7 @@ P = TypeVar("P", bound=Part)
 
 
 @dataclass(frozen=True)
-class Plan(Generic[P]):
+class ExportPlan(Generic[P]):
     parts: list[P]
     tokens: Counter[Side]
     """What the ledger says that each split holds."""
@@ -56,8 +56,8 @@ Written = dict[Side, dict[str, int]]
 
 
 @dataclass(frozen=True)
-class Format(Generic[P]):
-    plan: Callable[[Session], Plan[P]]
+class ExportFormat(Generic[P]):
+    plan: Callable[[State], ExportPlan[P]]
     write: Callable[[Job, P], int]
     """Writes a file for each suffix, and returns the tokens in them."""
     suffixes: tuple[str, ...]

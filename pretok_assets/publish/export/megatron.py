@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pretok_assets.publish.export.documents import Documents, plan_documents, refusal_of_documents
-from pretok_assets.publish.export.format import TOKENIZER, Format, Job, Written
+from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, Job, Written
 from pretok_assets.store.tokens import Ints, edges_of, flat_ids
 
 _BLEND = "blend.json"
@@ -61,7 +61,7 @@ def _configuration(job: Job, written: Written) -> str:
     return " \\\n".join(flags)
 
 
-FORMAT = Format(
+FORMAT = ExportFormat(
     plan=plan_documents,
     write=_write,
     suffixes=(".bin", ".idx"),

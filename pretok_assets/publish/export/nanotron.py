@@ -6,16 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 import yaml
 
-from pretok_assets.publish.export.format import TOKENIZER, Format, Job, Written, write_arrays
+from pretok_assets.engine.context import Context
+from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, Job, Written, write_arrays
 from pretok_assets.publish.export.rows import Rows, plan_rows
-from pretok_assets.stages.context import Context
 from pretok_assets.store.tokens import Ints, flat_ids
 
 
 def _write(job: Job, part: Rows) -> int:
     context, name = job.context, f"{part.stem}.ds"
     width = context.vocabulary.width
-    ids = (flat_ids(batch["input_ids"])[0] for batch in part.data.read(context, ["input_ids"]))
+    ids = (
+        flat_ids(batch["input_ids"])[0] for batch in part.data.read(context.folder, ["input_ids"])
+    )
     tokens = write_arrays(job.target, name, ids, f"<u{width}")
     write_arrays(job.target, f"{name}.index", _span_ends(context, part), "<u8")
     metadata = f"{job.url(TOKENIZER)}|{width}\n{tokens}\n{short_count(tokens)}"
@@ -26,7 +28,7 @@ def _write(job: Job, part: Rows) -> int:
 def _span_ends(context: Context, part: Rows) -> Iterator[Ints]:
     """A row's end is a document's end too, since the next row comes from somewhere else."""
     position = 0
-    for batch in part.provenance.read(context, ["spans.list.element.length"]):
+    for batch in part.provenance.read(context.folder, ["spans.list.element.length"]):
         ends = position + np.cumsum(batch["spans"].flatten().field("length"), dtype=np.int64)
         position = ends[-1]
         yield ends
@@ -66,7 +68,7 @@ def _configuration(job: Job, written: Written) -> str:
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=math.inf).rstrip()
 
 
-FORMAT = Format(
+FORMAT = ExportFormat(
     plan=plan_rows,
     write=_write,
     suffixes=(".ds", ".ds.index", ".ds.metadata"),

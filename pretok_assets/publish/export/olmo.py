@@ -8,9 +8,9 @@ import zlib
 import numpy as np
 import pyarrow as pa
 
+from pretok_assets.engine.context import Context
 from pretok_assets.publish.export.documents import Documents, plan_documents, refusal_of_documents
-from pretok_assets.publish.export.format import TOKENIZER, Format, Job, Written
-from pretok_assets.stages.context import Context
+from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, Job, Written
 from pretok_assets.store.tokens import Ints, edges_of, flat_ids
 
 _GZIP = 16 + zlib.MAX_WBITS
@@ -92,7 +92,7 @@ def _configuration(job: Job, written: Written) -> str:
     return "\n".join(lines)
 
 
-FORMAT = Format(
+FORMAT = ExportFormat(
     plan=plan_documents,
     write=_write,
     suffixes=(".npy", ".csv.gz"),

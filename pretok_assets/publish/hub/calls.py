@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from time import sleep
 from typing import TypeVar
 
 from huggingface_hub import get_session, get_token
@@ -21,6 +20,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 )
 
 from pretok_assets.errors import PretokError
+from pretok_assets.retries import PassingFault, with_retries
 
 SILENCE_SECONDS = 120.0
 """The Hub gives up on a commit after 60."""
@@ -53,8 +53,8 @@ class Caller:
 
     def __call__(self, action: str, request: Callable[[], T]) -> T:
         """Run `request`, which must be safe to repeat. `action` completes "Could not ..."."""
-        attempt = 1
-        while True:
+
+        def attempt() -> T:
             try:
                 with _time_limit(), disable_progress_bars():
                     return request()
@@ -63,14 +63,23 @@ class Caller:
             if isinstance(cause, PretokError):
                 cause.__context__ = None
                 raise cause
-            seconds, reason = _wait_seconds(cause, attempt), _describe(cause)
-            if seconds is None or attempt == self.attempts:
-                status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else None
-                advice = "" if seconds is None else "\nRelease again later: finished work is kept."
-                raise HubError(f"Could not {action}: {reason}.{advice}", status)
-            self.note(f"Waiting {seconds} s to {action}: {reason}.")
-            sleep(seconds)
-            attempt += 1
+            status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else None
+            if (asked := _asked_seconds(cause)) is None:
+                raise HubError(f"Could not {action}: {_describe(cause)}.", status)
+            raise PassingFault(_describe(cause), asked, status)
+
+        def pause(fault: PassingFault, attempts: int) -> int:
+            backoff = (60 if fault.status == 429 else 1) << (attempts - 1)
+            seconds = fault.asked_seconds or min(backoff, MAX_UNTOLD_WAIT_SECONDS)
+            self.note(f"Waiting {seconds} s to {action}: {fault}.")
+            return seconds
+
+        try:
+            return with_retries(attempt, self.attempts, pause)
+        except PassingFault as fault:
+            advice = "Release again later: finished work is kept."
+            failure = HubError(f"Could not {action}: {fault}.\n{advice}", fault.status)
+        raise failure
 
 
 def _cause(error: BaseException) -> BaseException:
@@ -78,21 +87,19 @@ def _cause(error: BaseException) -> BaseException:
     return error.__cause__ or error if type(error) is RuntimeError else error
 
 
-def _wait_seconds(error: BaseException, attempt: int) -> int | None:
-    """None when trying again would not help."""
-    backoff = 1 << (attempt - 1)
+def _asked_seconds(error: BaseException) -> int | None:
+    """0 when the Hub names no time to wait, and None when trying again would not help."""
     if not isinstance(error, HfHubHTTPError):
         is_transient = isinstance(error, _TRANSIENT) and not isinstance(error, OfflineModeIsEnabled)
-        return backoff if is_transient else None
+        return 0 if is_transient else None
     status, headers = error.response.status_code, error.response.headers
     if status not in (408, 429) and status < 500:
         return None
     limit = parse_ratelimit_headers(headers)
     if status == 429 and limit and limit.remaining == 0:
         return limit.reset_in_seconds + 1
-    if (told := headers.get("Retry-After", "")).isdecimal():
-        return int(told) + 1
-    return min(60 * backoff, MAX_UNTOLD_WAIT_SECONDS) if status == 429 else backoff
+    told = headers.get("Retry-After", "")
+    return int(told) + 1 if told.isdecimal() else 0
 
 
 def _describe(error: BaseException) -> str:

@@ -54,14 +54,14 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReleasePlan:
     phases: list[list[Commit]]
     """Each phase is checked against the Hub's hashes before the next one starts."""
     added: tuple[str, ...]
     deleted: tuple[str, ...]
 
 
-def plan_release(contents: Contents, snapshot: Snapshot) -> Plan:
+def plan_release(contents: Contents, snapshot: Snapshot) -> ReleasePlan:
     build, listed = contents.build, {file.path for file in contents.data}
     # An interrupted upload leaves no manifest, so pretok knows its own files by their names.
     stale = sorted(path for path in snapshot.files if build_of(path) and path not in listed)
@@ -83,7 +83,7 @@ def plan_release(contents: Contents, snapshot: Snapshot) -> Plan:
         phases.append([Commit(message, labels)])
     phases.append(list(_removals(old, snapshot)))
     added = tuple(file.path for file in data + snapshot.lacks(labels))
-    return Plan([phase for phase in phases if phase], added, tuple(stale))
+    return ReleasePlan([phase for phase in phases if phase], added, tuple(stale))
 
 
 def require_ours(repo: str, contents: Contents, snapshot: Snapshot) -> None:

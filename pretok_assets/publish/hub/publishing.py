@@ -12,26 +12,12 @@ from pretok_assets.publish.hub.access import NoAccessError, require_access
 from pretok_assets.publish.hub.contents import Contents
 from pretok_assets.publish.hub.plan import PLACEHOLDER, Commit, Snapshot, plan_release, require_ours
 from pretok_assets.publish.hub.repository import Repository
+from pretok_assets.publish.publication import Publication
 from pretok_assets.recipe import Release
 from pretok_assets.store.files import DamagedFileError, Store
 
 ADVISED_FILES_PER_REPO = 100_000
 MAX_LOST_RACES = 10
-
-
-@dataclass(frozen=True)
-class Publication:
-    """What a release changed, or in a dry run would change."""
-
-    repo: str
-    url: str
-    commit: str | None
-    """The head of `main` afterwards. None in a dry run."""
-    tag: str
-    added: tuple[str, ...]
-    """New and replaced files."""
-    deleted: tuple[str, ...]
-    commits: int
 
 
 def publish(

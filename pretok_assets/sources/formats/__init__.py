@@ -17,22 +17,22 @@ class Slicing:
 
 
 @dataclass(frozen=True)
-class Format:
+class SourceFormat:
     extensions: tuple[str, ...]
     read: Callable[[SourceFile, Source, int, Slice | None], Iterator[Record]]
     slicing: Slicing | None = None
 
 
 FORMATS = {
-    "jsonl": Format(
+    "jsonl": SourceFormat(
         (".jsonl", ".ndjson"), json_lines.read, Slicing(json_lines.cut, json_lines.count)
     ),
-    "json": Format((".json",), json_file.read, Slicing(json_file.cut, json_lines.count)),
-    "parquet": Format((".parquet", ".pq"), parquet.read, Slicing(parquet.cut, parquet.count)),
-    "arrow": Format((".arrow", ".feather"), arrow.read, Slicing(arrow.cut, arrow.count)),
-    "csv": Format((".csv",), delimited.read),
-    "tsv": Format((".tsv",), delimited.read),
-    "text": Format((".txt", ".text", ".md"), text.read),
+    "json": SourceFormat((".json",), json_file.read, Slicing(json_file.cut, json_lines.count)),
+    "parquet": SourceFormat((".parquet", ".pq"), parquet.read, Slicing(parquet.cut, parquet.count)),
+    "arrow": SourceFormat((".arrow", ".feather"), arrow.read, Slicing(arrow.cut, arrow.count)),
+    "csv": SourceFormat((".csv",), delimited.read),
+    "tsv": SourceFormat((".tsv",), delimited.read),
+    "text": SourceFormat((".txt", ".text", ".md"), text.read),
 }
 _BY_EXTENSION = {extension: name for name, kind in FORMATS.items() for extension in kind.extensions}
 

@@ -5,6 +5,7 @@ the separator is nothing but line ends, further ones beside it are blank lines b
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from pretok_assets.recipe import Source
@@ -13,6 +14,29 @@ from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
 
 _LINE_END = rb"(?:\n|\r\n?+)"
+_END_MARKER = re.compile(
+    rb"<(?:\||\xef\xbd\x9c)?(?:end.{0,3}of.{0,3}(?:text|sentence|document)|eo[sd]|/s)"
+    rb"(?:\||\xef\xbd\x9c)?>|\[EOS]",
+    re.IGNORECASE,
+)
+_MARKERS_WITHIN_LINES = 10
+SEPARATOR_ADVICE = (
+    "{}: a text file holds {} between what look like documents, and is read as one. "
+    'Set `separator: "{}"` on this source.'
+)
+
+
+def unheeded_separator(text: bytes) -> str | None:
+    """A marker such as `<|endoftext|>` that seems to part this text into documents: it stands on
+    a line of its own with more text after it, or it comes often."""
+    seen: Counter[bytes] = Counter()
+    for found in _END_MARKER.finditer(text.rstrip()):
+        seen[found[0]] += 1
+        before, after = text[found.start() - 1 : found.start()], text[found.end() : found.end() + 1]
+        is_line = before in (b"\n", b"\r") and after in (b"\n", b"\r")
+        if found.end() < found.endpos and (is_line or seen[found[0]] >= _MARKERS_WITHIN_LINES):
+            return found[0].decode(errors="replace")
+    return None
 
 
 def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:

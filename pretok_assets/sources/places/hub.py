@@ -18,8 +18,9 @@ from huggingface_hub import HfApi, RepoFile, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
+from pretok_assets.retries import PassingFault
 from pretok_assets.sources.places.base import Node, Place
-from pretok_assets.sources.places.web import Download, PassingFault, require_success, retrying
+from pretok_assets.sources.places.web import Download, require_success, retrying
 
 _ADDRESS = re.compile(
     r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*))?", re.DOTALL

@@ -8,7 +8,6 @@ import errno
 import hashlib
 import io
 import os
-import time
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar
@@ -17,9 +16,10 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
+from pretok_assets.retries import PassingFault, with_retries
 from pretok_assets.sources.places.base import Node, Place
 
-WAITS_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
+ATTEMPTS = 6
 MAX_WAIT_SECONDS = 300
 TIMEOUT_SECONDS = (15, 60)
 _PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
@@ -47,33 +47,28 @@ class Web(Place):
         return retrying(lambda: _probe(url)).status_code == 206
 
 
-class PassingFault(Exception):
-    def __init__(self, reason: str, retry_after: str = "") -> None:
-        super().__init__(reason)
-        self.wait_seconds = min(int(retry_after), MAX_WAIT_SECONDS) if retry_after.isdigit() else 0
-
-
-def retrying(attempt: Callable[[], T]) -> T:
-    code = errno.EAGAIN
-    for wait in (*WAITS_SECONDS, None):
+def retrying(request: Callable[[], T]) -> T:
+    def attempt() -> T:
         try:
-            return attempt()
-        except PassingFault as fault:
-            reason, asked = str(fault), fault.wait_seconds
+            return request()
         except (requests.exceptions.SSLError, requests.TooManyRedirects, ValueError) as error:
-            code, reason = errno.EIO, f"the request failed ({type(error).__name__})"
-            break
+            failure: Exception = OSError(errno.EIO, f"the request failed ({type(error).__name__})")
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            reason, asked = f"the connection failed ({type(error).__name__})", 0
-        if wait is not None:
-            time.sleep(max(wait, asked))
-    raise OSError(code, reason)
+            failure = PassingFault(f"the connection failed ({type(error).__name__})")
+        raise failure
+
+    try:
+        return with_retries(attempt, ATTEMPTS, lambda fault, n: max(2**n / 4, fault.asked_seconds))
+    except PassingFault as fault:
+        reason = str(fault)
+    raise OSError(errno.EAGAIN, reason)
 
 
 def require_success(status: int, headers: Mapping[str, str]) -> None:
     reason = f"the server answered with HTTP {status}"
     if status in _PASSING_STATUSES:
-        raise PassingFault(reason, headers.get("Retry-After", ""))
+        asked = headers.get("Retry-After", "")
+        raise PassingFault(reason, min(int(asked), MAX_WAIT_SECONDS) if asked.isdecimal() else 0)
     if status not in (200, 206):
         raise OSError(errno.ENOENT if status in (404, 410) else errno.EIO, reason)
 

@@ -1,0 +1,69 @@
+"""Make a sample of the seed's decisions again, one plain integer at a time."""
+
+import struct
+
+import pyarrow as pa
+import xxhash
+
+from pretok_assets.checks.encoding import DOCUMENT, SourceTexts
+from pretok_assets.engine.database import Database
+
+_DOCUMENTS, _ROWS = 100, 100
+_WORD = 2**64
+
+
+def _draw(seed: int, decision: str, *identity: int) -> int:
+    state = xxhash.xxh3_64_intdigest(decision.encode(), seed)
+    for word in identity:
+        state = ((state ^ word) + 0x9E3779B97F4A7C15) % _WORD
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            state = (state ^ state >> shift) * factor % _WORD
+        state ^= state >> 31
+    return state
+
+
+def _chance(seed: int, decision: str, *identity: int) -> float:
+    return (_draw(seed, decision, *identity) >> 11) / 2**53
+
+
+def draw_documents_again(
+    database: Database,
+    seed: int,
+    dedup: bool,
+    test_fraction: float,
+    sources: list[str],
+    rates: list[float],
+) -> pa.Table:
+    """Some documents of each source, since each has a rate of its own."""
+    sample = database.rows(
+        """
+        SELECT unnest(min_by(d, hash(key), $most), recursive := true) FROM (
+            SELECT shard, source, file, line, id, key, copy, block, position FROM _documents) d
+        GROUP BY source""",
+        {"most": max(4, int(_DOCUMENTS * database.selection.share))},
+    )
+    texts, rate_of = SourceTexts(database), dict(zip(sources, rates, strict=True))
+    for document in sample:
+        record, copy = texts.record(document), document["copy"]
+        text = struct.unpack("<QQ", xxhash.xxh3_128_digest(record["text"].encode()))
+        identity = (*text, copy) if dedup else (*text, copy, record["place"], record["ordinal"])
+        is_test = _chance(seed, "side", *text) < test_fraction
+        if _chance(seed, "keep", *identity) >= rate_of[document["source"]] - copy:
+            document["fault"] = "should not have been kept"
+        elif document["key"] >> 63 != is_test:
+            document["fault"] = "is on the wrong side of the split"
+        elif document["key"] % 2**63 != _draw(seed, "order", *identity) >> 1:
+            document["fault"] = "is in another place than the seed gives it"
+    return pa.Table.from_pylist(sample, pa.schema([*DOCUMENT, ("fault", pa.string())]))
+
+
+def draw_rows_again(database: Database, seed: int) -> pa.Table:
+    rows = database.rows(
+        f"SELECT shard, key, packed_as FROM _packed_rows ORDER BY hash LIMIT {_ROWS}"
+    )
+    for row in rows:
+        side, place = divmod(row["key"], 2**63)
+        if place != _draw(seed, "row", side, row["packed_as"]) >> 1:
+            row["fault"] = "is in another place than the seed gives it"
+    columns = {"shard": pa.int64(), "packed_as": pa.int64(), "fault": pa.string()}
+    return pa.Table.from_pylist(rows, pa.schema(columns))

@@ -1,0 +1,201 @@
+"""Encode samples of the source text afresh, on the reference engine, for the checks to compare.
+
+The reference is slow, and needs some 170 times a text's size in memory. So each check has a fixed
+budget for the whole build, and takes only stretches of a large document.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pretok_assets.engine.database import Database
+from pretok_assets.store.ranges import RowRange
+from pretok_assets.store.runs import read_range, read_segments
+from pretok_assets.store.tables import TEXTS, documents_schema
+from pretok_assets.store.tokens import Ids
+from pretok_assets.tokenizer.reference import JsonReference
+
+BUDGET_BYTES = 1_000_000
+MAX_DOCUMENT_BYTES = 100_000
+_MIN_DOCUMENT_BYTES = 6_000
+_MAX_DOCUMENTS = 400
+_MAX_ROWS = 24
+_SEGMENTS_SEARCHED = 64
+_MARGIN_TOKENS = 16
+"""Next to a cut, the ids may differ from those of the whole text."""
+_WORD_END = re.compile(r"(?<=\S)[ \r\n]")
+
+_WHERE = [("shard", pa.int64()), ("source", pa.string()), ("line", pa.int64())]
+DOCUMENT = [*_WHERE, ("file", pa.string()), ("id", pa.string())]
+
+
+def encode_documents_again(database: Database, special_tokens_in_text: str) -> pa.Table:
+    """A document that spells a special token, or was given one, is the likeliest to be wrong, and
+    so comes first."""
+    context, share, texts = database.context, database.selection.share, SourceTexts(database)
+    budget = max(int(BUDGET_BYTES * share), _MIN_DOCUMENT_BYTES)
+    largest = min(budget // 2, MAX_DOCUMENT_BYTES)
+    sample = database.rows(
+        """
+        WITH likeliest AS (
+            SELECT coalesce($spells, arg_max(text_hash, (special_ids, key))) text FROM _documents)
+        SELECT * FROM (
+            SELECT shard, source, file, line, id, text_hash, key, block, position,
+                   least(bytes, $largest) AS cost, if(text_hash = text, 0, hash(key)) AS turn
+            FROM _documents, likeliest ORDER BY turn, key LIMIT $most)
+        QUALIFY sum(cost) OVER (ORDER BY turn, key) <= $budget ORDER BY block, position""",
+        {
+            "budget": budget,
+            "largest": largest,
+            "most": max(4, int(_MAX_DOCUMENTS * share)),
+            "spells": texts.find_special() if special_tokens_in_text == "token" else None,
+        },
+    )
+    # A shard's blocks that have documents, and its tokenized runs, are in the same order.
+    runs = dict(zip(texts.blocks, database.selection.runs("tokenized"), strict=True))
+    schema = documents_schema(context.vocabulary.dtype)
+    for document in sample:
+        key = document["key"]
+        stored = [
+            batch["tokens"][number].values.to_numpy()
+            for batch in read_range(context.store, runs[document["block"]], schema, key, key + 1)
+            for number, text_hash in enumerate(batch["text_hash"].to_pylist())
+            if text_hash == document["text_hash"]
+        ]
+        found = [not stored or _differs(stored[0], *s) for s in texts.stretches(document, largest)]
+        document["differs"] = any(found) if found else None
+    return _compared(sample, DOCUMENT)
+
+
+def _differs(stored: Ids, fresh: list[int], is_start: bool, is_end: bool) -> bool:
+    if is_start:
+        return not np.array_equal(stored if is_end else stored[: len(fresh)], fresh)
+    if is_end:
+        return not np.array_equal(stored[-len(fresh) :], fresh)
+    return np.array(fresh, np.uint32).tobytes() not in stored.astype(np.uint32).tobytes()
+
+
+def encode_rows_again(database: Database) -> pa.Table:
+    """Only near a large document's start is it known which text a span holds. So the sample is
+    joined by the spans that lie nearest to the starts of the longest documents."""
+    sample = database.rows(
+        """
+        WITH chosen AS (
+            SELECT split, idx FROM _facts WHERE malformed IS NULL
+            ORDER BY hash(hash, idx) LIMIT $rows),
+        sampled AS (
+            (SELECT *, hash(text_hash, idx) AS turn FROM _spans SEMI JOIN chosen USING (split, idx)
+             QUALIFY row_number() OVER (PARTITION BY split, idx ORDER BY turn, start) <= $spans)
+            UNION ALL
+            (SELECT *, 0 FROM _spans
+             ORDER BY document_offset, document_tokens DESC, split, idx, start LIMIT 2)),
+        located AS (
+            SELECT text_hash, first(bytes) AS bytes, first(block) AS block,
+                   first(position) AS position
+            FROM _documents SEMI JOIN sampled USING (text_hash) GROUP BY text_hash)
+        SELECT * FROM sampled LEFT JOIN located USING (text_hash) JOIN (
+            SELECT split, idx, path, position AS row FROM _facts WHERE malformed IS NULL)
+            USING (split, idx)
+        WHERE coalesce(bytes, 0) <= $largest OR document_offset / document_tokens * bytes < $largest
+        QUALIFY sum(least(coalesce(bytes, 0), $largest)) OVER (ORDER BY turn, split, idx, start)
+            <= $budget
+        ORDER BY path, row, start""",
+        {
+            "rows": _MAX_ROWS,
+            "spans": _MAX_DOCUMENTS // _MAX_ROWS,
+            "largest": MAX_DOCUMENT_BYTES,
+            "budget": BUDGET_BYTES,
+        },
+    )
+    texts, folder = SourceTexts(database), database.context.folder
+    for (path, row), spans in groupby(sample, lambda span: (span["path"], span["row"])):
+        (ids,) = RowRange([(path, range(row, row + 1))]).values(folder, "input_ids")
+        for span in spans:
+            if not span["block"]:
+                span["differs"] = True
+                continue
+            for fresh, _, is_whole in texts.stretches(span, MAX_DOCUMENT_BYTES, start_only=True):
+                fresh = fresh[span["document_offset"] :][: span["length"]]
+                stored = ids[span["start"] :][: span["length"] if is_whole else len(fresh)]
+                span["differs"] = stored != fresh if stored or fresh else None
+    return _compared(sample, [*_WHERE, ("split", pa.string()), ("idx", pa.int64())])
+
+
+def _compared(sample: list[dict[str, Any]], columns: list[Any]) -> pa.Table:
+    """Without what could not be compared, so that it does not count as examined."""
+    rows = [row for row in sample if row.get("differs") is not None]
+    return pa.Table.from_pylist(rows, pa.schema([*columns, ("differs", pa.bool_())]))
+
+
+class SourceTexts:
+    """The documents of `sampled_subset`."""
+
+    def __init__(self, database: Database) -> None:
+        self._context = database.context
+        runs = database.selection.runs("sampled_subset")
+        self.blocks = {run.data.checksum: run for run in runs if run.records}
+
+    def record(self, document: dict[str, Any]) -> dict[str, Any]:
+        block, position = self.blocks[document["block"]], document["position"]
+        (batch,) = read_range(self._context.store, block, TEXTS, position, position + 1)
+        return dict(batch.to_pylist()[0])
+
+    def find_special(self) -> bytes | None:
+        """The hash of an early text that spells a special token."""
+        store, reference = self._context.store, self._context.reference()
+        names = map(reference.name_of, self._context.vocabulary.special_ids[:_MAX_DOCUMENTS])
+        pattern = "|".join(map(re.escape, names))
+        segments = (s for run in self.blocks.values() for s in read_segments(store, run, TEXTS))
+        for segment in islice(segments, _SEGMENTS_SEARCHED):
+            if found := segment.filter(pc.match_substring_regex(segment["text"], pattern)):
+                return bytes(found["text_hash"][0].as_py())
+        return None
+
+    def stretches(
+        self, document: dict[str, Any], size: int, *, start_only: bool = False
+    ) -> Iterator[tuple[list[int], bool, bool]]:
+        """Ids that the document must hold, and whether they are at its start and at its end.
+
+        They are framed here by the plainest means, so as to share no fault with the stage.
+        """
+        reference, vocabulary = self._context.reference(), self._context.vocabulary
+        text = self.record(document)["text"]
+        starts, length = [0], size * len(text) // len(text.encode())
+        # `sentencepiece` adds up scores from a text's start, and their rounding shows further on.
+        if len(text) > length and not start_only and isinstance(reference, JsonReference):
+            length //= 3
+            starts += [document["key"] % (len(text) - length), len(text) - length]
+        for start in starts:
+            is_end = start + length >= len(text)
+            ends = [found.start() for found in _WORD_END.finditer(text, start, start + length)]
+            if len(ends) < 3 and not (start == 0 and is_end):
+                continue
+            ids = reference.encode(text[start and ends[0] : None if is_end else ends[-1]]).tolist()
+            skip = start and len(reference.encode(text[ends[0] : ends[1]])) + _MARGIN_TOKENS
+            before = [] if start or vocabulary.bos_id is None else [vocabulary.bos_id]
+            after = [vocabulary.eos_id] if is_end and vocabulary.eos_id is not None else []
+            inner = ids[skip : None if is_end else -_MARGIN_TOKENS]
+            if inner or (start == 0 and is_end):
+                yield before + inner + after, start == 0, is_end
+
+
+def spell_tokens(database: Database, named: dict[str, str]) -> pa.Table:
+    """Whether the id that was used for each role spells what the recipe wrote."""
+    reference, rows = database.context.reference(), []
+    for role, text in named.items():
+        id_ = getattr(database.context.vocabulary, f"{role}_id")
+        if text == "auto":
+            is_right = id_ is not None or (role == "bos" and not reference.template()[0])
+        elif id_ is None or (text == "none" and role != "pad"):
+            is_right = id_ is None and text == "none"
+        else:
+            is_right = text in (reference.name_of(id_), reference.decode([id_]))
+        rows.append({"role": role, "id": id_, "fault": None if is_right else f"is not {text}"})
+    return pa.Table.from_pylist(
+        rows, pa.schema({"role": "string", "id": "int64", "fault": "string"})
+    )

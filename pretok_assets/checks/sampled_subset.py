@@ -1,0 +1,97 @@
+"""Did reading keep what it should, and lose little?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pretok_assets.checks.rereading import choose_files, read_sources_again
+from pretok_assets.engine.check import SURPRISE_LIMIT, Check
+from pretok_assets.recipe import Recipe
+from pretok_assets.sources.formats.text import SEPARATOR_ADVICE
+
+_DUPLICATES_COUNTED_AMONG = 2_000_000
+RATES = "(SELECT unnest($sources) AS source, unnest($rates) AS rate)"
+
+
+def rates_of(recipe: Recipe) -> dict[str, Any]:
+    """The values for `RATES`."""
+    rates = [recipe.sample.fraction * source.repeat for source in recipe.sources]
+    return {"sources": [source.name for source in recipe.sources], "rates": rates}
+
+
+def checks(recipe: Recipe) -> Iterator[Check]:
+    limits = recipe.checks
+    yield Check(
+        name="kept_share",
+        description="The share of documents kept agrees with `fraction` and `repeat`. The figure "
+        "is how unlikely it is, in powers of ten.",
+        # With `dedup`, all copies of a text are kept or dropped together, so chance is larger.
+        blocking=not recipe.sample.dedup,
+        at_most=SURPRISE_LIMIT,
+        values=rates_of(recipe),
+        query=f"""
+            SELECT shard, source, offered, kept / offered AS kept_share, expected,
+                   surprise(offered, kept / offered, expected) AS figure
+            FROM (
+                SELECT shard, source, least(rate, 1) AS expected,
+                       sum(if(item = 'sampled', amount, 0)) AS kept, sum(amount) AS offered
+                FROM _ledger JOIN {RATES} USING (source)
+                WHERE quantity = 'documents' AND item IN ('sampled', 'not_sampled')
+                GROUP BY ALL)""",
+    )
+    skipped_share, allowance = limits.skipped_limit
+    yield Check(
+        name="skipped_records",
+        description="Bad records are a small share of each source in each shard "
+        "(`checks.max_skipped_share`). The view `skipped` lists them.",
+        at_most=skipped_share,
+        query=f"""
+            SELECT shard, source, skipped, read, first_skipped,
+                   if(skipped > {allowance}, skipped / read, 0) AS figure
+            FROM (
+                SELECT shard, source, sum(amount) AS read FROM _ledger
+                WHERE item = 'read' GROUP BY ALL)
+            LEFT JOIN (
+                SELECT shard, source, count(*) AS skipped,
+                       first(file || ', line ' || line || ': ' || reason) AS first_skipped
+                FROM _skipped GROUP BY ALL) USING (shard, source)""",
+    )
+    yield Check(
+        name="matches_source_files",
+        description="The first documents of a file of each source are what plain Python reads "
+        "there, with the source's format, encoding, separator, fields and split.",
+        scope="all",
+        values={
+            "sources": [s.model_copy(update={"path": (), "urls": None}) for s in recipe.sources]
+        },
+        choose=choose_files,
+        evidence=read_sources_again,
+        query="FROM evidence",
+    )
+    yield Check(
+        name="separator_set",
+        description="No text file holds a marker such as `<|endoftext|>` between documents.",
+        blocking=False,
+        scope="all",
+        tells_faults=True,
+        values={"advice": SEPARATOR_ADVICE},
+        query="""
+            SELECT source, format($advice, source, marker, marker) AS fault FROM (
+                SELECT source, arg_max(item, amount) FILTER (quantity = 'markers') AS marker
+                FROM _ledger GROUP BY source)""",
+    )
+    if not recipe.sample.dedup:
+        yield Check(
+            name="duplicate_share",
+            description="Few documents are exact duplicates (`checks.max_duplicate_share`). "
+            "Beyond two million documents it is estimated from a sample of the texts.",
+            blocking=False,
+            scope="all",
+            at_most=limits.max_duplicate_share,
+            query=f"""
+                SELECT count(*) AS documents, count(DISTINCT text_hash) AS distinct_texts,
+                       1 - distinct_texts / documents AS figure
+                FROM _text_hashes
+                WHERE hash(text_hash) % (
+                    SELECT 1 + count(*) // {_DUPLICATES_COUNTED_AMONG} FROM _text_hashes) = 0
+                HAVING documents > 0""",
+        )

@@ -1,0 +1,79 @@
+"""Did the shuffle keep every row, and really mix them?"""
+
+from collections.abc import Iterator
+
+from pretok_assets.engine.check import SURPRISE_LIMIT, Check
+from pretok_assets.recipe import Recipe
+
+_WINDOWS_PER_BUCKET = 8
+
+_SOURCES_MIXED = f"""
+    WITH windowed AS (
+        SELECT shard, side, bucket, position * {_WINDOWS_PER_BUCKET} // bucket_rows AS part, spans
+        FROM _shuffled_rows JOIN (
+            SELECT side, bucket, count(*) AS bucket_rows FROM _shuffled_rows GROUP BY ALL)
+        USING (side, bucket)),
+    windows AS (SELECT shard, side, bucket, part, count(*) AS n FROM windowed GROUP BY ALL),
+    seen AS (
+        SELECT side, bucket, part, span.source, sum(span.length) AS tokens
+        FROM (SELECT side, bucket, part, unnest(spans) AS span FROM windowed) GROUP BY ALL),
+    whole AS (FROM _ledger WHERE asset = 'packed' AND item = 'packed'),
+    shares AS (
+        SELECT side, t.source, t.amount / (r.amount * $row_length) AS expected
+        FROM whole t JOIN whole r USING (side) WHERE t.quantity = 'tokens' AND r.quantity = 'rows')
+    SELECT shard, side, bucket, part, source, n AS rows,
+           coalesce(tokens, 0) / (n * $row_length) AS share, expected,
+           surprise(n, coalesce(tokens, 0) / (n * $row_length), expected) AS figure
+    FROM windows JOIN shares USING (side) LEFT JOIN seen USING (side, bucket, part, source)"""
+
+# A uniform shuffle leaves k or more items right behind their old neighbours with a chance of
+# at most 1/k!. Only `concat` lays documents into a row in their shuffled order.
+_NEIGHBOURS_PARTED = """
+    SELECT *, least(999, lgamma(still_together + 1) / ln(10)) AS figure FROM (
+        SELECT shard, side, 'rows' AS what, count(*) FILTER (follows) AS still_together
+        FROM (
+            SELECT shard, side, packed_as = 1 + lag(packed_as)
+                OVER (PARTITION BY side, bucket ORDER BY position) AS follows
+            FROM _shuffled_rows) GROUP BY shard, side
+        UNION ALL
+        SELECT shard, side, 'documents', count(*) FILTER (
+            a.copy = 0 AND b.copy = 0 AND b.ordinal = a.ordinal + 1
+            AND a.file = b.file AND a.source = b.source)
+        FROM (
+            SELECT shard, side, unnest(spans[:-2]) AS a, unnest(spans[2:]) AS b
+            FROM _shuffled_rows WHERE $mode = 'concat') GROUP BY shard, side)"""
+
+
+def checks(recipe: Recipe) -> Iterator[Check]:
+    yield Check(
+        name="same_rows",
+        description="The rows are those of `packed`, by content hash, in each range of keys.",
+        scope="all",
+        query="""
+            SELECT shard, key_range, before.n AS packed_rows, after.n AS shuffled_rows,
+                   CASE WHEN before.digest IS DISTINCT FROM after.digest
+                       THEN 'rows were lost, repeated or changed' END AS fault
+            FROM (
+                SELECT key >> 52 AS key_range, count(*) AS n,
+                       sum(hash(packed_as, hash)) AS digest FROM _packed_rows GROUP BY 1) before
+            FULL JOIN (
+                SELECT key >> 52 AS key_range, count(*) AS n, min(shard) AS shard,
+                       sum(hash(packed_as, hash)) AS digest FROM _shuffled_rows GROUP BY 1) after
+            USING (key_range)""",
+    )
+    yield Check(
+        name="sources_mixed",
+        description="Each stretch of rows holds each source in its overall share. The figure is "
+        "how unlikely the worst stretch is, in powers of ten.",
+        at_most=SURPRISE_LIMIT,
+        values={"row_length": recipe.pack.length},
+        query=_SOURCES_MIXED,
+    )
+    yield Check(
+        name="documents_mixed",
+        description="Documents and rows that were neighbours have been parted. The figure is how "
+        "unlikely the number still together is, in powers of ten.",
+        at_most=SURPRISE_LIMIT,
+        values={"mode": recipe.pack.mode},
+        query=_NEIGHBOURS_PARTED,
+    )

@@ -1,0 +1,115 @@
+"""DuckDB over a store's tables. Views are created when a query first names them."""
+
+import os
+import re
+import signal
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.selection import Selection
+from pretok_assets.engine.views import (
+    Select,
+    internal_view,
+    internal_views_in,
+    public_views,
+    public_views_in,
+)
+from pretok_assets.store.files import Store
+
+# Hoeffding's bound, in powers of ten, on the chance that the mean of n values in [0, 1] is
+# `seen` when `expected`. It holds for sampling with and without replacement.
+_MACROS = """
+CREATE MACRO entropy_term(q, p) AS
+    CASE WHEN q <= 0 THEN 0 WHEN p <= 0 THEN 1e9 ELSE q * ln(q / p) END;
+CREATE MACRO surprise(n, seen, expected) AS least(999, greatest(0,
+    n * (entropy_term(seen, expected) + entropy_term(1 - seen, 1 - expected)) / ln(10)));
+"""
+
+
+class Database:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, context: Context, selection: Selection
+    ) -> None:
+        self.connection, self.context, self.selection = connection, context, selection
+        self._defined: set[str] = set()
+
+    def execute(self, query: str, parameters: Mapping[str, Any] | None = None) -> Any:
+        self._define_internal_views(query)
+        return self.connection.execute(query, bound(query, parameters or {}))
+
+    def rows(self, query: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
+        cursor = self.execute(query, parameters)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def define_public_views(self, query: str) -> None:
+        for name in public_views_in(self.context.graph, query):
+            self._define(name, Select(public_views(self.context.graph)[name]))
+
+    def _define_internal_views(self, query: str) -> None:
+        for name in internal_views_in(query):
+            if f"_{name}" not in self._defined:
+                self._define(f"_{name}", internal_view(self.context, self.selection, name))
+
+    def _define(self, name: str, view: Any) -> None:
+        if view is None or name in self._defined:
+            return
+        self._defined.add(name)
+        if isinstance(view, Select):
+            self._define_internal_views(view.sql)
+            for variable, values in view.variables.items():
+                self.connection.execute(f'SET VARIABLE "{variable}" = ?', [values])
+            self.connection.execute(f"CREATE TEMP VIEW {name} AS {view.sql}")
+        else:
+            self.connection.register(name, view)
+
+
+@contextmanager
+def connect(context: Context, selection: Selection, *, threads: int = 1) -> Iterator[Database]:
+    """Views belong to the connection, so one engine can serve any number of selections."""
+    remote = None if context.store.is_local else context.store
+    with _engine(threading.get_ident(), threads, remote).cursor() as connection:
+        connection.execute("SET enable_progress_bar = false")
+        try:
+            yield Database(connection, context, selection)
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # DuckDB has swallowed a Ctrl-C
+                signal.raise_signal(signal.SIGINT)
+            raise
+
+
+def load_engine() -> None:
+    """What the first check in a process would otherwise wait for."""
+    _engine(threading.get_ident(), 1, None).from_arrow(pa.table({"a": [1]})).fetchall()
+
+
+@lru_cache(maxsize=64)
+def _engine(thread: int, threads: int, remote: Store | None) -> duckdb.DuckDBPyConnection:
+    """Offline, and within a fixed amount of memory for each thread that asks: the rest spills."""
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "enable_external_file_cache": False,
+        "threads": threads,
+        "memory_limit": f"{384 * threads}MB",
+        "temp_directory": os.path.join(tempfile.gettempdir(), f"pretok-duckdb-{uuid.uuid4().hex}"),
+    }
+    engine = duckdb.connect(config=config)
+    engine.execute(_MACROS)
+    if remote:
+        engine.register_filesystem(remote.fs)
+    return engine
+
+
+def bound(query: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that the query names."""
+    return {name: value for name, value in parameters.items() if re.search(rf"\${name}\b", query)}

@@ -1,0 +1,93 @@
+"""Local worker processes: one core each, quick to start, and gone as soon as their parent is."""
+
+import atexit
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+from pretok_assets.environment import environment_defaults
+
+_ENVIRONMENT = {
+    "PYTHONSAFEPATH": "1",  # or a `tokenize.py` in the current folder would replace Python's
+    "RAYON_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # Keep freed memory for the next bucket: touching fresh pages costs more than the work in them.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # and take what is fresh in huge pages
+}
+
+
+_may_stop = threading.Lock()
+"""In a worker, it is free only during a task. One that stopped halfway through sending a result
+would leave its parent waiting for the rest."""
+
+
+class _Processes(ProcessPoolExecutor):
+    def submit(self, task: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(_stoppable, partial(task, *args, **kwargs))
+
+
+@contextmanager
+def spawn(workers: int) -> Iterator[Executor]:
+    context = multiprocessing.get_context("spawn")
+    lifeline, held_by_parent = context.Pipe(duplex=False)
+    with starting_workers():
+        executor = _Processes(workers, context, _become_worker, (lifeline,))
+    try:
+        yield executor
+    finally:
+        held_by_parent.close()
+        executor.shutdown(cancel_futures=True)
+        lifeline.close()
+
+
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    """Processes start as tasks are submitted, and take what they find around them.
+
+    They would run the caller's script again, of which no task needs anything. And Ctrl-C is
+    for the parent to answer, from their first moment on.
+    """
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        with environment_defaults(_ENVIRONMENT):
+            yield
+    finally:
+        sys.modules["__main__"] = main
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+
+def _become_worker(lifeline: Connection) -> None:
+    def follow_parent() -> None:
+        lifeline.poll(None)  # returns when the parent closes its end, or dies
+        parent = multiprocessing.parent_process()
+        while parent and parent.is_alive() and not _may_stop.acquire(timeout=0.05):
+            pass
+        os._exit(1)
+
+    _may_stop.acquire()
+    threading.Thread(target=follow_parent, daemon=True).start()
+    gc.set_threshold(100_000)  # tasks make many small objects, and hardly any cycles
+    atexit.register(os._exit, 0)  # tearing down the libraries would take half a second
+
+
+def _stoppable(task: Callable[[], Any]) -> Any:
+    _may_stop.release()
+    try:
+        return task()
+    finally:
+        _may_stop.acquire()

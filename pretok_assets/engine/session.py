@@ -1,0 +1,157 @@
+"""One run's hold on a store: its lock, the workers, and the only code that changes its stages."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from pretok_assets.engine.context import Context, tokenizer_file
+from pretok_assets.engine.pool import Pool, R, Task
+from pretok_assets.engine.stage import Stage, Unit
+from pretok_assets.engine.state import State, corpus_record, pinned_corpus, read_state
+from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.markers import STORE_MARKER
+from pretok_assets.sources import Corpus
+from pretok_assets.store import dataset
+from pretok_assets.store.files import PARTIAL, SCRATCH, DamagedFileError, Store
+from pretok_assets.store.lock import lock
+from pretok_assets.store.manifests import STAGES, UnitWriter, manifest_name
+from pretok_assets.store.records import save_record
+from pretok_assets.store.sizes import Sizes
+
+
+@dataclass
+class Session:
+    pool: Pool
+    state: State
+    """Replaced whenever this session changes the store."""
+    has_looked: bool = False
+    """Whether this session has seen the sources, and found them as they are pinned."""
+    checked: set[str] = field(default_factory=set)
+    """The checks that this session has run itself."""
+
+    @property
+    def context(self) -> Context:
+        return self.state.context
+
+    def pin_corpus(self) -> Corpus:
+        corpus = self.context.graph.root.look(self.context, self.state.corpus, self.pool)
+        save_record(self.context.store, corpus_record(self.context), corpus)
+        if corpus != self.state.corpus:
+            self._read(corpus)
+        self.has_looked = True
+        return corpus
+
+    def look_again(self, *, may_grow: bool) -> None:
+        """Refuse if the sources are no longer those pinned, and read the store afresh."""
+        root, corpus = self.context.graph.root, self.state.corpus
+        if corpus:
+            now = root.look(self.context, corpus, None)
+            changes = corpus.changes(now)
+            for kind, names in changes.items():
+                if kind != "added" or not may_grow:
+                    more = f" (and {len(names) - 1:,} more)" if len(names) > 1 else ""
+                    raise PretokError(
+                        f"{names[0]}{more} was {kind} after {root.name} listed the sources.\n"
+                        f"Run {root.name} and what follows it again: only what changed is read."
+                    )
+            corpus = corpus if changes else now  # which has the files' present addresses
+        self._read(corpus)
+        self.has_looked = True
+
+    def make(self, name: str, shards: Sequence[int]) -> set[str]:
+        """Make what these shards lack, and return the fingerprints of the units made."""
+        context, state = self.context, self.state[name]
+        if state.refusal:
+            raise PretokError(state.refusal)
+        units = {f: u for s in shards for f, u in state.units[s].items() if f not in state.done}
+        if units:
+            perform = partial(_perform, context.graph.stages[name], context.store, context.sizes)
+            heaviest_first = sorted(units.items(), key=lambda named: -named[1].weight)
+            try:
+                made = self.run(name, [partial(perform, *named) for named in heaviest_first])
+            except PretokError:
+                self._read(self.state.corpus, changed=name)
+                raise
+            self._read(self.state.corpus, changed=name)
+            for note in sorted({note for notes in made for note in notes}):
+                self.pool.observer.note(note)
+        return set(units)
+
+    def run(self, label: str, tasks: Sequence[Task[R]]) -> list[R]:
+        try:
+            return self.pool.run(label, tasks)
+        except DamagedFileError as damage:
+            # The file's size and time look normal, so delete it to make the next run rebuild it.
+            self.context.store.remove([damage.path])
+            raise
+
+    def _read(self, corpus: Corpus | None, changed: str | None = None) -> None:
+        """Read the stage that changed and those that depend on it, or else all of them."""
+        known = {
+            name: state
+            for name, state in self.state.stages.items()
+            if changed and changed not in (name, *self.context.graph.upstream(name))
+        }
+        self.state = read_state(self.context, corpus, known)
+        for name in self.state.stages.keys() - known.keys():
+            for manifest in self.state[name].restamped:
+                save_record(self.context.store, manifest_name(name, manifest.fingerprint), manifest)
+
+
+def _perform(stage: Stage, store: Store, sizes: Sizes, name: str, unit: Unit) -> tuple[str, ...]:
+    """Returns only the unit's notes: the rest is read from the store."""
+    writer = UnitWriter(store, sizes, stage.name, name, stage.tables, stage.ledger)
+    stage.make(unit.settings, unit.inputs, writer)
+    return writer.save(finished=True).notes
+
+
+@contextmanager
+def open_session(context: Context, pool: Pool) -> Iterator[Session]:
+    store, folder = context.store, context.folder
+    claim_store(context)
+    waiting = f"Another run is writing to {store.url}. Waiting for it to finish."
+    with lock(store, partial(pool.observer.note, waiting)):
+        claim_store(context)  # the other run may have sealed a dataset
+        _sweep(store)
+        if not store.is_intact(file := tokenizer_file(context.vocabulary)):
+            store.write(file.path, context.reference().definition)
+        if folder.read_if_present(dataset.CARD) is None:
+            folder.write(dataset.CARD, dataset.PLACEHOLDER_CARD.encode())
+        session = Session(pool, State(context, None, {}))
+        session._read(pinned_corpus(context))
+        yield session
+
+
+def _sweep(store: Store) -> None:
+    """Remove what a killed run left half written. Only local disk has any."""
+    if store.is_local:
+        shutil.rmtree(store.path(SCRATCH), ignore_errors=True)
+        for folder in (STAGES, dataset.FOLDER):
+            for path in Path(store.path(folder)).rglob(f".*{PARTIAL}"):
+                path.unlink(missing_ok=True)
+
+
+def claim_store(context: Context) -> None:
+    """Mark the store as this recipe's, unless that would put anyone's files at risk."""
+    store, name = context.store, context.recipe.name
+    if (sealed := dataset.sealed_name(context.folder)) not in (None, name):
+        raise RecipeError(
+            f"{store.url} holds the dataset of the recipe {sealed}, which {name} would replace. "
+            f"Nothing was changed.\nChoose another `--out`. To replace it on purpose, first move "
+            f"or delete {context.folder.url}: the work in {STAGES} is then reused."
+        )
+    if store.read_if_present(STORE_MARKER) is not None:
+        return
+    if context.folder.read_if_present(dataset.MANIFEST) is None:
+        for folder in (dataset.FOLDER, STAGES):
+            if store.listing(folder) and store.read_if_present(STORE_MARKER) is None:
+                raise RecipeError(
+                    f"{store.url}/{folder} holds files that pretok did not write. "
+                    "Choose another `--out`."
+                )
+    else:
+        dataset.read_manifest(context.folder)
+    store.write(STORE_MARKER, b"This folder is a pretok store.\n")

@@ -1,0 +1,156 @@
+"""What a stage declares, and the graph that a list of them makes.
+
+A task is given a unit's settings and inputs and nothing else of the recipe, and those two are
+what the unit's fingerprint hashes. So a setting that can change the data cannot be left out of it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import pyarrow as pa
+
+from pretok_assets.engine.check import Check
+from pretok_assets.engine.pool import Pool
+from pretok_assets.recipe import Recipe
+from pretok_assets.sources import Corpus
+from pretok_assets.store.ledger import Item
+from pretok_assets.store.manifests import Manifest, UnitWriter
+from pretok_assets.store.sizes import Sizes
+from pretok_assets.tokenizer.resolve import Vocabulary
+
+if TYPE_CHECKING:
+    from pretok_assets.engine.context import Context
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What one task makes, under one manifest."""
+
+    shard: int
+    settings: Any
+    """The stage's settings, or the part of them that concerns this unit."""
+    inputs: Any
+    weight: int = 0
+    """Its size, in any measure that the stage's units share. The heaviest start first."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a stage plans its units from."""
+
+    corpus: Corpus
+    manifests: Mapping[str, list[Manifest]]
+    """Of each stage that it reads."""
+    shard: int
+    """The shard to plan, if the stage reads any input shard by shard. Otherwise it plans all."""
+    shards: int
+    sizes: Sizes
+
+
+class Volume(NamedTuple):
+    """The estimated bytes of one copy of the corpus, in each of its forms."""
+
+    text: float
+    documents: float
+    rows: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    name: str
+    description: str
+    columns: Callable[[Recipe, Any], pa.Schema]
+    """Of its records, given the type of a token id."""
+    meanings: Mapping[str, str] = field(default_factory=dict)
+    """Of the columns that no stage before it has."""
+    views: Mapping[str, str] = field(default_factory=dict)
+    """SQL by name. A name that starts with `_` is for checks alone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Root(Declaration):
+    """The first asset, which has no shards: it looks at the sources."""
+
+    settings: Callable[[Recipe], str]
+    """A fingerprint of the keys that decide which files the corpus has."""
+    look: Callable[["Context", Corpus | None, Pool | None], Corpus]
+    """The corpus as it is now, given the one that was last pinned."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(Declaration):
+    version: int
+    """Raise it when the same settings and inputs should give other files."""
+    inputs: Mapping[str, Literal["same shard", "all shards"]]
+    settings: Callable[[Recipe, Vocabulary], Any]
+    """Gives a frozen dataclass."""
+    plan: Callable[[Any, Inputs], Iterable[Unit]]
+    make: Callable[[Any, Any, UnitWriter], None]
+    """Takes a unit's settings and its inputs."""
+    checks: Callable[[Recipe], Iterable[Check]]
+    tables: Mapping[str, pa.Schema] = field(default_factory=dict)
+    """The kinds of table that it writes. Checks find each as the view `_<kind>`."""
+    published: str | None = None
+    """The kind of file that holds its records, if they go to the dataset folder and not to runs."""
+    ledger: tuple[Item, ...] = ()
+    stores: str | None = None
+    """The field of `Volume` that says how much room it takes."""
+    refusal: Callable[[Recipe, Inputs], str | None] | None = None
+    """Why it cannot be planned. This changes no data, so it may read all of the recipe."""
+    is_wanted: Callable[[Recipe], bool] | None = None
+    """For a stage that only some recipes have."""
+
+    @property
+    def same_shard_inputs(self) -> list[str]:
+        return [name for name, shards in self.inputs.items() if shards == "same shard"]
+
+    def checks_of(self, recipe: Recipe) -> list[Check]:
+        return [replace(check, asset=self.name) for check in self.checks(recipe)]
+
+
+Former = Callable[["Context", Stage, list[Unit]], list[str | None]]
+"""The fingerprints under which an earlier release made these units."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    root: Root
+    stages: Mapping[str, Stage]
+    """Each comes after those that it reads."""
+    former: Former
+
+    @classmethod
+    def of(cls, recipe: Recipe, root: Root, stages: Iterable[Stage], former: Former) -> "Graph":
+        """An input that this recipe does not want is no input."""
+        wanted: dict[str, Stage] = {}
+        unwanted = set()
+        for stage in stages:
+            if stage.is_wanted and not stage.is_wanted(recipe):
+                unwanted.add(stage.name)
+            elif unknown := stage.inputs.keys() - {root.name, *wanted, *unwanted}:
+                raise ValueError(f"{stage.name} reads {min(unknown)}, which is not listed above it")
+            else:
+                inputs = {name: how for name, how in stage.inputs.items() if name not in unwanted}
+                wanted[stage.name] = replace(stage, inputs=inputs)
+        return cls(root, wanted, former)
+
+    def __iter__(self) -> Iterator[Stage]:
+        return iter(self.stages.values())
+
+    @property
+    def last(self) -> Stage:
+        """The stage whose files are published."""
+        return next(stage for stage in self if stage.published)
+
+    @property
+    def views(self) -> dict[str, str]:
+        return {name: sql for each in (self.root, *self) for name, sql in each.views.items()}
+
+    def upstream(self, name: str) -> list[str]:
+        """The stages that an asset depends on, in order. The dataset depends on all."""
+        if name not in self.stages:
+            return list(self.stages)
+        read = [each for each in self.stages[name].inputs if each in self.stages]
+        found = {*read, *(further for each in read for further in self.upstream(each))}
+        return [stage for stage in self.stages if stage in found]

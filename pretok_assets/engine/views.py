@@ -1,0 +1,138 @@
+"""The views that DuckDB has of a store.
+
+Each stage's records are `_<stage>`, and each kind of table is `_<kind>`. Stages declare further
+views over those. Names without the underscore are public, and listed in `docs/checks.md`.
+"""
+
+import glob
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from pretok_assets.engine.check import Check
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.selection import Selection
+from pretok_assets.engine.stage import Graph
+from pretok_assets.store.ledger import Ledger
+from pretok_assets.store.manifests import total
+
+
+def _texts(*names: str) -> list[Any]:
+    return [pa.field(name, pa.string()) for name in names]
+
+
+_SHARD, _SPLIT = pa.field("shard", pa.int32()), pa.field("split", pa.string())
+_LEDGER = pa.schema(
+    [*_texts("asset"), _SHARD, *_texts("source", "side", "quantity", "item"), ("amount", "int64")]
+)
+_ITEMS = pa.schema(_texts("stage", "counted_by", "name", "flow", "quantity"))
+_FILES = pa.schema([_SHARD, _SPLIT, *_texts("path"), ("rows", "int64"), ("first_idx", "int64")])
+
+
+@dataclass(frozen=True)
+class Select:
+    sql: str
+    variables: Mapping[str, list[Any]] = field(default_factory=dict)
+    """For `getvariable`, since a view takes no parameters."""
+
+
+def public_views(graph: Graph) -> dict[str, str]:
+    declared = {name: sql for name, sql in graph.views.items() if not name.startswith("_")}
+    return declared | {"ledger": "FROM _ledger"}
+
+
+def public_views_in(graph: Graph, query: str) -> list[str]:
+    """Those that a user's query may mean."""
+    return sorted(public_views(graph).keys() & re.findall(r"\w+", query.lower()))
+
+
+def internal_views_in(query: str) -> list[str]:
+    return re.findall(r"\b_(\w+)", query)
+
+
+def stored_in(graph: Graph, check: Check) -> set[str]:
+    """The kinds of table, and the stages' runs, that a check's query may read."""
+
+    def behind(query: str) -> Iterator[str]:
+        for name in internal_views_in(query):
+            yield str(graph.last.published) if name in ("files", graph.last.name) else name
+            yield from behind(graph.views.get(f"_{name}", ""))
+
+    named = public_views_in(graph, check.query) if check.is_own else []
+    return set(behind(" ".join([check.query, *(public_views(graph)[name] for name in named)])))
+
+
+def internal_view(context: Context, selection: Selection, name: str) -> Any:
+    """A `Select`, an Arrow table or an Arrow dataset; `None` if the name is not a view's."""
+    graph, columns = context.graph, (context.recipe, context.vocabulary.dtype)
+    for stage in graph:
+        if name in stage.tables:
+            return _parquet(context, selection, name, stage.tables[name])
+        if name == stage.name and stage.published:
+            schema = stage.columns(*columns).insert(0, _SPLIT)
+            return _parquet(context, selection, stage.published, schema)
+        if name == stage.name:
+            return _arrow(context, selection, name, stage.columns(*columns))
+    match name:
+        case "corpus":
+            files = selection.corpus.files() if selection.corpus else []
+            rows = [(file.source, file.name, file.size, file.format) for file in files]
+            return _table(graph.root.columns(*columns), rows)
+        case "files":
+            tables = selection.tables(str(graph.last.published))
+            paths = [
+                (s, t.side, t.file.path.partition("/")[2], t.rows, t.first_idx) for s, t in tables
+            ]
+            return _table(_FILES, paths)
+        case "ledger":
+            return _table(_LEDGER, _ledger_rows(selection))
+        case "items":
+            return _table(_ITEMS, list(_item_rows(graph, selection)))
+    return Select(graph.views[f"_{name}"]) if f"_{name}" in graph.views else None
+
+
+def _item_rows(graph: Graph, selection: Selection) -> Iterator[tuple[str, ...]]:
+    """The terms of each stage's equations, and the stage in whose ledger each is counted."""
+    for stage in (graph.stages[name] for name in selection.manifests):
+        for item in stage.ledger:
+            for counter in stage.inputs if item.flow == "receives" else [stage.name]:
+                yield from ((stage.name, counter, item.name, item.flow, q) for q in item.quantities)
+
+
+def _parquet(context: Context, selection: Selection, kind: str, schema: pa.Schema) -> Any:
+    store, tables = context.store, selection.tables(kind)
+    if not tables:
+        return schema.insert(0, _SHARD).empty_table()
+    of_file: dict[str, list[Any]] = {"shard": [shard for shard, _ in tables]}
+    if kind == context.graph.last.published:
+        of_file["split"] = [table.side for _, table in tables]
+    columns = ", ".join(f"getvariable('{kind} {c}')[file_index::INT + 1] AS {c}" for c in of_file)
+    of_file["path"] = [glob.escape(f"{store.url}/{table.file.path}") for _, table in tables]
+    files = f"read_parquet(getvariable('{kind} path'), hive_partitioning = false)"
+    variables = {f"{kind} {name}": values for name, values in of_file.items()}
+    return Select(f"SELECT {columns}, * FROM {files}", variables)
+
+
+def _arrow(context: Context, selection: Selection, stage: str, schema: pa.Schema) -> Any:
+    import pyarrow.dataset
+
+    store = context.store
+    paths = [store.path(run.data.path) for run in selection.runs(stage)]
+    return pyarrow.dataset.dataset(paths, schema, format="ipc", filesystem=store.fs)
+
+
+def _ledger_rows(selection: Selection) -> list[tuple[Any, ...]]:
+    ledgers: list[tuple[str, int | None, Ledger]] = [
+        (stage, shard, total(manifests))
+        for stage, shards in selection.manifests.items()
+        for shard, manifests in shards.items()
+    ]
+    ledgers += [(stage, None, ledger) for stage, ledger in (selection.totals or {}).items()]
+    return [(stage, shard, *e) for stage, shard, ledger in ledgers for e in ledger.entries]
+
+
+def _table(schema: pa.Schema, rows: list[tuple[Any, ...]]) -> pa.Table:
+    return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()

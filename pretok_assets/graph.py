@@ -1,0 +1,30 @@
+"""The graph. Each name is a module in `stages/`, and comes after those that it reads.
+
+The assets `dataset` and `hub_release` follow the last one.
+"""
+
+from importlib import import_module
+
+from pretok_assets.engine.context import Context, RunOptions
+from pretok_assets.engine.stage import Graph
+from pretok_assets.recipe import Recipe
+from pretok_assets.stages import raw_corpus
+from pretok_assets.takeover import former_fingerprints
+
+STAGES = (
+    "sampled_subset",  # reads raw_corpus
+    "tokenized",  # reads its own shard of sampled_subset
+    "packed",  # reads all of tokenized
+    "shuffled_shards",  # reads all of packed
+    "train_test_split",  # reads all of shuffled_shards
+)
+
+
+def graph_of(recipe: Recipe) -> Graph:
+    stages = (import_module(f"pretok_assets.stages.{name}").STAGE for name in STAGES)
+    return Graph.of(recipe, raw_corpus.ROOT, stages, former_fingerprints)
+
+
+def prepare(recipe: Recipe, options: RunOptions) -> Context:
+    """Resolves the tokenizer, and writes nothing."""
+    return Context.of(recipe, graph_of(recipe), options)

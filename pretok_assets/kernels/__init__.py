@@ -1,0 +1,1 @@
+"""What the stages compute: hashing, buckets, packing and columns."""

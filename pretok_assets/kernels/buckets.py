@@ -1,0 +1,56 @@
+"""Assign a side's buckets to shards and to tasks, for the reading half of either shuffle."""
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
+from itertools import groupby, pairwise
+
+import pyarrow as pa
+
+from pretok_assets.engine.stage import Inputs
+from pretok_assets.kernels.keys import Side, bucket_edge
+from pretok_assets.store.exchange import buckets_per_task, read_buckets
+from pretok_assets.store.files import Store
+from pretok_assets.store.runs import Runs
+from pretok_assets.store.sizes import Sizes
+from pretok_assets.store.tokens import TokenTable
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Neighbouring buckets of one side, which one task reads together."""
+
+    side: Side
+    first: int
+    stop: int
+    total: int
+
+
+@dataclass(frozen=True)
+class BucketGroup:
+    """Some buckets, and the runs that they are read from."""
+
+    runs: Runs
+    buckets: Buckets
+
+    def read(self, store: Store, schema: pa.Schema, sizes: Sizes) -> Iterator[TokenTable]:
+        """Each bucket in turn."""
+        side, first, stop, total = astuple(self.buckets)
+        edges = [bucket_edge(side, bucket, total) for bucket in range(first, stop + 1)]
+        return read_buckets(store, self.runs.runs, schema, edges, sizes)
+
+
+def assign_buckets(
+    side: Side, runs: Runs, inputs: Inputs, *, tokens: int, documents: int, length: int, width: int
+) -> Iterator[tuple[int, BucketGroup]]:
+    """Each task's shard and buckets, in key order. A side without tokens has none."""
+    if not tokens:
+        return
+    shards, sizes = inputs.shards, inputs.sizes
+    total = sizes.geometry.buckets(tokens, documents, length, shards)
+    per_task = buckets_per_task(len(runs.runs), total, tokens * width, sizes)
+    for shard, group in groupby(range(total), lambda bucket: bucket * shards // total):
+        owned = list(group)
+        tasks = -(-len(owned) // per_task)
+        edges = [owned[0] + len(owned) * task // tasks for task in range(tasks + 1)]
+        for first, stop in pairwise(edges):
+            yield shard, BucketGroup(runs, Buckets(side, first, stop, total))

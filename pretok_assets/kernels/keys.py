@@ -1,0 +1,92 @@
+"""Randomness is hashing: each decision is a function of the seed, its name and an identity.
+
+Nothing draws from a running generator, so no decision depends on who made it, or when.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from pretok_assets.recipe.model import Sample, Source
+
+Words = NDArray[np.uint64]
+Side = Literal["train", "test"]
+SIDES: tuple[Side, ...] = ("train", "test")
+_SIDE_SPACE = 2**63
+"""A key's top bit is its side, so one run holds both sides and a bucket only ever one."""
+
+
+def draw(seed: int, decision: str, *identity: Words) -> Words:
+    """A uniform 64-bit number for each identity, by chaining SplitMix64's finalizer."""
+    state = np.full(len(identity[0]), xxhash.xxh3_64_intdigest(decision.encode(), seed), np.uint64)
+    for word in identity:
+        state = (state ^ word) + 0x9E3779B97F4A7C15
+        state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9
+        state = (state ^ (state >> 27)) * 0x94D049BB133111EB
+        state ^= state >> 31
+    return state
+
+
+def name_hash(*parts: str) -> int:
+    return xxhash.xxh3_64_intdigest("\0".join(parts).encode())
+
+
+@dataclass(frozen=True)
+class Identities:
+    """Documents as the hashes know them: by their text and, without `dedup`, their place."""
+
+    seed: int
+    text: tuple[Words, Words]
+    place: tuple[Words, ...]
+
+    @classmethod
+    def of(cls, documents: pa.RecordBatch, seed: int, dedup: bool) -> "Identities":
+        hashes = documents["text_hash"]
+        words = np.frombuffer(hashes.buffers()[1], "<u8")[2 * hashes.offset :][: 2 * len(hashes)]
+        place = documents["place"].to_numpy(), documents["ordinal"].to_numpy().astype(np.uint64)
+        return cls(seed, (words[0::2], words[1::2]), () if dedup else place)
+
+    def kept(self, rate: float, copy: int) -> NDArray[np.bool_]:
+        return _uniform(self._draw("keep", copy)) < rate - copy
+
+    def held_out(self, share: float) -> NDArray[np.bool_]:
+        return _uniform(draw(self.seed, "side", *self.text)) < share
+
+    def order(self, copy: int, held_out: NDArray[np.bool_]) -> Words:
+        return _on_side(self._draw("order", copy), held_out.astype(np.uint64))
+
+    def _draw(self, decision: str, copy: int) -> Words:
+        copies = np.full(len(self.text[0]), copy, np.uint64)
+        return draw(self.seed, decision, *self.text, copies, *self.place)
+
+
+def rate(sample: Sample, source: Source) -> float:
+    """How many copies of each of a source's documents the dataset expects to hold."""
+    return sample.fraction * source.repeat
+
+
+def row_keys(seed: int, side: Side, packed_as: NDArray[np.int64]) -> Words:
+    """Rows are ordered by where they were packed, never by what they hold."""
+    sides = np.full(len(packed_as), SIDES.index(side), np.uint64)
+    return _on_side(draw(seed, "row", sides, packed_as.astype(np.uint64)), sides)
+
+
+def bucket_edge(side: Side, bucket: int, buckets: int) -> int:
+    """The first key of a bucket, which is also where the bucket before it stops."""
+    return SIDES.index(side) * _SIDE_SPACE + bucket * _SIDE_SPACE // buckets
+
+
+def is_test(keys: Words) -> NDArray[np.bool_]:
+    return keys >= _SIDE_SPACE
+
+
+def _on_side(drawn: Words, sides: Words) -> Words:
+    return (sides << np.uint64(63)) | (drawn >> np.uint64(1))
+
+
+def _uniform(drawn: Words) -> NDArray[np.float64]:
+    return (drawn >> 11).astype(np.float64) * 2.0**-53

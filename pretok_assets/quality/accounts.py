@@ -1,0 +1,71 @@
+"""Add the stages' ledgers up into the one that is published, by the items that they declare."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from pretok_assets.graph import graph_of
+from pretok_assets.kernels.keys import SIDES
+from pretok_assets.recipe import Recipe
+from pretok_assets.store.dataset import LedgerRecord, SourceLedger
+from pretok_assets.store.ledger import FLOWING, Item, Ledger, Quantity
+
+_SPLITS = [Item(side, "drops", f"in {side}", (*FLOWING, "rows")) for side in SIDES]
+
+
+def _published_items(recipe: Recipe) -> list[Item]:
+    """In the order in which they are shown. What one stage hands to the next is left out."""
+    items = [item for stage in graph_of(recipe) for item in stage.ledger if item.label]
+    asides = [item for item in items if item.flow == "aside" and item.quantities == FLOWING]
+    return [*(item for item in items if item not in asides), *_SPLITS, *reversed(asides)]
+
+
+def close_ledger(recipe: Recipe, stages: Iterable[Ledger]) -> LedgerRecord:
+    whole = Ledger.of(entry for ledger in stages for entry in ledger.entries)
+    last = {item.flow: item.name for item in graph_of(recipe).last.ledger}
+    published = _published_items(recipe)
+
+    def items(quantity: Quantity, source: str | None = None) -> dict[str, int]:
+        counts = whole.items(quantity, source=source)
+        counts[last["leaves"]] = counts[last["receives"]] - counts[last["passes"]]
+        for side in SIDES:
+            counts[side] = whole.items(quantity, source=source, side=side)[last["passes"]]
+        shown = (item for item in published if quantity in item.quantities)
+        return {n: counts[n] for item in shown for n in sorted(+counts) if item.covers(n)}
+
+    written = whole.items("tokens")[last["passes"]]
+    sources = {
+        source.name: SourceLedger(
+            documents=items("documents", source.name),
+            tokens=items("tokens", source.name),
+            share=whole.items("tokens", source=source.name)[last["passes"]] / written,
+        )
+        for source in recipe.sources
+    }
+    return LedgerRecord(
+        documents=items("documents"), tokens=items("tokens"), rows=items("rows"), sources=sources
+    )
+
+
+def balances(recipe: Recipe, ledger: LedgerRecord) -> bool:
+    """Whether all that came in went out, in each source and in their sum."""
+    signs = {i.name: {"adds": 1, "aside": 0}.get(i.flow, -1) for i in _published_items(recipe)}
+    for quantity in FLOWING:
+        parts = [Counter(getattr(source, quantity)) for source in ledger.sources.values()]
+        unowned = Counter(getattr(ledger, quantity))
+        unowned.subtract(sum(parts, Counter()))
+        if any(amount and signs.get(item, -1) for item, amount in unowned.items()):
+            return False
+        if any(sum(signs.get(item, -1) * n for item, n in part.items()) for part in parts):
+            return False
+    return True
+
+
+def ledger_lines(recipe: Recipe, ledger: LedgerRecord) -> list[tuple[str, str, str, str]]:
+    """The ledger as a table: what became of them, documents, tokens and rows."""
+    columns, lines = (ledger.documents, ledger.tokens, ledger.rows), {}
+    for item in _published_items(recipe):
+        for name in sorted({name for column in columns for name in column if item.covers(name)}):
+            reason = name.removeprefix(item.name).replace("_", " ")
+            documents, tokens, rows = (f"{c[name]:,}" if name in c else "" for c in columns)
+            lines[name] = item.label + (reason and f":{reason}"), documents, tokens, rows
+    return list(lines.values())

@@ -1,0 +1,47 @@
+"""The fingerprints that units have in a store of release 1, so that it is taken over as it is.
+
+They hold only while a stage is at version 1.
+"""
+
+from functools import lru_cache
+
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.stage import Stage, Unit
+from pretok_assets.store.records import fingerprint
+from pretok_assets.store.runs import Runs
+
+
+def former_fingerprints(context: Context, stage: Stage, units: list[Unit]) -> list[str | None]:
+    return [_former(context, stage.name, unit) if stage.version == 1 else None for unit in units]
+
+
+def _former(context: Context, stage: str, unit: Unit) -> str | None:
+    recipe, vocabulary, settings = context.recipe, context.vocabulary, unit.settings
+    match stage:
+        case "sampled_subset":
+            read = fingerprint(settings.sources[0], settings.seed, settings.sample)
+            files = [file.identity for file in unit.inputs.files]
+            return fingerprint(read, files, unit.inputs.part)
+        case "tokenized":
+            encoding = fingerprint(
+                (vocabulary.sha256, vocabulary.bos_id, vocabulary.eos_id, vocabulary.unk_id),
+                recipe.tokenize.model_dump(include={"min_tokens", "special_tokens_in_text"}),
+                (settings.seed, settings.dedup),
+                settings.test_fraction,
+            )
+            return fingerprint(encoding, *settings.rates.values(), unit.inputs.data.checksum)
+        case "packed":
+            order = settings.seed, settings.dedup, settings.sources
+            rows = recipe.pack, vocabulary.pad_id, context.sizes.geometry
+            return fingerprint(_of_runs(unit.inputs.runs, order, rows), unit.inputs.buckets)
+        case "shuffled_shards":
+            return fingerprint(_of_runs(unit.inputs.runs), unit.inputs.buckets)
+        case "train_test_split":
+            return fingerprint(unit.inputs.path)
+    return None
+
+
+@lru_cache(maxsize=1)
+def _of_runs(runs: Runs, *settings: object) -> str:
+    checksums = [run.data.checksum for run in runs.runs]
+    return fingerprint(sorted(checksums) if settings else checksums, *settings)

@@ -1,0 +1,129 @@
+"""Each key that changes the data is ignored in turn, and a check must block the result."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from pretok_assets import Recipe
+from pretok_assets.engine.verdicts import run_checks
+from pretok_assets.recipe.loading import declared_keys
+from pretok_assets.tokenizer.resolve import resolve_tokenizer
+from pretok_assets_tests.toys import GPT2, session_on, words, write_jsonl, write_recipe
+
+TEXTS = words(300, shortest=1)
+CHUNK = {"pack": {"mode": "chunk"}}
+SPLIT = {"split": {"test_fraction": 0.3}}
+
+# The key, what the recipe says, what is built instead (None leaves it out), and other settings.
+IGNORED = [
+    ("seed", 1, None, {}),
+    ("shards", 1, 2, {"pack": {"length": 1}}),
+    ("sources.format", "text", None, {}),
+    ("sources.split", "train", None, {"sources": {"path": ["train.jsonl", "test.jsonl"]}}),
+    ("sources.separator", "\n", None, {"sources": {"path": "lines.txt"}}),
+    ("sources.text_field", "body", None, {}),
+    ("sources.id_field", "url", None, {}),
+    ("sources.encoding", "latin-1", None, {"sources": {"path": "lines.txt"}}),
+    ("sources.repeat", 3, None, {}),
+    ("sources.repeat", 1.5, None, {}),
+    ("sources.repeat", 1, 2, {}),
+    ("sources.repeat", 0.5, None, {}),
+    ("sources.on_bad_record", "fail", "skip", {"sources": {"path": ["data", "bad.jsonl"]}}),
+    ("sample.fraction", 0.5, None, {}),
+    ("sample.fraction", 0.5, None, {"sample": {"dedup": True}}),
+    ("sample.dedup", True, None, {}),
+    ("sample.dedup", False, True, {}),
+    ("sample.max_document_mb", 0.00003, None, {}),
+    ("tokenize.tokenizer", GPT2, "toy.json", {}),
+    ("tokenize.eos", "<s>", None, {}),
+    ("tokenize.eos", "none", None, {}),
+    ("tokenize.bos", "<s>", None, {}),
+    ("tokenize.min_tokens", 5, None, {}),
+    ("tokenize.special_tokens_in_text", "token", None, {"shards": 1}),
+    ("tokenize.special_tokens_in_text", "text", "token", {"shards": 1}),
+    ("pack.length", 9, 8, {}),
+    *(
+        ("pack.mode", asked, built, {})
+        for asked in ("concat", "chunk", "truncate", "best_fit")
+        for built in ("concat", "chunk", "truncate", "best_fit")
+        if asked != built
+    ),
+    ("pack.pad", "<s>", None, CHUNK),
+    ("split.test_fraction", 0.3, None, {}),
+    ("split.test_fraction", 0.3, 0.2, {"split": {"by": "row"}}),
+    ("split.by", "row", None, SPLIT),
+    ("split.by", "document", "row", SPLIT),
+    ("output.rows_per_file", 50, None, {}),
+    ("output.files", 3, None, {}),
+    ("output.train_rows", 50, None, {}),
+    ("output.columns", ["labels"], None, {}),
+    ("output.source_names", False, None, {}),
+    ("output.source_names", True, False, {}),
+]
+NOT_DATA = ("name", "checks", "schedule", "card", "release")
+# These choose files, and have no default to fall back on. Another revision is another tokenizer.
+CHOOSE_FILES = {"sources", "sources.name", "sources.path", "sources.urls", "tokenize.revision"}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    texts = [*TEXTS, *words(900, seed=1), "a <|endoftext|> b", *TEXTS[:3]]
+    records = [{"id": n, "url": f"/{n}", "text": t, "body": t[::-1]} for n, t in enumerate(texts)]
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/part.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
+    (tmp_path / "lines.txt").write_text("caf\xe9\n" + "\n".join(TEXTS), encoding="utf-8")
+    (tmp_path / "bad.jsonl").write_text("oops\n")
+    for name in ("train", "test"):
+        write_jsonl(tmp_path / f"{name}.jsonl", TEXTS)
+    return tmp_path
+
+
+def recipe_with(folder, key, value, others):
+    section, _, name = key.rpartition(".")
+    own = {} if value is None else {name: value}
+    settings = others | ({section: others.get(section, {}) | own} if section else own)
+    settings["sources"] = [{"name": "web", "path": "data"} | settings.get("sources", {})]
+    return write_recipe(folder, **settings)
+
+
+def blocking(folder, key, asked, built, others, *, is_resolved=True):
+    """The stages run on one recipe, and their checks on the other."""
+    recipe = Recipe.load(recipe_with(folder, key, asked, others))
+    with session_on(recipe_with(folder, key, built, others)) as session:
+        session.pin_corpus()
+        for stage in session.state.stages:
+            session.make(stage, range(session.context.recipe.shards))
+        context = replace(session.context, recipe=recipe)
+        if is_resolved:
+            vocabulary, reference = resolve_tokenizer(recipe)
+            context = replace(context, resolved=reference, vocabulary=vocabulary)
+        session.state = replace(session.state, context=context)
+        for stage in session.state.stages:
+            if blocked := [r.check.name for r in run_checks(session, stage) if r.blocks]:
+                return blocked
+    return []
+
+
+@pytest.mark.parametrize("case", IGNORED, ids=lambda case: f"{case[0]}={case[1]!r}-{case[2]}")
+def test_a_key_that_the_stages_ignore_is_blocked(folder, case):
+    assert blocking(folder, *case)
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in IGNORED if case[0] in ("tokenize.eos", "tokenize.bos", "pack.pad")]
+)
+def test_a_token_that_is_ignored_as_the_tokenizer_is_resolved_is_blocked_too(folder, case):
+    assert blocking(folder, *case, is_resolved=False) in (["marks_as_named"], ["pad_as_named"])
+
+
+@pytest.mark.parametrize("case", [IGNORED[0], IGNORED[4], IGNORED[7], IGNORED[9]], ids=str)
+def test_the_same_build_passes_when_the_key_is_followed(folder, case):
+    key, asked, _, others = case
+    assert blocking(folder, key, asked, asked, others) == []
+
+
+def test_every_key_that_changes_the_data_is_among_them():
+    keys = {".".join(key) for key, field in declared_keys(Recipe).items() if field.description}
+    changing = {key for key in keys if key.partition(".")[0] not in NOT_DATA}
+    assert changing - CHOOSE_FILES == {key for key, *_ in IGNORED}

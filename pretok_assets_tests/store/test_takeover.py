@@ -1,0 +1,59 @@
+"""A store of release 1 is taken over as it is.
+
+`release-1.tar.xz` holds a recipe, its corpus, and the store that `pretok build` wrote for it at
+commit 077c359. The corpus is read from S3, where a file's version is its content and not its time.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+import s3fs
+
+from pretok_assets_tests.toys import Watcher, contents_of, manifest_of, quick_build, rows_of
+
+
+@pytest.fixture
+def recipe(tmp_path, s3_prefix):
+    with tarfile.open(Path(__file__).with_name("release-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    bucket = s3fs.S3FileSystem()
+    bucket.mkdirs("release-1", exist_ok=True)
+    for name, content in contents_of(tmp_path / "corpus").items():
+        bucket.pipe(f"release-1/corpus/{name}", content)
+    return tmp_path / "recipe.yaml"
+
+
+def test_nothing_is_made_again_and_a_fresh_build_gives_the_same_files(recipe):
+    before = manifest_of(recipe.parent / "builds/toy/dataset")
+    after = manifest_of(quick_build(recipe, watcher=(watcher := Watcher())))
+    assert watcher.stage_tasks == {}
+    fresh = manifest_of(quick_build(recipe, recipe.parent / "fresh"))
+    for key in ("build", "splits", "ledger"):
+        assert before[key] == after[key] == fresh[key]
+
+
+def test_a_changed_setting_reuses_the_stages_before_it(recipe):
+    recipe.write_text(recipe.read_text().replace("length: 8", "length: 9"))
+    quick_build(recipe, watcher=(watcher := Watcher()))
+    assert list(watcher.stage_tasks) == ["packed", "shuffled_shards", "train_test_split"]
+
+
+def test_every_command_works_without_a_build_first(recipe, run):
+    folder = recipe.parent / "builds/toy/dataset"
+    sealed, rows = contents_of(folder), len(rows_of(folder))
+    counted = run("sql", recipe, "SELECT count(*) AS n FROM packed WHERE side = 'train'", "--json")
+    assert (json.loads(counted.out), counted.err) == ([{"n": rows}], "")
+    assert run("verify", folder, "--workers", 1).code == run("trace", folder, "--idx", 0).code == 0
+    assert run("clean", recipe).code == 0
+    for name in ("megatron", "nanotron"):
+        exported = run(
+            "export", recipe, "--format", name, "--to", recipe.parent / name, "--workers", 1
+        )
+        assert exported.code == 0, exported.err
+    assert contents_of(folder) == sealed
+    built = json.loads(run("build", recipe, "--json", "--workers", 1).out)
+    assert {work["made"] for work in built["stages"].values()} == {0}
+    assert run("clean", recipe, "--all").code == 0
+    assert contents_of(folder.parent / "stages") == {}
