@@ -28,7 +28,7 @@ _MAX_ROWS = 24
 _SEGMENTS_SEARCHED = 64
 _MARGIN_TOKENS = 16
 """Next to a cut, the ids may differ from those of the whole text."""
-_WORD_END = re.compile(r"(?<=\S)[ \r\n]")
+_WORD_END = re.compile(r"(?<=\S)[ \r\n\u3001\u3002\uff0c]")
 
 _WHERE = [("shard", pa.int64()), ("source", pa.string()), ("line", pa.int64())]
 DOCUMENT = [*_WHERE, ("file", pa.string()), ("id", pa.string())]
@@ -173,13 +173,16 @@ class SourceTexts:
         for start in starts:
             is_end = start + length >= len(text)
             ends = [found.start() for found in _WORD_END.finditer(text, start, start + length)]
+            margin = _MARGIN_TOKENS
             if len(ends) < 3 and not (start == 0 and is_end):
-                continue
+                if start or not reference.is_bpe:  # other models can be swayed from afar
+                    continue
+                ends, margin = [length], _MARGIN_TOKENS**2
             ids = reference.encode(text[start and ends[0] : None if is_end else ends[-1]]).tolist()
             skip = start and len(reference.encode(text[ends[0] : ends[1]])) + _MARGIN_TOKENS
             before = [] if start or vocabulary.bos_id is None else [vocabulary.bos_id]
             after = [vocabulary.eos_id] if is_end and vocabulary.eos_id is not None else []
-            inner = ids[skip : None if is_end else -_MARGIN_TOKENS]
+            inner = ids[skip : None if is_end else -margin]
             if inner or (start == 0 and is_end):
                 yield before + inner + after, start == 0, is_end
 

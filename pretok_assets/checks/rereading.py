@@ -94,7 +94,7 @@ def compare_with_file(
             yield document
         else:
             require_unchanged(file)
-            yield document | {"fault": "is not in its file as the source's settings describe it"}
+            yield document | {"fault": "has another text or id than its file gives"}
 
 
 def _first_documents(database: Database, run: Run) -> list[dict[str, Any]]:
@@ -205,10 +205,11 @@ def _from_table(stream: BinaryIO, kind: str, source: Source, rows: set[int]) -> 
 
 
 def _candidate(record: Any, source: Source) -> Candidate:
-    """Only an id that is a string or a whole number has one plain spelling."""
+    """Only an id that is a string or a 64-bit number has one plain spelling."""
     text, id_ = _field(record, source.text_field), _field(record, source.id_field)
     text = text.decode(errors="replace") if isinstance(text, bytes) else text
-    id_ = "" if id_ is None else str(id_) if type(id_) in (str, int) else _ANY_ID
+    is_plain = isinstance(id_, str) or (type(id_) is int and abs(id_) < 2**63)
+    id_ = "" if id_ is None else str(id_) if is_plain else _ANY_ID
     text, id_ = (
         re.sub("[\ud800-\udfff]", "\ufffd", each) if isinstance(each, str) else None
         for each in (text, id_)

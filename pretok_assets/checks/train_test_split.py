@@ -230,7 +230,7 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
             query="""
                 SELECT min(shard) AS shard, min(idx) AS first_idx, text_hash, copy,
                        CASE WHEN count(*) > 1 THEN 'is there ' || count(*) || ' times' END AS fault
-                FROM _spans WHERE document_offset = 0 GROUP BY text_hash, copy""",
+                FROM _spans GROUP BY text_hash, copy, document_offset""",
         )
     if split.test_fraction:
         yield whole(

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from fsspec.utils import glob_translate
@@ -20,12 +20,17 @@ _NAMED = {
 _NAMED_ONLY = {
     split: re.compile(rf"(?:{words})[-_0-9]*[./]") for split, words in _SPLIT_WORDS.items()
 }
-# A page or a script is no data file, whatever its name.
-_DATA = r"\.(?:jsonl?|ndjson|parquet|pq|arrow|feather|[ct]sv|te?xt)(?:\.\w+)?$"
-_HELD_OUT = f"{_SPLIT_WORDS['validation']}|{_SPLIT_WORDS['test']}"
-_HELD_OUT_FILE = re.compile(rf"(?:^|/)(?:{_HELD_OUT})(?:-of-|[-_./0-9])*{_DATA}")
-"""Such as `val.jsonl.zst`, `test-01.csv` or `dev/00.parquet`."""
-_IN_SPLIT_FOLDER = re.compile(rf"(?:^|/)(?:{_SPLIT_WORDS['train']}|{_HELD_OUT})/.*{_DATA}")
+_DATA = r"\.(?:jsonl?|ndjson|parquet|pq|arrow|feather|[ct]sv|te?xt|raw)(?:\.\w+)?"
+"""A page or a script is no data file, whatever its name."""
+_FILE_OF = {
+    split: re.compile(
+        rf"(?:^|/)(?:{words})(?:of|part|shard|data|[-_./0-9])*(?:{_DATA}|\.gz|\.zst)?$",
+        re.IGNORECASE,
+    )
+    for split, words in _SPLIT_WORDS.items()
+}
+"""A data file that is named only for its split: `val.jsonl.zst`, `Test.csv`, `dev/00.parquet`."""
+_IN_FOLDER = re.compile(rf"(?:^|/)(?:{'|'.join(_SPLIT_WORDS.values())})/.*{_DATA}$")
 _SHARDED = re.compile(r"(?:^|/)data/(\w+)-\d{5}-of-\d{5}[^/]*$")
 _NUMBERED = re.compile(r"\d{5}-of-\d{5}[^/]*$")
 
@@ -76,14 +81,14 @@ def splits_by_name(
     for path, (name, folder) in unnamed.items():
         splits[folder if name in taken else name].add(path)
     rest = labels.keys() - set().union(*splits.values())
-    if rest and "train" not in splits and any(map(_HELD_OUT_FILE.search, labels.values())):
+    if rest and "train" not in splits and _has_held_out_file(labels.values()):
         splits["train"] = rest
     return splits
 
 
 def refuse_held_out(splits: Mapping[str, set[str]], paths: Collection[str]) -> None:
     """Raise if a file that is named only for a held-out split lies among those of another."""
-    if splits and any(map(_HELD_OUT_FILE.search, paths)):
+    if splits and _has_held_out_file(paths):
         choose_split(None, splits)
 
 
@@ -99,16 +104,22 @@ def refuse_mixing(
         name
         for name, held in splits.items()
         if len(held) < len(paths)
-        and (is_all_named or any(_NUMBERED.search(p) or _IN_SPLIT_FOLDER.search(p) for p in held))
+        and (is_all_named or any(_NUMBERED.search(p) or _IN_FOLDER.search(p) for p in held))
     ]
     if any(_NAMED["train"].search(f"{name}/") for name in plain):
         choose_split(None, plain)
+
+
+def _has_held_out_file(paths: Iterable[str]) -> bool:
+    return any(_FILE_OF[split].search(path) for path in paths for split in ("validation", "test"))
 
 
 def _named(path: str) -> list[str]:
     """The innermost name decides, and one that is only a split's beats one that mentions it."""
     if sharded := _SHARDED.search(path):
         return [sharded[1]]
+    if own := [split for split, name in _FILE_OF.items() if name.search(path)]:
+        return own
     if not (mentioned := [split for split, words in _NAMED.items() if words.search(path)])[1:]:
         return mentioned
     parts = re.findall(r"[^/]+/?", path)[::-1]

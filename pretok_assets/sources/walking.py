@@ -20,12 +20,12 @@ WILDCARD = re.compile(r"[*?\[]")
 _HIDDEN = re.compile(r"\.|(?:__MACOSX|__pycache__|_temporary|_delta_log)$")
 _METADATA = re.compile(
     r"(?:readme(?:[._-][a-z]{2}(?:[_-][a-z]{2})?)?|licen[cs]e)(?:\.(?:md|txt|rst))?"
-    r"|(?:dataset_infos?|dataset_dict|dataset-metadata)\.json"
-    r"|(?:.*[._-])?(?:sha\d*|md5|b2)[-_]?sums?(?:\.\w+)*|(?:check[-_]?sums?|sha\d+|md5)(?:\.(?:txt|json|csv))?"
-    r"|.*\.(?:sha\d+|md5)(?:\.txt)?"
+    r"|(?:dataset_infos?|dataset_dict|dataset-metadata|checksums)\.json"
     r"|_success|_(?:common_)?metadata|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
+_MAY_HOLD_CHECKSUMS = re.compile(r"sha[-_]?\d|md5|sums|checksum|hashes", re.IGNORECASE)
+_CHECKSUM_LINE = re.compile(rb"^(?:\w+ \(.*\) = )?[0-9a-fA-F]{32,128}(?:\s|$)", re.MULTILINE)
 
 
 class Glob:
@@ -100,4 +100,13 @@ class Walk:
             is_aside and not (self.glob and self.glob.asks_for(node.name))
         ):
             return False
-        return node.kind == "folder" or bool(self.source.format or file_type(node.name).format)
+        is_readable = self.source.format or file_type(node.name).format
+        return node.kind == "folder" or bool(is_readable and not _lists_checksums(node))
+
+
+def _lists_checksums(node: Node) -> bool:
+    """By its name and its first lines, since either alone could be a document's."""
+    if node.kind != "file" or not _MAY_HOLD_CHECKSUMS.search(node.name):
+        return False
+    with places.of(node.url).open(node.url, node.size, node.version) as file:
+        return _CHECKSUM_LINE.search(file.read(256)) is not None

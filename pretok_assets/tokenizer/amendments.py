@@ -90,7 +90,10 @@ def amend_model(
     for id_ in range(max(names) + 1):
         name = names.get(id_, f"<unused id {id_}>")
         is_control = name in auto.all_special_tokens or id_ not in names
-        new = piece(piece=name, type=piece.CONTROL if is_control else piece.USER_DEFINED)
+        # A text's spaces have become `▁` by the time that it is matched.
+        new = piece(piece=name.replace(" ", "▁"), type=piece.USER_DEFINED)
+        if is_control or new.piece in pieces:
+            new = piece(piece=name, type=piece.CONTROL)
         amended.pieces.append(pieces.get(name, new))
         if name in special and amended.pieces[-1].type == piece.USER_DEFINED:
             amended.pieces[-1].type = piece.CONTROL

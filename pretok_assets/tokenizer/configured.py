@@ -53,7 +53,7 @@ def _read(main: Path, transformers: Any) -> Published:
         read_definition(main),
     )
     auto, generic = (
-        _load_auto(main, definition, settings, transformers),
+        _load_auto(main, transformers),
         transformers.PreTrainedTokenizerFast,
     )
     opening: list[str] = []
@@ -98,24 +98,19 @@ def _opening(auto: Any) -> list[str]:
 
 
 def _rewrites_text(auto: Any) -> bool:
-    """ALBERT's and XLNet's classes fold case or accents first, which their models do not do."""
+    """A class such as ALBERT's folds case or accents first, which its model does not do."""
     normalizer = getattr(getattr(auto, "backend_tokenizer", None), "normalizer", None)
     return any(step in repr(normalizer) for step in ("Lowercase", "StripAccents"))
 
 
-def _load_auto(main: Path, definition: bytes, settings: dict[str, Any], transformers: Any) -> Any:
+def _load_auto(main: Path, transformers: Any) -> Any:
     folder = main.parent
     names = {file.name for file in folder.iterdir()}
     if "merges.txt" in names and names.isdisjoint(
         {"config.json", "tokenizer_config.json", JSON_FILE}
     ):
         return transformers.GPT2Tokenizer.from_pretrained(folder)
-    model = {}
-    if is_sentencepiece(definition):
-        # Or the class would add its usual tokens to a model that has others for these roles.
-        stated = settings | _read_json(folder / "special_tokens_map.json")
-        own = {f"{role}_token": name for role, name in load_reference(definition).roles.items()}
-        model = {key: own[key] for key in own.keys() - stated.keys()} | {"vocab_file": str(main)}
+    model = {"vocab_file": str(main)} if main.suffix == ".model" else {}
     try:
         return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **model)
     except ValueError:  # its class is the publisher's own code, which the definition replaces

@@ -25,15 +25,15 @@ _WORD_LISTS = ("vocab.json", "merges.txt", "vocab.txt")
 _MODELS = (MODEL_FILE, "spiece.model", "sentencepiece.bpe.model", "spm.model", "tiktoken.model")
 _FILES = (JSON_FILE, *_SETTINGS, *_WORD_LISTS, *_MODELS)
 _TIKTOKEN = re.compile(rb'[A-Za-z0-9+/]+=* 0\r?\n|\s*\{\s*"config":\s*\{\s*"pattern"')
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 """Raise it when the same files should give another answer."""
 
 
 def find_published(recipe: Recipe) -> Published:
-    """A file under a usual name is read with the settings beside it. Any other stands alone."""
+    """A file is read with the settings beside it only if they are plainly its own."""
     name = recipe.tokenize.tokenizer
     path = Path(locate(recipe, name))
-    if path.is_file() and path.name not in _FILES:
+    if path.is_file() and path.name not in _FILES and not _owns_settings(path):
         return Published(definition=read_definition(_require_usable(path, name)))
     folder = path.parent if path.is_file() else path
     if not folder.is_dir():
@@ -45,11 +45,19 @@ def find_published(recipe: Recipe) -> Published:
     return _read_once(main, files)
 
 
+def _owns_settings(model: Path) -> bool:
+    folder = model.parent
+    is_alone = [*folder.glob("*.model"), *folder.glob(JSON_FILE)] == [model]
+    return is_alone and (folder / _SETTINGS[0]).is_file()
+
+
 def _main_file(folder: Path, name: str) -> Path:
     for usual in (JSON_FILE, *_MODELS, *_WORD_LISTS):
         if (folder / usual).is_file():
             return _require_usable(folder / usual, name)
-    others = sorted([*folder.glob("*.model"), *folder.glob("*.tiktoken")])
+    others = sorted(
+        [*folder.glob("*.model"), *folder.glob("*.tiktoken"), *folder.glob("tekken.json")]
+    )
     if others[1:]:
         found = ", ".join(file.name for file in others[:5])
         raise RecipeError(f"tokenize.tokenizer: {name} holds several models ({found}). Name one.")

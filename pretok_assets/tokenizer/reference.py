@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
 from pretok_assets.errors import InputError
 
@@ -28,11 +28,12 @@ class Reference(ABC):
     """What such a definition is usually called."""
     definition: bytes
     """The file with which the library gives these ids."""
+    is_bpe: bool
     special: dict[str, int]
     added: list[str]
     """Tokens that are matched whole in a text, special or not."""
     roles: dict[str, str]
-    """What the file itself says is its `bos`, `eos`, `pad` or `unk`."""
+    """What the file itself says is its `eos`, `pad` or `unk`."""
 
     def encode(self, text: str) -> NDArray[np.uint32]:
         """With no BOS or EOS added."""
@@ -74,6 +75,7 @@ class JsonReference(Reference):
         added = sorted(tokenizer.get_added_tokens_decoder().items())
         self.added = [token.content for _, token in added]
         self.special = {token.content: id_ for id_, token in added if token.special}
+        self.is_bpe = isinstance(tokenizer.model, models.BPE)
         unknown = getattr(tokenizer.model, "unk_token", None)
         self.roles = {"unk": unknown} if unknown else {}
 
@@ -112,6 +114,7 @@ class SentencePieceReference(Reference):
             raise ValueError(error) from None
         model = sentencepiece_model_pb2.ModelProto.FromString(definition)
         self._names = [piece.piece for piece in model.pieces]
+        self.is_bpe = model.trainer_spec.model_type == model.trainer_spec.BPE
         self.special, self.added = {}, []
         for id_, piece in enumerate(model.pieces):
             if piece.type in (piece.CONTROL, piece.UNKNOWN):
@@ -119,7 +122,7 @@ class SentencePieceReference(Reference):
             if piece.type in (piece.CONTROL, piece.USER_DEFINED):
                 self.added.append(piece.piece)
                 piece.type = piece.USER_DEFINED
-        ids = {role: getattr(published, f"{role}_id")() for role in ("bos", "eos", "pad", "unk")}
+        ids = {role: getattr(published, f"{role}_id")() for role in ("eos", "pad", "unk")}
         self.roles = {role: self._names[id_] for role, id_ in ids.items() if id_ >= 0}
         spelled = model.SerializeToString()
         self._speller = SentencePieceProcessor(model_proto=spelled)

@@ -20,15 +20,13 @@ class Screen:
         for text in texts:
             self.page.get_by_text(text).first.wait_for()
 
-    def launch(self, path, shards=None, *, despite_warning=False):
+    def launch(self, path, shards=None):
         """Press Materialize on this page, and choose shards if it asks."""
         self.open(path)
         with self.page.expect_response(_LAUNCHED):
             self.page.get_by_role("button", name=re.compile(r"^\w* ?Materialize")).first.click()
             if shards is not None:
                 self._choose(shards)
-            if despite_warning:
-                self.page.get_by_role("button", name="Confirm").click()
         self.page.goto("about:blank")  # an open page keeps the webserver busy
 
     def _choose(self, shards):
@@ -42,9 +40,9 @@ class Screen:
             dialog.get_by_text("Launch runs").click()
         dialog.get_by_role("button", name=re.compile("^Launch")).click()
 
-    def materialize(self, asset, shards=None, runs=1, **options):
+    def materialize(self, asset, shards=None, runs=1):
         with self.server.awaiting(runs) as finished:
-            self.launch(f"/assets/{asset}", shards, **options)
+            self.launch(f"/assets/{asset}", shards)
         return finished
 
     def run_job(self, job):

@@ -19,6 +19,7 @@ from pretok_assets.tokenizer.reference import JsonReference
 from pretok_assets_tests.toys import (
     BOS,
     EOS,
+    GPT2,
     WITH_EVERY_CHECK,
     quick_build,
     session_on,
@@ -267,6 +268,14 @@ def the_writer_counts_positions_in_twos(patch, folder):
 def every_document_is_a_book_and_its_ids_are_wrong(patch, folder):
     corpus(folder, words(2, shortest=120_000, longest=130_000))
     after(patch, Encoder, "encode", lambda e: replace(e, ids=np.where(e.ids == 1, 2, e.ids)))
+
+
+@plants(
+    "matches_reference", "matches_source_text", tokenize={"tokenizer": GPT2}, pack={"length": 999}
+)
+def the_ids_of_a_book_without_spaces_are_wrong(patch, folder):
+    corpus(folder, ["".join(words(1, shortest=120_000, longest=130_000)[0].split())])
+    after(patch, Encoder, "encode", lambda e: replace(e, ids=e.ids[::-1]))
 
 
 @plants("matches_reference")

@@ -106,7 +106,11 @@ def test_stretches_of_healthy_books_agree_with_the_whole(tmp_path, monkeypatch, 
     monkeypatch.setattr(encoding, "MAX_DOCUMENT_BYTES", 900)
     train(tmp_path / "my.model")
     odd = "".join(f"{'=' * n}\n{' ' * n}{7**n}  caf\xe9 " for n in range(150))
-    books = [odd, *(text for text in topics.values() if 2000 < len(text) < 9000)]
+    books = [
+        odd,
+        "the\u3002sum\uff0c" * 500,
+        *(text for text in topics.values() if 2000 < len(text) < 9000),
+    ]
     recipe = write_recipe(tmp_path, books, tokenize={"tokenizer": tokenizer}, pack={"length": 99})
     checks = {check["name"]: check for check in manifest_of(quick_build(recipe))["checks"]}
     assert checks["matches_reference"]["summary"] == f"0 of {len(books)} offend"
@@ -115,7 +119,10 @@ def test_stretches_of_healthy_books_agree_with_the_whole(tmp_path, monkeypatch, 
 
 def test_a_check_that_examined_nothing_is_a_warning(tmp_path):
     recipe = write_recipe(
-        tmp_path, ["ab" * 60_000], tokenize={"tokenizer": GPT2}, pack={"length": 999}
+        tmp_path,
+        ["ab" * 60_000],
+        tokenize={"tokenizer": "google-t5/t5-small"},
+        pack={"length": 999},
     )
     checks = {check["name"]: check for check in manifest_of(quick_build(recipe))["checks"]}
     shown = [checks["matches_reference"][key] for key in ("passed", "blocking", "summary")]

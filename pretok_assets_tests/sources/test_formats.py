@@ -239,3 +239,7 @@ def test_only_files_that_can_be_entered_in_the_middle_are_sliced(tmp_path):
         assert (len(parts) > 1, len(found)) == (is_sliced, 30 * is_sliced), name
     wide = write(tmp_path / "wide.jsonl", lines.decode().encode("utf-16"))
     assert sliced_records(wide, 50, encoding="utf-16") == ([], [])
+
+
+def test_an_id_too_large_for_64_bits_is_no_obstacle(tmp_path):
+    assert texts(write(tmp_path / "a.jsonl", f'{{"id": {2**100}, "text": "a"}}')) == ["a"]

@@ -90,14 +90,23 @@ def test_an_ordinary_corpus_needs_no_split(tmp_path, paths):
 def test_the_pile_as_published_needs_a_split_and_its_checksums_are_no_text(tmp_path):
     for name in ("train/00", "train/01", "val", "test"):
         write(tmp_path / f"{name}.jsonl.zst", COMPRESS[".zst"](jsonl(name)))
-    write(tmp_path / "SHA256SUMS.txt", "0123  val.jsonl.zst")
+    write(tmp_path / "SHA256SUMS.txt", f"{'0123' * 16}  val.jsonl.zst")
     require_split(tmp_path, "test, train, validation")
     assert texts(tmp_path, split="train") == ["train/00", "train/01"]
     assert texts(tmp_path, split="validation") == texts(tmp_path / "val.jsonl.zst") == ["val"]
 
 
 @pytest.mark.parametrize(
-    "held", ["test.txt", "valid-03.txt", "more/dev.txt", "eval/00.txt", "test-0-of-1.txt"]
+    "held",
+    [
+        "test.txt",
+        "valid-03.txt",
+        "more/dev.txt",
+        "eval/00.txt",
+        "test-0-of-1.txt",
+        "Test.txt",
+        "val/part-0.txt",
+    ],
 )
 def test_one_held_out_file_among_unnamed_ones_needs_a_split_and_train_is_the_rest(tmp_path, held):
     folder(data := tmp_path / "data", "00.txt", "books/a.txt", held)
@@ -117,12 +126,12 @@ def test_a_stray_file_does_not_hide_folders_of_splits(tmp_path):
     require_split(folder(tmp_path, "train/a.txt", "test/a.txt", "notes.txt"), "test, train")
 
 
-@pytest.mark.parametrize(
-    "name", ["SHA256SUMS", "md5sum.txt", "CHECKSUMS.txt", "a.txt.sha256", "v1-sha1sums.txt.asc"]
-)
-def test_a_checksum_file_is_passed_over_in_any_format(tmp_path, name):
-    folder(tmp_path, "a.txt", "tcp-checksum.txt", name)
-    assert names(tmp_path, format="text") == ["a.txt", "tcp-checksum.txt"]
+@pytest.mark.parametrize("name", ["SHA256SUMS", "md5.txt", "pile_checksums.txt", "a.txt.sha256"])
+@pytest.mark.parametrize("line", ["{}  a.txt", "# made on Monday\nSHA256 (a.txt) = {}"])
+def test_a_checksum_file_is_passed_over_and_a_text_about_checksums_is_not(tmp_path, name, line):
+    folder(tmp_path, *(corpus := ["Checksum.txt", "a.txt", "md5sum.c", "sha256/b.txt"]))
+    write(tmp_path / name, line.format("0123abcd" * 8))
+    assert names(tmp_path, format="text") == corpus
 
 
 def test_a_datasets_cache_is_read_by_split_without_what_map_left(tmp_path):

@@ -81,11 +81,10 @@ def test_a_model_alone_builds_with_its_own_eos(tmp_path, name):
     assert build(tmp_path, tokenizer=name)[1] == [[*ids, 5] for ids in model.encode(TEXTS)]
 
 
-def test_a_class_adds_no_eos_of_its_own_to_a_model_that_has_one(tmp_path):
-    train(tmp_path / "own/tokenizer.model", eos_id=5, eos_piece="<|stop|>")
-    own = configure(tmp_path / "own", tokenizer_class="LlamaTokenizer")
-    vocabulary, _ = resolve(tmp_path, tokenizer=own)
-    assert (vocabulary.eos_id, vocabulary.size) == (5, 600)
+def test_a_model_under_its_own_name_follows_the_settings_beside_it(tmp_path):
+    train(tmp_path / "own/my.model")
+    configure(tmp_path / "own", tokenizer_class="LlamaTokenizer", add_bos_token=True)
+    assert resolve(tmp_path, tokenizer="own/my.model")[0].bos_id == 1
 
 
 def test_a_models_control_token_in_a_text_is_the_token_only_if_asked(tmp_path, monkeypatch):
@@ -98,7 +97,7 @@ def test_a_models_control_token_in_a_text_is_the_token_only_if_asked(tmp_path, m
 
 def test_a_models_settings_add_tokens_and_drop_the_leading_space(tmp_path):
     model = train(tmp_path / "own/tokenizer.model", **LLAMA_STYLE)
-    added = {"600": {"content": "<tool>"}, "602": {"content": "<|stop|>", "special": True}}
+    added = {"600": {"content": "<my tool>"}, "602": {"content": "<|stop|>", "special": True}}
     own = configure(
         tmp_path / "own",
         tokenizer_class="LlamaTokenizer",
@@ -106,7 +105,7 @@ def test_a_models_settings_add_tokens_and_drop_the_leading_space(tmp_path):
         eos_token="<|stop|>",
         add_prefix_space=False,
     )
-    _, (tool, spelled) = build(tmp_path, ["<tool> the", " <|stop|>"], tokenizer=own)
+    _, (tool, spelled) = build(tmp_path, ["<my tool> the", " <|stop|>"], tokenizer=own)
     assert tool == [600, *model.encode("the"), 602]
     assert spelled == [*model.encode("<|stop|>"), 602]
 

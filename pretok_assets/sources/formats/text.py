@@ -19,7 +19,7 @@ _END_MARKER = re.compile(
     rb"(?:\||\xef\xbd\x9c)?>|\[EOS]",
     re.IGNORECASE,
 )
-_MARKERS_WITHIN_LINES = 10
+_MORE_TEXT = re.compile(rb"\S")
 SEPARATOR_ADVICE = (
     "{}: a text file holds {} between what look like documents, and is read as one. "
     'Set `separator: "{}"` on this source.'
@@ -27,14 +27,16 @@ SEPARATOR_ADVICE = (
 
 
 def unheeded_separator(text: bytes) -> str | None:
-    """A marker such as `<|endoftext|>` that seems to part this text into documents: it stands on
-    a line of its own with more text after it, or it comes often."""
-    seen: Counter[bytes] = Counter()
-    for found in _END_MARKER.finditer(text.rstrip()):
-        seen[found[0]] += 1
-        before, after = text[found.start() - 1 : found.start()], text[found.end() : found.end() + 1]
-        is_line = before in (b"\n", b"\r") and after in (b"\n", b"\r")
-        if found.end() < found.endpos and (is_line or seen[found[0]] >= _MARKERS_WITHIN_LINES):
+    """A marker such as `<|endoftext|>` that seems to part this text into documents: it fills a
+    line, ends two, or comes ten times. At the text's very end it parts nothing."""
+    score: Counter[bytes] = Counter()
+    for found in _END_MARKER.finditer(text):
+        starts_line = text[found.start() - 1 : found.start()] in b"\r\n"
+        ends_line = text[found.end() : found.end() + 1] in b"\r\n"
+        if found.start() == 0 or _MORE_TEXT.search(text, found.end()):
+            is_markup = found[0].lower() == b"</s>"  # which also ends a strikethrough
+            score[found[0]] += (10 if starts_line else 5) if ends_line else int(not is_markup)
+        if score[found[0]] >= 10:
             return found[0].decode(errors="replace")
     return None
 
