@@ -1,7 +1,7 @@
 """Keep each check's finding under a fingerprint of the data and of the check itself.
 
 So a verdict is only ever about the bytes that are there now, and a changed threshold reruns one
-check and no stage. A recipe's own check may read anything, so each run judges it afresh.
+check and no stage. A recipe's own check may read anything, so each session runs it afresh.
 Dagster's blocking checks guard just their own run: `require_sound` is what guards the others.
 """
 

@@ -85,7 +85,7 @@ def _stage(step: _Step) -> Events:
 
 
 def _dataset(step: _Step) -> Events:
-    seal = seal_dataset(step.session, may_grow=step.is_pinned_here())
+    seal = seal_dataset(step.session, may_grow=step.session.has_looked or step.is_pinned_here())
     yield from step.made(metadata.of_dataset(step.session.state, seal))
 
 

@@ -17,6 +17,7 @@ from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
 from pretok_assets.publish.status import Status, read_status
 
 _LOCAL_SECONDS, _REMOTE_SECONDS = 30, 600
+_OWN_METADATA = {"pieces", "stored bytes", "train tokens", "files added"}
 _DATA_VERSION = "dagster/data_version"
 
 
@@ -50,7 +51,10 @@ def _mirror(instance: dg.DagsterInstance, pipeline: Pipeline) -> str:
     if has_run_since or is_busy(instance, pipeline):
         return BUSY
 
-    for asset in pipeline.assets:
+    for asset, event in zip(pipeline.assets, before, strict=True):
+        last = event.asset_materialization if event else None
+        if last and _OWN_METADATA.isdisjoint(last.metadata):
+            continue  # someone else's asset has this key in a shared instance
         made = list(_materializations(instance, pipeline, status, asset))
         for materialization in made:
             instance.report_runless_asset_event(materialization)
@@ -73,7 +77,7 @@ def staleness(pipeline: Pipeline, status: Status, asset: str) -> str | None:
     if asset in status.state.stages:
         missing = status.state.missing(asset)
         return metadata.stale_shards(pipeline, missing) if missing else None
-    return None if status.is_pinned else f"The sources have changed. {press}"
+    return None if status.is_pinned else f"It does not list the sources as they are. {press}"
 
 
 def _report(status: Status, asset: str) -> metadata.Report | None:
@@ -97,7 +101,7 @@ def _materializations(
     key, event = pipeline.key(asset), instance.get_latest_materialization_event(pipeline.key(asset))
     last = event.asset_materialization if event else None
     tags = dict(last.tags or {}) if last else {}
-    # An asset of this key that something else made is not for this sensor to correct.
+    # What another store's run made under this key is not for this sensor to correct.
     is_outdated = pipeline.store_tag in tags and tags[_DATA_VERSION] != report.version
     if tags.get(_DATA_VERSION) != report.version:  # or else they keep what it was made from
         tags = {_DATA_VERSION: report.version, pipeline.store_tag: ""}

@@ -9,7 +9,7 @@ from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.pool import Pool
 from pretok_assets.errors import PretokError
 from pretok_assets.orchestration.failures import error_behind
-from pretok_assets.orchestration.instance import open_instance
+from pretok_assets.orchestration.instance import cheaper_events, dagster_home, open_instance
 from pretok_assets.orchestration.location import define
 from pretok_assets.orchestration.pipeline import Pipeline
 
@@ -23,7 +23,10 @@ def run_job(
     pipeline = Pipeline(context.recipe, options)
     job = define(pipeline, (context, pool)).resolve_job_def(name)
     try:
-        with open_instance(context.store) as instance:
+        with (
+            open_instance(context.store) as instance,
+            cheaper_events(dagster_home(context.store), context.recipe.shards),
+        ):
             result = job.execute_in_process(_QUIET, instance, tags=pipeline.all_shards())
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None

@@ -45,7 +45,7 @@ def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -
 
 
 def _skips_too_many(context: Context, listing: Listing, samples: list[FileHead]) -> bool:
-    """The check judges each shard alone. A file that was read whole counts in its own shard,
+    """The check looks at each shard alone. A file that was read whole counts in its own shard,
     and a sample that stands for more is spread over all of them."""
     share, allowance = context.recipe.checks.skipped_limit
     if sum(sample.bad_records for sample in samples) <= allowance:

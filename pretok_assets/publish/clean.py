@@ -14,7 +14,7 @@ from pretok_assets.engine.verdicts import plan_checks
 from pretok_assets.errors import RecipeError
 from pretok_assets.graph import prepare
 from pretok_assets.markers import STORE_MARKER
-from pretok_assets.publish.seal import other_builds
+from pretok_assets.publish.seal import keep_seal, other_builds
 from pretok_assets.recipe import Recipe
 from pretok_assets.store import dataset
 from pretok_assets.store.manifests import STAGES
@@ -36,6 +36,7 @@ def clean(recipe: Recipe, options: RunOptions, observer: Observer, *, everything
     if (store := options.store(recipe)).read_if_present(STORE_MARKER) is None:
         raise RecipeError(f"{store.url} is not a pretok store, so nothing was removed.")
     with open_session(prepare(recipe, options), Pool(None, observer)) as session:
+        keep_seal(session.state)
         listing = store.listing(STAGES) | store.listing(dataset.FOLDER)
         stale = _stale(session.state, list(listing), everything, observer)
         store.remove(stale)

@@ -96,6 +96,15 @@ def holds_current_data(state: State) -> bool:
     return (sealed.recipe, sealed.ledger, sealed.splits) == (now.recipe, now.ledger, now.splits)
 
 
+def keep_seal(state: State) -> None:
+    """Release 1 kept its seal among the stages, and did not say what the build started from."""
+    store = state.context.store
+    seal = last_seal(store)
+    is_old = seal and not seal.origin and not state.first_missing() and is_intact(store, seal)
+    if seal and is_old and holds_current_data(state):
+        save_record(store, RECORD, replace(seal, origin=origin(state)))
+
+
 def is_sealed_for(context: Context) -> bool:
     """A quick guess that a build will find little to do."""
     with suppress(PretokError):

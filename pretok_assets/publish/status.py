@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.results import Result
-from pretok_assets.engine.state import State, pinned_corpus, read_state
+from pretok_assets.engine.state import State, corpus_record, pinned_corpus, read_state
 from pretok_assets.engine.verdicts import stored_results
 from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.release import publication_of
@@ -42,8 +42,9 @@ def read_status(context: Context) -> Status:
     is_pinned = pinned is not None and not pinned.changes(corpus)
     results = [result for stage in state.stages for result in stored_results(state, stage)]
     seal = last_seal(context.store)
+    is_listed = pinned or context.store.read_if_present(corpus_record(context)) is not None
     is_cleaned = bool(
-        not pinned and seal and seal.origin == origin(state) and is_intact(context.store, seal)
+        not is_listed and seal and seal.origin == origin(state) and is_intact(context.store, seal)
     )
     if not is_cleaned:
         is_checked = is_pinned and not any(result.is_pending for result in results)

@@ -1,7 +1,7 @@
 """Write the published Parquet files and their provenance, straight into the dataset folder.
 
 They go under a folder named for the build, to which no card points until the dataset is sealed.
-Each file is then read back, so that its checks judge the bytes that a trainer will get.
+Each file is then read back, so that its checks examine the bytes that a trainer will get.
 """
 
 from bisect import bisect_right

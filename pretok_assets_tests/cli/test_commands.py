@@ -115,6 +115,12 @@ def test_bad_input_or_a_failed_check_exits_with_1_in_a_few_lines(tmp_path, run):
     assert len(result.err.splitlines()) == 2
 
 
+def test_many_shards_are_all_recorded_as_made(tmp_path, run):
+    assert run("build", write_recipe(tmp_path, words(9), shards=17), "--workers", 1).code == 0
+    with dg.DagsterInstance.from_config(str(tmp_path / "builds/toy/.dagster")) as instance:
+        assert len(instance.get_materialized_partitions(dg.AssetKey("packed"))) == 17
+
+
 def test_a_source_that_has_gone_fails_a_recorded_run_with_exit_code_2(tmp_path, run):
     store = quick_build(recipe := write_recipe(tmp_path, words(9))).parent
     (tmp_path / "data").rename(tmp_path / "gone")

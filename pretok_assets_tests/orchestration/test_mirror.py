@@ -11,6 +11,7 @@ from pretok_assets.orchestration.activity import BUSY
 from pretok_assets.publish.clean import clean
 from pretok_assets.store.lock import lock
 from pretok_assets_tests.orchestration.location import (
+    QUIET,
     Location,
     shown_check,
     shown_metadata,
@@ -111,9 +112,17 @@ def test_a_release_keeps_its_address_after_an_edit_and_a_dataset_after_a_clean(
 
 
 def test_someone_elses_asset_of_the_same_key_is_left_alone(built, instance):
-    instance.report_runless_asset_event(dg.AssetMaterialization("dataset", metadata={"mine": 1}))
+    answers = [dg.MaterializeResult(metadata={"mine": 1})]
+
+    @dg.asset
+    def dataset() -> dg.MaterializeResult:
+        return answers.pop()
+
+    runs = [dg.materialize([dataset], QUIET, instance, raise_on_error=False) for _ in range(2)]
+    assert [run.success for run in runs] == [True, False]
     built().mirror()
-    assert list(shown_metadata(instance, "dataset")) == ["mine"]
+    assert "mine" in shown_metadata(instance, "dataset")
+    assert shown_check(instance, "dataset", "up_to_date") is None
 
 
 def test_what_a_failed_run_turned_red_returns_to_made(built, instance):

@@ -6,11 +6,23 @@ commit 077c359. The corpus is read from S3, where a file's version is its conten
 
 import json
 import tarfile
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 import s3fs
 
+from pretok_assets import Recipe
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.graph import prepare
+from pretok_assets.publish.status import read_status
+from pretok_assets.stages import (
+    packed,
+    sampled_subset,
+    shuffled_shards,
+    tokenized,
+    train_test_split,
+)
 from pretok_assets_tests.toys import Watcher, contents_of, manifest_of, quick_build, rows_of
 
 
@@ -55,5 +67,22 @@ def test_every_command_works_without_a_build_first(recipe, run):
     assert contents_of(folder) == sealed
     built = json.loads(run("build", recipe, "--json", "--workers", 1).out)
     assert {work["made"] for work in built["stages"].values()} == {0}
+
+
+def test_the_dataset_is_still_known_to_be_current_once_the_stages_are_cleaned(recipe, run):
     assert run("clean", recipe, "--all").code == 0
-    assert contents_of(folder.parent / "stages") == {}
+    assert contents_of(recipe.parent / "builds/toy/stages") == {}
+    assert read_status(prepare(Recipe.load(recipe), RunOptions())).is_cleaned
+
+
+def test_a_new_setting_cannot_pass_for_what_release_1_made():
+    """A new field must make `takeover.py` refuse the old units unless it is at its default. One of
+    `train_test_split` must also go into the build's name."""
+    stages = tokenized, packed, shuffled_shards, train_test_split, sampled_subset
+    assert [" ".join(field.name for field in fields(stage.Settings)) for stage in stages] == [
+        "seed dedup test_fraction min_tokens splits_special vocabulary rates",
+        "seed dedup sources pack pad_id width",
+        "length width",
+        "split output length extra_columns width tokenizer eos_id bos_id pad_id",
+        "seed sample sources",
+    ]
