@@ -57,6 +57,14 @@ def s3_prefix(s3_endpoint, monkeypatch):
 
 
 @pytest.fixture
+def without_checks():
+    """They are two thirds of a small build's time, which a test of something else need not pay."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pretok_assets.engine.stage.Stage.checks_of", lambda stage, recipe: [])
+        yield patch
+
+
+@pytest.fixture
 def run(capsys, monkeypatch):
     """The command line in this process. Gives its exit code and what it printed."""
     from pretok_assets.cli import main

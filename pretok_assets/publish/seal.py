@@ -150,7 +150,7 @@ def _write(session: Session, results: list[Result]) -> Seal:
     for name, content in shipped_files(context.vocabulary, context.reference()).items():
         write(dataset.tokenizer_path(build, name), content)
 
-    lengths = next(r for r in results if r.check.name == "length_distribution").measurements
+    lengths = [m for r in results if r.check.name == "length_distribution" for m in r.measurements]
     measure = partial(measure_figures, context, selection.narrowed(FIGURES_READ), lengths)
     (figures,) = session.run("dataset", [measure])
     train = manifest.splits["train"]

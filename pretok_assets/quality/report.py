@@ -1,8 +1,9 @@
 """`report.html`: one page that needs no network and runs no script."""
 
 from collections.abc import Sequence
+from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from pretok_assets.engine.results import Result
 from pretok_assets.quality.figures import Figures, length_bars
@@ -18,15 +19,7 @@ def render_report(
     figures: Figures,
     rows: Sequence[TracedRow],
 ) -> str:
-    environment = Environment(
-        loader=PackageLoader("pretok_assets.quality", ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format}
-    page = environment.get_template("report.html.jinja").render(
+    page = _template().render(
         manifest=manifest,
         ledger=ledger,
         results=[result for result in results if not result.inapplicable],
@@ -37,3 +30,16 @@ def render_report(
         rows=rows,
     )
     return printable(page)
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("pretok_assets.quality", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format}
+    return environment.get_template("report.html.jinja")

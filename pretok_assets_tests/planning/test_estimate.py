@@ -9,6 +9,8 @@ from pretok_assets import Recipe, sources
 from pretok_assets.planning import samples
 from pretok_assets_tests.toys import manifest_of, quick_build, words, write_jsonl, write_recipe
 
+pytestmark = pytest.mark.usefixtures("without_checks")
+
 
 @pytest.mark.parametrize("mode", ["concat", "chunk", "truncate", "best_fit"])
 def test_the_plan_is_near_the_build_and_builds_nothing(tmp_path, run, monkeypatch, mode):

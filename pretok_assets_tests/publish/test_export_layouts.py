@@ -18,6 +18,7 @@ from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests import naive, toys
 from pretok_assets_tests.toys import EOS, TINY
 
+pytestmark = pytest.mark.usefixtures("without_checks")
 MIXED = {
     "sources": [{"name": "web", "path": "data", "repeat": 2.5}],
     "sample": {"dedup": True},

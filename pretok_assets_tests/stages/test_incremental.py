@@ -30,6 +30,7 @@ from pretok_assets_tests.toys import (
     write_recipe,
 )
 
+pytestmark = pytest.mark.usefixtures("without_checks")
 LATER = ["packed", "shuffled_shards", "train_test_split"]
 
 
@@ -182,8 +183,9 @@ def test_a_damaged_file_of_any_kind_is_rebuilt(recipe, damage):
 
 @pytest.mark.parametrize("kind", ["*.arrow", "*.ids_in-*"])
 def test_rot_that_leaves_no_trace_in_the_file_system_is_never_passed_on(
-    tmp_path, monkeypatch, kind
+    tmp_path, monkeypatch, without_checks, kind
 ):
+    without_checks.undo()  # they alone read the table
     quick_build(write_recipe(tmp_path, words(50)))
     rotten = next(tmp_path.glob(f"builds/toy/stages/tokenized/{kind}"))
     rotten.write_bytes(rotten.read_bytes()[::-1])

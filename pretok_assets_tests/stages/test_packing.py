@@ -20,6 +20,8 @@ from pretok_assets_tests.toys import (
     write_tokenizer,
 )
 
+pytestmark = pytest.mark.usefixtures("without_checks")
+
 
 @pytest.mark.parametrize("batch_documents", [1, 3, 100])
 def test_no_tail_is_lost_between_batches(tmp_path, batch_documents):

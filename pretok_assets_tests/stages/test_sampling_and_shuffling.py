@@ -19,6 +19,7 @@ from pretok_assets_tests.toys import (
     write_recipe,
 )
 
+pytestmark = pytest.mark.usefixtures("without_checks")
 ROW_EACH = {"mode": "truncate", "length": 30}
 
 

@@ -26,6 +26,7 @@ from pretok_assets_tests.toys import (
     write_tokenizer,
 )
 
+pytestmark = pytest.mark.usefixtures("without_checks")
 T5, XLMR = "google-t5/t5-small", "FacebookAI/xlm-roberta-base"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = ["Hello, world!", "In 1984,   12345 caf\xe9s\n\nsaid 你好 </s> <|endoftext|> ok"]
