@@ -3,7 +3,7 @@ VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-ui lint bench bench-scaling bench-counts
+.PHONY: demo test test-ui lint bench bench-scaling bench-mixing bench-counts
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -28,6 +28,10 @@ bench: $(VENV)/.installed-dev $(PEERS_VENV)/.installed-peers
 bench-scaling: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/scaling.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
+
+bench-mixing: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
+	$(BIN)/python benchmarks/mixing.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
 bench-counts: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets

@@ -14,7 +14,8 @@ from pretok_assets.takeover import former_fingerprints
 STAGES = (
     "sampled_subset",  # reads raw_corpus
     "tokenized",  # reads its own shard of sampled_subset
-    "packed",  # reads all of tokenized
+    "mixed",  # reads all of both, if the recipe has a mix or validation sets
+    "packed",  # reads all of tokenized, and of mixed
     "shuffled_shards",  # reads all of packed
     "train_test_split",  # reads all of shuffled_shards
 )

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.stage import Stage, Unit
+from pretok_assets.recipe.sides import is_mixed
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.runs import Runs
 
@@ -22,7 +23,7 @@ def _former(context: Context, stage: str, unit: Unit) -> str | None:
             read = fingerprint(settings.sources[0], settings.seed, settings.sample)
             files = [file.identity for file in unit.inputs.files]
             return fingerprint(read, files, unit.inputs.part)
-        case "tokenized":
+        case "tokenized" if settings.test_seed == settings.seed:
             encoding = fingerprint(
                 (vocabulary.sha256, vocabulary.bos_id, vocabulary.eos_id, vocabulary.unk_id),
                 recipe.tokenize.model_dump(include={"min_tokens", "special_tokens_in_text"}),
@@ -30,11 +31,11 @@ def _former(context: Context, stage: str, unit: Unit) -> str | None:
                 settings.test_fraction,
             )
             return fingerprint(encoding, *settings.rates.values(), unit.inputs.data.checksum)
-        case "packed":
+        case "packed" if not is_mixed(recipe):
             order = settings.seed, settings.dedup, settings.sources
             rows = recipe.pack, vocabulary.pad_id, context.sizes.geometry
             return fingerprint(_of_runs(unit.inputs.runs, order, rows), unit.inputs.buckets)
-        case "shuffled_shards":
+        case "shuffled_shards" if not is_mixed(recipe):
             return fingerprint(_of_runs(unit.inputs.runs), unit.inputs.buckets)
         case "train_test_split":
             return fingerprint(unit.inputs.path)

@@ -6,6 +6,7 @@ part, a recipe has stopped giving the dataset that it gave before.
 
 import math
 import struct
+from collections import namedtuple
 from decimal import Decimal
 
 import xxhash
@@ -27,25 +28,28 @@ def chance(*arguments):
     return (draw(*arguments) >> 11) / 2**53
 
 
+Document = namedtuple("Document", "source file ordinal copy hashed identity is_test key ids")
+
+
 def documents(recipe, corpus, encode):
-    """(side, key, identity, ids) of every copy. `corpus` is {source: {file stem: texts}}."""
+    """Every copy that is sampled. `corpus` is {source: {file stem: texts}}."""
     seed, split = recipe.seed, recipe.split
+    test_seed = seed if split.seed is None else split.seed
     for source in recipe.sources:
-        rate = recipe.sample.fraction * source.repeat
+        rate = recipe.sample.fraction * source.repeat if source.role == "train" else 1
         for stem, texts in corpus[source.name].items():
             file = xxhash.xxh3_64_intdigest(f"{source.name}\0{0}/{stem}".encode())
-            for ordinal, text in enumerate(texts):
-                if not text or len(ids := encode(text)) < recipe.tokenize.min_tokens:
-                    continue
+            for ordinal, text in ((n, text) for n, text in enumerate(texts) if text):
                 hashed = struct.unpack("<QQ", xxhash.xxh3_128_digest(text.encode()))
                 place = () if recipe.sample.dedup else (file, ordinal)
-                test = (
-                    split.by == "document" and chance(seed, "side", *hashed) < split.test_fraction
-                )
+                drawn = chance(test_seed, "side", *hashed)
+                test = split.by == "document" and drawn < split.test_fraction
                 for copy in range(1 if test else math.ceil(rate)):
                     identity = (*hashed, copy, *place)
                     if chance(seed, "keep", *identity) < rate - copy:
-                        yield int(test), draw(seed, "order", *identity) >> 1, identity, ids
+                        origin = source.name, f"{stem}.jsonl", ordinal, copy
+                        key = draw(seed, "order", *identity) >> 1
+                        yield Document(*origin, hashed, identity, test, key, tuple(encode(text)))
 
 
 def pack(documents, length, mode, window):
@@ -71,29 +75,46 @@ def pack(documents, length, mode, window):
     return rows
 
 
-def shuffled_rows(recipe, side, copies, geometry):
-    length, tokens = recipe.pack.length, sum(len(ids) for *_, ids in copies)
-    buckets = max(
+def count_buckets(recipe, tokens, documents, geometry):
+    rows = tokens // recipe.pack.length
+    return max(
         math.ceil(tokens / geometry.bucket_tokens),
-        math.ceil((tokens // length + len(copies)) / geometry.bucket_spans),
-        min(recipe.shards, tokens // length // geometry.min_bucket_rows),
+        math.ceil((rows + documents) / geometry.bucket_spans),
+        min(recipe.shards, rows // geometry.min_bucket_rows),
     )
-    ordered, rows = sorted({identity: (key, ids) for _, key, identity, ids in copies}.values()), []
-    for bucket in range(buckets):
-        inside = [ids for key, ids in ordered if key * buckets >> 63 == bucket]
-        packed = pack(inside, length, recipe.pack.mode, geometry.window_documents)
-        rows += [
-            (draw(recipe.seed, "row", side, bucket << 32 | n), r) for n, r in enumerate(packed)
-        ]
+
+
+def in_row_order(recipe, side, buckets):
+    rows = [
+        (draw(recipe.seed, "row", side, bucket << 32 | n), row)
+        for bucket, packed in enumerate(buckets)
+        for n, row in enumerate(packed)
+    ]
     return [row for _, row in sorted(rows)]
 
 
-def build(recipe, corpus, encode, pad, geometry):
+def shuffled_rows(recipe, side, copies, geometry):
+    buckets = count_buckets(recipe, sum(len(d.ids) for d in copies), len(copies), geometry)
+    ordered, packed = sorted({d.identity: (d.key, d.ids) for d in copies}.values()), []
+    for bucket in range(buckets):
+        inside = [ids for key, ids in ordered if key * buckets >> 63 == bucket]
+        packed.append(pack(inside, recipe.pack.length, recipe.pack.mode, geometry.window_documents))
+    return in_row_order(recipe, side, packed)
+
+
+def rows_by_split(recipe, corpus, encode, geometry):
+    copies = [
+        d for d in documents(recipe, corpus, encode) if len(d.ids) >= recipe.tokenize.min_tokens
+    ]
+    return {
+        name: shuffled_rows(recipe, side, [d for d in copies if d.is_test == side], geometry)
+        for side, name in enumerate(["train", "test"])
+    }
+
+
+def publish(recipe, splits, pad):
     """{split: rows}, each row a dict of every column."""
-    copies = list(documents(recipe, corpus, encode))
-    train, test = (
-        shuffled_rows(recipe, s, [c for c in copies if c[0] == s], geometry) for s in (0, 1)
-    )
+    train, test = splits["train"], splits["test"]
     if recipe.split.by == "row":
         cut = math.ceil(Decimal(str(recipe.split.test_fraction)) * len(train))
         test, train = train[:cut], train[cut:]
@@ -110,5 +131,5 @@ def build(recipe, corpus, encode, pad, geometry):
             "segment_ids": [n for n, part in enumerate(parts, 1) for _ in part] + [0] * padding,
         }
 
-    splits = {"train": train[: recipe.output.train_rows], "test": test}
+    splits = splits | {"train": train[: recipe.output.train_rows], "test": test}
     return {name: [columns(*row) for row in enumerate(rows)] for name, rows in splits.items()}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from pretok_assets import PretokError, Recipe, verify
-from pretok_assets_tests import naive
+from pretok_assets_tests import naive, naive_mix
 from pretok_assets_tests.toys import (
     BOS,
     EOS,
@@ -61,12 +61,50 @@ def cases(draw, mode):
     return corpus, settings, pick(None, "<s> $A", f"<s> $A {EOS_TEXT}")
 
 
-@pytest.mark.parametrize("mode", ["concat", "chunk", "truncate", "best_fit"])
-@settings(max_examples=25)
+@st.composite
+def mixed_cases(draw, mode):
+    def pick(*options):
+        return draw(st.sampled_from(options))
+
+    corpus, chosen, template = draw(cases(mode))
+    for seed, contents in enumerate(corpus.values()):
+        contents["more"] = words(30, seed, longest=12)
+    weights = st.fixed_dictionaries({name: st.sampled_from([1, 2.5, 0.01]) for name in corpus})
+    phases = draw(st.lists(st.tuples(st.sampled_from([100, 333, 7]), weights), max_size=3))
+    chosen["mix"] = [
+        {"name": f"p{n}", "tokens": t, "weights": w} for n, (t, w) in enumerate(phases)
+    ]
+    chosen["split"] |= {"validation_documents": pick(0, 3, 1000)}
+    if phases:
+        chosen["sources"] = [{"name": n, "path": n, "max_epochs": pick(9, 2.5)} for n in corpus]
+        chosen["split"] |= {"by": "document", "seed": pick(None, 5)}
+        chosen["output"].pop("train_rows", None)
+    if pick(False, True) or not phases:
+        corpus["my-set"] = draw(files) | {"own": words(3, 9, shortest=9)}
+        chosen["sources"].insert(
+            pick(0, 2), {"name": "my-set", "path": "my-set", "role": "validation"}
+        )
+    return corpus, chosen, template
+
+
+MODES = ["concat", "chunk", "truncate", "best_fit"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@settings(max_examples=20)
 @given(data=st.data())
 def test_pipeline_matches_the_naive_version(tmp_path_factory, mode, data):
-    corpus, chosen, template = data.draw(cases(mode))
-    folder = tmp_path_factory.mktemp("case")
+    compare(tmp_path_factory.mktemp("case"), naive, *data.draw(cases(mode)))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@settings(max_examples=10)
+@given(data=st.data())
+def test_mixes_and_validation_sets_match_the_naive_version(tmp_path_factory, mode, data):
+    compare(tmp_path_factory.mktemp("case"), naive_mix, *data.draw(mixed_cases(mode)))
+
+
+def compare(folder, oracle, corpus, chosen, template):
     tokenizer = Tokenizer.from_file(str(write_tokenizer(folder / "toy.json", template)))
     for source, contents in corpus.items():
         for stem, documents in contents.items():
@@ -77,13 +115,17 @@ def test_pipeline_matches_the_naive_version(tmp_path_factory, mode, data):
     tokenizer.encode_special_tokens = recipe.tokenize.special_tokens_in_text == "text"
     bos = {"auto": [BOS] if template else [], "none": [], EOS_TEXT: [EOS]}[recipe.tokenize.bos]
     eos = [EOS] if recipe.tokenize.eos == "auto" else []
-    expected = naive.build(
-        recipe,
-        corpus,
-        lambda text: bos + tokenizer.encode(text, add_special_tokens=False).ids + eos,
-        PAD if recipe.pack.pad == "auto" else EOS,
-        TINY.geometry,
-    )
+
+    def encode(text):
+        return bos + tokenizer.encode(text, add_special_tokens=False).ids + eos
+
+    try:
+        splits = oracle.rows_by_split(recipe, corpus, encode, TINY.geometry)
+    except naive_mix.TooLittleTextError:
+        with pytest.raises(PretokError, match=r"The mix needs|validation_\w+ has .* too few"):
+            quick_build(path, sizes=TINY)
+        return
+    expected = naive.publish(recipe, splits, PAD if recipe.pack.pad == "auto" else EOS)
 
     enough = max(recipe.output.train_rows or 1, recipe.output.files or 1)
     if len(expected["train"]) < enough or (recipe.split.test_fraction and not expected["test"]):
@@ -93,7 +135,7 @@ def test_pipeline_matches_the_naive_version(tmp_path_factory, mode, data):
         return
     built = quick_build(path, sizes=TINY, watcher=(watcher := Watcher()))
     assert watcher.notes == []  # or else the reference engine stepped in for the one that users get
-    names = ["input_ids", "idx", *recipe.output.columns, *["attention_mask"] * (mode != "concat")]
+    names = ["input_ids", "idx", *recipe.output.columns, *["attention_mask"] * recipe.pack.pads]
     for split, rows in expected.items():
         found = [row for file in files_of(built, split) for row in pq.read_table(file).to_pylist()]
         assert found == [{name: row[name] for name in names} for row in rows]

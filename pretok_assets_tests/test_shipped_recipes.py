@@ -149,3 +149,23 @@ def test_maxtext_chunk(tmp_path, shipped, mode, rows, lost):
     ledger = manifest_of(folder)["ledger"]
     assert sorted(rows_of(folder)) == sorted(rows)
     assert (ledger["tokens"].get("truncated"), ledger["documents"]["empty"]) == (lost, 1)
+
+
+def test_two_phase_mix(tmp_path, run, load_dataset):
+    text = run("init", "--from", "two-phase-mix").out
+    for swap in (GPT2, "toy.json"), ("9B", "90k"), ("1B", "10k"), ("2049", "129"):
+        text = text.replace(*swap)
+    (tmp_path / "recipe.yaml").write_text(text)
+    write_tokenizer(tmp_path / "toy.json")
+    for seed, name in enumerate(["code/a", "wiki/a", "held-out", *(f"web/{n}" for n in range(20))]):
+        write_jsonl(tmp_path / f"data/{name}.jsonl", words(200, seed, 50, 150))
+    folder = quick_build(tmp_path / "recipe.yaml")
+    phases = manifest_of(folder)["phases"]
+    assert [(phase["name"], phase["rows"]) for phase in phases] == [("main", 698), ("anneal", 78)]
+    assert [round(source["share"], 3) for source in phases[1]["sources"].values()] == [
+        0.3,
+        0.5,
+        0.2,
+    ]
+    names = ["web", "code", "wiki", "held_out"]
+    assert list(load_dataset(str(folder))) == ["train", *(f"validation_{name}" for name in names)]

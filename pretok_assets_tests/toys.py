@@ -49,8 +49,14 @@ TINY = Sizes(
 WITH_EVERY_CHECK = [
     {"split": {"test_fraction": 0.3}},
     {"sample": {"dedup": True}, "pack": {"mode": "best_fit"}},
+    {
+        "sources": [{"name": "web", "path": "data", "file_fraction": 0.5}],
+        "mix": [{"name": name, "tokens": 3000, "weights": {"web": 1}} for name in ("a", "b")],
+        "split": {"validation_documents": 5},
+    },
 ]
 """Settings that between them have all the checks."""
+PLAIN_STAGES = tuple(stage for stage in STAGES if stage != "mixed")
 
 
 def write_tokenizer(path, template=None, more_words=None):
@@ -180,6 +186,11 @@ def contents_of(folder):
     """Every file of a folder, by relative path."""
     files = (path for path in Path(folder).rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def published(folder):
+    """The bytes of the rows and of their provenance, under their names."""
+    return {name: content for name, content in contents_of(folder).items() if ".parquet" in name}
 
 
 def wait_for(condition, seconds=120):

@@ -1,6 +1,8 @@
 """Make a sample of the seed's decisions again, one plain integer at a time."""
 
 import struct
+from itertools import groupby
+from typing import Any
 
 import pyarrow as pa
 import xxhash
@@ -31,6 +33,7 @@ def draw_documents_again(
     seed: int,
     dedup: bool,
     test_fraction: float,
+    test_seed: int,
     sources: list[str],
     rates: list[float],
 ) -> pa.Table:
@@ -47,7 +50,7 @@ def draw_documents_again(
         record, copy = texts.record(document), document["copy"]
         text = struct.unpack("<QQ", xxhash.xxh3_128_digest(record["text"].encode()))
         identity = (*text, copy) if dedup else (*text, copy, record["place"], record["ordinal"])
-        is_test = _chance(seed, "side", *text) < test_fraction
+        is_test = _chance(test_seed, "side", *text) < test_fraction
         if _chance(seed, "keep", *identity) >= rate_of[document["source"]] - copy:
             document["fault"] = "should not have been kept"
         elif document["key"] >> 63 != is_test:
@@ -67,3 +70,46 @@ def draw_rows_again(database: Database, seed: int) -> pa.Table:
             row["fault"] = "is in another place than the seed gives it"
     columns = {"shard": pa.int64(), "packed_as": pa.int64(), "fault": pa.string()}
     return pa.Table.from_pylist(rows, pa.schema(columns))
+
+
+def draw_validation_again(database: Database, seed: int) -> pa.Table:
+    sample = database.rows(f"""
+        SELECT source, turn, unnest(min_by(text_hash, hash(text_hash), {_DOCUMENTS})) AS text_hash
+        FROM (
+            SELECT source, 0 AS turn, text_hash FROM _held_out
+            UNION ALL
+            SELECT source, 1, text_hash FROM _documents
+            ANTI JOIN _held_out USING (source, text_hash))
+        GROUP BY source, turn""")
+    for row in sample:
+        row["draw"] = _draw(seed, "validation", *struct.unpack("<QQ", row["text_hash"]))
+    return _in_turn(sample, "has validation texts that do not hash lowest")
+
+
+def draw_mix_again(database: Database, sides: list[str]) -> pa.Table:
+    """A document's turn is the phase in which it begins, and comes last if it is left out."""
+    sample = database.rows(
+        f"""
+        SELECT source, turn, unnest(min_by([copy, document], hash(document), {_DOCUMENTS})) AS drawn
+        FROM (
+            SELECT source, list_position($sides, side) AS turn, copy::UBIGINT AS copy, document
+            FROM _mixed WHERE "offset" = 0 AND list_contains($sides, side)
+            UNION ALL
+            SELECT source, len($sides) + 1, 0::UBIGINT, key FROM _documents SEMI JOIN (
+                FROM _left_out WHERE reason = 'not_mixed' AND "offset" = 0)
+                USING (source, file, ordinal))
+        GROUP BY source, turn""",
+        {"sides": sides},
+    )
+    for row in sample:
+        row["draw"] = row["drawn"][0], _draw(0, "mix", row["drawn"][1])
+    return _in_turn(sample, "is taken in another order than its hashes give")
+
+
+def _in_turn(sample: list[dict[str, Any]], fault: str) -> pa.Table:
+    """A row for each source, with the fault if a lower draw has a later turn."""
+    rows, ordered = [], sorted(sample, key=lambda row: (row["source"], row["draw"], row["turn"]))
+    for source, own in groupby(ordered, lambda row: row["source"]):
+        turns = [row["turn"] for row in own]
+        rows.append({"source": source, "fault": None if turns == sorted(turns) else fault})
+    return pa.Table.from_pylist(rows, pa.schema({"source": "string", "fault": "string"}))

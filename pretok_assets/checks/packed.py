@@ -10,6 +10,7 @@ from pretok_assets.checks.encoding import spell_tokens
 from pretok_assets.engine.check import Check
 from pretok_assets.engine.database import Database
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import is_mixed, validation_sides
 
 # One equation for each stage, source and quantity, from the ledger items that the stages declare.
 _LEDGER_BALANCES = """
@@ -63,12 +64,14 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         name="ids_conserved",
         description="Each id is in the rows as often as it went in, less what the ledger dropped.",
         scope="all",
+        values={"is_mixed": is_mixed(recipe)},
         query="""
             SELECT id, sum(went_in) AS went_in, sum(came_out) AS came_out,
                    CASE WHEN sum(went_in) <> sum(came_out) THEN 'changed in number' END AS fault
             FROM (
-                SELECT id, amount AS went_in, 0 AS came_out FROM _ids_in
-                UNION ALL SELECT id, 0, amount FROM _ids_out
+                SELECT id, amount AS went_in, 0 AS came_out FROM _ids_in WHERE NOT $is_mixed
+                UNION ALL SELECT id, amount, 0 FROM _ids_out WHERE item = 'fetched'
+                UNION ALL SELECT id, 0, amount FROM _ids_out WHERE item <> 'fetched'
                 UNION ALL SELECT $pad, amount, 0 FROM _ledger WHERE item = 'padding')
             GROUP BY id""",
     )
@@ -99,42 +102,49 @@ _BUCKETS = """
     WITH sides AS (
         SELECT side, sum(amount) FILTER (quantity = 'buckets') AS buckets,
                sum(amount) FILTER (quantity = 'tokens' AND counts) AS tokens,
-               sum(amount) FILTER (quantity = 'documents' AND counts) AS documents
-        FROM (SELECT *, asset = 'tokenized' AS counts FROM _ledger WHERE side <> '') GROUP BY side)
+               coalesce(sum(amount) FILTER (quantity = 'documents' AND counts), 0) AS documents
+        FROM (SELECT *, asset = $counted_by AS counts FROM _ledger WHERE side <> '')
+        GROUP BY side HAVING tokens > 0 OR buckets > 0)
     SELECT side, buckets, greatest(
                ceil(tokens / bucket_tokens), ceil((tokens // $length + documents) / bucket_spans),
                least($shards, tokens // $length // min_bucket_rows)) AS expected,
            CASE WHEN buckets IS DISTINCT FROM expected THEN 'has other buckets' END AS fault
     FROM sides, evidence"""
 
-# Two rows of one window that were both half empty would have been one.
+# Two rows of one window that were both half empty would have been one. What a phase leaves of a
+# document takes a place in a window of the next, without counting as a document there.
 _HALF_EMPTY = """
     SELECT *, CASE WHEN half_empty_rows > windows THEN 'documents do not share rows' END AS fault
     FROM (SELECT count(*) AS half_empty_rows FROM _packed_rows WHERE 2 * filled <= width), (
-        SELECT sum(if(quantity = 'documents', amount / window_documents, amount)) AS windows
+        SELECT sum(if(quantity = 'documents', amount / window_documents, amount))
+            + $remainders / min(window_documents) AS windows
         FROM _ledger, evidence
         WHERE asset = 'packed' AND item = 'packed' AND quantity IN ('documents', 'buckets'))"""
 
 
 def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     pack, whole = recipe.pack, partial(Check, scope="all")
+    counted_by = "mixed" if is_mixed(recipe) else "tokenized"
     skipping = [source.name for source in recipe.sources if source.on_bad_record == "skip"]
     yield whole(
         name="drops_asked_for",
-        description="Only the recipe has anything skipped, truncated or dropped as a duplicate.",
-        values={"skipping": skipping, "dedup": recipe.sample.dedup, "mode": pack.mode},
+        description="Only the recipe has anything skipped, truncated or otherwise dropped.",
+        values={"skipping": skipping, "dedup": recipe.sample.dedup, "mode": pack.mode}
+        | {"has_phases": bool(recipe.mix), "has_sets": bool(validation_sides(recipe))},
         query="""
             SELECT shard, asset, source, quantity, item, amount, CASE WHEN
                 starts_with(item, 'skipped_') AND NOT list_contains($skipping::VARCHAR[], source)
                 OR item = 'duplicate' AND NOT $dedup
                 OR item = 'truncated' AND $mode <> 'truncate'
-                OR item = 'tail' AND $mode <> 'concat'
+                OR item = 'tail' AND ($mode <> 'concat' OR starts_with(side, 'phase_'))
+                OR item = 'not_mixed' AND NOT $has_phases
+                OR item = 'held_out' AND NOT $has_sets
             THEN 'was not asked for' END AS fault FROM _ledger""",
     )
     yield whole(
         name="bucket_count",
         description="Each side has the buckets that its size and `shards` give.",
-        values={"shards": recipe.shards, "length": pack.length},
+        values={"shards": recipe.shards, "length": pack.length, "counted_by": counted_by},
         evidence=_geometry,
         query=_BUCKETS,
     )
@@ -158,6 +168,7 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
         yield whole(
             name="rows_shared",
             description="At most one row of each window of documents is half empty.",
+            values={"remainders": sum(len(phase.weights) for phase in recipe.mix[1:])},
             evidence=_geometry,
             query=_HALF_EMPTY,
         )

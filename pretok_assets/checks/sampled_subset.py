@@ -1,11 +1,16 @@
 """Did reading keep what it should, and lose little?"""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
+
 from pretok_assets.checks.rereading import choose_files, read_sources_again
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check
-from pretok_assets.recipe import Recipe
+from pretok_assets.engine.database import Database
+from pretok_assets.recipe.model import Recipe, as_read
+from pretok_assets.sources import Corpus
 from pretok_assets.sources.formats.text import SEPARATOR_ADVICE
 
 _DUPLICATES_COUNTED_AMONG = 2_000_000
@@ -14,8 +19,22 @@ RATES = "(SELECT unnest($sources) AS source, unnest($rates) AS rate)"
 
 def rates_of(recipe: Recipe) -> dict[str, Any]:
     """The values for `RATES`."""
-    rates = [recipe.sample.fraction * source.repeat for source in recipe.sources]
+    rates = [
+        1.0 if source.role == "validation" else recipe.sample.fraction * source.repeat
+        for source in recipe.sources
+    ]
     return {"sources": [source.name for source in recipe.sources], "rates": rates}
+
+
+def _count_files(database: Database, fractions: dict[str, float]) -> pa.Table:
+    corpus = database.selection.corpus or Corpus("", (), ())
+    read = Counter(file.source for file in corpus.files())
+    return pa.Table.from_pylist(
+        [
+            {"source": s, "fraction": f, "read": read[s], "unread": corpus.unchosen.get(s, 0)}
+            for s, f in fractions.items()
+        ]
+    )
 
 
 def checks(recipe: Recipe) -> Iterator[Check]:
@@ -60,13 +79,23 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         description="The first documents of a file of each source are what plain Python reads "
         "there, with the source's format, encoding, separator, fields and split.",
         scope="all",
-        values={
-            "sources": [s.model_copy(update={"path": (), "urls": None}) for s in recipe.sources]
-        },
+        values={"sources": list(map(as_read, recipe.sources))},
         choose=choose_files,
         evidence=read_sources_again,
         query="FROM evidence",
     )
+    if any(source.file_fraction < 1 for source in recipe.sources):
+        yield Check(
+            name="files_chosen",
+            description="Each source's files that are read are `file_fraction` of all, rounded up.",
+            scope="all",
+            values={"fractions": {source.name: source.file_fraction for source in recipe.sources}},
+            evidence=_count_files,
+            evidence_reads=("corpus",),
+            query="""
+                SELECT *, CASE WHEN read <> ceil(fraction * (read + unread) * (1 - 1e-12))
+                    THEN 'is not that share' END AS fault FROM evidence""",
+        )
     yield Check(
         name="separator_set",
         description="No text file holds a marker such as `<|endoftext|>` between documents.",

@@ -63,8 +63,8 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield Check(
         name="sources_mixed",
-        description="Each stretch of rows holds each source in its overall share. The figure is "
-        "how unlikely the worst stretch is, in powers of ten.",
+        description="Each stretch of rows holds each source in its share of the split or phase. "
+        "The figure is how unlikely the worst stretch is, in powers of ten.",
         at_most=SURPRISE_LIMIT,
         values={"row_length": recipe.pack.length},
         query=_SOURCES_MIXED,

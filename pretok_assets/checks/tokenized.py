@@ -119,6 +119,7 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
         name="document_draws",
         description="A sample of documents was kept, held out and ordered as `seed` decides.",
         values={"seed": recipe.seed, "dedup": sample.dedup, "test_fraction": held_out}
+        | {"test_seed": recipe.seed if recipe.split.seed is None else recipe.split.seed}
         | rates_of(recipe),
         evidence=draw_documents_again,
         query=f"SELECT {_DOCUMENT}, fault FROM evidence",

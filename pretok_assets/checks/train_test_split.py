@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from pretok_assets.checks import phases
 from pretok_assets.checks.encoding import encode_rows_again
 from pretok_assets.checks.tokenized import without_marks
 from pretok_assets.engine.check import Check, free_name
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import validation_sides
 
 # A row's place in the files, not its own `idx` column, says which provenance is its own.
 _PLACED = """(
@@ -23,7 +25,8 @@ def _with_provenance(expectations: str) -> str:
 def checks(recipe: Recipe) -> Iterator[Check]:
     yield from _row_checks()
     yield from _dataset_checks(recipe)
-    yield from (replace(c, name=free_name(recipe, c.name)) for c in _setting_checks(recipe))
+    newer = *_setting_checks(recipe), *phases.checks(recipe)
+    yield from (replace(check, name=free_name(recipe, check.name)) for check in newer)
     for own in recipe.checks.sql:
         yield Check(
             name=own.name,
@@ -163,15 +166,19 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
                     || '`split.test_fraction`, use `pack.mode: best_fit` or add text' END AS fault
                 FROM _facts WHERE split = 'test'""",
         )
-    if recipe.split.test_fraction and recipe.split.by == "document":
+    by_document = bool(recipe.split.test_fraction) and recipe.split.by == "document"
+    if by_document or validation_sides(recipe):
         yield whole(
-            name="no_leak",
-            description="No document's text is in both train and test.",
+            name="no_leak" if by_document else free_name(recipe, "no_leak"),
+            description="No held-out text is in train.",
+            values={"by_document": by_document},
             query="""
+                WITH held_out AS (
+                    SELECT text_hash, min(split) AS held_in FROM _spans
+                    WHERE split <> 'train' AND (split <> 'test' OR $by_document) GROUP BY text_hash)
                 SELECT shard, idx AS train_idx, source, file, line, id,
-                       CASE WHEN text_hash IN (SELECT text_hash FROM _spans WHERE split = 'test')
-                           THEN 'is in the test split too' END AS fault
-                FROM _spans WHERE split = 'train'""",
+                       'is in the ' || held_in || ' split too' AS fault
+                FROM _spans LEFT JOIN held_out USING (text_hash) WHERE split = 'train'""",
         )
     yield whole(
         name="matches_source_text",
@@ -195,19 +202,25 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
     )
 
 
+# The end of each phase may cut one document of each source.
 _MODE_FOLLOWED = """
+    WITH uneven AS (
+        FROM _spans WHERE $mode = 'truncate' AND document_offset > 0
+            OR document_offset % $length > 0
+            OR length <> least($length, document_tokens - document_offset)),
+    offending AS (
+        SELECT DISTINCT split, idx, true AS is_cut FROM uneven WHERE split <> 'train' OR source IN (
+            SELECT source FROM uneven GROUP BY source
+            HAVING count(DISTINCT (text_hash, copy)) > $phases))
     SELECT shard, split, idx, CASE
         WHEN $mode IN ('chunk', 'truncate') AND len(spans) > 1 THEN 'holds several documents'
-        WHEN $mode = 'truncate' AND spans[1].offset > 0 THEN 'does not start its document'
-        WHEN $mode <> 'concat' AND list_bool_or([s.offset % $length > 0
-            OR s.length <> least($length, s.document_tokens - s.offset) FOR s IN spans])
-            THEN 'cuts a document where it need not'
-    END AS fault FROM _provenance"""
+        WHEN is_cut THEN 'cuts a document where it need not'
+    END AS fault FROM _provenance LEFT JOIN offending USING (split, idx)"""
 
 _TEST_ROWS = """
     SELECT coalesce(sum(amount) FILTER (item = 'written' AND side = 'test'), 0) AS test_rows,
            coalesce(sum(amount) FILTER (item = 'shuffled' AND side = 'test'), 0) AS held_out_rows,
-           sum(amount) FILTER (item = 'shuffled') AS rows, CASE
+           sum(amount) FILTER (item = 'shuffled' AND side IN ('train', 'test')) AS rows, CASE
         WHEN NOT $by_row AND test_rows <> held_out_rows THEN 'is not made of the held-out documents'
         WHEN $by_row AND (held_out_rows > 0 OR abs(test_rows - $fraction * rows - 0.5) > 0.500001)
             THEN 'is not `test_fraction` of the rows'
@@ -220,7 +233,7 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
         yield Check(
             name="mode_followed",
             description="Documents are cut and joined as `pack.mode` says.",
-            values={"mode": pack.mode, "length": pack.length},
+            values={"mode": pack.mode, "length": pack.length, "phases": len(recipe.mix)},
             query=_MODE_FOLLOWED,
         )
     if recipe.sample.dedup:
@@ -267,11 +280,12 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
         description="Each source gives some tokens to the train split.",
         blocking=False,
         tells_faults=True,
-        values={"sources": [source.name for source in recipe.sources]},
+        values={"sources": [source.name for source in recipe.sources if source.role == "train"]}
+        | {"keys": "its weight in `mix`" if recipe.mix else "its `repeat` or `sample.fraction`"},
         query="""
             SELECT source, CASE WHEN source NOT IN (
                     SELECT source FROM _ledger WHERE item = 'written' AND side = 'train')
-                THEN source || ' gave nothing to train: raise its `repeat` or `sample.fraction`, '
-                    || 'or see the ledger for where its documents went.' END AS fault
+                THEN source || ' gave nothing to train: raise ' || $keys
+                    || ', or see the ledger for where its documents went.' END AS fault
             FROM (SELECT unnest($sources) AS source)""",
     )

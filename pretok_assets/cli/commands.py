@@ -1,12 +1,12 @@
 """The commands: each parses its arguments, makes one call, and prints the result."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from pretok_assets.cli.options import Cluster, Dataset, Json, Out, RecipePath, Workers
+from pretok_assets.cli.options import Cluster, Dataset, Json, Out, RecipePath, Reuse, Workers
 from pretok_assets.errors import RecipeError
 
 if TYPE_CHECKING:
@@ -40,14 +40,18 @@ def _options(
 
 
 def _load(
-    path: Path, out: str | None, workers: int | None = None, cluster: str | None = None
+    path: Path,
+    out: str | None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    reuse: list[str] | None = None,
 ) -> tuple["Recipe", "RunOptions"]:
     from pretok_assets.recipe import Recipe
 
     recipe = Recipe.load(path)
     from pretok_assets.engine.context import RunOptions
 
-    return recipe, RunOptions(out, workers, cluster)
+    return recipe, RunOptions(out, workers, cluster, reuse=tuple(reuse or ()))
 
 
 @app.command()
@@ -57,7 +61,7 @@ def demo(out: Out = None, workers: Workers = None, json: Json = False) -> None:
     from pretok_assets.recipes import DEMO_STORE, write_demo
 
     recipe, store = write_demo(), out or DEMO_STORE
-    build(recipe, store, workers, None, json)
+    build(recipe, store, workers, json=json)
     if not json:
         output.show_next_steps(recipe, store)
 
@@ -65,7 +69,10 @@ def demo(out: Out = None, workers: Workers = None, json: Json = False) -> None:
 @app.command()
 def init(
     name: Annotated[
-        str, Option("--from", metavar="NAME", help="Or pico-dolma, gpt2-clm, maxtext-chunk.")
+        str,
+        Option(
+            "--from", metavar="NAME", help="Or two-phase-mix, pico-dolma, gpt2-clm, maxtext-chunk."
+        ),
     ] = "starter",
 ) -> None:
     """Print a commented recipe."""
@@ -92,10 +99,11 @@ def build(
     out: Out = None,
     workers: Workers = None,
     cluster: Cluster = None,
+    reuse: Reuse = None,
     json: Json = False,
 ) -> None:
     """Build whatever is missing or stale. Never uploads."""
-    loaded = _load(recipe, out, workers, cluster)
+    loaded = _load(recipe, out, workers, cluster, reuse)
     from pretok_assets.cli import output, progress
     from pretok_assets.orchestration import building
 
@@ -155,7 +163,7 @@ def trace(
     idx: Annotated[int | None, Option(min=0, help="The row to show.")] = None,
     step: Annotated[int | None, Option(min=0, help="Or a training step, from 0.")] = None,
     batch_size: Annotated[int | None, Option(min=1, help="Rows in a step, on all GPUs.")] = None,
-    split: Literal["train", "test"] = "train",
+    split: Annotated[str, Option(help="Or test, or validation_SOURCE.")] = "train",
     json: Json = False,
 ) -> None:
     """Show a row's text and the documents that it came from."""

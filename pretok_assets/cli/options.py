@@ -30,3 +30,7 @@ Cluster = Annotated[
     str | None, Option(metavar="ADDRESS", help="Work on this Dask scheduler's workers instead.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Reuse = Annotated[
+    list[str] | None,
+    Option(metavar="STORE", help="Take finished work from this store too. May be repeated."),
+]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pretok_assets.cli.values import as_json_text, as_text
 from pretok_assets.engine.results import name_shards, records_of
-from pretok_assets.quality.accounts import ledger_lines
+from pretok_assets.quality.accounts import PHASE_HEADER, ledger_lines, phase_lines
 from pretok_assets.quality.text import printable
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
@@ -61,12 +61,16 @@ def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
     manifest = dataset.read_manifest(Store(folder))
     report = f"{folder}/{dataset.report_path(manifest.build)}"
     if as_json:
-        shown = manifest.model_dump(include={"build", "ledger", "checks", "not_applicable"})
+        shown = manifest.model_dump(
+            include={"build", "ledger", "phases", "checks", "not_applicable"}
+        )
         return _say_json({"dataset": folder, "report": report, **shown, "stages": units})
     work = [(stage, f"{n['made']:,}", f"{n['reused']:,}") for stage, n in units.items()]
     _say("", _table(["units of work", "made", "reused"], work))
     _say("", _table(["", "documents", "tokens", "rows"], ledger_lines(recipe, manifest.ledger)), "")
-    if len(sources := manifest.ledger.sources) > 1:
+    if manifest.phases:
+        _say(_table(PHASE_HEADER, phase_lines(manifest.phases)), "")
+    elif len(sources := manifest.ledger.sources) > 1:
         _say("Share of tokens: " + ", ".join(f"{n} {s.share:.1%}" for n, s in sources.items()))
     _say(
         *(f"{check.name} does not apply: {check.reason}." for check in manifest.not_applicable),
@@ -106,7 +110,14 @@ def show_estimate(estimate: "Estimate", as_json: bool) -> None:
         *((name, f"{t.text!r}, id {t.id}" if t else "none") for name, t in marks.items()),
     ]
     title = f"from {_size(estimate.sample_bytes)} of text"
-    return _say(_table(["Estimates", title], figures), *estimate.warnings)
+    _say(_table(["Estimates", title], figures))
+    budgets = [
+        (name, f"{b.available:,}", f"{b.needed:,}", "" if b.epochs is None else f"{b.epochs:.3g}")
+        for name, b in estimate.mix.items()
+    ]
+    if budgets:
+        _say("", _table(["source", "tokens available", "tokens needed", "epochs"], budgets), "")
+    return _say(*estimate.warnings) if estimate.warnings else None
 
 
 def show_release(published: "Publication", dry_run: bool, as_json: bool) -> None:

@@ -3,11 +3,14 @@
 import os
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from pretok_assets.engine.stage import Graph
+from pretok_assets.errors import RecipeError
+from pretok_assets.markers import STORE_MARKER
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.model import locate
+from pretok_assets.recipe.model import bases_of, locate
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.manifests import STAGES
@@ -24,9 +27,34 @@ class RunOptions:
     workers: int | None = None
     cluster: str | None = None
     sizes: Sizes = field(default_factory=Sizes)
+    reuse: tuple[str | os.PathLike[str], ...] = ()
 
     def store(self, recipe: Recipe) -> Store:
-        return Store.at(self.out or locate(recipe, f"builds/{recipe.name}"))
+        store = Store.at(self.out or locate(recipe, f"builds/{recipe.name}"))
+        if not self.out and (base := _stores_of_bases(recipe).get(store)):
+            raise RecipeError(
+                f"name: {recipe.name} is also the name of {base}, which this recipe extends, so it "
+                "would replace that dataset.\nGive this recipe a `name` of its own."
+            )
+        return store
+
+    def other_stores(self, recipe: Recipe) -> tuple[Store, ...]:
+        """Those whose finished work may be taken."""
+        named = [Store.at(location) for location in self.reuse]
+        for store in named:
+            if store.read_if_present(STORE_MARKER) is None:
+                raise RecipeError(
+                    f"--reuse: {store.url} is not a pretok store. Give the folder that holds "
+                    f"`{STAGES}`, which by default is builds/NAME beside its recipe."
+                )
+        stores = dict.fromkeys([*named, *_stores_of_bases(recipe)])
+        return tuple(store for store in stores if store != self.store(recipe))
+
+
+def _stores_of_bases(recipe: Recipe) -> dict[Store, Path]:
+    """The default store of each recipe that this one extends, and that recipe's file."""
+    named = (base for base in bases_of(recipe) if base.name)
+    return {Store.at(base.path.parent / "builds" / str(base.name)): base.path for base in named}
 
 
 @dataclass(frozen=True)
@@ -39,11 +67,13 @@ class Context:
     vocabulary: Vocabulary
     sizes: Sizes
     resolved: Reference | None = None
+    reuse: tuple[Store, ...] = ()
 
     @classmethod
     def of(cls, recipe: Recipe, graph: Graph, options: RunOptions) -> "Context":
+        store, others = options.store(recipe), options.other_stores(recipe)
         vocabulary, reference = resolve_tokenizer(recipe)
-        return cls(recipe, graph, options.store(recipe), vocabulary, options.sizes, reference)
+        return cls(recipe, graph, store, vocabulary, options.sizes, reference, others)
 
     def __getstate__(self) -> dict[str, Any]:
         """The tokenizer is large, so a worker fetches it from the store."""

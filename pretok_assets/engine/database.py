@@ -76,11 +76,19 @@ class Database:
 @contextmanager
 def connect(context: Context, selection: Selection, *, threads: int = 1) -> Iterator[Database]:
     """Views belong to the connection, so one engine can serve any number of selections."""
-    remote = None if context.store.is_local else context.store
+    with plain_connection(threads, None if context.store.is_local else context.store) as connection:
+        yield Database(connection, context, selection)
+
+
+@contextmanager
+def plain_connection(
+    threads: int = 1, remote: Store | None = None
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """It has no views, and its temporary tables go with it."""
     with _engine(threading.get_ident(), threads, remote).cursor() as connection:
         connection.execute("SET enable_progress_bar = false")
         try:
-            yield Database(connection, context, selection)
+            yield connection
         except RuntimeError as error:
             if str(error) == "Query interrupted":  # DuckDB has swallowed a Ctrl-C
                 signal.raise_signal(signal.SIGINT)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pretok_assets.engine.context import Context, tokenizer_file
 from pretok_assets.engine.pool import Pool, R, Task
+from pretok_assets.engine.reuse import find_offers, take_unit
 from pretok_assets.engine.stage import Stage, Unit
 from pretok_assets.engine.state import State, corpus_record, pinned_corpus, read_state
 from pretok_assets.errors import PretokError, RecipeError
@@ -63,12 +64,15 @@ class Session:
 
     def make(self, name: str, shards: Sequence[int]) -> set[str]:
         """Make what these shards lack, and return the fingerprints of the units made."""
-        context, state = self.context, self.state[name]
-        if state.refusal:
-            raise PretokError(state.refusal)
-        units = {f: u for s in shards for f, u in state.units[s].items() if f not in state.done}
-        if units:
-            perform = partial(_perform, context.graph.stages[name], context.store, context.sizes)
+        context, stage = self.context, self.context.graph.stages[name]
+        if refusal := self.state[name].refusal:
+            raise PretokError(refusal)
+        if offered := find_offers(context, stage, self._lacking(name, shards)):
+            take = partial(take_unit, context.store, name)
+            self.run(f"{name} from other stores", [partial(take, offers) for offers in offered])
+            self._read(self.state.corpus, changed=name)
+        if units := self._lacking(name, shards):
+            perform = partial(_perform, stage, context.store, context.sizes)
             heaviest_first = sorted(units.items(), key=lambda named: -named[1].weight)
             try:
                 made = self.run(name, [partial(perform, *named) for named in heaviest_first])
@@ -79,6 +83,10 @@ class Session:
             for note in sorted({note for notes in made for note in notes}):
                 self.pool.observer.note(note)
         return set(units)
+
+    def _lacking(self, name: str, shards: Sequence[int]) -> dict[str, Unit]:
+        state = self.state[name]
+        return {f: u for s in shards for f, u in state.units[s].items() if f not in state.done}
 
     def run(self, label: str, tasks: Sequence[Task[R]]) -> list[R]:
         try:

@@ -122,7 +122,8 @@ class Graph:
 
     @classmethod
     def of(cls, recipe: Recipe, root: Root, stages: Iterable[Stage], former: Former) -> "Graph":
-        """An input that this recipe does not want is no input."""
+        """An input that this recipe does not want is no input, and what one input has received
+        of another is not received a second time."""
         wanted: dict[str, Stage] = {}
         unwanted = set()
         for stage in stages:
@@ -132,7 +133,9 @@ class Graph:
                 raise ValueError(f"{stage.name} reads {min(unknown)}, which is not listed above it")
             else:
                 inputs = {name: how for name, how in stage.inputs.items() if name not in unwanted}
-                wanted[stage.name] = replace(stage, inputs=inputs)
+                taken = [i for name in inputs.keys() & wanted for i in wanted[name].ledger]
+                ledger = tuple(i for i in stage.ledger if i.flow != "receives" or i not in taken)
+                wanted[stage.name] = replace(stage, inputs=inputs, ledger=ledger)
         return cls(root, wanted, former)
 
     def __iter__(self) -> Iterator[Stage]:

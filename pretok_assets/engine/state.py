@@ -13,7 +13,7 @@ from pretok_assets.engine.context import Context
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.sources import Corpus
 from pretok_assets.store.dataset import FOLDER
-from pretok_assets.store.files import Store, StoredFile
+from pretok_assets.store.files import Store, StoredFile, is_unchanged
 from pretok_assets.store.manifests import STAGES, Manifest, manifest_name
 from pretok_assets.store.records import content_fingerprint, fingerprint, load_record
 
@@ -147,7 +147,6 @@ def _load(
 def intact(store: Store, files: Iterable[StoredFile], listing: dict[str, dict[str, Any]]) -> bool:
     """Only a file whose stamp has moved is read again."""
     return all(
-        file.path in listing
-        and (listing[file.path]["stamp"] == file.stamp or store.is_intact(file))
+        file.path in listing and (is_unchanged(file, listing[file.path]) or store.is_intact(file))
         for file in files
     )

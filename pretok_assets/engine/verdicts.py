@@ -22,7 +22,7 @@ from pretok_assets.engine.session import Session
 from pretok_assets.engine.state import State
 from pretok_assets.engine.views import stored_in
 from pretok_assets.errors import PretokError
-from pretok_assets.store.files import DamagedFileError
+from pretok_assets.store.files import DamagedFileError, Store
 from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.records import fingerprint, load_record, save_record
 
@@ -78,14 +78,21 @@ def named_files(query: str) -> list[tuple[str, int, int]]:
 def stored_results(state: State, stage: str) -> list[Result]:
     """Each check's result, from stored verdicts alone."""
     runs = list(plan_checks(state, stage))
-    return _results(state, stage, runs, _load(state.context, runs))
+    return _results(state, stage, runs, _load(state.context.store, runs))
 
 
 def run_checks(session: Session, stage: str) -> list[Result]:
     """Each check's result over the current shards. Only what has no verdict yet is run."""
     state, context = session.state, session.context
     runs = list(plan_checks(state, stage))
-    verdicts, tasks = _load(context, runs), {}
+    verdicts, tasks = _load(context.store, runs), {}
+    for other in context.reuse:
+        for run, own, theirs in zip(runs, verdicts, _load(other, runs), strict=True):
+            if taken := {
+                key: theirs[key] for key in run.checks.keys() & theirs.keys() - own.keys()
+            }:
+                own |= taken
+                save_record(context.store, run.name, own)
     for number, (run, found) in enumerate(zip(runs, verdicts, strict=True)):
         due = {
             key: check
@@ -102,8 +109,7 @@ def run_checks(session: Session, stage: str) -> list[Result]:
     return _results(state, stage, runs, verdicts)
 
 
-def _load(context: Context, runs: list[CheckRun]) -> list[Findings]:
-    store = context.store
+def _load(store: Store, runs: list[CheckRun]) -> list[Findings]:
     return store.each(lambda run: load_record(store, run.name, Findings) or {}, runs)
 
 

@@ -117,11 +117,18 @@ def _parquet(context: Context, selection: Selection, kind: str, schema: pa.Schem
 
 
 def _arrow(context: Context, selection: Selection, stage: str, schema: pa.Schema) -> Any:
-    import pyarrow.dataset
+    """The stage's records, each with the `side` of its run."""
+    import pyarrow.dataset as ds
+    from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
 
-    store = context.store
-    paths = [store.path(run.data.path) for run in selection.runs(stage)]
-    return pyarrow.dataset.dataset(paths, schema, format="ipc", filesystem=store.fs)
+    store, runs = context.store, selection.runs(stage)
+    return ds.FileSystemDataset.from_paths(
+        [store.path(run.data.path) for run in runs],
+        schema.append(*_texts("side")),
+        ds.IpcFileFormat(),
+        LocalFileSystem() if store.is_local else PyFileSystem(FSSpecHandler(store.fs)),
+        partitions=[ds.field("side") == run.side for run in runs],
+    )
 
 
 def _ledger_rows(selection: Selection) -> list[tuple[Any, ...]]:

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 import pyarrow as pa
 
 from pretok_assets.engine.stage import Inputs
-from pretok_assets.kernels.keys import Side, bucket_edge
+from pretok_assets.kernels.keys import bucket_edge
 from pretok_assets.store.exchange import buckets_per_task, read_buckets
 from pretok_assets.store.files import Store
 from pretok_assets.store.runs import Runs
@@ -19,7 +19,7 @@ from pretok_assets.store.tokens import TokenTable
 class Buckets:
     """Neighbouring buckets of one side, which one task reads together."""
 
-    side: Side
+    side: str
     first: int
     stop: int
     total: int
@@ -40,7 +40,15 @@ class BucketGroup:
 
 
 def assign_buckets(
-    side: Side, runs: Runs, inputs: Inputs, *, tokens: int, documents: int, length: int, width: int
+    side: str,
+    runs: Runs,
+    inputs: Inputs,
+    *,
+    tokens: int,
+    documents: int,
+    length: int,
+    width: int,
+    max_documents: int | None = None,
 ) -> Iterator[tuple[int, BucketGroup]]:
     """Each task's shard and buckets, in key order. A side without tokens has none."""
     if not tokens:
@@ -48,6 +56,8 @@ def assign_buckets(
     shards, sizes = inputs.shards, inputs.sizes
     total = sizes.geometry.buckets(tokens, documents, length, shards)
     per_task = buckets_per_task(len(runs.runs), total, tokens * width, sizes)
+    if max_documents:
+        per_task = min(per_task, max(1, max_documents * total // max(documents, 1)))
     for shard, group in groupby(range(total), lambda bucket: bucket * shards // total):
         owned = list(group)
         tasks = -(-len(owned) // per_task)

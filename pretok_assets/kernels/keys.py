@@ -4,7 +4,6 @@ Nothing draws from a running generator, so no decision depends on who made it, o
 """
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +11,11 @@ import xxhash
 from numpy.typing import NDArray
 
 from pretok_assets.recipe.model import Sample, Source
+from pretok_assets.recipe.sides import split_of
 
 Words = NDArray[np.uint64]
-Side = Literal["train", "test"]
-SIDES: tuple[Side, ...] = ("train", "test")
 _SIDE_SPACE = 2**63
-"""A key's top bit is its side, so one run holds both sides and a bucket only ever one."""
+"""A key's top bit says if it is held out, so one run holds train and test, and a bucket one."""
 
 
 def draw(seed: int, decision: str, *identity: Words) -> Words:
@@ -35,6 +33,12 @@ def name_hash(*parts: str) -> int:
     return xxhash.xxh3_64_intdigest("\0".join(parts).encode())
 
 
+def text_words(documents: pa.RecordBatch) -> tuple[Words, Words]:
+    hashes = documents["text_hash"]
+    words = np.frombuffer(hashes.buffers()[1], "<u8")[2 * hashes.offset :][: 2 * len(hashes)]
+    return words[0::2], words[1::2]
+
+
 @dataclass(frozen=True)
 class Identities:
     """Documents as the hashes know them: by their text and, without `dedup`, their place."""
@@ -45,16 +49,14 @@ class Identities:
 
     @classmethod
     def of(cls, documents: pa.RecordBatch, seed: int, dedup: bool) -> "Identities":
-        hashes = documents["text_hash"]
-        words = np.frombuffer(hashes.buffers()[1], "<u8")[2 * hashes.offset :][: 2 * len(hashes)]
         place = documents["place"].to_numpy(), documents["ordinal"].to_numpy().astype(np.uint64)
-        return cls(seed, (words[0::2], words[1::2]), () if dedup else place)
+        return cls(seed, text_words(documents), () if dedup else place)
 
     def kept(self, rate: float, copy: int) -> NDArray[np.bool_]:
         return _uniform(self._draw("keep", copy)) < rate - copy
 
-    def held_out(self, share: float) -> NDArray[np.bool_]:
-        return _uniform(draw(self.seed, "side", *self.text)) < share
+    def held_out(self, share: float, seed: int) -> NDArray[np.bool_]:
+        return _uniform(draw(seed, "side", *self.text)) < share
 
     def order(self, copy: int, held_out: NDArray[np.bool_]) -> Words:
         return _on_side(self._draw("order", copy), held_out.astype(np.uint64))
@@ -66,22 +68,26 @@ class Identities:
 
 def rate(sample: Sample, source: Source) -> float:
     """How many copies of each of a source's documents the dataset expects to hold."""
-    return sample.fraction * source.repeat
+    return sample.fraction * source.repeat if source.role == "train" else 1.0
 
 
-def row_keys(seed: int, side: Side, packed_as: NDArray[np.int64]) -> Words:
+def row_keys(seed: int, side: str, packed_as: NDArray[np.int64]) -> Words:
     """Rows are ordered by where they were packed, never by what they hold."""
-    sides = np.full(len(packed_as), SIDES.index(side), np.uint64)
+    sides = np.full(len(packed_as), _is_held_out(side), np.uint64)
     return _on_side(draw(seed, "row", sides, packed_as.astype(np.uint64)), sides)
 
 
-def bucket_edge(side: Side, bucket: int, buckets: int) -> int:
+def bucket_edge(side: str, bucket: int, buckets: int) -> int:
     """The first key of a bucket, which is also where the bucket before it stops."""
-    return SIDES.index(side) * _SIDE_SPACE + bucket * _SIDE_SPACE // buckets
+    return _is_held_out(side) * _SIDE_SPACE + bucket * _SIDE_SPACE // buckets
 
 
 def is_test(keys: Words) -> NDArray[np.bool_]:
     return keys >= _SIDE_SPACE
+
+
+def _is_held_out(side: str) -> bool:
+    return split_of(side) != "train"
 
 
 def _on_side(drawn: Words, sides: Words) -> Words:

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 
-from pretok_assets.kernels.keys import Side
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import Output, Split
+from pretok_assets.recipe.sides import VALIDATION, split_of
 
 
 @dataclass(frozen=True)
 class NumberedSplit:
-    name: Side
-    side: Side
-    """The shuffled stream that it is cut from. A split by row has only one."""
+    name: str
+    sides: tuple[str, ...]
+    """The shuffled streams that it is cut from, end to end. A split by row is cut from train."""
     skip: int
-    """Rows of that stream before the split's `idx` 0."""
+    """Rows of those streams before the split's `idx` 0."""
     edges: list[int]
     """The first `idx` of each file, then the number of rows."""
 
@@ -27,16 +27,17 @@ class NumberedSplit:
             yield number * shards // (len(self.edges) - 1), number, start, stop
 
 
-def _count_rows(split: Split, rows: dict[Side, int]) -> tuple[int, int]:
+def _count_rows(split: Split, rows: dict[str, int]) -> tuple[int, int]:
     """Those of train, before `train_rows`, and those of test."""
+    train = sum(count for side, count in rows.items() if split_of(side) == "train")
     if split.by == "document":
-        return rows["train"], rows["test"]
+        return train, rows["test"]
     # As written: in floating point, 0.07 of 100 is more than 7.
-    test = math.ceil(Fraction(str(split.test_fraction)) * rows["train"])
-    return rows["train"] - test, test
+    test = math.ceil(Fraction(str(split.test_fraction)) * train)
+    return train - test, test
 
 
-def explain_refusal(recipe: Recipe, rows: dict[Side, int], documents: int) -> str | None:
+def explain_refusal(recipe: Recipe, rows: dict[str, int], documents: int) -> str | None:
     """Why these rows will not do. `documents` says how noisy a larger sample would be."""
     output, (train, test) = recipe.output, _count_rows(recipe.split, rows)
     if not train:
@@ -54,19 +55,24 @@ def explain_refusal(recipe: Recipe, rows: dict[Side, int], documents: int) -> st
     return None
 
 
-def number_rows(split: Split, output: Output, rows: dict[Side, int]) -> list[NumberedSplit]:
-    """The splits that have rows."""
+def number_rows(split: Split, output: Output, rows: dict[str, int]) -> list[NumberedSplit]:
+    """The splits that have rows, given those of each side in order."""
     train, test = _count_rows(split, rows)
     train, skip = output.train_rows or train, test if split.by == "row" else 0
     per_file = -(-train // output.files) if output.files else output.rows_per_file
     train_edges = [*range(0, train, per_file), train]
     if output.files:
         train_edges = [train * number // output.files for number in range(output.files + 1)]
-    splits = [NumberedSplit("train", "train", skip, train_edges)]
-    if test:
-        side: Side = "train" if split.by == "row" else "test"
-        splits.append(NumberedSplit("test", side, 0, [*range(0, test, per_file), test]))
-    return splits
+    trained = tuple(side for side in rows if split_of(side) == "train")
+    others = [("test", trained if split.by == "row" else ("test",), test)]
+    others += [
+        (side, (side,), count) for side, count in rows.items() if side.startswith(VALIDATION)
+    ]
+    return [NumberedSplit("train", trained, skip, train_edges)] + [
+        NumberedSplit(name, sides, 0, [*range(0, count, per_file), count])
+        for name, sides, count in others
+        if count
+    ]
 
 
 def _explain_shortfall(recipe: Recipe, wanted: int, found: int, documents: int) -> str:

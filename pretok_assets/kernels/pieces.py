@@ -4,17 +4,18 @@ A piece and its shard follow from names, so a new file moves no other file's wor
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 from pretok_assets import sources
 from pretok_assets.engine.pool import Pool
 from pretok_assets.kernels.keys import name_hash
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import source_named
-from pretok_assets.sources import Corpus, Piece, Slice, SourceFile
+from pretok_assets.sources import Piece, Slice, SourceFile
 from pretok_assets.store.sizes import Sizes
 
 _FIRST_PREFIX_BITS = 6
@@ -28,14 +29,15 @@ def divide(
     recipe: Recipe,
     files: Sequence[SourceFile],
     sizes: Sizes,
-    previous: Corpus | None = None,
+    earlier: Iterable[Iterable[Piece]] = (),
     pool: Pool | None = None,
 ) -> Iterator[Piece]:
-    """Slices are counted once for each version of a file."""
+    """Slices are counted once for each version of a file, so those of `earlier` divisions hold."""
     large = [file for file in files if file.size >= sizes.small_file_bytes]
-    known: dict[SourceFile, list[Slice | None]] = defaultdict(list)
-    for piece in previous.pieces if previous else ():
-        known[piece.files[0].identity].append(piece.part)
+    known: dict[SourceFile, list[Slice | None]] = {}
+    for pieces in earlier:
+        for file, own in groupby(pieces, lambda piece: piece.files[0].identity):
+            known.setdefault(file, [piece.part for piece in own])
     new = [file for file in large if file.identity not in known]
     for file, parts in zip(new, _count_slices(recipe, new, sizes, pool), strict=True):
         known[file.identity] = list(parts) or [None]

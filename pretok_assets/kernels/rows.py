@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from pretok_assets.kernels import keys
 from pretok_assets.kernels.packing import Layout, ranges
+from pretok_assets.kernels.parts import extents
 from pretok_assets.store.runs import cut
 from pretok_assets.store.tables import ORIGIN_NAMES, SPAN, rows_schema
 from pretok_assets.store.tokens import RECORD_WEIGHT, Ids, Ints, TokenTable, as_lists, edges_of
@@ -17,7 +18,7 @@ from pretok_assets.store.tokens import RECORD_WEIGHT, Ids, Ints, TokenTable, as_
 def fill_rows(
     table: TokenTable,
     layout: Layout,
-    side: keys.Side,
+    side: str,
     bucket: int,
     *,
     seed: int,
@@ -53,23 +54,24 @@ class _SpanMaker:
     """Describes spans of a layout, with all that is known of their documents."""
 
     def __init__(self, table: TokenTable, layout: Layout) -> None:
-        self._table, self._layout = table, layout
+        part_offset, self._document_tokens = extents(table)
+        self._layout, self._offset = layout, layout.offset + part_offset[layout.document]
         self._origins = table.records.select([*ORIGIN_NAMES, "copy"])
         ends = np.cumsum(layout.length)
         self._start = ends - layout.length
         self._start -= self._start[layout.row.searchsorted(layout.row)]
         # Number all the bucket's tokens in one line, and a span's EOS are a range of it.
-        inner, line = table.records["eos_in_text"], edges_of(table.length)
+        inner, line = table.records["eos_in_text"], edges_of(self._document_tokens)
         eos_at = line[pc.list_parent_indices(inner).to_numpy()] + inner.flatten().to_numpy()
-        begins = line[layout.document] + layout.offset
+        begins = line[layout.document] + self._offset
         self._eos = eos_at.searchsorted(begins + layout.length) - eos_at.searchsorted(begins)
 
     def __call__(self, spans: Ints) -> pa.StructArray:
         layout, documents = self._layout, self._layout.document[spans]
         numbers = (
-            self._table.length[documents],
+            self._document_tokens[documents],
             self._start[spans],
-            layout.offset[spans],
+            self._offset[spans],
             layout.length[spans],
             self._eos[spans],
         )

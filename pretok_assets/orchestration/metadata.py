@@ -12,7 +12,7 @@ from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.orchestration.plots import bar_chart, sparkline, table
 from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.seal import Seal
-from pretok_assets.quality.accounts import ledger_lines
+from pretok_assets.quality.accounts import PHASE_HEADER, ledger_lines, phase_lines
 from pretok_assets.quality.figures import length_bars
 from pretok_assets.quality.text import printable
 from pretok_assets.sources import Corpus
@@ -98,6 +98,8 @@ def of_dataset(state: State, seal: Seal) -> Report:
         "EOS per row": bar_chart("EOS", "rows", figures.eos_per_row),
         "commonest tokens": bar_chart("token (id)", "count", figures.commonest_tokens),
     }
+    if manifest.phases:
+        described["phases"] = table(PHASE_HEADER, phase_lines(manifest.phases))
     return Report(manifest.build, described)
 
 

@@ -26,6 +26,7 @@ from pretok_assets.orchestration.instance import dagster_home, open_instance, ow
 from pretok_assets.orchestration.location import define
 from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.extending import read_extended
 from pretok_assets.store.files import Store
 
 HOST = "127.0.0.1"
@@ -136,17 +137,26 @@ def _signal(group: int, number: int) -> None:
 
 
 def _watch_recipe(recipe: Path, port: int) -> None:
-    """Say when the UI is up, then reload the definitions whenever the recipe is edited."""
-    loaded = recipe.read_bytes()
+    """Say when the UI is up, then reload the definitions whenever the recipe, or one that it
+    extends, is edited."""
+    files = _files_of(recipe, [recipe])
+    loaded = [file.read_bytes() for file in files]
     while not _ask(port, _SKIP_SIGN_UP):
         time.sleep(0.5)
     url = f"http://{HOST}:{port}/locations/{_MODULE}/jobs/build"
     print(f"Open {url} in a browser. Ctrl-C stops Dagster.", flush=True)
     while True:
         with suppress(OSError):  # an editor may be replacing it
-            if (now := recipe.read_bytes()) != loaded and _ask(port, _RELOAD):
+            files = _files_of(recipe, files)
+            if (now := [file.read_bytes() for file in files]) != loaded and _ask(port, _RELOAD):
                 loaded = now
         time.sleep(1)
+
+
+def _files_of(recipe: Path, known: list[Path]) -> list[Path]:
+    with suppress(PretokError):  # the UI shows what is wrong with it
+        return [recipe, *(base.path for base in read_extended(Recipe, recipe)[1])]
+    return [recipe, *filter(Path.is_file, known[1:])]
 
 
 def _ask(port: int, query: str) -> bool:

@@ -17,9 +17,12 @@ from pretok_assets.kernels import keys
 from pretok_assets.kernels.columns import extra_columns
 from pretok_assets.kernels.numbering import NumberedSplit, explain_refusal, number_rows
 from pretok_assets.kernels.packing import lay_out
+from pretok_assets.kernels.quotas import quotas_of
 from pretok_assets.planning.findings import Notice, inspect_input
 from pretok_assets.planning.samples import FileHead, take_samples
+from pretok_assets.planning.spread import Budget, inspect_mix, spread
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import is_mixed, sides_of, validation_sides
 
 _DOCUMENTS_PACKED = 50_000
 _PROVENANCE_BYTES_PER_SPAN = 45
@@ -39,11 +42,12 @@ class Estimate:
     """Going into packing: sampled and repeated, with BOS and EOS."""
     lost_share: float
     padding_share: float
-    rows: dict[keys.Side, int]
-    files: dict[keys.Side, int]
+    rows: dict[str, int]
+    files: dict[str, int]
     dataset_bytes: int
     stage_bytes: int
     shares: dict[str, float]
+    mix: dict[str, Budget]
     eos: Token | None
     bos: Token | None
     pad: Token | None
@@ -56,16 +60,25 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     context = prepare(recipe, options)
     tokenizer, width = context.reference(), context.vocabulary.width
     samples = list(take_samples(context, listing.files))
-    weights = np.array([[s.copies(recipe, side) for side in keys.SIDES] for s in samples])
+    expected = spread(recipe, samples)
+    weights = expected.copies
     tokens = weights * np.array([[sample.lengths.sum()] for sample in samples])
     documents = round(weights.sum(axis=1) @ [len(sample.lengths) for sample in samples])
     total, length = round(tokens.sum()), recipe.pack.length
     lost, padding = _packing_shares(context, samples, weights.sum(axis=1), total, documents)
     packed = tokens.sum(axis=0) * (1 - lost) / (1 - padding) / length
-    rows = {side: round(count) for side, count in zip(keys.SIDES, packed, strict=True)}
+    if is_mixed(recipe) and not recipe.pack.pads:  # each side has one tail, and a phase none
+        packed = np.floor(tokens.sum(axis=0) / length + 1e-6)
+        lost = max(0.0, 1 - packed.sum() * length / max(total, 1))
+    rows = {side: round(count) for side, count in zip(sides_of(recipe), packed, strict=True)}
+    for side, quota in quotas_of(recipe):
+        rows[side] = max(rows[side], 1) if recipe.pack.pads else sum(quota.values()) // length
 
-    findings = list(inspect_input(context, listing, samples))
-    files: dict[keys.Side, int] = {}
+    findings = [
+        *inspect_input(context, listing, samples),
+        *inspect_mix(recipe, listing, expected.budgets),
+    ]
+    files: dict[str, int] = {}
     try:
         splits = _split(recipe, rows, documents)
         rows = {split.name: split.edges[-1] for split in splits}
@@ -84,7 +97,7 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         * s.block_bytes_per_byte
         for s in samples
     )
-    volume = Volume(blocks, total * width, packed.sum() * length * width)
+    volume = Volume(blocks, expected.encoded * width, packed.sum() * length * width)
     shares = dict.fromkeys((source.name for source in recipe.sources), 0.0)
     longest = length if recipe.pack.mode == "truncate" else np.inf
     kept = weights.sum(axis=1) * [sample.lengths.clip(max=longest).sum() for sample in samples]
@@ -105,6 +118,7 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         dataset_bytes=round(parquet * sum(rows.values()) / max(packed.sum(), 1)),
         stage_bytes=round(sum(getattr(volume, s.stores) for s in context.graph if s.stores)),
         shares=shares,
+        mix=expected.budgets,
         eos=eos,
         bos=bos,
         pad=pad,
@@ -113,11 +127,16 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     )
 
 
-def _split(recipe: Recipe, rows: dict[keys.Side, int], documents: int) -> list[NumberedSplit]:
-    if not rows["train"]:
+def _split(recipe: Recipe, rows: dict[str, int], documents: int) -> list[NumberedSplit]:
+    if not (recipe.mix or rows["train"]):
         raise PretokError(f"That is too few tokens for one row of {recipe.pack.length:,}.")
     if recipe.split.test_fraction and recipe.split.by == "document" and not rows["test"]:
         raise PretokError("The test split gets no row. Raise `split.test_fraction`, or add text.")
+    if small := [side for side in validation_sides(recipe).values() if not rows[side]]:
+        raise PretokError(
+            f"{small[0]} gets no row. Raise `split.validation_documents`, use `pack.mode: "
+            "best_fit`, or add text."
+        )
     if refusal := explain_refusal(recipe, rows, documents):
         raise PretokError(refusal)
     return number_rows(recipe.split, recipe.output, rows)

@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from pretok_assets import sources
 from pretok_assets.engine.context import Context
-from pretok_assets.kernels import keys
-from pretok_assets.recipe import Recipe, Source
+from pretok_assets.recipe import Source
 from pretok_assets.recipe.model import source_named
 from pretok_assets.sources import SourceFile
 from pretok_assets.sources.formats.text import unheeded_separator
@@ -44,12 +43,6 @@ class FileHead:
     """Where the first bad record is, and what is wrong with it."""
     marker: str | None
     """What seems to part a text file into documents."""
-
-    def copies(self, recipe: Recipe, side: keys.Side) -> float:
-        """How often each is expected on a side."""
-        test = recipe.split.document_fraction
-        rate = keys.rate(recipe.sample, self.source)
-        return self.weight * (test * min(rate, 1) if side == "test" else (1 - test) * rate)
 
 
 def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[FileHead]:

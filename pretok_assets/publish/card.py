@@ -7,9 +7,10 @@ import yaml
 
 from pretok_assets.graph import graph_of
 from pretok_assets.kernels.columns import dataset_schema
-from pretok_assets.quality.accounts import ledger_lines
+from pretok_assets.quality.accounts import PHASE_HEADER, ledger_lines, phase_lines
 from pretok_assets.quality.text import fenced, inline, markdown_table
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import validation_sides
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import DatasetManifest
 from pretok_assets.tokenizer.shipping import encoding_example
@@ -34,6 +35,7 @@ def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
         _usage(recipe, manifest),
         "## Sources",
         _sources(manifest),
+        *(["## Phases", _phases(manifest)] if manifest.phases else []),
         "## How it was built",
         _method(recipe, manifest),
         markdown_table(["", "Documents", "Tokens", "Rows"], ledger_lines(recipe, manifest.ledger)),
@@ -135,8 +137,24 @@ def _sources(manifest: DatasetManifest) -> str:
         )
         where = ", ".join(places[:3]) + (f" and {len(places) - 3:,} more" if places[3:] else "")
         read = f"{ledger.documents.get('read', 0):,}"
-        rows.append((shown["name"], where, read, f"{shown['repeat']:g}", f"{ledger.share:.1%}"))
+        if "file_fraction" in shown:
+            where += f" ({shown['file_fraction'] * 100:g}% of the files)"
+        passes = f"{shown['repeat']:g}"
+        if shown.get("role") == "validation":
+            passes = "held out"
+        elif manifest.phases:
+            own = (phase.sources.get(shown["name"]) for phase in manifest.phases)
+            passes = f"{sum(each.epochs for each in own if each):.3g}"
+        rows.append((shown["name"], where, read, passes, f"{ledger.share:.1%}"))
     return markdown_table(["Source", "From", "Documents read", "Passes", "Share of tokens"], rows)
+
+
+def _phases(manifest: DatasetManifest) -> str:
+    return (
+        "The train split holds these phases one after the other, each shuffled within itself. No "
+        "text comes again before all of its source has come.\n\n"
+        + markdown_table([name.title() for name in PHASE_HEADER], phase_lines(manifest.phases))
+    )
 
 
 def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
@@ -145,7 +163,8 @@ def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
         f"Built by pretok {manifest.versions['pretok']} with seed {recipe.seed}.",
         sample.fraction < 1 and f"A random {sample.fraction * 100:g}% of the documents was kept.",
         sample.dedup and "Exact duplicates were dropped.",
-        f"Documents were shuffled across the whole corpus, then {_PACKING[recipe.pack.mode]}.",
+        f"Documents were shuffled across {'each phase' if recipe.mix else 'the whole corpus'}, "
+        f"then {_PACKING[recipe.pack.mode]}.",
         "The rows were then shuffled again.",
     ]
     if split.test_fraction:
@@ -153,6 +172,10 @@ def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
             "The test split was chosen by document, so no text is in both train and test."
             if split.by == "document"
             else "The test split was chosen by row, so a document can straddle the split."
+        )
+    if validation_sides(recipe):
+        sentences.append(
+            "Each validation split is of one source, and none of its texts is in train."
         )
     sentences.append("Every document and token is accounted for:")
     return " ".join(sentence for sentence in sentences if sentence)

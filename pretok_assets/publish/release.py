@@ -9,6 +9,7 @@ from pretok_assets.publish.gate import require_releasable
 from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.seal import Seal
 from pretok_assets.recipe import Recipe, Release
+from pretok_assets.recipe.model import bases_of
 from pretok_assets.store.files import DamagedFileError, Store
 from pretok_assets.store.records import load_record, save_record
 
@@ -24,6 +25,12 @@ class _Released:
 def release_settings(recipe: Recipe) -> Release:
     if recipe.release is None:
         raise RecipeError("release: is required to publish. Add `release: {repo: owner/name}`.")
+    for base in bases_of(recipe):
+        if base.repo == recipe.release.repo and base.name not in (None, recipe.name):
+            raise RecipeError(
+                f"release.repo: {base.repo} is that of {base.path}, which this recipe extends, so "
+                "a release would replace that dataset.\nGive this recipe a repo of its own."
+            )
     return recipe.release
 
 

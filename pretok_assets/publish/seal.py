@@ -18,13 +18,14 @@ from pretok_assets.engine.state import State, intact
 from pretok_assets.engine.verdicts import named_files, require_sound
 from pretok_assets.errors import PretokError
 from pretok_assets.kernels.columns import dataset_schema
-from pretok_assets.kernels.keys import SIDES
 from pretok_assets.publish.card import render_card
-from pretok_assets.quality.accounts import balances, close_ledger, ledger_lines
+from pretok_assets.quality.accounts import balances, close_ledger, ledger_lines, list_phases
 from pretok_assets.quality.figures import FIGURES_READ, Figures, measure_figures
 from pretok_assets.quality.report import render_report
 from pretok_assets.quality.trace import trace_rows
 from pretok_assets.recipe.public import public_location, public_recipe
+from pretok_assets.recipe.section import needs_format_2
+from pretok_assets.recipe.sides import splits_of
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import DatasetFile, DatasetManifest, RowFile, SplitFiles
 from pretok_assets.store.files import Store, StoredFile
@@ -187,12 +188,13 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
         name: SplitFiles(
             rows=sum(file.rows for file in data), files=data, provenance=files("provenance", name)
         )
-        for name in SIDES
+        for name in splits_of(recipe)
         if (data := files("data", name))
     }
-    ledgers = (total(stage.manifests()) for stage in state.stages.values())
+    ledger = total(manifest for stage in state.stages.values() for manifest in stage.manifests())
     checks, not_applicable = records_of(results)
     return DatasetManifest(
+        format_version=dataset.FORMAT_VERSION if needs_format_2(recipe) else 1,
         build=str(dataset.build_of(splits["train"].files[0].path)),
         versions={name: version(name) for name in ("pretok", "pyarrow", "tokenizers")},
         recipe=public_recipe(recipe),
@@ -207,10 +209,11 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
         ),
         row_length=recipe.pack.length,
         columns=dataset_schema(recipe).names,
-        ledger=close_ledger(recipe, ledgers),
+        ledger=close_ledger(recipe, ledger),
         checks=checks,
         not_applicable=not_applicable,
         splits=splits,
+        phases=list_phases(recipe, ledger),
         other_files=[],
     )
 

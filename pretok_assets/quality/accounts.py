@@ -1,34 +1,32 @@
 """Add the stages' ledgers up into the one that is published, by the items that they declare."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from pretok_assets.graph import graph_of
-from pretok_assets.kernels.keys import SIDES
 from pretok_assets.recipe import Recipe
-from pretok_assets.store.dataset import LedgerRecord, SourceLedger
+from pretok_assets.recipe.sides import PHASE, splits_of
+from pretok_assets.store.dataset import LedgerRecord, PhaseRecord, PhaseSource, SourceLedger
 from pretok_assets.store.ledger import FLOWING, Item, Ledger, Quantity
-
-_SPLITS = [Item(side, "drops", f"in {side}", (*FLOWING, "rows")) for side in SIDES]
 
 
 def _published_items(recipe: Recipe) -> list[Item]:
     """In the order in which they are shown. What one stage hands to the next is left out."""
     items = [item for stage in graph_of(recipe) for item in stage.ledger if item.label]
     asides = [item for item in items if item.flow == "aside" and item.quantities == FLOWING]
-    return [*(item for item in items if item not in asides), *_SPLITS, *reversed(asides)]
+    splits = [Item(name, "drops", f"in {name}", (*FLOWING, "rows")) for name in splits_of(recipe)]
+    return [*(item for item in items if item not in asides), *splits, *reversed(asides)]
 
 
-def close_ledger(recipe: Recipe, stages: Iterable[Ledger]) -> LedgerRecord:
-    whole = Ledger.of(entry for ledger in stages for entry in ledger.entries)
+def close_ledger(recipe: Recipe, whole: Ledger) -> LedgerRecord:
     last = {item.flow: item.name for item in graph_of(recipe).last.ledger}
     published = _published_items(recipe)
 
     def items(quantity: Quantity, source: str | None = None) -> dict[str, int]:
-        counts = whole.items(quantity, source=source)
+        own = Ledger(tuple(entry for entry in whole.entries if source in (None, entry.source)))
+        counts = own.items(quantity)
         counts[last["leaves"]] = counts[last["receives"]] - counts[last["passes"]]
-        for side in SIDES:
-            counts[side] = whole.items(quantity, source=source, side=side)[last["passes"]]
+        for split in splits_of(recipe):
+            counts[split] = own.items(quantity, side=split)[last["passes"]]
         shown = (item for item in published if quantity in item.quantities)
         return {n: counts[n] for item in shown for n in sorted(+counts) if item.covers(n)}
 
@@ -44,6 +42,39 @@ def close_ledger(recipe: Recipe, stages: Iterable[Ledger]) -> LedgerRecord:
     return LedgerRecord(
         documents=items("documents"), tokens=items("tokens"), rows=items("rows"), sources=sources
     )
+
+
+def list_phases(recipe: Recipe, whole: Ledger) -> list[PhaseRecord]:
+    phases, first_idx = [], 0
+    for phase in recipe.mix:
+        side, sources = PHASE + phase.name, {}
+        for name in phase.weights:
+            tokens = whole.items("tokens", source=name, side=side)["shuffled"]
+            sources[name] = PhaseSource(
+                tokens=tokens,
+                share=tokens / whole.items("tokens", side=side)["shuffled"],
+                epochs=tokens and tokens / whole.items("tokens", source=name)["available"],
+            )
+        rows = whole.items("rows", side=side)["shuffled"]
+        phases.append(PhaseRecord(name=phase.name, first_idx=first_idx, rows=rows, sources=sources))
+        first_idx += rows
+    return phases
+
+
+PHASE_HEADER = ("phase", "rows", "source", "tokens", "share", "epochs")
+
+
+def phase_lines(phases: list[PhaseRecord]) -> list[tuple[str, ...]]:
+    """The phases as a table, with a line for each source."""
+    lines: list[tuple[str, ...]] = []
+    for phase in phases:
+        lead = phase.name, f"{phase.first_idx:,} to {phase.first_idx + phase.rows - 1:,}"
+        for name, of in phase.sources.items():
+            lines.append(
+                (*lead, name, f"{of.tokens:,}", f"{100 * of.share:.4g}%", f"{of.epochs:.3g}")
+            )
+            lead = "", ""
+    return lines
 
 
 def balances(recipe: Recipe, ledger: LedgerRecord) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.store import dataset
-from pretok_assets.store.dataset import DatasetManifest, SplitName
+from pretok_assets.store.dataset import DatasetManifest
 from pretok_assets.store.files import Store
 from pretok_assets.store.ranges import RowRange
 from pretok_assets.tokenizer.reference import Reference, load_reference
@@ -35,11 +35,13 @@ class TracedRow:
     spans: list[TracedSpan]
 
 
-def trace(location: str | os.PathLike[str], split: SplitName, rows: range) -> list[TracedRow]:
+def trace(location: str | os.PathLike[str], split: str, rows: range) -> list[TracedRow]:
     folder = Store.at(location)
     manifest = dataset.read_manifest(folder)
     if split not in manifest.splits:
-        raise RecipeError(f"This dataset has no {split} split.")
+        raise RecipeError(
+            f"This dataset has no {split} split. It has: {', '.join(manifest.splits)}."
+        )
     files = manifest.splits[split]
     if rows[0] < 0 or rows[-1] >= files.rows:
         raise RecipeError(f"{split} has rows 0 to {files.rows - 1:,}, and no row {rows[-1]:,}.")

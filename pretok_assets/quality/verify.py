@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -26,8 +27,9 @@ from pretok_assets.engine.verdicts import require_passed
 from pretok_assets.errors import PretokError
 from pretok_assets.graph import graph_of
 from pretok_assets.kernels.columns import dataset_schema, extra_columns
-from pretok_assets.quality.accounts import balances
+from pretok_assets.quality.accounts import balances, list_phases
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import PHASE, splits_of
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import CARD, MANIFEST, DatasetFile, DatasetManifest, RowFile
 from pretok_assets.store.files import Store
@@ -78,7 +80,7 @@ def verify(
             }
             for scope in ("all", "shard")
         )
-        whole = Selection({stage.name: by_shard}, {stage.name: _stated_ledger(manifest)})
+        whole = Selection({stage.name: by_shard}, {stage.name: _stated_ledger(manifest, recipe)})
         parts = [
             Selection({stage.name: {shard: found}}) for shard, found in sorted(by_shard.items())
         ]
@@ -160,16 +162,34 @@ def _inspect(
     return file.shard, writer.save(finished=True)
 
 
-def _stated_ledger(manifest: DatasetManifest) -> Ledger:
+def _stated_ledger(manifest: DatasetManifest, recipe: Recipe) -> Ledger:
     ledger = manifest.ledger
-    entries = [Entry("", "", "rows", "shuffled", ledger.rows.get("packed", 0))]
-    for split in ("train", "test"):
+    outside_phases = ledger.rows.get("packed", 0) - sum(phase.rows for phase in manifest.phases)
+    entries = [Entry("", "", "rows", "shuffled", outside_phases)]
+    for phase in manifest.phases:
+        side = PHASE + phase.name
+        entries.append(Entry("", side, "rows", "shuffled", phase.rows))
+        entries += [
+            Entry(n, side, "tokens", "shuffled", s.tokens) for n, s in phase.sources.items()
+        ]
+    for name, source in ledger.sources.items():
+        own = (phase.sources[name] for phase in manifest.phases if name in phase.sources)
+        available = next((round(each.tokens / each.epochs) for each in own if each.epochs), 0)
+        entries.append(Entry(name, "", "tokens", "available", available))
+        entries.append(Entry(name, "", "tokens", "not_mixed", source.tokens.get("not_mixed", 0)))
+    for split in dict.fromkeys([*splits_of(recipe), *manifest.splits]):
         entries.append(Entry("", split, "rows", "written", ledger.rows.get(split, 0)))
         for name, source in ledger.sources.items():
             entries.append(Entry(name, split, "tokens", "written", source.tokens.get(split, 0)))
             documents = source.documents.get(split, 0)
             entries.append(Entry(name, split, "documents", "written", documents))
     return Ledger.of(entries)
+
+
+def _has_even_phases(manifest: DatasetManifest, recipe: Recipe) -> bool:
+    with suppress(ArithmeticError):
+        return manifest.phases == list_phases(recipe, _stated_ledger(manifest, recipe))
+    return False
 
 
 def _require_consistent(folder: Store, manifest: DatasetManifest, recipe: Recipe) -> None:
@@ -186,6 +206,9 @@ def _require_consistent(folder: Store, manifest: DatasetManifest, recipe: Recipe
             split.rows == sum(file.rows for file in split.files) for split in splits.values()
         ),
         "has a ledger that does not balance": balances(recipe, manifest.ledger),
+        "has phases whose figures do not follow from their rows and tokens": _has_even_phases(
+            manifest, recipe
+        ),
     }
     for fault, holds in expectations.items():
         if not holds:

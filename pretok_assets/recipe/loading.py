@@ -17,6 +17,7 @@ from pretok_assets.errors import RecipeError
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
+EXTENDS = "extends"
 _EXACT_TEXTS = ("separator", "eos", "bos", "pad")
 _ESCAPE = re.compile(r"\\[nrtfv0xu]")
 
@@ -30,15 +31,20 @@ class _Loader(yaml.SafeLoader):
     }
 
 
-def load_model(model: type[Model], path: Path) -> Model:
+def validate(model: type[Model], settings: dict[str, Any], path: Path) -> Model:
     try:
-        return model.model_validate(_read_yaml(path))
+        return model.model_validate(settings)
     except ValidationError as error:
         details = error.errors()
         # A list whose only item is wrong is also "too short", which would only mislead.
         details = [d for d in details if d["type"] != "too_short"] or details
         problem = "\n".join(f"  {_explain(model, detail)}" for detail in details[:20])
         raise RecipeError(f"{path} is not a valid recipe:\n{problem}") from None
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        return dict(_read_yaml(path))
     except OSError as error:
         raise RecipeError(f"Cannot read the recipe {path}: {error.strerror}.") from None
     except RecursionError:
@@ -106,7 +112,7 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> str:
             return f"{key}: unknown key. {_suggest(model, detail['loc'])}"
         case "missing":
             return f"{key}: is required."
-        case "model_type":
+        case "model_type" | "dict_type":
             message = "should hold `key: value` lines"
         case "string_pattern_mismatch":
             return f"{key}: cannot be {detail['input'][:80]!r}. {_meaning(model, detail)}"
@@ -129,6 +135,7 @@ def _suggest(model: type[BaseModel], location: tuple[int | str, ...]) -> str:
     *parents, wrong = (part for part in location if isinstance(part, str))
     keys = declared_keys(model)
     siblings = [key[-1] for key in keys if list(key[:-1]) == parents]
+    siblings += [EXTENDS] * (not parents and wrong != EXTENDS)
     if elsewhere := [".".join(key) for key in keys if key[-1] == wrong]:
         return f"Did you mean `{elsewhere[0]}`?"
     if nearest := difflib.get_close_matches(wrong.lower(), siblings, n=1):

@@ -1,76 +1,36 @@
 """Every setting, declared once. `docs/recipe.md` is held to these declarations by a test."""
 
-import codecs
 import os
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_origin
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PrivateAttr,
-    model_validator,
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+
+from pretok_assets.recipe.extending import Base, read_extended
+from pretok_assets.recipe.loading import validate
+from pretok_assets.recipe.section import (
+    Encoding,
+    Location,
+    Section,
+    Share,
+    Text,
+    TokenCount,
+    listed,
+    since_format_2,
 )
+from pretok_assets.recipe.sides import validation_sides
 
-from pretok_assets.recipe.loading import load_model
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | Path) else value
-
-
-def _path_as_text(value: object) -> object:
-    return str(value) if isinstance(value, Path) else value
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        "".encode(name)
-        return codecs.lookup(name).name
-    except LookupError:
-        raise ValueError("is not a text encoding that Python knows") from None
-
-
-def _require_distinct(key: str, names: Iterable[str]) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"{key}: the name {repeated[0]} is used twice")
-
-
-Text = Annotated[str, Field(min_length=1)]
-Location = Annotated[Text, BeforeValidator(_path_as_text)]
-Share = Annotated[float, Field(ge=0, le=1)]
 FormatName = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
 Column = Literal["attention_mask", "labels", "position_ids", "segment_ids"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _skip_empty_sections(cls, data: Any) -> Any:
-        """A heading whose lines are all commented out reads as null, and means the defaults."""
-        if not isinstance(data, dict):
-            return data
-        headings = {
-            name
-            for name, field in cls.model_fields.items()
-            if isinstance(field.default, Section) or get_origin(field.annotation) is tuple
-        }
-        return {k: v for k, v in data.items() if v is not None or k not in headings}
+_MAX_SPLIT_NAME = 120
 
 
 class Source(Section):
     name: Text
     """Names the source in the ledger, the provenance and error messages."""
-    path: Annotated[tuple[Location, ...], BeforeValidator(_listed)] = ()
+    path: Annotated[tuple[Location, ...], BeforeValidator(listed)] = ()
     """A file, folder, glob or URL, or a list of them."""
     urls: Location | None = None
     """Instead of `path`: a file, local or remote, with one URL a line."""
@@ -84,17 +44,25 @@ class Source(Section):
     """The field or column that holds the text; `a.b` reaches into a nested one."""
     id_field: Text = "id"
     """Recorded in the provenance where a record has it."""
-    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    encoding: Encoding = "utf-8"
     """The encoding of text formats."""
     repeat: float = Field(default=1.0, gt=0, le=100)
     """Passes over this source: 0.5 is half of it, 2.5 two copies and half a chance of a third."""
     on_bad_record: Literal["fail", "skip"] = "fail"
     """`skip` counts a broken record in the ledger and goes on."""
+    file_fraction: float = since_format_2(1.0, gt=0, le=1)
+    """The share of the files to read, rounded up. A smaller choice lies inside a larger one."""
+    role: Literal["train", "validation"] = since_format_2("train")
+    """`validation` holds the whole source out, as a split of its own."""
+    max_epochs: float = since_format_2(4.0, gt=0, le=1000)
+    """A `mix` that needs more passes over this source is refused."""
 
     @model_validator(mode="after")
-    def _has_one_location(self) -> Self:
+    def _is_consistent(self) -> Self:
         if bool(self.path) == bool(self.urls):
             raise ValueError("needs either `path` or `urls`")
+        if self.role == "validation" and self.repeat != 1:
+            raise ValueError("is held out whole and once, so it takes no `repeat`")
         return self
 
 
@@ -143,11 +111,37 @@ class Pack(Section):
         return self.mode != "concat"
 
 
+class Phase(Section):
+    name: str = Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=64)
+    """Names the phase: letters, digits, `.`, `_` and `-`."""
+    tokens: TokenCount
+    """The phase's size: `400k`, `10M`, `1.5B`, `2T` or a number."""
+    weights: dict[Text, Annotated[float, Field(ge=0)]]
+    """Each source's share of the tokens, in any unit. A source that is not named gets none."""
+
+    @model_validator(mode="after")
+    def _has_a_weight(self) -> Self:
+        if not any(self.weights.values()):
+            raise ValueError("needs a source with a weight above 0")
+        return self
+
+
 class Split(Section):
     test_fraction: float = Field(default=0.0, ge=0, lt=1)
     """The share of documents or rows held out."""
     by: Literal["document", "row"] = "document"
     """`document` keeps every text on one side. With `row`, a document can straddle the split."""
+    validation_documents: int = since_format_2(0, ge=0, lt=2**63)
+    """Held out of each training source, as a split of its own, and at most a tenth of it."""
+    seed: int | None = since_format_2(None, ge=0, lt=2**64)
+    """Decides which documents are held out. Unset, test follows `seed`, and validation uses 0."""
+
+    @model_validator(mode="after")
+    def _uses_its_seed(self) -> Self:
+        is_by_row = self.by == "row" and self.test_fraction and not self.validation_documents
+        if is_by_row and self.seed is not None:
+            raise ValueError("takes no `seed` with `by: row`, since the recipe's orders the rows")
+        return self
 
     @property
     def document_fraction(self) -> float:
@@ -161,7 +155,7 @@ class Output(Section):
     """Instead of `rows_per_file`: this many train files, within a row of equal."""
     train_rows: int | None = Field(default=None, ge=1)
     """Keeps exactly this many train rows: the first of the shuffled order."""
-    columns: Annotated[tuple[Column, ...], BeforeValidator(_listed)] = ()
+    columns: Annotated[tuple[Column, ...], BeforeValidator(listed)] = ()
     """More columns: any of `attention_mask`, `labels`, `position_ids` and `segment_ids`."""
     source_names: bool = True
     """`false` keeps file names and document ids out of the dataset folder."""
@@ -228,7 +222,7 @@ class Schedule(Section):
 class Card(Section):
     license: Text | None = None
     """A licence identifier that the Hub knows, such as `odc-by`."""
-    language: Annotated[tuple[Text, ...], BeforeValidator(_listed)] = ()
+    language: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
     """Language codes."""
     pretty_name: Text | None = None
     """The card's title."""
@@ -256,6 +250,8 @@ class Recipe(Section):
     """Where the text is."""
     sample: Sample = Sample()
     tokenize: Tokenize
+    mix: tuple[Phase, ...] = since_format_2(())
+    """The phases of training, in order. Without it, all the text is used once."""
     pack: Pack = Pack()
     split: Split = Split()
     output: Output = Output()
@@ -265,6 +261,7 @@ class Recipe(Section):
     release: Release | None = None
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _bases: tuple[Base, ...] = PrivateAttr(default=())
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -272,14 +269,53 @@ class Recipe(Section):
         _require_distinct("checks.sql", (check.name for check in self.checks.sql))
         if self.schedule and self.schedule.release and not self.release:
             raise ValueError("schedule.release: needs a `release` section that names the repo")
+        if all(source.role == "validation" for source in self.sources):
+            raise ValueError("sources: all have `role: validation`, so nothing is left to train on")
+        _require_split_names(self)
+        if self.mix:
+            _require_mixable(self)
         return self
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a YAML recipe, or raise a `PretokError` that names each wrong key."""
-        recipe = load_model(cls, Path(path))
-        recipe._folder = Path(path).absolute().parent
+        settings, bases = read_extended(cls, Path(path))
+        recipe = validate(cls, settings, Path(path))
+        recipe._folder, recipe._bases = Path(path).absolute().parent, bases
         return recipe
+
+
+def _require_distinct(key: str, names: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{key}: the name {repeated[0]} is used twice")
+
+
+def _require_split_names(recipe: Recipe) -> None:
+    """They become folders, whose names some file systems compare without case."""
+    owners: dict[str, str] = {}
+    for source, split in validation_sides(recipe).items():
+        if len(split) > _MAX_SPLIT_NAME:
+            raise ValueError(f"sources: the name {source[:40]}... is too long to name a split")
+        if (other := owners.setdefault(split.lower(), source)) != source:
+            raise ValueError(f"sources: {other} and {source} would both give the split {split}")
+
+
+def _require_mixable(recipe: Recipe) -> None:
+    _require_distinct("mix", (phase.name for phase in recipe.mix))
+    roles = {source.name: source.role for source in recipe.sources}
+    for number, phase in enumerate(recipe.mix):
+        for name in phase.weights:
+            if name not in roles:
+                known = ", ".join(roles)
+                raise ValueError(f"mix[{number}].weights: {name} is no source. There are: {known}")
+            if roles[name] != "train":
+                raise ValueError(f"mix[{number}].weights: {name} has `role: validation`")
+    if repeated := [source.name for source in recipe.sources if source.repeat != 1]:
+        raise ValueError(f"mix: its weights set the passes, so take `repeat` off {repeated[0]}")
+    if recipe.output.train_rows:
+        raise ValueError("mix: its `tokens` set the size, so remove `output.train_rows`")
+    if recipe.split.by == "row" and recipe.split.test_fraction:
+        raise ValueError("mix: a split by row would take rows from it. Set `split.by: document`")
 
 
 def locate(recipe: Recipe, location: str) -> str:
@@ -291,3 +327,18 @@ def locate(recipe: Recipe, location: str) -> str:
 
 def source_named(recipe: Recipe, name: str) -> Source:
     return next(source for source in recipe.sources if source.name == name)
+
+
+def as_read(source: Source) -> Source:
+    """Without the keys that say which files it has, or how much of it a mix may take."""
+    aside = ("path", "urls", "file_fraction", "max_epochs")
+    return source.model_copy(update={key: Source.model_fields[key].default for key in aside})
+
+
+def seed_of_test(recipe: Recipe) -> int:
+    return recipe.seed if recipe.split.seed is None else recipe.split.seed
+
+
+def bases_of(recipe: Recipe) -> tuple[Base, ...]:
+    """The files that it extends, nearest first."""
+    return recipe._bases

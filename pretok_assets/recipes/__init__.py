@@ -52,8 +52,12 @@ def write_demo() -> Path:
             {"name": "help", "path": "help.jsonl"},
         ],
         "tokenize": {"tokenizer": "openai-community/gpt2"},
+        "mix": [
+            {"name": "main", "tokens": "2M", "weights": {"code": 90, "help": 10}},
+            {"name": "anneal", "tokens": "250k", "weights": {"code": 50, "help": 50}},
+        ],
         "pack": {"length": 257},
-        "split": {"test_fraction": 0.05},
+        "split": {"validation_documents": 8},
         "output": {"files": 8},
         "card": {"pretty_name": "The Python standard library", "language": ["en", "code"]},
     }

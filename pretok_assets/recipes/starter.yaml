@@ -23,12 +23,16 @@ tokenize:
   # eos: auto                 # or none, or a token's text
   # min_tokens: 1
 
+# mix:                        # sizes and shares in tokens; see `pretok init --from two-phase-mix`
+#   - {name: main, tokens: 10M, weights: {web: 1}}
+
 pack:
   length: 2049                # 2,048 inputs, and one more for the last label
   # mode: concat              # or chunk, truncate, best_fit
 
 split:
   # test_fraction: 0.0
+  # validation_documents: 0   # of each source, as a split of its own
 
 output:
   # rows_per_file: 20480

@@ -4,10 +4,14 @@ Nothing here depends on the order in which a folder is listed, or on where the c
 """
 
 import errno
+import math
 from collections import Counter
 from collections.abc import Collection, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from operator import attrgetter
+
+import xxhash
 
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.recipe import Recipe, Source
@@ -30,6 +34,7 @@ def list_sources(recipe: Recipe) -> Listing:
     files: list[SourceFile] = []
     passed_over: list[str] = []
     unsized: set[str] = set()
+    unchosen: dict[str, int] = {}
     owners: dict[tuple[str, str], str] = {}
     expander = Expander()
     for number, source in enumerate(recipe.sources):
@@ -43,10 +48,18 @@ def list_sources(recipe: Recipe) -> Listing:
             unsized.update(node.url for node in walk.files.values() if not node.has_size)
             named |= {file.name: file for file in _identify(walk, entry, taken=named)}
         _require_used(number, source, named.values(), takers)
-        files += sorted(named.values(), key=attrgetter("name"))
+        chosen = _choose(named.values(), source.file_fraction)
+        unchosen |= {source.name: len(named) - len(chosen)} if len(chosen) < len(named) else {}
+        files += sorted(chosen, key=attrgetter("name"))
         passed_over += [f"{source.name}: {name}" for name in sorted(aside - named.keys())]
     open_ended = [f"{f.source}: {f.name}" for f in files if f.url in unsized and not f.compression]
-    return Listing(tuple(files), tuple(passed_over), tuple(open_ended))
+    return Listing(tuple(files), tuple(passed_over), tuple(open_ended), unchosen)
+
+
+def _choose(files: Collection[SourceFile], fraction: float) -> list[SourceFile]:
+    """Those that hash lowest. The seed has no say, so that a recipe's variants read the same."""
+    ranked = sorted(files, key=lambda file: xxhash.xxh3_128_digest(file.place.encode()))
+    return ranked[: math.ceil(Fraction(str(fraction)) * len(files))]
 
 
 def _expand(recipe: Recipe, number: int, expander: Expander) -> list[Walk]:

@@ -1,7 +1,7 @@
 """What the rest of pretok knows about a corpus: files, slices of them, and records."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 
@@ -33,6 +33,8 @@ class Listing:
     """Files that lie among the corpus but are not part of it, each as `source: name`."""
     open_ended: tuple[str, ...] = ()
     """Files of which neither the server nor the format says where they end."""
+    unchosen: dict[str, int] = field(default_factory=dict)
+    """By source, the number of files that `file_fraction` leaves unread."""
 
     def warnings(self) -> Iterator[str]:
         if self.passed_over:
@@ -76,6 +78,9 @@ class Corpus:
     """A fingerprint of the recipe keys that decide which files these are."""
     pieces: tuple[Piece, ...]
     passed_over: tuple[str, ...]
+    unchosen: dict[str, int] = field(default_factory=dict)
+    slicing: dict[str, str] = field(default_factory=dict)
+    """By source, a fingerprint of the keys that decide a file's slices."""
 
     def files(self) -> list[SourceFile]:
         return list(dict.fromkeys(file for piece in self.pieces for file in piece.files))

@@ -1,7 +1,8 @@
 """Pack each bucket of shuffled documents into rows, and write them as a run in row order.
 
 This reads the document shuffle and writes the row shuffle. Buckets are packed alone, so that
-any worker can do any of them. Cost: `concat` loses under one row per bucket.
+any worker can do any of them. Cost: `concat` loses under one row per bucket, or per side where
+`mixed` has counted the tokens ahead.
 """
 
 from collections.abc import Iterator
@@ -14,17 +15,19 @@ import pyarrow as pa
 
 from pretok_assets.checks.packed import checks
 from pretok_assets.engine.stage import Inputs, Stage, Unit
-from pretok_assets.kernels import keys
 from pretok_assets.kernels.buckets import BucketGroup, assign_buckets
 from pretok_assets.kernels.documents import count_by_source, count_spans, in_order
 from pretok_assets.kernels.measures import IdCounts
 from pretok_assets.kernels.packing import lay_out
+from pretok_assets.kernels.parts import MAX_PARTS_PER_TASK, PartGroup, extents
 from pretok_assets.kernels.rows import fill_rows
 from pretok_assets.recipe.model import Pack, Recipe
+from pretok_assets.recipe.sides import PLAIN_SIDES
 from pretok_assets.store import tables
 from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import UnitWriter, runs_of, total
 from pretok_assets.store.runs import Runs, cut
+from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tables import documents_schema, rows_schema
 from pretok_assets.store.tokens import RECORD_WEIGHT, Ids, Ints, TokenTable, flat_ids, row_hashes
 from pretok_assets.tokenizer.resolve import Vocabulary
@@ -48,9 +51,13 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    return (_plan_parts if "mixed" in inputs.manifests else _plan_documents)(settings, inputs)
+
+
+def _plan_documents(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     tokenized = inputs.manifests["tokenized"]
     runs, ledger = Runs(tuple(runs_of(tokenized))), total(tokenized)
-    for side in keys.SIDES:
+    for side in PLAIN_SIDES:
         # Duplicates count, since how many a run dropped by itself depends on where runs end.
         tokens, documents = ledger.items("tokens", side=side), ledger.items("documents", side=side)
         for shard, group in assign_buckets(
@@ -65,14 +72,39 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
             yield Unit(shard, settings, group)
 
 
+def _plan_parts(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    """A side's units know only its own sources, so that a change to another side leaves them be."""
+    (mixed,), pack = inputs.manifests["mixed"], settings.pack
+    tokenized = [m for m in inputs.manifests["tokenized"] if m.ledger.entries]
+    for parts in mixed.runs:
+        side = parts.side
+        sources = tuple(sorted({e.source for e in mixed.ledger.entries if e.side == side}))
+        runs = Runs(tuple(runs_of(m for m in tokenized if m.ledger.entries[0].source in sources)))
+        tokens = mixed.ledger.items("tokens", side=side)["mixed"]
+        documents = mixed.ledger.items("documents", side=side)["mixed"]
+        sizes = {"tokens": tokens, "documents": documents, "max_documents": MAX_PARTS_PER_TASK}
+        own = replace(settings, dedup=False, sources=sources)
+        for shard, group in assign_buckets(
+            side, runs, inputs, length=pack.length, width=settings.width, **sizes
+        ):
+            cuts = not pack.pads
+            yield Unit(shard, own, PartGroup(runs, group.buckets, parts, tokens, pack.length, cuts))
+
+
 def _make(settings: Settings, group: BucketGroup, writer: UnitWriter) -> None:
     read = group.read(writer.store, documents_schema(f"u{settings.width}"), writer.sizes)
     for bucket in range(group.buckets.first, group.buckets.stop):
-        _pack_bucket(next(read), group.buckets.side, bucket, settings, writer)
+        table = next(read)
+        if isinstance(group, PartGroup):  # no earlier stage has counted the ids of just these
+            fetched = IdCounts()
+            _count_ids(table, np.arange(len(table)), table.length, fetched, writer.sizes)
+            writer.table("ids_out", [fetched.as_batch("fetched")])
+        _pack_bucket(table, group.buckets.side, bucket, settings, writer)
+        del table  # before the next one is read
 
 
 def _pack_bucket(
-    table: TokenTable, side: keys.Side, bucket: int, settings: Settings, writer: UnitWriter
+    table: TokenTable, side: str, bucket: int, settings: Settings, writer: UnitWriter
 ) -> None:
     pack, sizes = settings.pack, writer.sizes
     order, duplicates = in_order(table.records, settings.sources, settings.dedup)
@@ -111,10 +143,19 @@ def _drop(
 ) -> None:
     """Account for the last `lost` tokens of each of these documents."""
     documents, lost = documents[lost > 0], lost[lost > 0]
-    kept, names = table.length[documents] - lost, table.records["source"].take(documents)
+    kept = extents(table)[0][documents] + table.length[documents] - lost
+    names = table.records["source"].take(documents)
     count_by_source(writer, item, side, names, tokens=lost, documents=kept == 0)
-    for i, j in pairwise(cut(lost + RECORD_WEIGHT, writer.sizes.batch_tokens)):
-        id_counts.add(table.gather(documents[i:j], kept[i:j], lost[i:j]))
+    _count_ids(table, documents, lost, id_counts, writer.sizes)
+
+
+def _count_ids(
+    table: TokenTable, documents: Ints, last: Ints, id_counts: IdCounts, sizes: Sizes
+) -> None:
+    """Those of the last so many tokens of each document."""
+    offsets = table.length[documents] - last
+    for i, j in pairwise(cut(last + RECORD_WEIGHT, sizes.batch_tokens)):
+        id_counts.add(table.gather(documents[i:j], offsets[i:j], last[i:j]))
 
 
 def _describe(batch: pa.RecordBatch, ids: Ids, lengths: Ints) -> pa.RecordBatch:
@@ -137,7 +178,7 @@ STAGE = Stage(
     name="packed",
     description="Rows of equal length, packed from documents shuffled across the whole corpus.",
     version=1,
-    inputs={"tokenized": "all shards"},
+    inputs={"tokenized": "all shards", "mixed": "all shards"},
     settings=_settings,
     plan=_plan,
     make=_make,
@@ -151,9 +192,10 @@ STAGE = Stage(
         "packed_rows": pa.schema([*tables.ROW, *tables.integers("width", "filled")]),
         "ids_out": tables.ID_COUNTS,
     },
-    views={"packed": f"SELECT {tables.SIDE_SQL}, tokens AS input_ids FROM _packed"},
+    views={"packed": "SELECT side, tokens AS input_ids FROM _packed"},
     ledger=(
         Item("tokenized", "receives"),
+        Item("mixed", "receives"),
         Item("duplicate", "drops", "duplicates"),
         Item("truncated", "drops", "truncated"),
         Item("tail", "drops", "left in tails"),

@@ -1,5 +1,6 @@
 """Pin the corpus: list its files, and divide them into pieces that are read and reused alone."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -8,29 +9,45 @@ from pretok_assets import sources
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.pool import Pool
 from pretok_assets.engine.stage import Root
+from pretok_assets.engine.state import corpus_record
 from pretok_assets.kernels.pieces import divide
-from pretok_assets.recipe import Recipe
-from pretok_assets.sources import Corpus
-from pretok_assets.store.records import fingerprint
+from pretok_assets.recipe.model import Recipe, Source, as_read
+from pretok_assets.sources import Corpus, Piece
+from pretok_assets.store.records import fingerprint, load_record
+
+# These only say what becomes of a listed file's records. Any other key may change the list.
+_AFTER_LISTING = {"id_field", "repeat", "on_bad_record", "role", "max_epochs"}
 
 
 def _settings(recipe: Recipe) -> str:
-    # These only say how a listed file is read. Any other key may change the list.
-    reading = {"id_field", "repeat", "on_bad_record"}
-    return fingerprint(
-        [source.model_dump(exclude=reading, exclude_defaults=True) for source in recipe.sources]
-    )
+    return fingerprint([_listing_keys(source) for source in recipe.sources])
+
+
+def _listing_keys(source: Source) -> dict[str, Any]:
+    return source.model_dump(exclude=_AFTER_LISTING, exclude_defaults=True)
 
 
 def _look(context: Context, previous: Corpus | None, pool: Pool | None) -> Corpus:
     """Without a pool new slices go uncounted: enough to tell what is stale, not to read it."""
     recipe = context.recipe
     listing = sources.list_sources(recipe)
+    slicing = {s.name: fingerprint(_listing_keys(as_read(s))) for s in recipe.sources}
+    earlier = [previous.pieces] if previous else []
     if pool:
         for warning in listing.warnings():
             pool.observer.note(warning)
-    pieces = divide(recipe, listing.files, context.sizes, previous, pool)
-    return Corpus(_settings(recipe), tuple(pieces), listing.passed_over)
+        earlier += _sliced_alike(context, slicing)
+    pieces = tuple(divide(recipe, listing.files, context.sizes, earlier, pool))
+    return Corpus(_settings(recipe), pieces, listing.passed_over, listing.unchosen, slicing)
+
+
+def _sliced_alike(context: Context, slicing: dict[str, str]) -> Iterator[tuple[Piece, ...]]:
+    """Counting a file's slices reads it, which this store or another may have done already."""
+    for store in (context.store, *context.reuse):
+        if corpus := load_record(store, corpus_record(context), Corpus):
+            is_same = corpus.settings == _settings(context.recipe)
+            alike = {name for name, _ in slicing.items() & corpus.slicing.items()}
+            yield tuple(piece for piece in corpus.pieces if is_same or piece.source in alike)
 
 
 def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:

@@ -23,7 +23,7 @@ from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.errors import InputError
 from pretok_assets.kernels import keys
 from pretok_assets.kernels.pieces import shard_of
-from pretok_assets.recipe.model import Recipe, Sample, Source
+from pretok_assets.recipe.model import Recipe, Sample, Source, as_read
 from pretok_assets.sources import Piece, Record
 from pretok_assets.sources.formats.text import unheeded_separator
 from pretok_assets.store.ledger import Item
@@ -50,8 +50,7 @@ class Settings:
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    unplaced = (source.model_copy(update={"path": (), "urls": None}) for source in recipe.sources)
-    return Settings(recipe.seed, recipe.sample, tuple(unplaced))
+    return Settings(recipe.seed, recipe.sample, tuple(map(as_read, recipe.sources)))
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:

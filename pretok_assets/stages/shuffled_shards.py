@@ -3,6 +3,7 @@
 Each bucket becomes a run keyed by position, so that any range of `idx` is one read.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +13,13 @@ import pyarrow as pa
 
 from pretok_assets.checks.shuffled_shards import checks
 from pretok_assets.engine.stage import Inputs, Stage, Unit
-from pretok_assets.kernels import keys
 from pretok_assets.kernels.buckets import BucketGroup, assign_buckets
 from pretok_assets.kernels.documents import count_spans
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import PLAIN_SIDES, is_mixed
 from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import UnitWriter, runs_of, total
-from pretok_assets.store.runs import Runs
+from pretok_assets.store.runs import Run, Runs
 from pretok_assets.store.tables import ROW, SPAN, integers, rows_schema
 from pretok_assets.store.tokens import TokenTable, flat_ids, row_hashes
 from pretok_assets.tokenizer.resolve import Vocabulary
@@ -37,8 +38,11 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     packed = inputs.manifests["packed"]
     ledger = total(packed)
-    for side in keys.SIDES:
-        runs = Runs(tuple(run for run in runs_of(packed) if run.side == side))
+    by_side: dict[str, list[Run]] = defaultdict(list, {side: [] for side in PLAIN_SIDES})
+    for run in runs_of(packed):
+        by_side[run.side].append(run)
+    for side, own in by_side.items():
+        runs = Runs(tuple(own))
         tokens = ledger.items("rows", side=side)["packed"] * settings.length
         documents = ledger.items("documents", side=side)["packed"]
         sizes = {"tokens": tokens, "documents": documents, **vars(settings)}
@@ -79,7 +83,7 @@ def _write_bucket(
 
 def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
     ledger = total(inputs.manifests["packed"])
-    if ledger.items("rows", side="train")["packed"]:
+    if recipe.mix or ledger.items("rows", side="train")["packed"]:
         return None
     tokens, length = ledger.items("tokens", side="train")["tail"], recipe.pack.length
     if tokens >= length:
@@ -91,7 +95,9 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
             "To get rows: use `pack.mode: best_fit`, or take the duplicates out of the sources."
         )
     remedies = ["add text"]
-    if tokens and not recipe.sample.dedup:  # or shorter rows may bring more buckets
+    if tokens and (
+        is_mixed(recipe) or not recipe.sample.dedup
+    ):  # or shorter rows may bring more buckets
         remedies.append(f"lower `pack.length` to {tokens:,} or less")
     if tokens:
         remedies.append("use `pack.mode: best_fit`")
@@ -99,6 +105,8 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
         remedies.append("raise `sample.fraction`")
     if recipe.split.document_fraction:
         remedies.append("lower `split.test_fraction`")
+    if is_mixed(recipe):
+        remedies.append("hold less out for validation")
     if recipe.tokenize.min_tokens > 1:
         remedies.append("lower `tokenize.min_tokens`")
     return (

@@ -19,7 +19,8 @@ from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.kernels import keys
 from pretok_assets.kernels.documents import count_by_source, in_order
 from pretok_assets.kernels.measures import IdCounts, find, measure_documents
-from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.model import Recipe, seed_of_test
+from pretok_assets.recipe.sides import PLAIN_SIDES
 from pretok_assets.store import tables
 from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import UnitWriter
@@ -35,6 +36,7 @@ class Settings:
     seed: int
     dedup: bool
     test_fraction: float
+    test_seed: int
     min_tokens: int
     splits_special: bool
     vocabulary: Vocabulary
@@ -47,6 +49,7 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
         seed=recipe.seed,
         dedup=recipe.sample.dedup,
         test_fraction=recipe.split.document_fraction,
+        test_seed=seed_of_test(recipe) if recipe.split.document_fraction else recipe.seed,
         min_tokens=recipe.tokenize.min_tokens,
         splits_special=recipe.tokenize.splits_special,
         vocabulary=replace(vocabulary, pad_id=None, auto_disagreement=None, eos_warning=None),
@@ -131,7 +134,7 @@ def _copies(encoded: TokenTable, settings: Settings, writer: UnitWriter) -> Toke
     """Drop what is too short, repeat what the rate asks for, and give every copy its key."""
     ((source, rate),) = settings.rates.items()
     identities = keys.Identities.of(encoded.records, settings.seed, settings.dedup)
-    held_out = identities.held_out(settings.test_fraction)
+    held_out = identities.held_out(settings.test_fraction, settings.test_seed)
     long_enough = encoded.length >= settings.min_tokens
     chosen = [long_enough]
     for copy in range(1, math.ceil(rate)):
@@ -152,7 +155,7 @@ def _copies(encoded: TokenTable, settings: Settings, writer: UnitWriter) -> Toke
 
 def _count(writer: UnitWriter, item: str, documents: TokenTable) -> None:
     test = keys.is_test(documents.records["key"].to_numpy())
-    for side, mask in zip(keys.SIDES, (~test, test), strict=True):
+    for side, mask in zip(PLAIN_SIDES, (~test, test), strict=True):
         names = documents.records["source"].filter(mask)
         count_by_source(writer, item, side, names, tokens=documents.length[mask])
 

@@ -5,10 +5,10 @@ Each file is then read back, so that its checks examine the bytes that a trainer
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +18,11 @@ import pyarrow.parquet as pq
 from pretok_assets.checks.scan import scan
 from pretok_assets.checks.train_test_split import checks
 from pretok_assets.engine.stage import Inputs, Stage, Unit
-from pretok_assets.kernels import keys
 from pretok_assets.kernels.columns import dataset_schema, derive, extra_columns, schema_with
 from pretok_assets.kernels.documents import count_spans
 from pretok_assets.kernels.numbering import explain_refusal, number_rows
 from pretok_assets.recipe.model import Output, Recipe, Split
+from pretok_assets.recipe.sides import PLAIN_SIDES, sides_of, split_of
 from pretok_assets.store import dataset
 from pretok_assets.store.ledger import FLOWING, Item, Ledger
 from pretok_assets.store.manifests import (
@@ -41,6 +41,7 @@ from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 _PROVENANCE_GROUP_SPANS = 2**14
+OfSide = TypeVar("OfSide", Run, Table)
 
 
 @dataclass(frozen=True)
@@ -89,38 +90,50 @@ class Settings:
     eos_id: int | None
     bos_id: int | None
     pad_id: int | None
+    sides: tuple[str, ...]
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
     rows = recipe.pack.length, extra_columns(recipe), vocabulary.width
     ids = vocabulary.eos_id, vocabulary.bos_id, vocabulary.pad_id
-    return Settings(recipe.split, recipe.output, *rows, vocabulary.sha256, *ids)
+    return Settings(recipe.split, recipe.output, *rows, vocabulary.sha256, *ids, sides_of(recipe))
 
 
 def _build_name(settings: Settings, inputs: Inputs) -> str:
     """A hash of all that decides the bytes under `data/<build>`, and of nothing else."""
+    runs = runs_of(inputs.manifests["shuffled_shards"])
+    contents: list[object] = [run.data.checksum for run in runs]
+    if settings.sides != PLAIN_SIDES:
+        contents = [(split_of(run.side), run.data.checksum) for run in _of(settings.sides, runs)]
     return fingerprint(
-        [run.data.checksum for run in runs_of(inputs.manifests["shuffled_shards"])],
+        contents,
         (settings.split, settings.output, inputs.shards, settings.extra_columns),
         (settings.tokenizer, settings.eos_id, settings.bos_id, settings.pad_id),
         (inputs.sizes.geometry, pa.__version__),
     )[:16]
 
 
-def _rows_by_side(ledger: Ledger) -> dict[keys.Side, int]:
-    return {side: ledger.items("rows", side=side)["shuffled"] for side in keys.SIDES}
+def _of(sides: Sequence[str], files: list[OfSide]) -> list[OfSide]:
+    """Those of these sides, one side after the other."""
+    return [file for side in sides for file in files if file.side == side]
+
+
+def _rows_by_side(sides: Sequence[str], ledger: Ledger) -> dict[str, int]:
+    return {side: ledger.items("rows", side=side)["shuffled"] for side in sides}
 
 
 def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
     ledger = total(inputs.manifests["shuffled_shards"])
-    return explain_refusal(recipe, _rows_by_side(ledger), ledger.items("documents")["shuffled"])
+    rows = _rows_by_side(sides_of(recipe), ledger)
+    return explain_refusal(recipe, rows, ledger.items("documents")["shuffled"])
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     build, shuffled = _build_name(settings, inputs), inputs.manifests["shuffled_shards"]
-    for split in number_rows(settings.split, settings.output, _rows_by_side(total(shuffled))):
-        runs = [run for run in runs_of(shuffled) if run.side == split.side]
-        tables = [t for t in tables_of(shuffled, "shuffled_rows") if t.side == split.side]
+    counts = _rows_by_side(settings.sides, total(shuffled))
+    for split in number_rows(settings.split, settings.output, counts):
+        runs = _of(split.sides, runs_of(shuffled))
+        tables = _of(split.sides, tables_of(shuffled, "shuffled_rows"))
         firsts = accumulate((run.records for run in runs[:-1]), initial=-split.skip)
         buckets = [_Bucket(*parts) for parts in zip(runs, tables, firsts, strict=True)]
         rows = _Rows(split.name, 0, split.edges[-1], buckets)

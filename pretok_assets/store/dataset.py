@@ -16,7 +16,8 @@ from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.markers import STORE_MARKER
 from pretok_assets.store.files import Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It adds phases, validation splits and their keys. A dataset with none of them is written as 1."""
 FOLDER = "dataset"
 CARD = "README.md"
 MANIFEST = "manifest.json"
@@ -34,12 +35,13 @@ configs:
 This dataset is still being written. Loading it fails on purpose until it is whole.
 """
 
+_SPLIT = "(train|test|validation_[A-Za-z0-9_]+)"
 _BUILD_FILE = re.compile(
-    r"data/([0-9a-f]{16})/((train|test)/\d+/\d+\.parquet|provenance/(train|test)-\d+\.parquet"
+    rf"data/([0-9a-f]{{16}})/({_SPLIT}/\d+/\d+\.parquet|provenance/{_SPLIT}-\d+\.parquet"
     r"|tokenizer/tokenizer(\.model|(_config)?\.json)|report\.html)"
 )
 
-SplitName = Literal["train", "test"]
+SplitName = Annotated[str, Field(pattern=f"^{_SPLIT}$")]
 BuildName = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -110,8 +112,22 @@ class LedgerRecord(_Record):
     sources: dict[str, SourceLedger]
 
 
+class PhaseSource(_Record):
+    tokens: Count
+    share: float
+    epochs: float = Field(ge=0, allow_inf_nan=False)
+    """The passes over the source that this phase makes."""
+
+
+class PhaseRecord(_Record):
+    name: str
+    first_idx: Count
+    rows: Count
+    sources: dict[str, PhaseSource]
+
+
 class DatasetManifest(_Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int
     build: BuildName
     versions: dict[str, str]
     recipe: dict[str, Any]
@@ -122,6 +138,7 @@ class DatasetManifest(_Record):
     checks: list[CheckRecord]
     not_applicable: list[InapplicableCheck] = []
     splits: dict[SplitName, SplitFiles]
+    phases: list[PhaseRecord] = []
     other_files: list[DatasetFile]
     """The tokenizer and the report."""
 
@@ -178,10 +195,10 @@ def read_manifest(folder: Store) -> DatasetManifest:
         raise PretokError(f"{folder.url} holds no sealed dataset: it has no {MANIFEST}.")
     try:
         version = json.loads(content)["format_version"]
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise PretokError(
-                f"{MANIFEST} has format version {version!r}, and this pretok reads version "
-                f"{FORMAT_VERSION}. Upgrade pretok."
+                f"{MANIFEST} has format version {version!r}, and this pretok reads up to "
+                f"version {FORMAT_VERSION}. Upgrade pretok."
             )
         return DatasetManifest.model_validate_json(content)
     except ValidationError as error:

@@ -7,7 +7,7 @@ therefore reads one range per run for a whole group of buckets, and sorts it out
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -18,6 +18,8 @@ from pretok_assets.store.runs import Run, read_range, write_run
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tokens import TokenTable
 
+Reader = Callable[[Run], Iterable[pa.RecordBatch]]
+
 
 def buckets_per_task(runs: int, buckets: int, total_bytes: int, sizes: Sizes) -> int:
     """How many neighbouring buckets make a read of a run worth its round trip."""
@@ -25,27 +27,37 @@ def buckets_per_task(runs: int, buckets: int, total_bytes: int, sizes: Sizes) ->
 
 
 def read_buckets(
-    store: Store, runs: Sequence[Run], schema: pa.Schema, edges: Sequence[int], sizes: Sizes
+    store: Store,
+    runs: Sequence[Run],
+    schema: pa.Schema,
+    edges: Sequence[int],
+    sizes: Sizes,
+    read: Reader | None = None,
 ) -> Iterator[TokenTable]:
-    """The records between each pair of edges, in no particular order."""
+    """The records between each pair of edges, in no particular order. `read` gives those of a run
+    that lie between the outer edges, where they are not the run's own."""
 
-    def fetch(source: Store, runs: Sequence[Run], start: int, stop: int) -> list[pa.RecordBatch]:
-        parts = source.each(lambda run: list(read_range(source, run, schema, start, stop)), runs)
-        return [batch for part in parts for batch in part]
+    def between(source: Store, start: int, stop: int) -> Reader:
+        return lambda run: read_range(source, run, schema, start, stop)
 
+    def fetch(source: Store, runs: Sequence[Run], read: Reader) -> TokenTable:
+        parts = source.each(lambda run: list(read(run)), runs)
+        return TokenTable.of((batch for part in parts for batch in part), schema)
+
+    read = read or between(store, edges[0], edges[-1])
     if len(edges) == 2:
-        yield TokenTable.of(fetch(store, runs, *edges), schema)
+        yield fetch(store, runs, read)
         return
     with tempfile.TemporaryDirectory(prefix="pretok-spill-", dir=store.scratch()) as folder:
         disk, spills = Store(folder), []
         # Keys are uniform, so this many runs' ranges add up to about one bucket.
         step = max(1, len(runs) // (len(edges) - 1))
         for first in range(0, len(runs), step):
-            part = fetch(store, runs[first : first + step], edges[0], edges[-1])
-            spills.append(_spill(disk, str(first), TokenTable.of(part, schema), schema, sizes))
+            part = fetch(store, runs[first : first + step], read)
+            spills.append(_spill(disk, str(first), part, schema, sizes))
             del part
         for start, stop in pairwise(edges):
-            yield TokenTable.of(fetch(disk, spills, start, stop), schema)
+            yield fetch(disk, spills, between(disk, start, stop))
 
 
 def _spill(disk: Store, name: str, table: TokenTable, schema: pa.Schema, sizes: Sizes) -> Run:

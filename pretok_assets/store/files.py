@@ -171,10 +171,14 @@ class Store:
         return _stamp(self.fs.info(self.path(name)))
 
     def listing(self, folder: str) -> dict[str, dict[str, Any]]:
-        """Every file below a folder, by name, with its `size` and `stamp`."""
+        """Every file below a folder, by name, with its `size`, `stamp` and number of `links`."""
         root = len(self.path(""))
         return {
-            path[root:]: {"size": info["size"], "stamp": _stamp(info)}
+            path[root:]: {
+                "size": info["size"],
+                "stamp": _stamp(info),
+                "links": info.get("nlink", 1),
+            }
             for path, info in self.fs.find(self.path(folder), detail=True).items()
         }
 
@@ -197,6 +201,14 @@ class Store:
             return [function(item) for item in items]
         with ThreadPoolExecutor(32) as threads:
             return list(threads.map(function, items))
+
+
+def is_unchanged(file: StoredFile, listed: dict[str, Any]) -> bool:
+    """Another store's link to a stage's file moves its change time, which then tells nothing.
+    Such files are checked as they are read."""
+    if listed["links"] > 1 and file.algorithm == "xxh3":
+        return bool(listed["stamp"].rpartition(":")[0] == file.stamp.rpartition(":")[0])
+    return bool(listed["stamp"] == file.stamp)
 
 
 @cache

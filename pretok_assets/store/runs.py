@@ -22,6 +22,7 @@ from pretok_assets.store.records import fingerprint
 
 KEY_SPACE = 2**64
 _BUFFER_BYTES = 2**16
+_SEGMENTS_PER_READ = 32
 _SEGMENT = np.dtype([(name, "<u8") for name in ("first", "last", "start", "stop", "checksum")])
 
 
@@ -134,6 +135,23 @@ def read_range(
             batch = pa.concat_batches([inside])
         if len(batch):
             yield batch
+
+
+def read_around(
+    store: Store, run: Run, schema: pa.Schema, keys: NDArray[np.uint64]
+) -> Iterator[tuple[slice, list[pa.RecordBatch]]]:
+    """For some of the sorted keys at a time, the segments that hold them. Each is one read."""
+    index = _read_index(store, run.index)
+    first, stop = index["last"].searchsorted(keys), index["first"].searchsorted(keys, "right")
+    is_apart = (first[1:] > stop[:-1]) | (np.diff(first // _SEGMENTS_PER_READ) > 0)
+    for i, j in pairwise([0, *(np.flatnonzero(is_apart) + 1).tolist(), len(keys)]):
+        yield slice(i, j), list(_decode(store, run, schema, index[first[i] : stop[j - 1]]))
+
+
+def key_before(store: Store, run: Run, key: int) -> int:
+    """Where to start reading so as to get the last record at or before a key."""
+    firsts = _read_index(store, run.index)["first"]
+    return int(firsts[firsts <= np.uint64(key)].max(initial=0))
 
 
 def read_segments(store: Store, run: Run, schema: pa.Schema) -> Iterator[pa.RecordBatch]:

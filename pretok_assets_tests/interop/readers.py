@@ -89,6 +89,40 @@ def olmo(folder):
     return found
 
 
+def megatron_phases(folder):
+    from megatron.core.datasets.indexed_dataset import IndexedDataset
+    from megatron.core.datasets.utils import get_blend_from_list
+
+    words = shlex.split(configuration(folder).replace("\\\n", ""), comments=True)
+    blends = [json.loads(Path(word).read_text()) for word in words if word.endswith(".json")]
+    files = [list(map(IndexedDataset, get_blend_from_list(each["train"])[0])) for each in blends]
+    return [[int(id_) for file in own for ids in file[:] for id_ in ids] for own in files]
+
+
+def nanotron_phases(folder):
+    import yaml
+    from datatrove.utils.dataset import DatatroveFolderDataset
+
+    stages = yaml.safe_load(configuration(folder))["data_stages"]
+    phases = [DatatroveFolderDataset(s["data"]["dataset"]["dataset_folder"], 7) for s in stages]
+    return [[i for n in range(len(rows)) for i in rows[n]["input_ids"].tolist()] for rows in phases]
+
+
+def olmo_phases(folder):
+    import numpy as np
+
+    names, found = {}, []
+    exec(configuration(folder), names)
+    for config in (names["train_1_main"], names["train_2_anneal"]):
+        config.work_dir = tempfile.mkdtemp(dir=folder.parent)
+        dataset = config.build()
+        dataset.prepare()
+        found.append(
+            [i for path in dataset.paths for i in np.fromfile(path, dataset.dtype).tolist()]
+        )
+    return found
+
+
 def datasets(folder):
     names = {}
     exec(configuration(folder), names)

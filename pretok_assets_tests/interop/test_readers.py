@@ -12,6 +12,7 @@ from pretok_assets_tests import toys
 from pretok_assets_tests.publish.test_export_layouts import (
     MIXED,
     MIXED_TEXTS,
+    PHASED,
     naive_documents,
     run_export,
 )
@@ -41,12 +42,12 @@ def builds(tmp_path_factory):
 def read(builds, tmp_path):
     """Pairs each build with what the reader found, in a process of the readers' environment."""
 
-    def run(reader):
+    def run(reader, builds=builds):
         folders = [build.dataset for build in builds]
         if reader != "streaming":
             folders = [tmp_path / str(number) for number in range(len(builds))]
             for build, folder in zip(builds, folders, strict=True):
-                run_export(build.recipe, reader, folder, sizes=toys.TINY)
+                run_export(build.recipe, reader.partition("_")[0], folder, sizes=toys.TINY)
         python = os.environ.get("INTEROP_PYTHON") or pytest.fail("Run `make test-interop`.")
         result, script = tmp_path / "result.json", Path(__file__).with_name("readers.py")
         offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
@@ -91,3 +92,15 @@ def test_datasets_3_1_opens_the_export_and_streams_the_parquet_files(read, reade
         for split in SPLITS:
             rows = enumerate(toys.rows_of(build.dataset, split))
             assert found[split] == [{"input_ids": ids, "idx": idx} for idx, ids in rows]
+
+
+def test_the_readers_take_each_phase_of_a_mix_in_turn(read, tmp_path):
+    recipe = toys.write_recipe(tmp_path / "mix", toys.words(50), **PHASED)
+    build = SimpleNamespace(recipe=recipe, dataset=toys.quick_build(recipe, sizes=toys.TINY))
+    rows = toys.rows_of(build.dataset)
+    ((_, found),) = read("datasets", [build])
+    assert [row["input_ids"] for row in found["train"]] == rows
+    for reader in ("megatron_phases", "olmo_phases", "nanotron_phases"):
+        ((_, found),) = read(reader, [build])
+        expected = [[id_ for row in own for id_ in row] for own in (rows[:50], rows[50:])]
+        assert list(map(sorted, found)) == list(map(sorted, expected)), reader

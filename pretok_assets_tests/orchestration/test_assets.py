@@ -6,7 +6,6 @@ import re
 import dagster as dg
 import pytest
 
-from pretok_assets.graph import STAGES
 from pretok_assets.kernels.pieces import shard_of
 from pretok_assets.orchestration.plots import bar_chart, sparkline, table
 from pretok_assets_tests.orchestration.location import (
@@ -21,7 +20,7 @@ from pretok_assets_tests.orchestration.location import (
     shown_version,
     write_corpus,
 )
-from pretok_assets_tests.toys import contents_of, manifest_of, write_jsonl
+from pretok_assets_tests.toys import PLAIN_STAGES, contents_of, manifest_of, write_jsonl
 
 
 def test_shard_by_shard_gives_the_bytes_of_one_build(tmp_path, instance, built_once):
@@ -34,7 +33,7 @@ def test_shard_by_shard_gives_the_bytes_of_one_build(tmp_path, instance, built_o
     assert location.run("packed", "shuffled_shards", "train_test_split", "dataset").success
 
     assert contents_of(location.store / "dataset") == contents_of(built_once / "builds/toy/dataset")
-    assert [shown_shards(instance, stage) for stage in STAGES] == [[0, 1]] * 5
+    assert [shown_shards(instance, stage) for stage in PLAIN_STAGES] == [[0, 1]] * 5
 
 
 def test_a_run_that_names_no_shard_says_how_to(built):
@@ -79,7 +78,7 @@ def test_the_same_content_has_the_same_data_version_and_says_where_it_is(built, 
     location, versions = built(), []
     for _ in range(2):
         assert location.run().success
-        versions.append([shown_version(instance, asset) for asset in (*STAGES, "dataset")])
+        versions.append([shown_version(instance, asset) for asset in (*PLAIN_STAGES, "dataset")])
         os.utime(location.recipe.parent / "data/0.jsonl")
     assert versions[0] == versions[1]
     shown, folder = shown_metadata(instance, "dataset"), location.store / "dataset"

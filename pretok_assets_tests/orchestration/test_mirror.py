@@ -6,7 +6,6 @@ import pytest
 from pretok_assets import Recipe
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
-from pretok_assets.graph import STAGES
 from pretok_assets.orchestration.activity import BUSY
 from pretok_assets.publish.clean import clean
 from pretok_assets.store.lock import lock
@@ -20,16 +19,16 @@ from pretok_assets_tests.orchestration.location import (
     stale_assets,
     write_corpus,
 )
-from pretok_assets_tests.toys import quick_build, words, write_jsonl, write_recipe
+from pretok_assets_tests.toys import PLAIN_STAGES, quick_build, words, write_jsonl, write_recipe
 
-ASSETS = ["raw_corpus", *STAGES, "dataset"]
+ASSETS = ["raw_corpus", *PLAIN_STAGES, "dataset"]
 EVERYTHING = [True, 2, 2, 2, 2, 2, True]
 
 
 def shown(instance):
     """Down the graph: whether an asset was ever made, or how many of its shards were."""
     corpus, dataset = (bool(shown_metadata(instance, name)) for name in ("raw_corpus", "dataset"))
-    return [corpus, *(len(shown_shards(instance, stage)) for stage in STAGES), dataset]
+    return [corpus, *(len(shown_shards(instance, stage)) for stage in PLAIN_STAGES), dataset]
 
 
 def history(instance):

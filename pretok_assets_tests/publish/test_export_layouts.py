@@ -3,10 +3,12 @@
 import csv
 import gzip
 import json
+from collections import Counter
 from itertools import accumulate, pairwise
 
 import numpy as np
 import pytest
+import yaml
 
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
@@ -27,6 +29,14 @@ MIXED = {
 }
 MIXED_TEXTS = toys.words(50) + toys.words(20)
 """Twenty of them twice, and in different blocks."""
+PHASED = {
+    "mix": [
+        {"name": name, "tokens": tokens, "weights": {"web": 1}}
+        for name, tokens in (("main", 400), ("anneal", 320))
+    ],
+    "split": {"validation_documents": 4},
+}
+PHASED_FOLDERS = ["train/1-main", "train/2-anneal", "validation_web"]
 
 
 def run_export(recipe, name, to, *, out=None, sizes=None, workers=1):
@@ -41,7 +51,7 @@ def naive_documents(recipe, texts):
         return [ord(word) - 96 for word in text.split()] + [EOS]
 
     copies = naive.documents(Recipe.load(recipe), {"web": {"part": texts}}, encode)
-    ordered = sorted({identity: (side, key, ids) for side, key, identity, ids in copies}.values())
+    ordered = sorted({d.identity: (d.is_test, d.key, list(d.ids)) for d in copies}.values())
     splits = {"train": [], "test": []}
     for side, _, ids in ordered:
         splits["test" if side else "train"].append(ids)
@@ -235,3 +245,48 @@ def test_buckets_with_no_document_make_no_file(tmp_path):
         done = run_export(recipe, name, tmp_path / name, sizes=TINY)
         assert len(toys.contents_of(tmp_path / name / "train")) == 2
         assert all((tmp_path / name / file).stat().st_size for file in done.files)
+
+
+@pytest.fixture(scope="module")
+def phased(tmp_path_factory):
+    """The recipe, and the rows of each folder that an export of it has."""
+    recipe = toys.write_recipe(tmp_path_factory.mktemp("phased"), toys.words(50), **PHASED)
+    train = toys.rows_of(built := toys.quick_build(recipe, sizes=TINY))
+    rows = train[:50], train[50:], toys.rows_of(built, "validation_web")
+    return recipe, dict(zip(PHASED_FOLDERS, rows, strict=True))
+
+
+def test_rows_are_exported_with_the_phases_apart_and_in_order(phased, tmp_path):
+    recipe, rows = phased
+    printed = run_export(recipe, "nanotron", tmp_path / "a", sizes=TINY).configuration
+    assert {folder: nanotron_rows(tmp_path / "a" / folder) for folder in rows} == rows
+    assert [
+        (stage["start_training_step"], stage["data"]["dataset"]["dataset_folder"])
+        for stage in yaml.safe_load(printed)["data_stages"]
+    ] == [
+        (1, f"{tmp_path}/a/train/1-main"),
+        ("1 + 50 / GLOBAL_BATCH_SIZE", f"{tmp_path}/a/train/2-anneal"),
+    ]
+    assert run_export(recipe, "datasets", tmp_path / "b", sizes=TINY).tokens["train"] == 720
+    loaded = load_from_disk(tmp_path / "b")
+    assert loaded["train"]["input_ids"][:] == rows["train/1-main"] + rows["train/2-anneal"]
+    assert loaded["validation_web"]["input_ids"][:] == rows["validation_web"]
+
+
+@pytest.mark.parametrize("name", ["megatron", "olmo"])
+def test_the_documents_of_a_phase_are_whole_but_for_the_cut_at_its_end(phased, tmp_path, name):
+    (recipe, rows), read = phased, megatron_documents if name == "megatron" else olmo_documents
+    printed = run_export(recipe, name, tmp_path, sizes=TINY).configuration
+    texts = naive_documents(recipe, toys.words(50))["train"]
+    found = {folder: read(tmp_path / folder) for folder in rows}
+    for folder in PHASED_FOLDERS[:2]:
+        assert Counter(sum(found[folder], [])) == Counter(sum(rows[folder], []))  # noqa: RUF017
+    assert [sum(ids not in texts for ids in own) for own in found.values()] == [1, 2, 0]
+    assert len(found["validation_web"]) == 4
+    assert 0 < printed.index("1-main") < printed.index("2-anneal")
+    if name == "megatron":
+        blend = json.loads((tmp_path / "blend-2-anneal.json").read_text())
+        assert (sum(map(int, blend["train"][::2])), "validation_web" in blend["valid"][1]) == (
+            320,
+            True,
+        )

@@ -14,6 +14,10 @@ from pretok_assets_tests.toys import GPT2, session_on, words, write_jsonl, write
 TEXTS = words(300, shortest=1)
 CHUNK = {"pack": {"mode": "chunk"}}
 SPLIT = {"split": {"test_fraction": 0.3}}
+VALIDATED = {"split": {"validation_documents": 9}}
+TWO_FILES = {"sources": {"path": ["data", "train.jsonl"]}}
+MIX = {"mix": {}}
+PHASE = {"name": "main", "tokens": 20_000, "weights": {"web": 9, "other": 1}}
 
 # The key, what the recipe says, what is built instead (None leaves it out), and other settings.
 IGNORED = [
@@ -30,6 +34,12 @@ IGNORED = [
     ("sources.repeat", 1, 2, {}),
     ("sources.repeat", 0.5, None, {}),
     ("sources.on_bad_record", "fail", "skip", {"sources": {"path": ["data", "bad.jsonl"]}}),
+    ("sources.file_fraction", 0.5, None, TWO_FILES),
+    ("sources.role", "validation", None, {"mix": None}),
+    ("sources.max_epochs", 1, None, MIX),
+    ("mix", [PHASE], None, {"mix": None}),
+    ("mix.tokens", 20_008, 20_000, MIX),
+    ("mix.weights", {"web": 8, "other": 1}, PHASE["weights"], MIX),
     ("sample.fraction", 0.5, None, {}),
     ("sample.fraction", 0.5, None, {"sample": {"dedup": True}}),
     ("sample.dedup", True, None, {}),
@@ -54,6 +64,10 @@ IGNORED = [
     ("split.test_fraction", 0.3, 0.2, {"split": {"by": "row"}}),
     ("split.by", "row", None, SPLIT),
     ("split.by", "document", "row", SPLIT),
+    ("split.validation_documents", 9, None, {}),
+    ("split.validation_documents", 9, 8, {}),
+    ("split.seed", 1, None, SPLIT),
+    ("split.seed", 1, None, VALIDATED),
     ("output.rows_per_file", 50, None, {}),
     ("output.files", 3, None, {}),
     ("output.train_rows", 50, None, {}),
@@ -64,6 +78,7 @@ IGNORED = [
 NOT_DATA = ("name", "checks", "schedule", "card", "release")
 # These choose files, and have no default to fall back on. Another revision is another tokenizer.
 CHOOSE_FILES = {"sources", "sources.name", "sources.path", "sources.urls", "tokenize.revision"}
+ONLY_NAMES = {"mix.name"}
 
 
 @pytest.fixture
@@ -75,7 +90,7 @@ def folder(tmp_path):
     (tmp_path / "lines.txt").write_text("caf\xe9\n" + "\n".join(TEXTS), encoding="utf-8")
     (tmp_path / "bad.jsonl").write_text("oops\n")
     for name in ("train", "test"):
-        write_jsonl(tmp_path / f"{name}.jsonl", TEXTS)
+        write_jsonl(tmp_path / f"{name}.jsonl", words(300, seed=2))
     return tmp_path
 
 
@@ -84,6 +99,10 @@ def recipe_with(folder, key, value, others):
     own = {} if value is None else {name: value}
     settings = others | ({section: others.get(section, {}) | own} if section else own)
     settings["sources"] = [{"name": "web", "path": "data"} | settings.get("sources", {})]
+    if "mix" in settings:
+        settings["sources"].append({"name": "other", "path": "train.jsonl"})
+    if isinstance(settings.get("mix"), dict):
+        settings["mix"] = [PHASE | settings["mix"]]
     return write_recipe(folder, **settings)
 
 
@@ -126,4 +145,4 @@ def test_the_same_build_passes_when_the_key_is_followed(folder, case):
 def test_every_key_that_changes_the_data_is_among_them():
     keys = {".".join(key) for key, field in declared_keys(Recipe).items() if field.description}
     changing = {key for key in keys if key.partition(".")[0] not in NOT_DATA}
-    assert changing - CHOOSE_FILES == {key for key, *_ in IGNORED}
+    assert changing - CHOOSE_FILES - ONLY_NAMES == {key for key, *_ in IGNORED}

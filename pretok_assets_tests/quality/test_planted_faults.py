@@ -8,10 +8,11 @@ import pytest
 
 from pretok_assets import sources
 from pretok_assets.engine.verdicts import run_checks
-from pretok_assets.graph import STAGES, graph_of
-from pretok_assets.kernels import columns, keys, numbering
+from pretok_assets.graph import graph_of
+from pretok_assets.kernels import columns, keys, mixing, numbering, quotas
 from pretok_assets.recipe.model import Output
-from pretok_assets.stages import packed, shuffled_shards, tokenized, train_test_split
+from pretok_assets.sources import listing
+from pretok_assets.stages import mixed, packed, shuffled_shards, tokenized, train_test_split
 from pretok_assets.store.sizes import Geometry
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.engines import Encoder
@@ -246,7 +247,7 @@ def the_test_share_is_too_small(patch, folder):
 @plants("no_leak", split={"test_fraction": 0.3})
 def sides_are_chosen_by_place(patch, folder):
     corpus(folder, TEXTS + TEXTS)
-    patch.setattr(keys.Identities, "held_out", lambda self, recipe: self.place[1] % 3 == 0)
+    patch.setattr(keys.Identities, "held_out", lambda self, *_: self.place[1] % 3 == 0)
 
 
 @plants("one_token_rows")
@@ -389,11 +390,114 @@ def a_small_source_is_sampled_away(patch, folder):
     write_jsonl(folder / "tiny/part.jsonl", words(5))
 
 
+@plants("files_chosen", sources=[{"name": "web", "path": "data", "file_fraction": 0.5}])
+def every_file_is_read(patch, folder):
+    corpus(folder, words(9), "more")
+    patch.setattr(listing, "_choose", lambda files, fraction: list(files))
+
+
+VALIDATED = {"split": {"validation_documents": 9}}
+MIX = {
+    "sources": [{"name": "web", "path": "data", "max_epochs": 2}, {"name": "code", "path": "code"}],
+    "mix": [{"name": name, "tokens": 4000, "weights": {"web": 7, "code": 1}} for name in "ab"],
+}
+
+
+def rewrite(patch, query, old, new):
+    assert old in getattr(mixing, query)
+    patch.setattr(mixing, query, getattr(mixing, query).replace(old, new))
+
+
+def mix_with(patch, folder, change):
+    """Change the stretches that the phases take."""
+    write_jsonl(folder / "code/part.jsonl", words(400, seed=1))
+    after(patch, mixed, "stretches", lambda stretches: change(list(stretches)))
+
+
+@plants("validation_size", "validation_sets", **VALIDATED)
+def too_much_is_held_out(patch, folder):
+    rewrite(patch, "_HOLD_OUT", "$documents", "$documents * 2")
+
+
+@plants("validation_draws", **VALIDATED)
+def validation_texts_are_chosen_by_another_hash(patch, folder):
+    rewrite(patch, "_HOLD_OUT", "ORDER BY text_draw,", "ORDER BY")
+
+
+@plants("no_leak", **VALIDATED)
+def the_twin_of_a_validation_text_is_trained_on(patch, folder):
+    corpus(folder, TEXTS, "again")
+    rewrite(patch, "_SORT_OUT", "THEN 'held_out'", "THEN 'train'")
+
+
+@plants("mix_draws", **MIX)
+def the_mix_takes_documents_in_file_order(patch, folder):
+    mix_with(patch, folder, list)
+    rewrite(patch, "_LINE_UP", "mix_draw, text_hash, ", "")
+
+
+@plants("phase_rows", **MIX)
+def a_phase_is_a_row_short(patch, folder):
+    mix_with(patch, folder, lambda own: [own[0]._replace(start=8), *own[1:]])
+
+
+@plants("phase_shares", **MIX)
+def two_tokens_go_to_the_wrong_source(patch, folder):
+    mix_with(patch, folder, list)
+    after(patch, quotas, "_apportion", lambda q: {"web": q["web"] - 2, "code": q["code"] + 2})
+
+
+@plants("epochs", **MIX)
+def a_shortage_goes_unnoticed(patch, folder):
+    corpus(folder, TEXTS[:200])
+    mix_with(patch, folder, list)
+    patch.setattr(mixed, "shortages", lambda *_: [])
+
+
+@plants("unseen_first", **MIX)
+def each_phase_starts_at_the_beginning(patch, folder):
+    def from_the_start(stretches):
+        first = [each for each in stretches if each.side == "phase_a"]
+        return first + [each._replace(side="phase_b") for each in first]
+
+    mix_with(patch, folder, from_the_start)
+
+
+@plants("unseen_first", **MIX)
+def the_second_epoch_comes_in_the_first_phase(patch, folder):
+    other = {"phase_a": "phase_b", "phase_b": "phase_a"}
+    mix_with(patch, folder, lambda own: [each._replace(side=other[each.side]) for each in own])
+
+
+@plants(
+    "every_share_given", **MIX | {"mix": [MIX["mix"][0] | {"weights": {"web": 1, "code": 1e-5}}]}
+)
+def a_share_is_too_small_for_a_token(patch, folder):
+    mix_with(patch, folder, list)
+
+
+@plants("ledger_balances", **MIX)
+def what_the_mix_leaves_goes_unreported(patch, folder):
+    mix_with(patch, folder, list)
+    rewrite(patch, "_LEAVE_OUT", "WHERE used < tokens", "WHERE used = 0")
+
+
+@plants("sources_mixed", **MIX, pack={"mode": "chunk"})
+def sources_come_one_after_the_other_within_a_phase(patch, folder):
+    sources_come_one_after_the_other(patch, folder)
+
+
+@plants("ids_conserved", **MIX)
+def tokens_of_a_mix_are_replaced(patch, folder):
+    mix_with(patch, folder, list)
+    tokens_are_replaced_while_counts_stay_right(patch, folder)
+
+
 def results_of(recipe, wanted):
     """Run on past failed checks, as far as the stage that has the wanted one."""
     with session_on(recipe) as session:
         session.pin_corpus()
-        for stage in STAGES:
+        for stage in session.state.stages:
             session.make(stage, range(session.context.recipe.shards))
             if wanted in [
                 check.name
@@ -422,7 +526,9 @@ def test_every_check_has_a_planted_fault_and_passes_without_it(tmp_path):
     for settings in WITH_EVERY_CHECK:
         quick_build(path := write_recipe(tmp_path, TEXTS, **settings))
         with session_on(path) as session:
-            results = [result for stage in STAGES for result in run_checks(session, stage)]
+            results = [
+                result for stage in session.state.stages for result in run_checks(session, stage)
+            ]
         assert all(result.passed or result.inapplicable for result in results)
         names |= {result.check.name for result in results}
     assert names == {fault.values[0] for fault in FAULTS}

@@ -21,6 +21,7 @@ from pretok_assets_tests.toys import (
     contents_of,
     files_of,
     manifest_of,
+    published,
     quick_build,
     rows_of,
     run_stages,
@@ -44,11 +45,6 @@ def recipe(tmp_path):
 def work_done(recipe, **options):
     quick_build(recipe, watcher=(watcher := Watcher()), **options)
     return watcher.stage_tasks
-
-
-def published(folder):
-    """The bytes of the rows and of their provenance, under their names."""
-    return {name: content for name, content in contents_of(folder).items() if ".parquet" in name}
 
 
 def test_workers_sizes_and_places_change_no_byte(recipe, tmp_path_factory):

@@ -52,6 +52,14 @@ def test_a_changed_setting_reuses_the_stages_before_it(recipe):
     assert list(watcher.stage_tasks) == ["packed", "shuffled_shards", "train_test_split"]
 
 
+def test_another_store_can_reuse_it(recipe):
+    variant = recipe.with_name("variant.yaml")
+    variant.write_text("extends: recipe.yaml\nname: variant\nsplit: {validation_documents: 2}\n")
+    variant.write_text(variant.read_text() + "pack: {mode: chunk}\n")
+    quick_build(variant, watcher=(watcher := Watcher()))
+    assert next(iter(watcher.stage_tasks)) == "mixed"
+
+
 def test_every_command_works_without_a_build_first(recipe, run):
     folder = recipe.parent / "builds/toy/dataset"
     sealed, rows = contents_of(folder), len(rows_of(folder))
@@ -80,9 +88,9 @@ def test_a_new_setting_cannot_pass_for_what_release_1_made():
     `train_test_split` must also go into the build's name."""
     stages = tokenized, packed, shuffled_shards, train_test_split, sampled_subset
     assert [" ".join(field.name for field in fields(stage.Settings)) for stage in stages] == [
-        "seed dedup test_fraction min_tokens splits_special vocabulary rates",
+        "seed dedup test_fraction test_seed min_tokens splits_special vocabulary rates",
         "seed dedup sources pack pad_id width",
         "length width",
-        "split output length extra_columns width tokenizer eos_id bos_id pad_id",
+        "split output length extra_columns width tokenizer eos_id bos_id pad_id sides",
         "seed sample sources",
     ]

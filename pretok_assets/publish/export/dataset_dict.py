@@ -1,13 +1,12 @@
 """The folder that `DatasetDict.save_to_disk` writes, made without importing `datasets`."""
 
 import json
-from posixpath import basename
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pretok_assets.kernels.columns import dataset_schema
-from pretok_assets.publish.export.format import ExportFormat, Job, Written
+from pretok_assets.publish.export.format import ExportFormat, Job, Written, split_in
 from pretok_assets.publish.export.rows import Rows, plan_rows
 from pretok_assets.store.records import fingerprint
 
@@ -28,7 +27,10 @@ def _write(job: Job, part: Rows) -> int:
 def _listings(job: Job, written: Written) -> dict[str, object]:
     recipe = job.context.recipe
     listings: dict[str, object] = {}
-    for split, stems in written.items():
+    splits: dict[str, list[str]] = {}
+    for folder, stems in written.items():
+        splits.setdefault(split_in(folder), []).extend(stem.partition("/")[2] for stem in stems)
+    for split, names in splits.items():
         # No `features`: their spelling changes between versions, and each infers them alike.
         listings[f"{split}/dataset_info.json"] = {
             "dataset_name": recipe.name,
@@ -36,7 +38,7 @@ def _listings(job: Job, written: Written) -> dict[str, object]:
             "license": recipe.card.license or "",
         }
         listings[f"{split}/state.json"] = {
-            "_data_files": [{"filename": f"{basename(stem)}.arrow"} for stem in stems],
+            "_data_files": [{"filename": f"{name}.arrow"} for name in names],
             "_fingerprint": fingerprint(job.build, split)[:16],
             "_format_columns": None,
             "_format_kwargs": {},
@@ -44,7 +46,7 @@ def _listings(job: Job, written: Written) -> dict[str, object]:
             "_output_all_columns": False,
             "_split": split,
         }
-    return listings | {"dataset_dict.json": {"splits": list(written)}}
+    return listings | {"dataset_dict.json": {"splits": list(splits)}}
 
 
 def _configuration(job: Job, written: Written) -> str:

@@ -1,6 +1,7 @@
 """Whole documents in shuffled order, after dedup and repeats, for trainers that pack.
 
-They are read as `packed` reads them, so the order is the same. Memory: one bucket.
+They are read as `packed` reads them, so the order is the same. Only the end of a phase cuts one,
+or `truncate` in a mix. Memory: one bucket.
 """
 
 from collections import Counter, defaultdict
@@ -14,8 +15,9 @@ from pretok_assets.engine.context import Context
 from pretok_assets.engine.state import State
 from pretok_assets.kernels.buckets import BucketGroup, Buckets
 from pretok_assets.kernels.documents import in_order
-from pretok_assets.kernels.keys import SIDES, Side
-from pretok_assets.publish.export.format import ExportPlan, Part, count_files
+from pretok_assets.kernels.parts import PartGroup
+from pretok_assets.publish.export.format import ExportPlan, Part, count_files, folders_of
+from pretok_assets.stages import packed
 from pretok_assets.store.manifests import total
 from pretok_assets.store.tables import documents_schema
 
@@ -23,6 +25,7 @@ from pretok_assets.store.tables import documents_schema
 @dataclass(frozen=True)
 class Documents(Part):
     groups: Sequence[BucketGroup]
+    settings: packed.Settings
 
     def read(self, context: Context) -> Iterator[pa.RecordBatch] | None:
         """The documents in batches. By chance there may be none, and no reader maps 0 bytes."""
@@ -32,28 +35,30 @@ class Documents(Part):
 
     def _batches(self, context: Context) -> Iterator[pa.RecordBatch]:
         schema = documents_schema(context.vocabulary.dtype)
-        sources = [source.name for source in context.recipe.sources]
         for group in self.groups:
             for table in group.read(context.store, schema, context.sizes):
-                order, _ = in_order(table.records, sources, context.recipe.sample.dedup)
+                order, _ = in_order(table.records, self.settings.sources, self.settings.dedup)
                 yield from table.take(order).batches(context.sizes.batch_tokens)
                 del table  # before the next one is read
 
 
 def plan_documents(state: State) -> ExportPlan[Documents]:
-    groups: dict[tuple[Side, int], list[BucketGroup]] = defaultdict(list)
-    for units in state["packed"].units.values():
-        for group in (unit.inputs for unit in units.values()):
-            for number, share in _by_file(group.buckets, state.context.recipe.shards):
-                groups[share.side, number].append(replace(group, buckets=share))
-    parts = [
-        Documents(*place, groups[place]) for side in SIDES for place in groups if place[0] == side
-    ]
+    recipe, settings = state.context.recipe, {}
+    groups: dict[str, dict[int, list[BucketGroup]]] = defaultdict(lambda: defaultdict(list))
+    for unit in (unit for units in state["packed"].units.values() for unit in units.values()):
+        group = (
+            replace(unit.inputs, cuts=False) if isinstance(unit.inputs, PartGroup) else unit.inputs
+        )
+        settings[group.buckets.side] = unit.settings
+        for number, share in _by_file(group.buckets, recipe.shards):
+            groups[share.side][number].append(replace(group, buckets=share))
 
-    made, packed = total(state["tokenized"].manifests()), total(state["packed"].manifests())
-    kept = Counter({side: made.items("tokens", side=side)["tokenized"] for side in SIDES})
-    dropped = Counter({side: packed.items("tokens", side=side)["duplicate"] for side in SIDES})
-    return ExportPlan(parts, kept - dropped)
+    ledger, parts, tokens = total(state["packed"].manifests()), [], Counter[str]()
+    for side, folder in folders_of(recipe).items():
+        parts += [Documents(folder, n, own, settings[side]) for n, own in groups[side].items()]
+        counted = ledger.items("tokens", side=side)
+        tokens[folder] = counted["packed"] + counted["tail"] + counted["truncated"]
+    return ExportPlan(parts, +tokens)
 
 
 def _by_file(buckets: Buckets, shards: int) -> Iterator[tuple[int, Buckets]]:

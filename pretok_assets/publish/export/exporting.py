@@ -14,11 +14,17 @@ from pretok_assets.engine.pool import Observer, open_pool
 from pretok_assets.engine.session import Session, open_session
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.graph import prepare
-from pretok_assets.kernels.keys import SIDES
 from pretok_assets.markers import STORE_MARKER
 from pretok_assets.publish.export import dataset_dict, megatron, nanotron, olmo
 from pretok_assets.publish.export.folder import Export, earlier_files, require_apart
-from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, ExportPlan, Job, Written
+from pretok_assets.publish.export.format import (
+    TOKENIZER,
+    ExportFormat,
+    ExportPlan,
+    Job,
+    Written,
+    split_in,
+)
 from pretok_assets.publish.gate import require_releasable
 from pretok_assets.quality.queries import require_valid_checks
 from pretok_assets.recipe import Recipe
@@ -79,7 +85,8 @@ def _replace(session: Session, name: str, target: Store) -> Export:
     for path, content in small.items():
         target.write(path, content)
 
-    outcome = {"tokens": dict(plan.tokens), "configuration": format_.configuration(job, written)}
+    tokens = sum((Counter({split_in(f): n}) for f, n in plan.tokens.items()), Counter[str]())
+    outcome = {"tokens": dict(tokens), "configuration": format_.configuration(job, written)}
     record = record.model_copy(update={"finished": True, "files": files, **outcome})
     record.save(target)
     return record
@@ -92,17 +99,17 @@ def _write_parts(
     written: Written = {}
     for part, tokens in zip(plan.parts, counts, strict=True):
         if tokens:
-            written.setdefault(part.split, {})[part.stem] = tokens
+            written.setdefault(part.folder, {})[part.stem] = tokens
     return written
 
 
 def _mismatch(written: Written, plan: ExportPlan[Any]) -> str | None:
-    found = Counter({split: sum(stems.values()) for split, stems in written.items()})
-    for split in SIDES:
-        if found[split] != plan.tokens[split]:
+    found = Counter({folder: sum(stems.values()) for folder, stems in written.items()})
+    for folder in plan.tokens | found:
+        if found[folder] != plan.tokens[folder]:
             return (
-                f"The export held {found[split]:,} {split} tokens where the ledger has "
-                f"{plan.tokens[split]:,}"
+                f"The export held {found[folder]:,} {folder} tokens where the ledger has "
+                f"{plan.tokens[folder]:,}"
             )
     return None
 

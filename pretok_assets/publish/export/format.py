@@ -7,7 +7,8 @@ from typing import Generic, TypeVar
 
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.state import State
-from pretok_assets.kernels.keys import Side
+from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import sides_of
 from pretok_assets.store.files import Store
 from pretok_assets.store.tokens import Ids
 
@@ -31,14 +32,14 @@ class Job:
 
 @dataclass(frozen=True)
 class Part:
-    """The share of a split that one task writes, as a few files with one stem."""
+    """The share of a split or phase that one task writes, as a few files with one stem."""
 
-    split: Side
+    folder: str
     number: int
 
     @property
     def stem(self) -> str:
-        return f"{self.split}/{self.number:06d}"
+        return f"{self.folder}/{self.number:06d}"
 
 
 P = TypeVar("P", bound=Part)
@@ -47,12 +48,12 @@ P = TypeVar("P", bound=Part)
 @dataclass(frozen=True)
 class ExportPlan(Generic[P]):
     parts: list[P]
-    tokens: Counter[Side]
-    """What the ledger says that each split holds."""
+    tokens: Counter[str]
+    """What the ledger says that each folder holds."""
 
 
-Written = dict[Side, dict[str, int]]
-"""The tokens under each stem, in order. A split or a part with none is left out."""
+Written = dict[str, dict[str, int]]
+"""By folder, the tokens under each stem, in order. A folder or a part with none is left out."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,19 @@ class ExportFormat(Generic[P]):
     """Why the format cannot express this recipe."""
     listings: Callable[[Job, Written], dict[str, object]] = lambda job, written: {}
     """JSON files that lead a reader to the parts. They are written last, in this order."""
+
+
+def folders_of(recipe: Recipe) -> dict[str, str]:
+    """By side. The phases lie within `train`, under names that sort in their order."""
+    folders = {side: side for side in sides_of(recipe)}
+    digits = len(str(len(recipe.mix)))
+    for number, (side, phase) in enumerate(zip(folders, recipe.mix, strict=False), 1):
+        folders[side] = f"train/{number:0{digits}d}-{phase.name}"
+    return folders
+
+
+def split_in(folder: str) -> str:
+    return folder.partition("/")[0]
 
 
 def count_files(buckets: int, shards: int) -> int:

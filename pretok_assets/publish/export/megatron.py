@@ -7,10 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from pretok_assets.publish.export.documents import Documents, plan_documents, refusal_of_documents
-from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, Job, Written
+from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, Job, Written, split_in
 from pretok_assets.store.tokens import Ints, edges_of, flat_ids
 
-_BLEND = "blend.json"
 _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _DTYPE_CODES = {"<u2": 8, "<i4": 4}
@@ -42,23 +41,41 @@ def index_sections(lengths: Ints, dtype: str) -> Iterator[bytes]:
     yield np.arange(count + 1, dtype="<i8").tobytes()
 
 
+def _blends(written: Written) -> dict[str, str]:
+    """The name of the blend for each folder to train on: one, or one for each phase."""
+    trained = (folder for folder in written if split_in(folder) == "train")
+    return {
+        folder: f"blend{folder.removeprefix('train').replace('/', '-')}.json" for folder in trained
+    }
+
+
 def _listings(job: Job, written: Written) -> dict[str, object]:
     """Each file is weighted by its tokens. With no weights, Megatron stops after one epoch."""
-    blends = {
-        split: [word for stem, tokens in stems.items() for word in (str(tokens), job.url(stem))]
-        for split, stems in written.items()
+
+    def blend(*folders: str) -> list[str]:
+        stems = (pair for folder in folders for pair in written[folder].items())
+        return [word for stem, tokens in stems for word in (str(tokens), job.url(stem))]
+
+    names = _blends(written)
+    valid = blend(*(folder for folder in written if folder not in names)) or None
+    return {
+        name: {"train": blend(folder), "valid": valid, "test": None}
+        for folder, name in names.items()
     }
-    return {_BLEND: {"train": blends["train"], "valid": blends.get("test"), "test": None}}
 
 
 def _configuration(job: Job, written: Written) -> str:
-    flags = [
-        f"--per-split-data-args-path {shlex.quote(job.url(_BLEND))}",
-        "--tokenizer-type HuggingFaceTokenizer",
-        f"--tokenizer-model {shlex.quote(job.url(TOKENIZER))}",
-        *([] if "test" in written else ["--eval-iters 0"]),
-    ]
-    return " \\\n".join(flags)
+    names, blocks = _blends(written), []
+    for folder, name in names.items():
+        flags = [
+            f"--per-split-data-args-path {shlex.quote(job.url(name))}",
+            "--tokenizer-type HuggingFaceTokenizer",
+            f"--tokenizer-model {shlex.quote(job.url(TOKENIZER))}",
+            *(["--eval-iters 0"] if len(written) == len(names) else []),
+        ]
+        title = f"# {folder}, for {sum(written[folder].values()):,} tokens\n"
+        blocks.append(title * (folder != "train") + " \\\n".join(flags))
+    return "\n\n".join(blocks)
 
 
 FORMAT = ExportFormat(

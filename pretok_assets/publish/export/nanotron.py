@@ -7,7 +7,14 @@ import numpy as np
 import yaml
 
 from pretok_assets.engine.context import Context
-from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, Job, Written, write_arrays
+from pretok_assets.publish.export.format import (
+    TOKENIZER,
+    ExportFormat,
+    Job,
+    Written,
+    split_in,
+    write_arrays,
+)
 from pretok_assets.publish.export.rows import Rows, plan_rows
 from pretok_assets.store.tokens import Ints, flat_ids
 
@@ -53,17 +60,27 @@ def _refusal(context: Context) -> str | None:
 
 def _configuration(job: Job, written: Written) -> str:
     recipe, vocabulary = job.context.recipe, job.context.vocabulary
-    dataset = {
-        "dataset_folder": job.url("train"),
-        "tokenizer_name": job.url(TOKENIZER),
-        "token_size_in_bytes": vocabulary.width,
-        "vocab_size": vocabulary.size,
-    }
-    data = {"dataset": dataset, "seed": recipe.seed % 2**32}
+    stages, rows = [], 0
+    for folder in (folder for folder in written if split_in(folder) == "train"):
+        dataset = {
+            "dataset_folder": job.url(folder),
+            "tokenizer_name": job.url(TOKENIZER),
+            "token_size_in_bytes": vocabulary.width,
+            "vocab_size": vocabulary.size,
+        }
+        stages.append(
+            {
+                "name": folder.partition("/")[2] or recipe.name,
+                # Only the user knows the batch size.
+                "start_training_step": f"1 + {rows} / GLOBAL_BATCH_SIZE" if rows else 1,
+                "data": {"dataset": dataset, "seed": recipe.seed % 2**32},
+            }
+        )
+        rows += sum(written[folder].values()) // recipe.pack.length
     settings = {
         "tokenizer": {"tokenizer_name_or_path": job.url(TOKENIZER)},
         "tokens": {"sequence_length": recipe.pack.length - 1},
-        "data_stages": [{"name": recipe.name, "start_training_step": 1, "data": data}],
+        "data_stages": stages,
     }
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=math.inf).rstrip()
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import zlib
 
 import numpy as np
@@ -81,10 +82,10 @@ def _configuration(job: Job, written: Written) -> str:
         f"    identifier={quoted(TOKENIZER)},",
         ")",
     ]
-    for split in written:
+    for folder in written:
         lines += [
-            f"{split} = NumpyFSLDatasetConfig.glob(",
-            f"    {quoted(f'{split}/*.npy')},",
+            f"{re.sub('[/.-]', '_', folder)} = NumpyFSLDatasetConfig.glob(",
+            f"    {quoted(f'{folder}/*.npy')},",
             f'    tokenizer=tokenizer, dtype="{_dtype(job.context).name}",'
             f" sequence_length={length},",
             ")",

@@ -1,12 +1,15 @@
 """The final rows in `idx` order, from the very files that the gate checked. Memory: a row group."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from pretok_assets.engine.state import State
-from pretok_assets.publish.export.format import ExportPlan, Part, count_files
+from pretok_assets.publish.export.format import ExportPlan, Part, count_files, folders_of, split_in
+from pretok_assets.recipe import Recipe
 from pretok_assets.store import dataset
+from pretok_assets.store.dataset import DatasetManifest
 from pretok_assets.store.ranges import RowRange
 
 
@@ -18,18 +21,24 @@ class Rows(Part):
 
 def plan_rows(state: State) -> ExportPlan[Rows]:
     """Files within a row of equal, whatever size the recipe gave the Parquet files."""
-    manifest, parts = dataset.read_manifest(state.context.folder), []
-    length, shards = manifest.row_length, state.context.recipe.shards
-    for name, split in manifest.splits.items():
-        buckets = state.context.sizes.geometry.buckets(split.rows * length, 0, length, shards)
-        files = min(count_files(buckets, shards), split.rows)
-        edges = (split.rows * number // files for number in range(files + 1))
-        for number, span in enumerate(pairwise(edges)):
-            ranges = (
-                RowRange.of(split.files, range(*span)),
-                RowRange.of(split.provenance, range(*span)),
-            )
-            parts.append(Rows(name, number, *ranges))
-    return ExportPlan(
-        parts, Counter({name: manifest.ledger.tokens[name] for name in manifest.splits})
-    )
+    recipe, manifest = state.context.recipe, dataset.read_manifest(state.context.folder)
+    parts, tokens, length = [], Counter[str](), manifest.row_length
+    for folder, rows, amount in _stretches(recipe, manifest):
+        split, tokens[folder] = manifest.splits[split_in(folder)], amount
+        buckets = state.context.sizes.geometry.buckets(len(rows) * length, 0, length, recipe.shards)
+        files = min(count_files(buckets, recipe.shards), len(rows))
+        edges = (len(rows) * number // files for number in range(files + 1))
+        for number, own in enumerate(rows[i:j] for i, j in pairwise(edges)):
+            ranges = RowRange.of(split.files, own), RowRange.of(split.provenance, own)
+            parts.append(Rows(folder, number, *ranges))
+    return ExportPlan(parts, tokens)
+
+
+def _stretches(recipe: Recipe, manifest: DatasetManifest) -> Iterator[tuple[str, range, int]]:
+    """Each folder, with its `idx` and its tokens."""
+    for folder, phase in zip_longest(folders_of(recipe).values(), manifest.phases):
+        if phase:
+            tokens = sum(source.tokens for source in phase.sources.values())
+            yield folder, range(phase.first_idx, phase.first_idx + phase.rows), tokens
+        elif folder in manifest.splits:
+            yield folder, range(manifest.splits[folder].rows), manifest.ledger.tokens[folder]

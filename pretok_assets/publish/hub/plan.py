@@ -8,18 +8,17 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import get_args
 
 from huggingface_hub import RepoFile
 
 from pretok_assets.errors import PretokError
 from pretok_assets.publish.hub.contents import Contents, Outgoing, points_at
+from pretok_assets.recipe.sides import PLAIN_SIDES, VALIDATION
 from pretok_assets.store.dataset import (
     CARD,
     CARD_MARK,
     MANIFEST,
     PLACEHOLDER_CARD,
-    SplitName,
     build_of,
     data_pattern,
 )
@@ -94,7 +93,7 @@ def require_ours(repo: str, contents: Contents, snapshot: Snapshot) -> None:
     is_known = snapshot.card is not None or any(map(build_of, snapshot.files))
     if MANIFEST in snapshot.files and not is_known:
         raise PretokError(f"{repo} has a {MANIFEST} that pretok did not write.\n{advice}")
-    patterns = [data_pattern(contents.build, split) for split in get_args(SplitName)]
+    patterns = [data_pattern(contents.build, split) for split in (*PLAIN_SIDES, f"{VALIDATION}*")]
     for path in snapshot.files:
         if not build_of(path) and any(PurePosixPath(path).match(p) for p in patterns):
             raise PretokError(

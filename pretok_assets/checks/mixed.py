@@ -1,0 +1,63 @@
+"""Were the validation texts and each phase's documents chosen as the hashes decide?"""
+
+from collections.abc import Iterator
+from functools import partial
+
+from pretok_assets.checks.draws import draw_mix_again, draw_validation_again
+from pretok_assets.engine.check import Check
+from pretok_assets.recipe import Recipe
+
+# Texts that are too short to be encoded can be chosen, so the two counts give a range.
+_VALIDATION_SIZE = """
+    WITH sets AS (SELECT unnest($sources) AS source, unnest($whole) AS is_whole),
+    known AS MATERIALIZED (
+        SELECT source, text_hash FROM _documents SEMI JOIN sets USING (source) GROUP BY ALL),
+    placed AS (SELECT text_hash FROM _mixed WHERE starts_with(side, 'validation_')),
+    counted AS (
+        SELECT *, (SELECT count(*) FROM _held_out h WHERE h.source = sets.source) AS chosen,
+               (SELECT count(*) FROM known k WHERE k.source = sets.source) AS fewest,
+               (SELECT sum(amount) FROM _ledger l WHERE l.source = sets.source
+                    AND item = 'sampled' AND quantity = 'documents') AS most
+        FROM sets)
+    SELECT source, chosen, CASE
+        WHEN chosen < if(is_whole, fewest, least($documents, fewest // 10)) THEN 'has too few texts'
+        WHEN chosen > if(is_whole, most, least($documents, most // 10)) THEN 'has too many texts'
+        WHEN source IN (
+            SELECT source FROM known SEMI JOIN _held_out USING (source, text_hash)
+            ANTI JOIN placed USING (text_hash)) THEN 'lacks a text that was chosen'
+    END AS fault FROM counted"""
+
+
+def checks(recipe: Recipe) -> Iterator[Check]:
+    whole, split = partial(Check, scope="all"), recipe.split
+    held = [s for s in recipe.sources if split.validation_documents or s.role == "validation"]
+    if held:
+        yield whole(
+            name="validation_size",
+            description="Each validation set has the texts that `split.validation_documents` or "
+            "`role` asks for.",
+            values={
+                "sources": [source.name for source in held],
+                "whole": [source.role == "validation" for source in held],
+                "documents": split.validation_documents,
+            },
+            query=_VALIDATION_SIZE,
+        )
+    if split.validation_documents:
+        yield whole(
+            name="validation_draws",
+            description="In a sample, the validation texts are those that hash lowest.",
+            values={"seed": split.seed or 0},
+            evidence=draw_validation_again,
+            evidence_reads=("held_out", "documents"),
+            query="FROM evidence",
+        )
+    if recipe.mix:
+        yield whole(
+            name="mix_draws",
+            description="In a sample, the phases take each source's documents in their mix order.",
+            values={"sides": [f"phase_{phase.name}" for phase in recipe.mix]},
+            evidence=draw_mix_again,
+            evidence_reads=("mixed", "left_out", "documents"),
+            query="FROM evidence",
+        )

@@ -1,0 +1,179 @@
+"""Do the published files hold the mix and the validation sets? These read their spans."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from pretok_assets.engine.check import Check
+from pretok_assets.recipe import Recipe
+
+# The ledger says where each phase ends, and the spans say what is in it.
+_PLACED = """
+    WITH phases AS (
+        SELECT *, sum(rows) OVER (ORDER BY number) - rows AS first_idx,
+               if($is_concat, (asked + $length - 1) // $length * $length, asked) AS due
+        FROM (SELECT unnest($phases) AS phase, unnest($tokens) AS asked,
+                     generate_subscripts($phases, 1) AS number)
+        LEFT JOIN (
+            SELECT side, sum(amount) AS rows FROM _ledger
+            WHERE item = 'shuffled' AND quantity = 'rows' GROUP BY side)
+            ON side = 'phase_' || phase),
+    placed AS (
+        SELECT spans.*, phase, number
+        FROM (SELECT idx, unnest(spans, recursive := true) FROM _provenance WHERE split = 'train')
+            spans
+        LEFT JOIN phases ON idx >= first_idx AND idx < first_idx + rows)"""
+
+_PHASE_ROWS = f"""{_PLACED}
+    SELECT phase, found_rows, found_tokens, due, CASE
+        WHEN phase IS NULL THEN 'these rows are in no phase'
+        WHEN found_rows IS NULL OR found_rows <> rows THEN 'has other rows than the ledger says'
+        WHEN found_tokens <> due THEN 'has ' || found_tokens || ' tokens'
+        WHEN $is_concat AND found_rows * $length <> due THEN 'has ' || found_rows || ' rows'
+    END AS fault
+    FROM phases FULL JOIN (
+        SELECT phase, max(idx) - min(idx) + 1 AS found_rows, sum(length) AS found_tokens
+        FROM placed GROUP BY phase) USING (phase)"""
+
+_SHARES = f"""{_PLACED},
+    shares AS (
+        SELECT phase, source, weight, due * weight / sum(weight) OVER (PARTITION BY phase) AS share,
+               coalesce(found, 0) AS tokens
+        FROM (SELECT unnest($weights, recursive := true))
+        FULL JOIN (SELECT phase, source, sum(length) AS found FROM placed GROUP BY ALL)
+            USING (phase, source)
+        LEFT JOIN phases USING (phase))"""
+
+# A share is rounded to whole tokens. The hundredth is for floating point.
+_PHASE_SHARES = f"""{_SHARES}
+    SELECT phase, source, tokens, share, CASE
+        WHEN weight IS NULL THEN 'has no weight in this phase'
+        WHEN abs(tokens - share) > 1.01 THEN 'is off its share'
+        WHEN tokens <> (
+            SELECT coalesce(sum(amount), 0) FROM _ledger l WHERE l.source = shares.source
+                AND side = 'phase_' || phase AND item = 'shuffled' AND quantity = 'tokens')
+            THEN 'the ledger says otherwise'
+    END AS fault FROM shares"""
+
+_STOCK = """
+    stock AS (
+        SELECT source, sum(amount) FILTER (item = 'available') AS available,
+               sum(amount) FILTER (item = 'not_mixed') AS unused
+        FROM _ledger WHERE quantity = 'tokens' GROUP BY source)"""
+
+_EPOCHS = f"""{_PLACED}, {_STOCK}
+    SELECT source, tokens, available, max_epochs, CASE
+        WHEN available IS NULL OR tokens > max_epochs * available + 0.01
+            OR passes > ceil(max_epochs) THEN 'is repeated more than `max_epochs` allows'
+    END AS fault
+    FROM (SELECT source, sum(length) AS tokens, max(copy) + 1 AS passes FROM placed GROUP BY source)
+    JOIN (SELECT unnest($sources) AS source, unnest($max_epochs) AS max_epochs) USING (source)
+    LEFT JOIN stock USING (source)"""
+
+# What a pass holds of a document is its start. Without file names, two equal texts can look alike.
+_UNSEEN_FIRST = f"""{_PLACED}, {_STOCK},
+    documents AS (
+        SELECT source, copy, text_hash, sum(length) AS tokens, min(number) AS began,
+               max(number) AS ended, file <> '' AND tokens <> max("offset" + length) AS is_uneven
+        FROM placed GROUP BY source, copy, text_hash, file, ordinal),
+    passes AS (
+        SELECT source, copy, sum(tokens) AS tokens, min(began) AS began, max(ended) AS ended,
+               sum((hash(text_hash) >> 8)::HUGEINT * tokens) AS digest, bool_or(is_uneven) AS uneven
+        FROM documents GROUP BY source, copy)
+    SELECT source, copy AS epoch, tokens, available, CASE
+        WHEN uneven OR tokens > available THEN 'holds part of a document twice, or skips one'
+        WHEN copy <> row_number() OVER each - 1 OR copy > 0 AND unused > 0
+            OR lag(tokens) OVER each < available OR lag(ended) OVER each > began
+            THEN 'began before all the text had been seen'
+        WHEN tokens = available AND digest <> first_value(digest) OVER each
+            THEN 'has other documents than the first epoch'
+    END AS fault
+    FROM passes LEFT JOIN stock USING (source) WINDOW each AS (PARTITION BY source ORDER BY copy)"""
+
+_VALIDATION_SETS = """
+    WITH sets AS (SELECT unnest($sets, recursive := true)),
+    found AS (
+        SELECT split, source, count(*) FILTER (document_offset = 0) AS documents, max(copy) AS copy
+        FROM _spans GROUP BY ALL)
+    SELECT split, source, documents, CASE
+        WHEN documents IS NULL THEN 'has no rows'
+        WHEN is_whole IS NULL AND starts_with(split, 'validation_') THEN 'is not in its own set'
+        WHEN is_whole IS NULL AND source IN (SELECT source FROM sets WHERE is_whole)
+            THEN 'should be held out whole'
+        WHEN NOT is_whole AND documents > $documents THEN 'has too many documents'
+        WHEN is_whole IS NOT NULL AND copy > 0 THEN 'has repeats'
+    END AS fault FROM sets FULL JOIN found USING (split, source)"""
+
+
+def checks(recipe: Recipe) -> Iterator[Check]:
+    if recipe.mix:
+        yield from _mix_checks(recipe)
+    sets = [
+        {
+            "source": source.name,
+            "split": f"validation_{re.sub(r'(?a)[^0-9a-zA-Z]', '_', source.name)}",
+            "is_whole": source.role == "validation",
+        }
+        for source in recipe.sources
+        if recipe.split.validation_documents or source.role == "validation"
+    ]
+    if sets:
+        yield Check(
+            name="validation_sets",
+            description="Each validation set is a split that has rows, all from its own source.",
+            scope="all",
+            values={"sets": sets, "documents": recipe.split.validation_documents},
+            query=_VALIDATION_SETS,
+        )
+
+
+def _mix_checks(recipe: Recipe) -> Iterator[Check]:
+    sizes = {
+        "phases": [phase.name for phase in recipe.mix],
+        "tokens": [phase.tokens for phase in recipe.mix],
+        "length": recipe.pack.length,
+        "is_concat": recipe.pack.mode == "concat",
+    }
+    weights = [
+        {"phase": phase.name, "source": source, "weight": weight}
+        for phase in recipe.mix
+        for source, weight in phase.weights.items()
+    ]
+    limits = {
+        "sources": [source.name for source in recipe.sources],
+        "max_epochs": [source.max_epochs for source in recipe.sources],
+    }
+    whole = partial(Check, scope="all", values=sizes)
+    yield whole(
+        name="phase_rows",
+        description="Each phase has the rows and the tokens that `mix` asks for.",
+        query=_PHASE_ROWS,
+    )
+    yield whole(
+        name="phase_shares",
+        description="In each phase, each source is within one token of its share.",
+        values=sizes | {"weights": weights},
+        query=_PHASE_SHARES,
+    )
+    yield whole(
+        name="epochs",
+        description="No source is repeated more than its `max_epochs` allows.",
+        values=sizes | limits,
+        query=_EPOCHS,
+    )
+    yield whole(
+        name="unseen_first",
+        description="Across the phases, nothing of a source comes again before all of it has come.",
+        query=_UNSEEN_FIRST,
+    )
+    yield whole(
+        name="every_share_given",
+        description="Each source that has a weight in a phase gets some of its tokens.",
+        blocking=False,
+        tells_faults=True,
+        values=sizes | {"weights": weights},
+        query=f"""{_SHARES}
+            SELECT phase, source, CASE WHEN tokens = 0 THEN 'The share of ' || source || ' in '
+                || phase || ' rounds to nothing: raise its weight.' END AS fault
+            FROM shares WHERE weight > 0""",
+    )

@@ -1,0 +1,76 @@
+"""Take finished units from other stores, which are only read.
+
+A unit's name is its fingerprint, so it means the same in any store. Each file is hashed as it is
+taken, and the manifest is written last: a unit that is damaged or half gone is simply made afresh.
+"""
+
+import os
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.stage import Stage, Unit
+from pretok_assets.store import dataset
+from pretok_assets.store.files import PARTIAL, Store, StoredFile
+from pretok_assets.store.manifests import STAGES, Manifest, manifest_name
+from pretok_assets.store.records import load_record, save_record
+
+Offer = tuple[Store, str]
+"""A store, and the fingerprint under which it has a unit."""
+
+
+def find_offers(context: Context, stage: Stage, units: Mapping[str, Unit]) -> list[list[Offer]]:
+    """For each of the units that any other store has."""
+    if not (context.reuse and units):
+        return []
+    offers, former = defaultdict(list), context.graph.former(context, stage, list(units.values()))
+    for other in context.reuse:
+        listing = other.listing(f"{STAGES}/{stage.name}")
+        for name, earlier in zip(units, former, strict=True):
+            for known_as in filter(None, (name, earlier)):
+                if manifest_name(stage.name, known_as) in listing:
+                    offers[name].append((other, known_as))
+    return list(offers.values())
+
+
+def take_unit(store: Store, stage: str, offers: list[Offer]) -> None:
+    for other, fingerprint in offers:
+        name = manifest_name(stage, fingerprint)
+        with suppress(FileNotFoundError, PermissionError):
+            manifest = load_record(other, name, Manifest)
+            files = manifest.files() if manifest and manifest.finished else None
+            if manifest and files is not None and all(_take(store, other, name, f) for f in files):
+                stamps = {file.path: store.stamp(file.path) for file in files}
+                save_record(store, name, manifest.restamped(stamps))
+                return
+
+
+def _take(store: Store, other: Store, manifest: str, file: StoredFile) -> bool:
+    """A published file is always copied, since it is its user's to change."""
+    if file.path.startswith(manifest.removesuffix("json")) and ".." not in file.path:
+        if store.is_local and other.is_local and _link(store, other, file.path):
+            return store.is_intact(file)
+    elif not dataset.build_of(file.path.removeprefix(f"{dataset.FOLDER}/")):
+        return False
+    with other.open(file.path) as original, store.create(file.path, file.algorithm) as copy:
+        shutil.copyfileobj(original, copy, 1 << 22)
+    return copy.stored.checksum == file.checksum
+
+
+def _link(store: Store, other: Store, name: str) -> bool:
+    """False across file systems, or on one that has no hard links."""
+    target = Path(store.path(name))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        os.link(other.path(name), partial)
+        partial.replace(target)
+    except OSError:
+        return False
+    finally:
+        partial.unlink(missing_ok=True)
+    return True

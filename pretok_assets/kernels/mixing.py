@@ -1,0 +1,155 @@
+"""Decide which part of which document goes to which side. No token is touched here.
+
+Each step is one table in DuckDB, which spills to disk, so memory does not grow with the corpus.
+Every order ends in a document's own origin, so no decision depends on how runs were cut.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from pretok_assets.kernels.quotas import Stretch
+from pretok_assets.store.tables import KEY, ORIGIN, ORIGIN_NAMES, integers
+
+_DRAW = pa.uint64()
+TEXT_DRAWS = pa.schema([ORIGIN[0], ORIGIN[-1], ("text_draw", _DRAW)])
+DOCUMENT_DRAWS = pa.schema(
+    [KEY, *ORIGIN, *integers("copy", "tokens", "twin"), ("run", pa.string())]
+    + [(name, _DRAW) for name in ("text_draw", "mix_draw")]
+)
+_SETS = pa.schema({"source": "string", "side": "string", "is_whole": "bool"})
+_STRETCHES = pa.schema([("side", "string"), ORIGIN[0], *integers("epoch", "start", "stop")])
+_ORIGIN = ", ".join(ORIGIN_NAMES)
+_BATCH_ROWS = 2**12
+
+_HOLD_OUT = """
+    CREATE TEMP TABLE held_out AS
+    SELECT source, text_hash, side, is_whole
+    FROM (SELECT DISTINCT * FROM texts) JOIN sets USING (source)
+    QUALIFY is_whole OR row_number() OVER (PARTITION BY source ORDER BY text_draw, text_hash)
+        <= least($documents, count(*) OVER (PARTITION BY source) // 10)"""
+
+# Of equal texts a held-out one comes first, and then that of the first source listed.
+_SORT_OUT = """
+    CREATE TEMP TABLE sorted AS
+    WITH marked AS MATERIALIZED (
+        SELECT documents.*, is_whole, if(copy = 0, side, NULL) AS claim,
+               if(key >> 63 = 1, 'test', 'train') AS drawn,
+               text_hash IN (SELECT text_hash FROM held_out) AS is_held_out
+        FROM documents LEFT JOIN held_out USING (source, text_hash)),
+    ranked AS (
+        SELECT *, row_number() OVER (PARTITION BY text_hash, copy, source ORDER BY file, ordinal)
+                      = 1 AS leads_source,
+               row_number() OVER (PARTITION BY text_hash, copy ORDER BY
+                   claim IS NULL, is_whole DESC, list_position($sources, source), file, ordinal) = 1
+                      AS leads
+        FROM marked WHERE $dedup OR is_held_out)
+    SELECT * EXCLUDE (leads, leads_source), CASE
+        WHEN $dedup AND NOT leads_source THEN 'duplicate'
+        WHEN is_held_out AND (claim IS NULL OR NOT (is_whole OR leads_source)) THEN 'held_out'
+        WHEN $dedup AND NOT leads THEN 'duplicate'
+        ELSE coalesce(claim, drawn) END AS fate FROM ranked
+    UNION ALL SELECT *, drawn FROM marked WHERE NOT ($dedup OR is_held_out)"""
+
+_LINE_UP = """
+    CREATE TEMP TABLE lined_up AS
+    SELECT *, least(tokens, $longest) AS usable, sum(least(tokens, $longest)) OVER (
+               PARTITION BY source ORDER BY mix_draw, text_hash, file, ordinal
+               ROWS UNBOUNDED PRECEDING)::BIGINT - usable AS before
+    FROM sorted WHERE fate = 'train' AND $has_phases"""
+
+# A validation set is ordered by its texts, so that its rows are the same under any `seed`.
+_CUT_PARTS = f"""
+    CREATE TEMP TABLE parts AS
+    WITH cut AS (
+        SELECT side, key AS turn, run, key, twin, {_ORIGIN.replace("source", "d.source")},
+               epoch AS copy, epoch > 0 AS is_repeat, greatest(start - before, 0) AS "offset",
+               least(stop - before, usable) - greatest(start - before, 0) AS length
+        FROM lined_up d JOIN stretches s
+            ON d.source = s.source AND before < stop AND before + usable > start
+        UNION ALL
+        SELECT fate, if(fate = claim, text_draw, key), run, key, twin, {_ORIGIN},
+               copy, false, 0, tokens
+        FROM sorted
+        WHERE fate NOT IN ('duplicate', 'held_out') AND NOT (fate = 'train' AND $has_phases))
+    SELECT * RENAME key AS document, sum(length) OVER (
+               PARTITION BY side ORDER BY turn, copy, text_hash, source, file, ordinal
+               ROWS UNBOUNDED PRECEDING)::BIGINT - length AS place
+    FROM cut ORDER BY side, place"""
+
+_LEAVE_OUT = f"""
+    CREATE TEMP VIEW left_out AS
+    SELECT {_ORIGIN}, copy, fate AS reason, 0 AS "offset", tokens AS length FROM sorted
+    WHERE fate IN ('duplicate', 'held_out')
+    UNION ALL
+    SELECT {_ORIGIN}, copy, if(used < usable, 'not_mixed', 'truncated'), used, tokens - used
+    FROM (
+        SELECT *, greatest(0, least(usable, coalesce(reach, 0) - before)) AS used FROM lined_up
+        LEFT JOIN (SELECT source, max(stop) AS reach FROM stretches GROUP BY source) USING (source))
+    WHERE used < tokens"""
+
+_COUNTS = """
+    SELECT item, source, side, count(*) FILTER ("offset" = 0), sum(length) FROM (
+        SELECT 'mixed' AS item, source, side, "offset", length FROM parts
+        UNION ALL SELECT 'repeated', source, '', "offset", length FROM parts WHERE is_repeat
+        UNION ALL SELECT reason, source, '', "offset", length FROM left_out
+        UNION ALL SELECT 'available', source, '', 0, usable FROM lined_up)
+    GROUP BY ALL"""
+
+
+class Mixer:
+    """The steps, in the order in which they must be taken."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+
+    def hold_out(
+        self, texts: Iterable[pa.RecordBatch], sets: Sequence[tuple[str, str, bool]], documents: int
+    ) -> None:
+        """Choose the validation texts. A set is a source, its side, and whether it takes all."""
+        self._connection.register("texts", pa.RecordBatchReader.from_batches(TEXT_DRAWS, texts))
+        self._register("sets", _SETS, sets)
+        self._connection.execute(_HOLD_OUT, {"documents": documents})
+
+    def sort_out(
+        self, documents: Iterable[pa.RecordBatch], sources: Sequence[str], dedup: bool
+    ) -> None:
+        """Give each document a side, or a reason to be dropped."""
+        reader = pa.RecordBatchReader.from_batches(DOCUMENT_DRAWS, documents)
+        self._connection.register("documents", reader)
+        self._connection.execute(_SORT_OUT, {"sources": list(sources), "dedup": dedup})
+
+    def line_up(self, longest: int, has_phases: bool) -> Mapping[str, int]:
+        """Put each source's training documents in their mix order, and return its tokens."""
+        self._connection.execute(_LINE_UP, {"longest": longest, "has_phases": has_phases})
+        totals = self._connection.execute("SELECT source, sum(usable) FROM lined_up GROUP BY ALL")
+        return dict(totals.fetchall())
+
+    def cut(self, stretches: Sequence[Stretch]) -> None:
+        """Lay each side's parts end to end. Without stretches, all training text is `train`."""
+        self._register("stretches", _STRETCHES, stretches)
+        self._connection.execute(_CUT_PARTS, {"has_phases": bool(stretches)})
+        self._connection.execute(_LEAVE_OUT)
+
+    def counts(self) -> list[tuple[str, str, str, int, int]]:
+        """Each item, source and side, with its documents and its tokens."""
+        return self._connection.execute(_COUNTS).fetchall()
+
+    def parts(self, side: str) -> Iterator[pa.RecordBatch]:
+        return self._stream("SELECT *, place AS key FROM parts WHERE side = ?", side)
+
+    def held_out(self) -> Iterator[pa.RecordBatch]:
+        return self._stream("FROM held_out ORDER BY source, text_hash")
+
+    def left_out(self) -> Iterator[pa.RecordBatch]:
+        return self._stream("FROM left_out ORDER BY source, file, ordinal, copy")
+
+    def _stream(self, query: str, *values: str) -> Iterator[pa.RecordBatch]:
+        reader: Any = self._connection.sql(query, params=values).to_arrow_reader(_BATCH_ROWS)
+        yield from reader
+
+    def _register(self, name: str, schema: pa.Schema, rows: Iterable[Sequence[object]]) -> None:
+        records = [dict(zip(schema.names, row, strict=True)) for row in rows]
+        self._connection.register(name, pa.Table.from_pylist(records, schema))

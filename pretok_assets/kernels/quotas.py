@@ -1,0 +1,76 @@
+"""The arithmetic of a mix: how many tokens each phase takes of each source, and from where."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import PHASE
+
+Quotas = list[tuple[str, dict[str, int]]]
+"""Each phase's side in training order, with its tokens by source."""
+
+
+class Stretch(NamedTuple):
+    """Consecutive tokens of one pass over a source, whose documents stand in their mix order."""
+
+    side: str
+    source: str
+    epoch: int
+    start: int
+    stop: int
+
+
+def quotas_of(recipe: Recipe) -> Quotas:
+    unit = 1 if recipe.pack.pads else recipe.pack.length
+    return [
+        (PHASE + phase.name, _apportion(-(-phase.tokens // unit) * unit, phase.weights))
+        for phase in recipe.mix
+    ]
+
+
+def _apportion(tokens: int, weights: Mapping[str, float]) -> dict[str, int]:
+    """Whole numbers that add up, each within one of its share: the largest remainders round up."""
+    exact = {name: Fraction(str(weight)) for name, weight in weights.items()}
+    whole = sum(exact.values())
+    shares = {name: tokens * weight / whole for name, weight in exact.items()}
+    quotas = {name: int(share) for name, share in shares.items()}
+    by_remainder = sorted(shares, key=lambda name: (quotas[name] - shares[name], name))
+    for name in by_remainder[: tokens - sum(quotas.values())]:
+        quotas[name] += 1
+    return quotas
+
+
+def needs(quotas: Quotas) -> Counter[str]:
+    """Each source's tokens in all phases together."""
+    return sum((Counter(by_source) for _, by_source in quotas), Counter())
+
+
+def stretches(quotas: Quotas, available: Mapping[str, int]) -> Iterator[Stretch]:
+    """Each phase goes on in each source where the phase before it stopped."""
+    taken: Counter[str] = Counter()
+    for side, by_source in quotas:
+        for source, tokens in by_source.items():
+            end = taken[source] + tokens
+            while taken[source] < end:
+                epoch, start = divmod(taken[source], available[source])
+                stop = min(available[source], start + end - taken[source])
+                yield Stretch(side, source, epoch, start, stop)
+                taken[source] += stop - start
+
+
+def shortages(
+    quotas: Quotas, available: Mapping[str, int], max_epochs: Mapping[str, float]
+) -> Iterator[str]:
+    for source, needed in needs(quotas).items():
+        there, most = available.get(source, 0), max_epochs[source]
+        found = f"The mix needs {needed:,} tokens of {source}, and {there:,} are available"
+        if not there:
+            yield f"{found}.\nTake it out of the weights, or find out where its documents went."
+        elif needed > Fraction(str(most)) * there:
+            epochs = -(-100 * needed // there) / 100
+            yield (
+                f"{found}. That is {epochs:,} epochs, and its `max_epochs` is {most:g}.\n"
+                "Lower its weight or the phases' `tokens`, add text, or raise `max_epochs`."
+            )

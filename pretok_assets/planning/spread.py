@@ -1,0 +1,111 @@
+"""Spread the sampled documents over a recipe's sides, as a build is expected to."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pretok_assets.kernels import keys
+from pretok_assets.kernels.quotas import needs, quotas_of, shortages
+from pretok_assets.planning.findings import Notice
+from pretok_assets.planning.samples import FileHead
+from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import sides_of, validation_sides
+from pretok_assets.sources import Listing
+
+_LITTLE_USED = 0.25
+_MARGIN = 1.5
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A source's tokens, as the mix sees them."""
+
+    available: int
+    needed: int
+    epochs: float | None
+
+
+@dataclass(frozen=True)
+class Spread:
+    copies: NDArray[np.float64]
+    """For each sample and side, how often each of the sample's documents is expected there."""
+    encoded: float
+    """The tokens that `tokenized` will hold."""
+    budgets: dict[str, Budget]
+
+
+def spread(recipe: Recipe, samples: list[FileHead]) -> Spread:
+    sides, sets, test = sides_of(recipe), validation_sides(recipe), recipe.split.document_fraction
+    longest = recipe.pack.length if recipe.pack.mode == "truncate" else None
+    weight, documents, tokens, usable = np.array(
+        [
+            (s.weight, len(s.lengths), s.lengths.sum(), s.lengths.clip(0, longest).sum())
+            for s in samples
+        ]
+    ).T
+    copies, quotas = np.zeros((len(samples), len(sides))), quotas_of(recipe)
+    encoded, budgets, needed = 0.0, {}, needs(quotas)
+    for source in recipe.sources:
+        own = weight * [sample.source.name == source.name for sample in samples]
+        rate = keys.rate(recipe.sample, source)
+        encoded += own @ tokens * (test * min(rate, 1) + (1 - test) * rate)
+        if source.name in sets:
+            sampled = round(own @ documents * min(rate, 1))
+            held = min(recipe.split.validation_documents, sampled // 10) / max(sampled, 1)
+            held = 1 if source.role == "validation" else held
+            copies[:, sides.index(sets[source.name])] += own * min(rate, 1) * held
+            own = own * (1 - held)
+        copies[:, sides.index("test")] += own * test * min(rate, 1)
+        train = own * (1 - test) * rate
+        if not quotas:
+            copies[:, 0] += train
+        elif source.role == "train":
+            available, need = round(train @ usable), needed[source.name]
+            budgets[source.name] = Budget(available, need, need / available if available else None)
+            for side, (_, by_source) in enumerate(quotas):
+                copies[:, side] += train * by_source.get(source.name, 0) / (train @ usable or 1)
+    return Spread(copies, encoded, budgets)
+
+
+def inspect_mix(recipe: Recipe, listing: Listing, budgets: dict[str, Budget]) -> Iterator[Notice]:
+    quotas, files = quotas_of(recipe), Counter(file.source for file in listing.files)
+    available = {name: budget.available for name, budget in budgets.items()}
+    for problem in shortages(quotas, available, {s.name: s.max_epochs for s in recipe.sources}):
+        yield Notice(f"By this estimate the build would stop: {problem}", stops=True)
+    for phase, (_, by_source) in zip(recipe.mix, quotas, strict=True):
+        for name in (
+            name for name, tokens in by_source.items() if phase.weights[name] > tokens == 0
+        ):
+            yield Notice(
+                f"The share of {name} in {phase.name} rounds to nothing: raise its weight."
+            )
+    for source in (source for source in recipe.sources if source.name in budgets):
+        budget, read = budgets[source.name], files[source.name]
+        if budget.epochs is None or budget.epochs >= _LITTLE_USED:
+            continue
+        enough = math.ceil(read * budget.epochs * _MARGIN)
+        if not enough:
+            advice = "Give it a weight, or take it out of `sources`."
+        elif enough < read:
+            fraction = _rounded_up(enough / (read + listing.unchosen.get(source.name, 0)))
+            advice = (
+                f"Set `file_fraction: {fraction}` on it, to read about {enough:,} of its files."
+            )
+        else:
+            advice = (
+                "It has too few files for `file_fraction`; `sample.fraction` thins all sources."
+            )
+        yield Notice(
+            f"{source.name}: far more would be encoded than used, as the mix needs "
+            f"{budget.needed:,} of its {budget.available:,} tokens.\n{advice}"
+        )
+
+
+def _rounded_up(share: float) -> str:
+    """To two significant digits."""
+    digits = 1 - math.floor(math.log10(share))
+    return f"{math.ceil(round(share * 10**digits, 6)) / 10**digits:.{digits}f}".rstrip("0")
