@@ -25,12 +25,11 @@ def sort_out(recipe, sampled):
     rank = {source.name: number for number, source in enumerate(recipe.sources)}
     encoded = [d for d in sampled if len(d.ids) >= recipe.tokenize.min_tokens]
     encoded.sort(key=lambda d: (rank[d.source], d.file, d.ordinal))
-    sides, held, taken = {"train": [], "test": []}, set(), set()
-    for source in sorted(recipe.sources, key=lambda source: source.role == "train"):
+    sides, held = {"train": [], "test": []}, set()
+    for source in recipe.sources:
         if source.role == "train" and not recipe.split.validation_documents:
             continue
-        chosen, own = held_out(recipe, source, sampled), []
-        taken = taken if recipe.sample.dedup else set()
+        chosen, own, taken = held_out(recipe, source, sampled), [], set()
         for d in encoded:
             is_wanted = d.hashed not in taken or not (recipe.sample.dedup or source.role == "train")
             if d.source == source.name and d.hashed in chosen and not d.copy and is_wanted:
@@ -92,9 +91,11 @@ def rows_of_side(recipe, side, tokens, geometry):
     length, mode, stream = recipe.pack.length, recipe.pack.mode, sorted(tokens, key=part_of)
     buckets = count_buckets(recipe, len(stream), sum(not offset for *_, offset in stream), geometry)
     edges = [len(stream) // length * n // buckets * length for n in range(buckets)] + [len(stream)]
-    places, parts = count(), []
-    for (drawn, copy, *_), own in groupby(stream, part_of):
-        parts.append((draw(0, "part", drawn, copy), [(next(places), d.ids[n]) for d, _, n in own]))
+    places, parts, before = count(), [], None
+    for number, (part, own) in enumerate(groupby(stream, part_of), 1):
+        shuffle = draw(0, "part", *part[:2], number if part[:2] == before else 0)
+        parts.append((shuffle, [(next(places), d.ids[n]) for d, _, n in own]))
+        before = part[:2]
     packed = []
     for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
         inside = []

@@ -80,11 +80,18 @@ def _differs(stored: Ids, fresh: list[int], is_start: bool, is_end: bool) -> boo
     return np.array(fresh, np.uint32).tobytes() not in stored.astype(np.uint32).tobytes()
 
 
-def encode_rows_again(database: Database) -> pa.Table:
+_RESUMED = """
+    UNION ALL SELECT *, 0 FROM _spans SEMI JOIN (
+        SELECT text_hash, copy, "offset" AS document_offset FROM _mixed WHERE "offset" > 0)
+        USING (text_hash, copy, document_offset)"""
+
+
+def encode_rows_again(database: Database, has_phases: bool) -> pa.Table:
     """Only near a large document's start is it known which text a span holds. So the sample is
-    joined by the spans that lie nearest to the starts of the longest documents."""
+    joined by the spans that lie nearest to the starts of the longest documents, and by those with
+    which a phase takes up a document that the one before it cut."""
     sample = database.rows(
-        """
+        f"""
         WITH chosen AS (
             SELECT split, idx FROM _facts WHERE malformed IS NULL
             ORDER BY hash(hash, idx) LIMIT $rows),
@@ -93,7 +100,8 @@ def encode_rows_again(database: Database) -> pa.Table:
              QUALIFY row_number() OVER (PARTITION BY split, idx ORDER BY turn, start) <= $spans)
             UNION ALL
             (SELECT *, 0 FROM _spans
-             ORDER BY document_offset, document_tokens DESC, split, idx, start LIMIT 2)),
+             ORDER BY document_offset, document_tokens DESC, split, idx, start LIMIT 2)
+            {_RESUMED if has_phases else ""}),
         located AS (
             SELECT text_hash, first(bytes) AS bytes, first(block) AS block,
                    first(position) AS position

@@ -12,7 +12,7 @@ _VALIDATION_SIZE = """
     WITH sets AS (SELECT unnest($sources) AS source, unnest($whole) AS is_whole),
     known AS MATERIALIZED (
         SELECT source, text_hash FROM _documents SEMI JOIN sets USING (source) GROUP BY ALL),
-    placed AS (SELECT text_hash FROM _mixed WHERE starts_with(side, 'validation_')),
+    placed AS (SELECT source, text_hash FROM _mixed WHERE starts_with(side, 'validation_')),
     counted AS (
         SELECT *, (SELECT count(*) FROM _held_out h WHERE h.source = sets.source) AS chosen,
                (SELECT count(*) FROM known k WHERE k.source = sets.source) AS fewest,
@@ -24,7 +24,7 @@ _VALIDATION_SIZE = """
         WHEN chosen > if(is_whole, most, least($documents, most // 10)) THEN 'has too many texts'
         WHEN source IN (
             SELECT source FROM known SEMI JOIN _held_out USING (source, text_hash)
-            ANTI JOIN placed USING (text_hash)) THEN 'lacks a text that was chosen'
+            ANTI JOIN placed USING (source, text_hash)) THEN 'lacks a text that was chosen'
     END AS fault FROM counted"""
 
 

@@ -71,7 +71,8 @@ def checks(recipe: Recipe) -> Iterator[Check]:
 _COPIES = f"""
     WITH counted AS (
         SELECT shard, source, rate, key >> 63 = 1 AS is_test, copy, count(*) AS documents,
-               count(DISTINCT text_hash) FILTER (rate % 1 > 0 AND rate > 1) AS texts
+               if($dedup, count(DISTINCT text_hash) FILTER ($dedup AND rate % 1 > 0 AND rate > 1),
+                  count(*)) AS texts
         FROM _documents JOIN {RATES} USING (source) GROUP BY ALL),
     asked AS (
         SELECT shard, source, is_test, documents AS originals, texts AS original_texts,
@@ -112,7 +113,7 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
         description="Each document has the copies that `repeat` and `fraction` ask for, and a test "
         "document only one. The figure is how unlikely their number is, in powers of ten.",
         at_most=SURPRISE_LIMIT,
-        values=rates_of(recipe),
+        values=rates_of(recipe) | {"dedup": sample.dedup},
         query=_COPIES,
     )
     yield Check(

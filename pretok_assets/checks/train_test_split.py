@@ -185,7 +185,9 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         description="A seeded sample of rows matches its source text, encoded afresh.",
         needs_store=True,
         evidence=encode_rows_again,
-        evidence_reads=("facts", "provenance", "documents", "sampled_subset"),
+        values={"has_phases": bool(recipe.mix)},
+        evidence_reads=("facts", "provenance", "documents", "sampled_subset")
+        + ("mixed",) * bool(recipe.mix),
         query="""
             SELECT shard, split, idx, source, line, CASE WHEN differs
                 THEN 'differs from its source text' END AS fault FROM evidence""",
@@ -243,7 +245,8 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
             query="""
                 SELECT min(shard) AS shard, min(idx) AS first_idx, text_hash, copy,
                        CASE WHEN count(*) > 1 THEN 'is there ' || count(*) || ' times' END AS fault
-                FROM _spans GROUP BY text_hash, copy, document_offset""",
+                FROM _spans GROUP BY text_hash, copy, document_offset,
+                    if(starts_with(split, 'validation_'), split, '')""",
         )
     if split.test_fraction:
         yield whole(

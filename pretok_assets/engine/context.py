@@ -1,6 +1,7 @@
 """A recipe, resolved: its graph, its store and its tokenizer."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +11,7 @@ from pretok_assets.engine.stage import Graph
 from pretok_assets.errors import RecipeError
 from pretok_assets.markers import STORE_MARKER
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.model import bases_of, locate
+from pretok_assets.recipe.model import NAME, bases_of, locate
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.manifests import STAGES
@@ -42,7 +43,7 @@ class RunOptions:
         """Those whose finished work may be taken."""
         named = [Store.at(location) for location in self.reuse]
         for store in named:
-            if store.read_if_present(STORE_MARKER) is None:
+            if not store.fs.isfile(store.path(STORE_MARKER)):
                 raise RecipeError(
                     f"--reuse: {store.url} is not a pretok store. Give the folder that holds "
                     f"`{STAGES}`, which by default is builds/NAME beside its recipe."
@@ -53,7 +54,7 @@ class RunOptions:
 
 def _stores_of_bases(recipe: Recipe) -> dict[Store, Path]:
     """The default store of each recipe that this one extends, and that recipe's file."""
-    named = (base for base in bases_of(recipe) if base.name)
+    named = (base for base in bases_of(recipe) if re.fullmatch(NAME, str(base.name or "")))
     return {Store.at(base.path.parent / "builds" / str(base.name)): base.path for base in named}
 
 

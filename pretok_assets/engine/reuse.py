@@ -53,7 +53,9 @@ def _take(store: Store, other: Store, manifest: str, file: StoredFile) -> bool:
     """A published file is always copied, since it is its user's to change."""
     if file.path.startswith(manifest.removesuffix("json")) and ".." not in file.path:
         if store.is_local and other.is_local and _link(store, other, file.path):
-            return store.is_intact(file)
+            if not (is_intact := store.is_intact(file)):
+                store.remove([file.path])  # or an earlier manifest here would vouch for it
+            return is_intact
     elif not dataset.build_of(file.path.removeprefix(f"{dataset.FOLDER}/")):
         return False
     with other.open(file.path) as original, store.create(file.path, file.algorithm) as copy:

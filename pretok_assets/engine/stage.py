@@ -122,8 +122,10 @@ class Graph:
 
     @classmethod
     def of(cls, recipe: Recipe, root: Root, stages: Iterable[Stage], former: Former) -> "Graph":
-        """An input that this recipe does not want is no input, and what one input has received
-        of another is not received a second time."""
+        """A stage that this recipe does not want is left out, also from the others' inputs.
+
+        A ledger item is received once: if a stage's input receives it, the stage itself does not.
+        """
         wanted: dict[str, Stage] = {}
         unwanted = set()
         for stage in stages:

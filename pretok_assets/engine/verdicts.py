@@ -88,9 +88,8 @@ def run_checks(session: Session, stage: str) -> list[Result]:
     verdicts, tasks = _load(context.store, runs), {}
     for other in context.reuse:
         for run, own, theirs in zip(runs, verdicts, _load(other, runs), strict=True):
-            if taken := {
-                key: theirs[key] for key in run.checks.keys() & theirs.keys() - own.keys()
-            }:
+            lacking = run.checks.keys() - own.keys()
+            if taken := {key: found for key, found in theirs.items() if key in lacking}:
                 own |= taken
                 save_record(context.store, run.name, own)
     for number, (run, found) in enumerate(zip(runs, verdicts, strict=True)):

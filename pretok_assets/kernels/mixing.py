@@ -31,7 +31,8 @@ _HOLD_OUT = """
     QUALIFY is_whole OR row_number() OVER (PARTITION BY source ORDER BY text_draw, text_hash)
         <= least($documents, count(*) OVER (PARTITION BY source) // 10)"""
 
-# Of equal texts a held-out one comes first, and then that of the first source listed.
+# `claim` is the validation set that chose a document, and `drawn` the side that its key gives it.
+# Its `fate` is a side, or a reason to be dropped. Two sets may share a text: each is judged alone.
 _SORT_OUT = """
     CREATE TEMP TABLE sorted AS
     WITH marked AS MATERIALIZED (
@@ -41,16 +42,16 @@ _SORT_OUT = """
         FROM documents LEFT JOIN held_out USING (source, text_hash)),
     ranked AS (
         SELECT *, row_number() OVER (PARTITION BY text_hash, copy, source ORDER BY file, ordinal)
-                      = 1 AS leads_source,
-               row_number() OVER (PARTITION BY text_hash, copy ORDER BY
-                   claim IS NULL, is_whole DESC, list_position($sources, source), file, ordinal) = 1
-                      AS leads
+                      = 1 AS is_first_in_source,
+               row_number() OVER (PARTITION BY text_hash, copy
+                   ORDER BY list_position($sources, source), file, ordinal) = 1 AS is_first
         FROM marked WHERE $dedup OR is_held_out)
-    SELECT * EXCLUDE (leads, leads_source), CASE
-        WHEN $dedup AND NOT leads_source THEN 'duplicate'
-        WHEN is_held_out AND (claim IS NULL OR NOT (is_whole OR leads_source)) THEN 'held_out'
-        WHEN $dedup AND NOT leads THEN 'duplicate'
-        ELSE coalesce(claim, drawn) END AS fate FROM ranked
+    SELECT * EXCLUDE (is_first, is_first_in_source), CASE
+        WHEN $dedup AND NOT is_first_in_source THEN 'duplicate'
+        WHEN claim IS NOT NULL AND (is_whole OR is_first_in_source) THEN claim
+        WHEN is_held_out THEN 'held_out'
+        WHEN NOT is_first THEN 'duplicate'
+        ELSE drawn END AS fate FROM ranked
     UNION ALL SELECT *, drawn FROM marked WHERE NOT ($dedup OR is_held_out)"""
 
 _LINE_UP = """
@@ -60,7 +61,8 @@ _LINE_UP = """
                ROWS UNBOUNDED PRECEDING)::BIGINT - usable AS before
     FROM sorted WHERE fate = 'train' AND $has_phases"""
 
-# A validation set is ordered by its texts, so that its rows are the same under any `seed`.
+# A validation set is ordered by its texts, so that its rows are the same under any `seed`. Equal
+# texts then have one `turn`, and `tie` tells them apart.
 _CUT_PARTS = f"""
     CREATE TEMP TABLE parts AS
     WITH cut AS (
@@ -74,10 +76,13 @@ _CUT_PARTS = f"""
                copy, false, 0, tokens
         FROM sorted
         WHERE fate NOT IN ('duplicate', 'held_out') AND NOT (fate = 'train' AND $has_phases))
-    SELECT * RENAME key AS document, sum(length) OVER (
-               PARTITION BY side ORDER BY turn, copy, text_hash, source, file, ordinal
-               ROWS UNBOUNDED PRECEDING)::BIGINT - length AS place
-    FROM cut ORDER BY side, place"""
+    SELECT * RENAME key AS document, sum(length) OVER line::BIGINT - length AS place,
+           if(turn = lag(turn) OVER line AND copy = lag(copy) OVER line,
+              row_number() OVER line, 0) AS tie
+    FROM cut WINDOW line AS (
+        PARTITION BY side ORDER BY turn, copy, text_hash, source, file, ordinal
+        ROWS UNBOUNDED PRECEDING)
+    ORDER BY side, place"""
 
 _LEAVE_OUT = f"""
     CREATE TEMP VIEW left_out AS

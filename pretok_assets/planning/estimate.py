@@ -22,6 +22,7 @@ from pretok_assets.planning.findings import Notice, inspect_input
 from pretok_assets.planning.samples import FileHead, take_samples
 from pretok_assets.planning.spread import Budget, inspect_mix, spread
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.model import source_named
 from pretok_assets.recipe.sides import is_mixed, sides_of, validation_sides
 
 _DOCUMENTS_PACKED = 50_000
@@ -71,8 +72,13 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         packed = np.floor(tokens.sum(axis=0) / length + 1e-6)
         lost = max(0.0, 1 - packed.sum() * length / max(total, 1))
     rows = {side: round(count) for side, count in zip(sides_of(recipe), packed, strict=True)}
-    for side, quota in quotas_of(recipe):
-        rows[side] = max(rows[side], 1) if recipe.pack.pads else sum(quota.values()) // length
+    if recipe.pack.pads:  # any token makes a row
+        rows = {
+            side: max(rows[side], int(n >= 1))
+            for side, n in zip(rows, tokens.sum(axis=0), strict=True)
+        }
+    else:
+        rows |= {side: sum(quota.values()) // length for side, quota in quotas_of(recipe)}
 
     findings = [
         *inspect_input(context, listing, samples),
@@ -132,11 +138,15 @@ def _split(recipe: Recipe, rows: dict[str, int], documents: int) -> list[Numbere
         raise PretokError(f"That is too few tokens for one row of {recipe.pack.length:,}.")
     if recipe.split.test_fraction and recipe.split.by == "document" and not rows["test"]:
         raise PretokError("The test split gets no row. Raise `split.test_fraction`, or add text.")
-    if small := [side for side in validation_sides(recipe).values() if not rows[side]]:
-        raise PretokError(
-            f"{small[0]} gets no row. Raise `split.validation_documents`, use `pack.mode: "
-            "best_fit`, or add text."
-        )
+    for name, side in validation_sides(recipe).items():
+        if not rows[side]:
+            remedies = ["raise `split.validation_documents`"] * (
+                source_named(recipe, name).role == "train"
+            )
+            remedies += ["use `pack.mode: best_fit`"] * (not recipe.pack.pads)
+            raise PretokError(
+                f"{side} gets no row. {', or '.join([f'Give {name} more text', *remedies])}."
+            )
     if refusal := explain_refusal(recipe, rows, documents):
         raise PretokError(refusal)
     return number_rows(recipe.split, recipe.output, rows)

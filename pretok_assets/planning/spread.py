@@ -91,7 +91,7 @@ def inspect_mix(recipe: Recipe, listing: Listing, budgets: dict[str, Budget]) ->
         if not enough:
             advice = "Give it a weight, or take it out of `sources`."
         elif enough < read:
-            fraction = _rounded_up(enough / (read + listing.unchosen.get(source.name, 0)))
+            fraction = _rounded_down(enough / (read + listing.unchosen.get(source.name, 0)))
             advice = (
                 f"Set `file_fraction: {fraction}` on it, to read about {enough:,} of its files."
             )
@@ -105,7 +105,7 @@ def inspect_mix(recipe: Recipe, listing: Listing, budgets: dict[str, Budget]) ->
         )
 
 
-def _rounded_up(share: float) -> str:
-    """To two significant digits."""
+def _rounded_down(share: float) -> str:
+    """To two significant digits. The files that it chooses are rounded up."""
     digits = 1 - math.floor(math.log10(share))
-    return f"{math.ceil(round(share * 10**digits, 6)) / 10**digits:.{digits}f}".rstrip("0")
+    return f"{math.floor(round(share * 10**digits, 6)) / 10**digits:.{digits}f}".rstrip("0")

@@ -26,7 +26,7 @@ def release_settings(recipe: Recipe) -> Release:
     if recipe.release is None:
         raise RecipeError("release: is required to publish. Add `release: {repo: owner/name}`.")
     for base in bases_of(recipe):
-        if base.repo == recipe.release.repo and base.name not in (None, recipe.name):
+        if base.repo == recipe.release.repo and base.name is not None:
             raise RecipeError(
                 f"release.repo: {base.repo} is that of {base.path}, which this recipe extends, so "
                 "a release would replace that dataset.\nGive this recipe a repo of its own."

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
+from pretok_assets.errors import RecipeError
 from pretok_assets.recipe.extending import Base, read_extended
 from pretok_assets.recipe.loading import validate
 from pretok_assets.recipe.section import (
@@ -24,6 +25,7 @@ from pretok_assets.recipe.sides import validation_sides
 
 FormatName = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
 Column = Literal["attention_mask", "labels", "position_ids", "segment_ids"]
+NAME = r"^\w[\w.-]*$"
 _MAX_SPLIT_NAME = 120
 
 
@@ -240,7 +242,7 @@ class Release(Section):
 class Recipe(Section):
     """What a dataset contains. Relative paths start at the folder that it was loaded from."""
 
-    name: str = Field(pattern=r"^\w[\w.-]*$", max_length=96)
+    name: str = Field(pattern=NAME, max_length=96)
     """Names the dataset and its default store: letters, digits, `.`, `_` and `-`."""
     seed: int = Field(default=0, ge=0, lt=2**64)
     """Decides the sample, the split and both shuffles."""
@@ -280,7 +282,11 @@ class Recipe(Section):
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a YAML recipe, or raise a `PretokError` that names each wrong key."""
         settings, bases = read_extended(cls, Path(path))
-        recipe = validate(cls, settings, Path(path))
+        try:
+            recipe = validate(cls, settings, Path(path))
+        except RecipeError as error:
+            files = " or ".join(str(base.path) for base in bases)
+            raise RecipeError(f"{error}\nThe key may be in {files}.") if bases else error from None
         recipe._folder, recipe._bases = Path(path).absolute().parent, bases
         return recipe
 

@@ -133,8 +133,8 @@ def _documents(store: Store, tables: _Tables, seed: int) -> Iterator[pa.RecordBa
 
 
 def _with_shuffle(parts: pa.RecordBatch) -> pa.RecordBatch:
-    copies = parts["copy"].to_numpy().astype(np.uint64)
-    shuffle = keys.draw(0, "part", parts["turn"].to_numpy(), copies)
+    identity = (parts[name].to_numpy().astype(np.uint64) for name in ("turn", "copy", "tie"))
+    shuffle = keys.draw(0, "part", *identity)
     return parts.append_column("shuffle", pa.array(shuffle))
 
 

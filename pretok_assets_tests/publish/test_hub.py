@@ -56,6 +56,7 @@ def seal(tmp_path, build, files=3, shards=1, words="", licence="mit"):
     provenance = [write(path, path.encode()) | counts for path in paths]
     special_ids = dict.fromkeys(["eos_id", "bos_id", "pad_id"])
     manifest = dataset.DatasetManifest(
+        format_version=1,
         build=build,
         versions={},
         recipe={"card": {"description": words}},

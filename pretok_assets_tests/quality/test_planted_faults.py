@@ -9,7 +9,7 @@ import pytest
 from pretok_assets import sources
 from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.graph import graph_of
-from pretok_assets.kernels import columns, keys, mixing, numbering, quotas
+from pretok_assets.kernels import columns, keys, mixing, numbering, parts, quotas
 from pretok_assets.recipe.model import Output
 from pretok_assets.sources import listing
 from pretok_assets.stages import mixed, packed, shuffled_shards, tokenized, train_test_split
@@ -491,6 +491,20 @@ def sources_come_one_after_the_other_within_a_phase(patch, folder):
 def tokens_of_a_mix_are_replaced(patch, folder):
     mix_with(patch, folder, list)
     tokens_are_replaced_while_counts_stay_right(patch, folder)
+
+
+@plants("matches_source_text", **MIX, tokenize={"eos": "none"})
+def the_rest_of_a_cut_document_is_read_from_its_start(patch, folder):
+    def from_the_start(documents, wanted, schema):
+        start = wanted.set_column(
+            wanted.column_names.index("offset"), "offset", pa.repeat(0, len(wanted))
+        )
+        tokens = take(documents, start, schema)["tokens"]
+        return take(documents, wanted, schema).set_column(len(schema) - 1, "tokens", tokens)
+
+    take = parts._take
+    mix_with(patch, folder, list)
+    patch.setattr(parts, "_take", from_the_start)
 
 
 def results_of(recipe, wanted):

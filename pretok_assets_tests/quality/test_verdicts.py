@@ -74,6 +74,19 @@ def test_with_dedup_the_kept_share_only_warns(tmp_path):
     assert (kept_share["name"], kept_share["blocking"]) == ("kept_share", False)
 
 
+def test_duplicates_do_not_make_a_fractional_repeat_look_wrong(tmp_path):
+    sources = [{"name": "web", "path": "data", "repeat": 2.5}]
+    assert manifest_of(quick_build(write_recipe(tmp_path, words(300) * 4, sources=sources)))
+
+
+def test_equal_texts_of_a_validation_source_are_shuffled_apart(tmp_path):
+    texts = words(1000, seed=5, shortest=5)
+    write_jsonl(tmp_path / "held.jsonl", sorted(texts + texts[:50]))
+    held = {"name": "held", "path": "held.jsonl", "role": "validation"}
+    settings = {"sources": [{"name": "web", "path": "data"}, held], "pack": {"length": 256}}
+    assert manifest_of(quick_build(write_recipe(tmp_path, words(200), **settings)))
+
+
 def test_surprise_never_overstates_how_unlikely_a_count_is(tmp_path):
     with session_on(write_recipe(tmp_path, [])) as s, connect(s.context, Selection({})) as database:
         for n, k, p in [

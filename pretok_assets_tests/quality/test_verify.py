@@ -162,7 +162,7 @@ def first_file(manifest):
         (lambda m: first_file(m).update(path="../../secret"), "not valid at splits.train.files.0"),
         (lambda m: first_file(m).update(path=f"data/{m['build']}/../../x"), "not valid at"),
         (lambda m: first_file(m).update(path="/etc/hostname"), "not valid at"),
-        (lambda m: m.update(format_version=2), "format version 2"),
+        (lambda m: m.update(format_version=3), "format version 3"),
         (lambda m: m.pop("format_version"), "not a pretok manifest"),
         (lambda m: m["splits"]["train"]["files"].reverse(), "belongs"),
         (lambda m: m["splits"]["train"].update(provenance=[]), "is not in manifest"),

@@ -28,7 +28,10 @@ def load(tmp_path, content):
         (MINIMAL + "pack: {lenght: 5}", "pack.lenght: unknown key. Did you mean `length`?"),
         (MINIMAL + "fraction: 0.5", "fraction: unknown key. Did you mean `sample.fraction`?"),
         (MINIMAL.replace("path:", "paht:"), "sources[0].paht: unknown key. Did you mean `path`?"),
-        (MINIMAL + "split: {zzz: 1}", "The keys here are: test_fraction, by."),
+        (
+            MINIMAL + "split: {zzz: 1}",
+            "The keys here are: test_fraction, by, validation_documents, seed.",
+        ),
         (MINIMAL + "sample: {fraction: 30}", "sample.fraction: should be less than or equal to 1"),
         (MINIMAL + "sample: {fraction: nan}", "sample.fraction: should be a finite number"),
         (MINIMAL + "pack: {length: 0}", "pack.length: should be greater than or equal to 1"),

@@ -146,6 +146,24 @@ def test_the_bytes_do_not_depend_on_the_sizes_of_runs(tmp_path):
         assert manifest_of(small)[key] == manifest_of(other)[key]
 
 
+def test_sources_that_overlap_each_get_their_whole_set(tmp_path):
+    write_jsonl(tmp_path / "other/part.jsonl", (texts := words(500, shortest=6))[100:])
+    sources = [{"name": "web", "path": "data"}, {"name": "other", "path": "other"}]
+    settings = {"split": {"validation_documents": 20}, "pack": {"mode": "best_fit"}}
+    recipe = write_recipe(
+        tmp_path, texts[:400], sources=sources, sample={"dedup": True}, **settings
+    )
+    folder = quick_build(recipe)
+    assert [len(ids_in(folder, f"validation_{s['name']}")) for s in sources] == [20, 20]
+    verify(folder, workers=1)
+
+
+def test_plan_gives_a_row_to_a_small_set_in_a_mode_that_pads(tmp_path, run):
+    settings = {"split": {"validation_documents": 1}, "pack": {"mode": "best_fit", "length": 128}}
+    planned = run("plan", write_recipe(tmp_path, words(100), **settings), "--json")
+    assert (planned.code, json.loads(planned.out)["rows"]["validation_web"]) == (0, 1)
+
+
 def test_too_many_epochs_are_refused_with_both_numbers_and_plan_foresees_it(tmp_path, run):
     recipe = write_mix(tmp_path, sources=[*SOURCES[:2], SOURCES[2] | {"max_epochs": 1.25}])
     wiki = sum(len(text.split()) + 1 for text in words(20, 2, shortest=6))

@@ -131,3 +131,30 @@ def test_reuse_names_any_store(tmp_path, run, s3_prefix, without_checks):
     assert "tokenized checks" not in built.err
     refused = run("build", recipe, "--reuse", tmp_path / "data")
     assert (refused.code, "is not a pretok store" in refused.err) == (2, True)
+
+
+def test_a_variant_that_keeps_its_bases_name_is_not_released_over_it(tmp_path):
+    write_recipe(tmp_path, words(5), release={"repo": "a/b"})
+    variant = write_variant(tmp_path / "other/toy.yaml", "../recipe.yaml")
+    with pytest.raises(PretokError, match="a repo of its own"):
+        release_settings(Recipe.load(variant))
+
+
+def test_a_linked_file_that_rots_is_made_afresh_and_not_linked_again(tmp_path):
+    quick_build(write_recipe(tmp_path, words(300)))
+    quick_build(write_variant(tmp_path / "v.yaml", pack={"length": 9}))
+    (run,) = (tmp_path / "builds/toy/stages/tokenized").glob("*.arrow")
+    times, content = run.stat(), bytearray(run.read_bytes())
+    content[len(content) // 2] ^= 255
+    run.write_bytes(content)
+    os.utime(run, ns=(times.st_atime_ns, times.st_mtime_ns))
+    variant = write_variant(tmp_path / "v.yaml", pack={"length": 10})
+    with pytest.raises(PretokError, match="missing or damaged"):
+        quick_build(variant)
+    assert made_by(variant)[0] == "tokenized"
+
+
+def test_a_mistake_in_a_base_names_that_file_too(tmp_path):
+    write_recipe(tmp_path, words(5), pack={"lenght": 9})
+    with pytest.raises(PretokError, match=r"may be in .*recipe\.yaml"):
+        Recipe.load(write_variant(tmp_path / "v.yaml"))
