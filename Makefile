@@ -3,7 +3,7 @@ VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-ui lint bench bench-scaling bench-mixing bench-counts
+.PHONY: demo test test-ui lint bench bench-scaling bench-mixing bench-curation bench-accuracy bench-counts
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -32,6 +32,13 @@ bench-scaling: $(VENV)/.installed-dev
 bench-mixing: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/mixing.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
+
+bench-curation: $(VENV)/.installed-dev $(PEERS_VENV)/.installed-peers
+	$(BIN)/python -m compileall -q pretok_assets
+	$(BIN)/python benchmarks/curation.py "$(CORPUS)" "$(TOKENIZER)" $(PEERS_VENV)/bin/python $(ARGS)
+
+bench-accuracy: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/accuracy.py "$(CORPUS)" "$(TOKENIZER)"
 
 bench-counts: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets

@@ -1,7 +1,10 @@
 """The errors that a user can mend. Each says what was found and what to do about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+ERRORS_SHOWN = 3
 
 
 class PretokError(Exception):
@@ -16,8 +19,33 @@ class RecipeError(PretokError):
     exit_code = 2
 
 
+class BadFile(NamedTuple):
+    source: str
+    file: str
+    problem: str
+
+
 class InputError(PretokError):
     """A source file is at fault, so trying again is no use until it or the recipe changes."""
+
+    def __init__(self, message: str, files: Sequence[BadFile] = ()) -> None:
+        super().__init__(message)
+        self.files = tuple(files)
+
+    @classmethod
+    def of(cls, files: Iterable[BadFile]) -> Self:
+        """It counts them all, and tells the first problem of the first few."""
+        first: dict[tuple[str, str], BadFile] = {}
+        for file in files:
+            first.setdefault((file.source, file.file), file)
+        listed = sorted(first.values())
+        lines = [file.problem for file in listed[:ERRORS_SHOWN]]
+        if hidden := len(listed) - len(lines):
+            lines.append(
+                f"... and {hidden:,} more like these: {len(listed):,} files in all. "
+                "`pretok build --json` lists them."
+            )
+        return cls("\n".join(lines), listed)
 
 
 @contextmanager

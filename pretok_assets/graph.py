@@ -14,7 +14,10 @@ from pretok_assets.takeover import former_fingerprints
 STAGES = (
     "sampled_subset",  # reads raw_corpus
     "tokenized",  # reads its own shard of sampled_subset
-    "mixed",  # reads all of both, if the recipe has a mix or validation sets
+    "near_duplicates",  # reads all of sampled_subset, with `near_dedup`
+    "benchmarks",  # reads raw_corpus, with `decontaminate`
+    "contamination",  # reads those, and its own shard of sampled_subset
+    "mixed",  # reads all of the above but the benchmarks, unless each document's hash decides alone
     "packed",  # reads all of tokenized, and of mixed
     "shuffled_shards",  # reads all of packed
     "train_test_split",  # reads all of shuffled_shards

@@ -23,7 +23,7 @@ def _former(context: Context, stage: str, unit: Unit) -> str | None:
             read = fingerprint(settings.sources[0], settings.seed, settings.sample)
             files = [file.identity for file in unit.inputs.files]
             return fingerprint(read, files, unit.inputs.part)
-        case "tokenized" if settings.test_seed == settings.seed:
+        case "tokenized" if settings.test_seed == settings.seed and not settings.chats:
             encoding = fingerprint(
                 (vocabulary.sha256, vocabulary.bos_id, vocabulary.eos_id, vocabulary.unk_id),
                 recipe.tokenize.model_dump(include={"min_tokens", "special_tokens_in_text"}),

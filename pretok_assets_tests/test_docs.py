@@ -54,7 +54,7 @@ def test_the_recipe_page_lists_every_key_as_the_model_declares_it():
 
 def test_the_checks_page_lists_every_check_and_view(tmp_path):
     text, checks = page("docs/checks.md"), {}
-    for settings in (WITH_EVERY_CHECK[1], WITH_EVERY_CHECK[0], WITH_EVERY_CHECK[2]):
+    for settings in (WITH_EVERY_CHECK[1], WITH_EVERY_CHECK[0], *WITH_EVERY_CHECK[2:]):
         recipe = Recipe.load(write_recipe(tmp_path, **settings))
         checks |= {
             c.name: c.blocking for stage in graph_of(recipe) for c in stage.checks_of(recipe)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -19,11 +20,12 @@ from pretok_assets.engine.session import open_session
 from pretok_assets.engine.verdicts import require_sound
 from pretok_assets.graph import STAGES, prepare
 from pretok_assets.publish.seal import seal_dataset
+from pretok_assets.quality.queries import query
 from pretok_assets.recipe import Recipe
 from pretok_assets.store.sizes import Geometry, Sizes
 
 PAD, EOS, BOS, UNK = 0, 27, 28, 29
-GPT2 = "openai-community/gpt2"
+GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 TINY = Sizes(
     geometry=Geometry(
@@ -54,9 +56,17 @@ WITH_EVERY_CHECK = [
         "mix": [{"name": name, "tokens": 3000, "weights": {"web": 1}} for name in ("a", "b")],
         "split": {"validation_documents": 5},
     },
+    {
+        "sources": [
+            {"name": "web", "path": "data", "where": "id <> ''"}
+            | {"exclude": "*.old", "on_bad_file": "skip"}
+        ],
+        "sample": {"near_dedup": 0.8},
+        "decontaminate": [{"name": "quiz", "path": "quiz.jsonl", "action": "block"}],
+    },
 ]
 """Settings that between them have all the checks."""
-PLAIN_STAGES = tuple(stage for stage in STAGES if stage != "mixed")
+PLAIN_STAGES = ("sampled_subset", "tokenized", "packed", "shuffled_shards", "train_test_split")
 
 
 def write_tokenizer(path, template=None, more_words=None):
@@ -87,11 +97,23 @@ def words(count, seed=0, shortest=1, longest=20):
     ]
 
 
-def write_jsonl(path, texts):
+def edited(text, count):
+    """With so many of its words changed, evenly spaced."""
+    own = text.split()
+    for number in range(1, count + 1):
+        place = len(own) * number // (count + 1)
+        own[place] = "b" if own[place] == "a" else "a"
+    return " ".join(own)
+
+
+def write_records(path, records):
     path.parent.mkdir(parents=True, exist_ok=True)
-    lines = (json.dumps({"id": f"{path.stem}-{n}", "text": t}) + "\n" for n, t in enumerate(texts))
-    path.write_text("".join(lines), encoding="utf-8")
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
     return path
+
+
+def write_jsonl(path, texts):
+    return write_records(path, ({"id": f"{path.stem}-{n}", "text": t} for n, t in enumerate(texts)))
 
 
 def write_recipe(folder, texts=None, **settings):
@@ -158,6 +180,11 @@ def quick_build(recipe, out=None, **options):
         return Path(session.context.folder.url)
 
 
+def sql(recipe, statement, **options):
+    with session_on(recipe, **options) as session, query(session.state, statement) as cursor:
+        return cursor.fetchall()
+
+
 def pretok(*arguments, **options):
     """The real command, in a process of its own."""
     command = [sys.executable, "-m", "pretok_assets", *map(str, arguments)]
@@ -180,6 +207,18 @@ def rows_of(folder, split="train", column="input_ids", kind="files"):
 
 def spans_of(folder, split="train"):
     return rows_of(folder, split, "spans", "provenance")
+
+
+def documents_of(folder):
+    """Each training document's ids, by its source and id, put together from the published rows."""
+    parts = sorted(
+        (span["source"], span["id"], span["offset"], row[span["start"] :][: span["length"]])
+        for row, spans in zip(rows_of(folder), spans_of(folder), strict=True)
+        for span in spans
+    )
+    return {
+        key: [i for *_, ids in own for i in ids] for key, own in groupby(parts, lambda p: p[:2])
+    }
 
 
 def contents_of(folder):

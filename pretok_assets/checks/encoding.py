@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pretok_assets.engine.database import Database
+from pretok_assets.recipe.model import source_named
 from pretok_assets.store.ranges import RowRange
 from pretok_assets.store.runs import read_range, read_segments
 from pretok_assets.store.tables import TEXTS, documents_schema
@@ -171,7 +172,8 @@ class SourceTexts:
 
         They are framed here by the plainest means, so as to share no fault with the stage.
         """
-        reference, vocabulary = self._context.reference(), self._context.vocabulary
+        is_chat = bool(source_named(self._context.recipe, document["source"]).chat)
+        reference, vocabulary = self._context.reference(for_chat=is_chat), self._context.vocabulary
         text = self.record(document)["text"]
         starts, length = [0], size * len(text) // len(text.encode())
         # `sentencepiece` adds up scores from a text's start, and their rounding shows further on.
@@ -190,6 +192,11 @@ class SourceTexts:
             skip = start and len(reference.encode(text[ends[0] : ends[1]])) + _MARGIN_TOKENS
             before = [] if start or vocabulary.bos_id is None else [vocabulary.bos_id]
             after = [vocabulary.eos_id] if is_end and vocabulary.eos_id is not None else []
+            if is_chat and before == ids[:1]:
+                before = []
+            if is_chat and after and after[0] in ids:
+                behind = reference.decode(ids[len(ids) - ids[::-1].index(after[0]) :])
+                after = after if behind.strip() else []
             inner = ids[skip : None if is_end else -margin]
             if inner or (start == 0 and is_end):
                 yield before + inner + after, start == 0, is_end

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from pretok_assets.checks.contamination import decision_checks
 from pretok_assets.checks.draws import draw_mix_again, draw_validation_again
 from pretok_assets.engine.check import Check
 from pretok_assets.recipe import Recipe
@@ -12,7 +13,9 @@ _VALIDATION_SIZE = """
     WITH sets AS (SELECT unnest($sources) AS source, unnest($whole) AS is_whole),
     known AS MATERIALIZED (
         SELECT source, text_hash FROM _documents SEMI JOIN sets USING (source) GROUP BY ALL),
-    placed AS (SELECT source, text_hash FROM _mixed WHERE starts_with(side, 'validation_')),
+    placed AS (
+        SELECT source, text_hash FROM _mixed WHERE starts_with(side, 'validation_')
+        UNION ALL SELECT source, text_hash FROM _left_out WHERE reason = 'near_duplicate'),
     counted AS (
         SELECT *, (SELECT count(*) FROM _held_out h WHERE h.source = sets.source) AS chosen,
                (SELECT count(*) FROM known k WHERE k.source = sets.source) AS fewest,
@@ -31,6 +34,7 @@ _VALIDATION_SIZE = """
 def checks(recipe: Recipe) -> Iterator[Check]:
     whole, split = partial(Check, scope="all"), recipe.split
     held = [s for s in recipe.sources if split.validation_documents or s.role == "validation"]
+    yield from decision_checks(recipe)
     if held:
         yield whole(
             name="validation_size",

@@ -126,15 +126,23 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     pack, whole = recipe.pack, partial(Check, scope="all")
     counted_by = "mixed" if is_mixed(recipe) else "tokenized"
     skipping = [source.name for source in recipe.sources if source.on_bad_record == "skip"]
+    skipping_files = [source.name for source in recipe.sources if source.on_bad_file == "skip"]
+    filtering = [source.name for source in recipe.sources if source.where]
     yield whole(
         name="drops_asked_for",
         description="Only the recipe has anything skipped, truncated or otherwise dropped.",
-        values={"skipping": skipping, "dedup": recipe.sample.dedup, "mode": pack.mode}
-        | {"has_phases": bool(recipe.mix), "has_sets": bool(validation_sides(recipe))},
+        values={"skipping": skipping, "skipping_files": skipping_files, "filtering": filtering}
+        | {"dedup": recipe.sample.dedup, "mode": pack.mode}
+        | {"has_phases": bool(recipe.mix), "has_sets": bool(validation_sides(recipe))}
+        | {"near": bool(recipe.sample.near_dedup), "has_benchmarks": bool(recipe.decontaminate)},
         query="""
             SELECT shard, asset, source, quantity, item, amount, CASE WHEN
                 starts_with(item, 'skipped_') AND NOT list_contains($skipping::VARCHAR[], source)
+                OR item = 'bad' AND NOT list_contains($skipping_files::VARCHAR[], source)
+                OR item = 'filtered' AND NOT list_contains($filtering::VARCHAR[], source)
                 OR item = 'duplicate' AND NOT $dedup
+                OR item = 'near_duplicate' AND NOT $near
+                OR item = 'contaminated' AND NOT $has_benchmarks
                 OR item = 'truncated' AND $mode <> 'truncate'
                 OR item = 'tail' AND ($mode <> 'concat' OR starts_with(side, 'phase_'))
                 OR item = 'not_mixed' AND NOT $has_phases

@@ -6,11 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from pretok_assets.checks.rereading import choose_files, read_sources_again
+from pretok_assets.checks.rereading import choose_files, find_excluded, read_sources_again
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check
 from pretok_assets.engine.database import Database
-from pretok_assets.recipe.model import Recipe, as_read
+from pretok_assets.recipe.model import Recipe
+from pretok_assets.recipe.source import as_read
 from pretok_assets.sources import Corpus
+from pretok_assets.sources.faults import NAMES_SHOWN
+from pretok_assets.sources.fields import named_fields
 from pretok_assets.sources.formats.text import SEPARATOR_ADVICE
 
 _DUPLICATES_COUNTED_AMONG = 2_000_000
@@ -77,13 +80,15 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     yield Check(
         name="matches_source_files",
         description="The first documents of a file of each source are what plain Python reads "
-        "there, with the source's format, encoding, separator, fields and split.",
+        "there, with all of the source's settings.",
         scope="all",
         values={"sources": list(map(as_read, recipe.sources))},
         choose=choose_files,
         evidence=read_sources_again,
         query="FROM evidence",
     )
+    yield from _field_checks(recipe)
+    yield from _file_checks(recipe)
     if any(source.file_fraction < 1 for source in recipe.sources):
         yield Check(
             name="files_chosen",
@@ -124,3 +129,66 @@ def checks(recipe: Recipe) -> Iterator[Check]:
                     SELECT 1 + count(*) // {_DUPLICATES_COUNTED_AMONG} FROM _text_hashes) = 0
                 HAVING documents > 0""",
         )
+
+
+def _field_checks(recipe: Recipe) -> Iterator[Check]:
+    named = [{"source": s.name, "field": f} for s in recipe.sources for f in named_fields(s)]
+    if named:
+        yield Check(
+            name="fields_found",
+            description="Some record of a source has each field that its `where`, `template` or "
+            "`chat` names.",
+            scope="all",
+            tells_faults=True,
+            values={"named": named},
+            query=f"""
+                SELECT source, field, CASE WHEN NOT list_contains(coalesce(found, []), field)
+                    THEN format('{{}}: no record has the field "{{}}" (they have: {{}}).',
+                        source, field,
+                        coalesce(array_to_string(list_sort(found[:{NAMES_SHOWN}]), ', '), 'none'))
+                END AS fault
+                FROM (SELECT unnest($named, recursive := true)) LEFT JOIN (
+                    SELECT source, list(name ORDER BY files DESC, name) AS found FROM (
+                        SELECT source, item[2:] AS name, sum(amount) AS files FROM _ledger
+                        WHERE quantity = 'fields' GROUP BY ALL)
+                    GROUP BY source) USING (source)""",
+        )
+
+
+def _file_checks(recipe: Recipe) -> Iterator[Check]:
+    if patterns := {source.name: source.exclude for source in recipe.sources if source.exclude}:
+        yield Check(
+            name="none_excluded",
+            description="No document comes from a file that `exclude` names.",
+            scope="all",
+            values={"patterns": patterns},
+            evidence=find_excluded,
+            evidence_reads=("sampled_subset",),
+            query="FROM evidence",
+        )
+    if all(source.on_bad_file == "fail" for source in recipe.sources):
+        return
+    files = """(
+        SELECT source, sum(amount) FILTER (item = 'listed') AS files,
+               coalesce(sum(amount) FILTER (item = 'bad'), 0) AS skipped
+        FROM _ledger WHERE quantity = 'files' GROUP BY source)"""
+    yield Check(
+        name="some_file_read",
+        description="`on_bad_file: skip` leaves each source a file.",
+        scope="all",
+        query=f"""
+            SELECT source, CASE WHEN skipped = files THEN 'all its files are bad, such as this: '
+                || (SELECT min(problem) FROM _skipped_files s WHERE s.source = f.source)
+            END AS fault FROM {files} f""",
+    )
+    yield Check(
+        name="skipped_files",
+        description="No file was skipped as bad. The view `skipped_files` lists those that were.",
+        blocking=False,
+        scope="all",
+        tells_faults=True,
+        query=f"""
+            SELECT source, CASE WHEN skipped > 0 THEN format(
+                '{{}}: {{}} of its {{}} files were skipped. The view `skipped_files` says why.',
+                source, skipped::BIGINT, files::BIGINT) END AS fault FROM {files}""",
+    )

@@ -13,6 +13,12 @@ from pretok_assets.tokenizer.resolve import Vocabulary
 _warning = partial(Check, blocking=False, scope="all")
 _DOCUMENT = "shard, source, file, line, id"
 _MIN_DOCUMENTS_TO_COMPARE = 100
+IS_CHAT = "list_contains($chats::VARCHAR[], source)"
+"""A conversation's last EOS counts among those of its text, and a line end may follow it."""
+
+
+def chats_of(recipe: Recipe) -> dict[str, list[str]]:
+    return {"chats": [source.name for source in recipe.sources if source.chat]}
 
 
 def without_marks(vocabulary: Vocabulary) -> str | None:
@@ -35,15 +41,17 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         description="Each document ends with one EOS, and starts with one BOS if asked, apart "
         "from any that its own text encoded to.",
         unless=without_marks,
+        values=chats_of(recipe),
         query=f"""
             SELECT {_DOCUMENT}, CASE
-                WHEN last_id <> $eos THEN 'does not end with EOS'
+                WHEN last_id <> $eos AND (NOT is_chat OR eos_ids = 0) THEN 'does not end with EOS'
                 WHEN first_id <> $bos THEN 'does not start with BOS'
-                WHEN $eos IS NOT NULL AND eos_ids <> eos_in_text + if($bos = $eos, 2, 1)
+                WHEN $eos IS NOT NULL AND eos_ids <> eos_in_text + if($bos = $eos, 1, 0) + added
                     THEN 'holds ' || eos_ids || ' EOS'
-                WHEN $bos IS NOT NULL AND bos_ids <> bos_in_text + if($bos = $eos, 2, 1)
+                WHEN $bos IS NOT NULL AND bos_ids <> bos_in_text + if($bos = $eos, added, 0) + 1
                     THEN 'holds ' || bos_ids || ' BOS'
-            END AS fault FROM _documents""",
+            END AS fault
+            FROM (SELECT *, {IS_CHAT} AS is_chat, if(is_chat, 0, 1) AS added FROM _documents)""",
     )
     yield Check(
         name="ids_in_vocabulary",
@@ -64,7 +72,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield from _setting_checks(recipe)
     yield from _length_warnings(recipe.checks)
-    yield from _fit_warnings(recipe.checks)
+    yield from _fit_warnings(recipe)
 
 
 # With `dedup` one draw decides for every document with the same text, so texts are counted.
@@ -176,7 +184,8 @@ def _length_warnings(limits: Checks) -> Iterator[Check]:
     )
 
 
-def _fit_warnings(limits: Checks) -> Iterator[Check]:
+def _fit_warnings(recipe: Recipe) -> Iterator[Check]:
+    limits = recipe.checks
     marks = "(($eos IS NOT NULL)::INT + ($bos IS NOT NULL)::INT)"
     yield _warning(
         name="bytes_per_token",
@@ -201,11 +210,13 @@ def _fit_warnings(limits: Checks) -> Iterator[Check]:
         description="Few documents have a special id inside their text "
         "(`checks.max_special_share`).",
         at_most=limits.max_special_share,
+        values=chats_of(recipe),
         query=f"""
             SELECT source, count(*) FILTER (inside) AS documents,
                    first(file || ', line ' || line) FILTER (inside) AS first,
                    avg(inside::INT) AS figure
-            FROM (SELECT *, special_ids > {marks} AS inside FROM _documents) GROUP BY source""",
+            FROM (SELECT *, special_ids > {marks} AND NOT {IS_CHAT} AS inside FROM _documents)
+            GROUP BY source""",
     )
     yield _warning(
         name="auto_tokenizer_agrees",

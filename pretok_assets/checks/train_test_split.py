@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from pretok_assets.checks import phases
+from pretok_assets.checks import contamination, near_duplicates, phases
 from pretok_assets.checks.encoding import encode_rows_again
-from pretok_assets.checks.tokenized import without_marks
+from pretok_assets.checks.tokenized import IS_CHAT, chats_of, without_marks
 from pretok_assets.engine.check import Check, free_name
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import validation_sides
@@ -23,9 +23,10 @@ def _with_provenance(expectations: str) -> str:
 
 
 def checks(recipe: Recipe) -> Iterator[Check]:
-    yield from _row_checks()
+    yield from _row_checks(recipe)
     yield from _dataset_checks(recipe)
-    newer = *_setting_checks(recipe), *phases.checks(recipe)
+    newer = [*_setting_checks(recipe), *phases.checks(recipe)]
+    newer += [*near_duplicates.published_checks(recipe), *contamination.published_checks(recipe)]
     yield from (replace(check, name=free_name(recipe, check.name)) for check in newer)
     for own in recipe.checks.sql:
         yield Check(
@@ -43,7 +44,7 @@ def _body(query: str) -> str:
     return query.strip().removesuffix(";")
 
 
-def _row_checks() -> Iterator[Check]:
+def _row_checks(recipe: Recipe) -> Iterator[Check]:
     yield Check(
         name="schema",
         description="Each file has the recipe's columns, full rows, and only ids of the tokenizer.",
@@ -69,14 +70,16 @@ def _row_checks() -> Iterator[Check]:
                 WHEN p.hash <> f.hash THEN 'has other tokens than its provenance records'
             END AS fault FROM {_with_provenance("hash")}""",
     )
-    marks = """
-        [s.start + s.length - 1 FOR s IN spans IF s.offset + s.length = s.document_tokens] AS ends,
+    marks = f"""
+        [s.start + s.length - 1 FOR s IN spans IF s.offset + s.length = s.document_tokens
+            AND NOT {IS_CHAT.replace("source", "s.source")}] AS ends,
         [s.start FOR s IN spans IF s.offset = 0] AS begins,
         list_sum([s.eos_in_text FOR s IN spans]) AS in_text"""
     yield Check(
         name="eos_positions",
         description="EOS and BOS stand where the spans say, and there are no other EOS.",
         unless=without_marks,
+        values=chats_of(recipe),
         query=f"""
             SELECT {_ROW}, CASE
                 WHEN NOT list_has_all(eos_at, ends) THEN 'lacks the EOS that ends a document'

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from pretok_assets.cli.options import Cluster, Dataset, Json, Out, RecipePath, Reuse, Workers
-from pretok_assets.errors import RecipeError
+from pretok_assets.errors import InputError, RecipeError
 
 if TYPE_CHECKING:
     from pretok_assets.engine.context import RunOptions
@@ -107,8 +107,13 @@ def build(
     from pretok_assets.cli import output, progress
     from pretok_assets.orchestration import building
 
-    with progress.watch() as observer:
-        built = building.build(*loaded, observer)
+    try:
+        with progress.watch() as observer:
+            built = building.build(*loaded, observer)
+    except InputError as error:
+        if json:
+            output.show_bad_files(error)
+        raise
     output.show_dataset(loaded[0], built, json)
 
 

@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from pretok_assets.cli.values import as_json_text, as_text
 from pretok_assets.engine.results import name_shards, records_of
-from pretok_assets.quality.accounts import PHASE_HEADER, ledger_lines, phase_lines
+from pretok_assets.errors import InputError
+from pretok_assets.quality.accounts import (
+    BENCHMARK_HEADER,
+    PHASE_HEADER,
+    benchmark_lines,
+    ledger_lines,
+    phase_lines,
+)
 from pretok_assets.quality.text import printable
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
@@ -57,17 +64,20 @@ def _size(size: float) -> str:
 
 
 def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
-    folder, units = built
+    folder, units, skipped = built
     manifest = dataset.read_manifest(Store(folder))
     report = f"{folder}/{dataset.report_path(manifest.build)}"
     if as_json:
         shown = manifest.model_dump(
-            include={"build", "ledger", "phases", "checks", "not_applicable"}
+            include={"build", "ledger", "phases", "benchmarks", "checks", "not_applicable"}
         )
-        return _say_json({"dataset": folder, "report": report, **shown, "stages": units})
+        shown |= {"stages": units, "bad_files": [file._asdict() for file in skipped]}
+        return _say_json({"dataset": folder, "report": report, **shown})
     work = [(stage, f"{n['made']:,}", f"{n['reused']:,}") for stage, n in units.items()]
     _say("", _table(["units of work", "made", "reused"], work))
     _say("", _table(["", "documents", "tokens", "rows"], ledger_lines(recipe, manifest.ledger)), "")
+    if manifest.benchmarks:
+        _say(_table(BENCHMARK_HEADER, benchmark_lines(manifest.benchmarks)), "")
     if manifest.phases:
         _say(_table(PHASE_HEADER, phase_lines(manifest.phases)), "")
     elif len(sources := manifest.ledger.sources) > 1:
@@ -80,6 +90,10 @@ def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
         f"from datasets import load_dataset; rows = load_dataset({json.dumps(folder)})",
     )
     return None
+
+
+def show_bad_files(error: InputError) -> None:
+    _say_json({"error": str(error), "bad_files": [file._asdict() for file in error.files]})
 
 
 def show_next_steps(recipe: Path, store: str) -> None:

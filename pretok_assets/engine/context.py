@@ -85,7 +85,9 @@ class Context:
         """The dataset folder."""
         return self.store.child(dataset.FOLDER)
 
-    def reference(self) -> Reference:
+    def reference(self, *, for_chat: bool = False) -> Reference:
+        if for_chat:
+            return load_reference(self.reference().definition)
         splits_special = self.recipe.tokenize.special_tokens_in_text == "text"
         file = tokenizer_file(self.vocabulary)
         return self.resolved or stored_reference(self.store, file, splits_special)
@@ -96,6 +98,6 @@ def tokenizer_file(vocabulary: Vocabulary) -> StoredFile:
     return StoredFile(f"{STAGES}/tokenizer/{sha256}.{extension}", 0, "sha256", sha256)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def stored_reference(store: Store, file: StoredFile, split_special: bool) -> Reference:
     return load_reference(store.read_intact(file), split_special=split_special)

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from pretok_assets.engine.processes import spawn, starting_workers
-from pretok_assets.errors import InputError, PretokError, RecipeError
+from pretok_assets.errors import ERRORS_SHOWN, InputError, PretokError, RecipeError
 from pretok_assets.store.files import DamagedFileError
 
 R = TypeVar("R")
 Task = Callable[[], R]
-_ERRORS_SHOWN = 3
 _SECONDS_BETWEEN_LINES = 10
 _DIED = (
     "A worker process died, most often for lack of memory. Finished work is kept: "
@@ -105,13 +104,16 @@ def _combine(errors: list[PretokError]) -> PretokError:
     for error in errors:
         if isinstance(error, DamagedFileError):  # the others may only be its effects
             return error
+    bad_files = [error.files if isinstance(error, InputError) else () for error in errors]
+    if all(bad_files):
+        return InputError.of(file for files in bad_files for file in files)
     messages = list(dict.fromkeys(str(error) for error in errors))
     if len(messages) == 1:
         return errors[0]
-    hidden = len(messages) - _ERRORS_SHOWN
+    hidden = len(messages) - ERRORS_SHOWN
     more = [f"... and {hidden:,} more like these."] if hidden > 0 else []
     kind = InputError if all(isinstance(error, InputError) for error in errors) else PretokError
-    return kind("\n".join(messages[:_ERRORS_SHOWN] + more))
+    return kind("\n".join(messages[:ERRORS_SHOWN] + more))
 
 
 @contextmanager

@@ -64,15 +64,24 @@ class Session:
 
     def make(self, name: str, shards: Sequence[int]) -> set[str]:
         """Make what these shards lack, and return the fingerprints of the units made."""
-        context, stage = self.context, self.context.graph.stages[name]
         if refusal := self.state[name].refusal:
             raise PretokError(refusal)
-        if offered := find_offers(context, stage, self._lacking(name, shards)):
-            take = partial(take_unit, context.store, name)
-            self.run(f"{name} from other stores", [partial(take, offers) for offers in offered])
-            self._read(self.state.corpus, changed=name)
-        if units := self._lacking(name, shards):
-            perform = partial(_perform, stage, context.store, context.sizes)
+        stage, made = self.context.graph.stages[name], set[str]()
+        for _ in range(1 + len(stage.later_plans)):
+            self._take_from_other_stores(stage, shards)
+            made |= self._make_pass(stage, shards)
+        return made
+
+    def _take_from_other_stores(self, stage: Stage, shards: Sequence[int]) -> None:
+        name, take = stage.name, partial(take_unit, self.context.store, stage.name)
+        for _ in range(1 + len(stage.later_plans)):  # what is taken may bring the next pass
+            if offered := find_offers(self.context, stage, self._lacking(name, shards)):
+                self.run(f"{name} from other stores", [partial(take, each) for each in offered])
+                self._read(self.state.corpus, changed=name)
+
+    def _make_pass(self, stage: Stage, shards: Sequence[int]) -> set[str]:
+        if units := self._lacking(name := stage.name, shards):
+            perform = partial(_perform, stage, self.context.store, self.context.sizes)
             heaviest_first = sorted(units.items(), key=lambda named: -named[1].weight)
             try:
                 made = self.run(name, [partial(perform, *named) for named in heaviest_first])

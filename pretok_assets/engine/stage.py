@@ -86,6 +86,9 @@ class Stage(Declaration):
     settings: Callable[[Recipe, Vocabulary], Any]
     """Gives a frozen dataclass."""
     plan: Callable[[Any, Inputs], Iterable[Unit]]
+    later_plans: tuple[Callable[[Any, Inputs], Iterable[Unit]], ...] = ()
+    """Further passes. Each is planned once all before it are made, and finds their manifests under
+    the stage's own name. All the units of such a stage belong to shard 0."""
     make: Callable[[Any, Any, UnitWriter], None]
     """Takes a unit's settings and its inputs."""
     checks: Callable[[Recipe], Iterable[Check]]

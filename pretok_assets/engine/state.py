@@ -5,7 +5,7 @@ A shard is current when its inputs are, and so is each of its units. It may have
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -104,12 +104,25 @@ def _read_stage(
             return StageState(refusal=refusal)
         planned += stage.plan(settings, inputs)
 
-    listing = context.store.listing(f"{STAGES}/{stage.name}") if planned else {}
+    is_listed = planned or stage.later_plans
+    listing = context.store.listing(f"{STAGES}/{stage.name}") if is_listed else {}
+    state = _with_units(context, stage, StageState({s: {} for s in ready}), planned, listing)
+    for plan in stage.later_plans:
+        if 0 in state.current:
+            own = replace(inputs, manifests=shared | {stage.name: state.current[0]})
+            state = _with_units(context, stage, state, list(plan(settings, own)), listing)
+    return state
+
+
+def _with_units(
+    context: Context, stage: Stage, state: StageState, planned: list[Unit], listing: dict[str, Any]
+) -> StageState:
     names = _fingerprints(context, stage, planned, listing)
-    units: dict[int, dict[str, Unit]] = {shard: {} for shard in ready}
+    units = {shard: dict(own) for shard, own in state.units.items()}
     for name, unit in zip(names, planned, strict=True):
         units[unit.shard][name] = unit
-    return StageState(units, *_load(context.store, stage, names, listing))
+    done, restamped = _load(context.store, stage, names, listing)
+    return StageState(units, {**state.done, **done}, state.restamped + restamped)
 
 
 def _fingerprints(

@@ -10,8 +10,9 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from pretok_assets.recipe.model import Sample, Source
+from pretok_assets.recipe.model import Sample
 from pretok_assets.recipe.sides import split_of
+from pretok_assets.recipe.source import Source
 
 Words = NDArray[np.uint64]
 _SIDE_SPACE = 2**63

@@ -4,32 +4,23 @@ Each step is one table in DuckDB, which spills to disk, so memory does not grow 
 Every order ends in a document's own origin, so no decision depends on how runs were cut.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import duckdb
 import pyarrow as pa
 
 from pretok_assets.kernels.quotas import Stretch
+from pretok_assets.kernels.relations import register_rows, stream
 from pretok_assets.store.tables import KEY, ORIGIN, ORIGIN_NAMES, integers
 
 _DRAW = pa.uint64()
-TEXT_DRAWS = pa.schema([ORIGIN[0], ORIGIN[-1], ("text_draw", _DRAW)])
 DOCUMENT_DRAWS = pa.schema(
     [KEY, *ORIGIN, *integers("copy", "tokens", "twin"), ("run", pa.string())]
     + [(name, _DRAW) for name in ("text_draw", "mix_draw")]
 )
-_SETS = pa.schema({"source": "string", "side": "string", "is_whole": "bool"})
 _STRETCHES = pa.schema([("side", "string"), ORIGIN[0], *integers("epoch", "start", "stop")])
 _ORIGIN = ", ".join(ORIGIN_NAMES)
-_BATCH_ROWS = 2**12
-
-_HOLD_OUT = """
-    CREATE TEMP TABLE held_out AS
-    SELECT source, text_hash, side, is_whole
-    FROM (SELECT DISTINCT * FROM texts) JOIN sets USING (source)
-    QUALIFY is_whole OR row_number() OVER (PARTITION BY source ORDER BY text_draw, text_hash)
-        <= least($documents, count(*) OVER (PARTITION BY source) // 10)"""
+_DROPPED = "('duplicate', 'held_out', 'contaminated', 'near_duplicate')"
 
 # `claim` is the validation set that chose a document, and `drawn` the side that its key gives it.
 # Its `fate` is a side, or a reason to be dropped. Two sets may share a text: each is judged alone.
@@ -54,6 +45,19 @@ _SORT_OUT = """
         ELSE drawn END AS fate FROM ranked
     UNION ALL SELECT *, drawn FROM marked WHERE NOT ($dedup OR is_held_out)"""
 
+_DROP_FOUND = """
+    UPDATE sorted SET fate = 'contaminated'
+    WHERE fate = 'train' AND (source, file, ordinal) IN (SELECT (source, file, ordinal) FROM leaks);
+    UPDATE sorted SET fate = 'near_duplicate'
+    WHERE fate NOT IN ('duplicate', 'held_out', 'contaminated')
+        AND (source, file, ordinal) IN (SELECT (source, file, ordinal) FROM near_duplicates)"""
+
+_BY_BENCHMARK = """
+    SELECT benchmark, count(DISTINCT (item_file, item_ordinal)),
+           count(DISTINCT (source, file, ordinal)) FILTER (fate IS NOT NULL)
+    FROM leaks LEFT JOIN (FROM sorted WHERE fate = 'contaminated') USING (source, file, ordinal)
+    GROUP BY benchmark"""
+
 _LINE_UP = """
     CREATE TEMP TABLE lined_up AS
     SELECT *, least(tokens, $longest) AS usable, sum(least(tokens, $longest)) OVER (
@@ -75,7 +79,7 @@ _CUT_PARTS = f"""
         SELECT fate, if(fate = claim, text_draw, key), run, key, twin, {_ORIGIN},
                copy, false, 0, tokens
         FROM sorted
-        WHERE fate NOT IN ('duplicate', 'held_out') AND NOT (fate = 'train' AND $has_phases))
+        WHERE fate NOT IN {_DROPPED} AND NOT (fate = 'train' AND $has_phases))
     SELECT * RENAME key AS document, sum(length) OVER line::BIGINT - length AS place,
            if(turn = lag(turn) OVER line AND copy = lag(copy) OVER line,
               row_number() OVER line, 0) AS tie
@@ -87,7 +91,7 @@ _CUT_PARTS = f"""
 _LEAVE_OUT = f"""
     CREATE TEMP VIEW left_out AS
     SELECT {_ORIGIN}, copy, fate AS reason, 0 AS "offset", tokens AS length FROM sorted
-    WHERE fate IN ('duplicate', 'held_out')
+    WHERE fate IN {_DROPPED}
     UNION ALL
     SELECT {_ORIGIN}, copy, if(used < usable, 'not_mixed', 'truncated'), used, tokens - used
     FROM (
@@ -110,21 +114,12 @@ class Mixer:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
 
-    def hold_out(
-        self, texts: Iterable[pa.RecordBatch], sets: Sequence[tuple[str, str, bool]], documents: int
-    ) -> None:
-        """Choose the validation texts. A set is a source, its side, and whether it takes all."""
-        self._connection.register("texts", pa.RecordBatchReader.from_batches(TEXT_DRAWS, texts))
-        self._register("sets", _SETS, sets)
-        self._connection.execute(_HOLD_OUT, {"documents": documents})
-
-    def sort_out(
-        self, documents: Iterable[pa.RecordBatch], sources: Sequence[str], dedup: bool
-    ) -> None:
-        """Give each document a side, or a reason to be dropped."""
-        reader = pa.RecordBatchReader.from_batches(DOCUMENT_DRAWS, documents)
-        self._connection.register("documents", reader)
+    def sort_out(self, sources: Sequence[str], dedup: bool) -> None:
+        """Give each document a side, or a reason to be dropped. It needs `documents`, `held_out`,
+        `near_duplicates` and `found_leaks`."""
+        self._connection.execute("CREATE TEMP TABLE leaks AS FROM found_leaks")
         self._connection.execute(_SORT_OUT, {"sources": list(sources), "dedup": dedup})
+        self._connection.execute(_DROP_FOUND)
 
     def line_up(self, longest: int, has_phases: bool) -> Mapping[str, int]:
         """Put each source's training documents in their mix order, and return its tokens."""
@@ -134,7 +129,7 @@ class Mixer:
 
     def cut(self, stretches: Sequence[Stretch]) -> None:
         """Lay each side's parts end to end. Without stretches, all training text is `train`."""
-        self._register("stretches", _STRETCHES, stretches)
+        register_rows(self._connection, "stretches", _STRETCHES, stretches)
         self._connection.execute(_CUT_PARTS, {"has_phases": bool(stretches)})
         self._connection.execute(_LEAVE_OUT)
 
@@ -142,19 +137,15 @@ class Mixer:
         """Each item, source and side, with its documents and its tokens."""
         return self._connection.execute(_COUNTS).fetchall()
 
+    def leaks(self) -> list[tuple[str, int, int]]:
+        """Each benchmark, with its items that were found and the documents that are dropped."""
+        return self._connection.execute(_BY_BENCHMARK).fetchall()
+
     def parts(self, side: str) -> Iterator[pa.RecordBatch]:
-        return self._stream("SELECT *, place AS key FROM parts WHERE side = ?", side)
+        return stream(self._connection, "SELECT *, place AS key FROM parts WHERE side = ?", side)
 
     def held_out(self) -> Iterator[pa.RecordBatch]:
-        return self._stream("FROM held_out ORDER BY source, text_hash")
+        return stream(self._connection, "FROM held_out ORDER BY source, text_hash")
 
     def left_out(self) -> Iterator[pa.RecordBatch]:
-        return self._stream("FROM left_out ORDER BY source, file, ordinal, copy")
-
-    def _stream(self, query: str, *values: str) -> Iterator[pa.RecordBatch]:
-        reader: Any = self._connection.sql(query, params=values).to_arrow_reader(_BATCH_ROWS)
-        yield from reader
-
-    def _register(self, name: str, schema: pa.Schema, rows: Iterable[Sequence[object]]) -> None:
-        records = [dict(zip(schema.names, row, strict=True)) for row in rows]
-        self._connection.register(name, pa.Table.from_pylist(records, schema))
+        return stream(self._connection, "FROM left_out ORDER BY source, file, ordinal, copy")

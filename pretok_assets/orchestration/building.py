@@ -13,7 +13,7 @@ from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.database import load_engine
 from pretok_assets.engine.pool import Observer, Pool, open_pool
 from pretok_assets.engine.session import claim_store, open_session
-from pretok_assets.errors import explaining_os_errors
+from pretok_assets.errors import BadFile, explaining_os_errors
 from pretok_assets.graph import graph_of, prepare
 from pretok_assets.markers import STORE_MARKER
 from pretok_assets.publish.gate import require_untouched
@@ -24,7 +24,7 @@ from pretok_assets.publish.release import (
     release_settings,
 )
 from pretok_assets.publish.seal import is_sealed_for
-from pretok_assets.quality.queries import require_valid_checks
+from pretok_assets.quality.queries import require_valid_checks, skipped_files
 from pretok_assets.recipe import Recipe
 from pretok_assets.tokenizer.engines import encoder_for
 from pretok_assets.tokenizer.reference import load_reference
@@ -34,11 +34,13 @@ class Built(NamedTuple):
     folder: str
     units: dict[str, dict[str, int]]
     """For each stage, how many were `made` and how many `reused`."""
+    skipped: list[BadFile]
 
 
 def build(recipe: Recipe, options: RunOptions, observer: Observer) -> Built:
     with _prepared(recipe, options, observer) as (context, pool):
-        return Built(context.folder.url, _run(context, pool, options, "build"))
+        units = _run(context, pool, options, "build")
+        return Built(context.folder.url, units, skipped_files(context))
 
 
 def release(

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from pretok_assets.errors import PretokError, RecipeError, explaining_os_errors
+from pretok_assets.errors import PretokError, explaining_os_errors
 from pretok_assets.quality.text import printable
 
 
@@ -23,7 +23,4 @@ def error_behind(error: BaseException | None) -> PretokError | None:
     """The error that `explained` turned into a failure, however Dagster has wrapped it since."""
     while error and not isinstance(error, dg.Failure):
         error = error.__cause__ or error.__context__
-    if not isinstance(error, dg.Failure):
-        return None
-    is_of_recipe = error.metadata["exit code"].value == RecipeError.exit_code
-    return (RecipeError if is_of_recipe else PretokError)(error.description)
+    return error.__context__ if error and isinstance(error.__context__, PretokError) else None

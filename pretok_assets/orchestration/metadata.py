@@ -12,7 +12,13 @@ from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.orchestration.plots import bar_chart, sparkline, table
 from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.seal import Seal
-from pretok_assets.quality.accounts import PHASE_HEADER, ledger_lines, phase_lines
+from pretok_assets.quality.accounts import (
+    BENCHMARK_HEADER,
+    PHASE_HEADER,
+    benchmark_lines,
+    ledger_lines,
+    phase_lines,
+)
 from pretok_assets.quality.figures import length_bars
 from pretok_assets.quality.text import printable
 from pretok_assets.sources import Corpus
@@ -40,7 +46,7 @@ def of_corpus(corpus: Corpus) -> Report:
     if passed := corpus.passed_over:
         described["files passed over"] = len(passed)
         described["passed over"] = table(["file"], zip(passed[:_ROWS_SHOWN]))
-    return Report(content_fingerprint(files), described)
+    return Report(content_fingerprint(corpus.inputs()), described)
 
 
 def of_stage(stage: StageState, results: Iterable[Result]) -> Report:
@@ -100,6 +106,8 @@ def of_dataset(state: State, seal: Seal) -> Report:
     }
     if manifest.phases:
         described["phases"] = table(PHASE_HEADER, phase_lines(manifest.phases))
+    if manifest.benchmarks:
+        described["benchmarks"] = table(BENCHMARK_HEADER, benchmark_lines(manifest.benchmarks))
     return Report(manifest.build, described)
 
 

@@ -8,8 +8,13 @@ import numpy as np
 from pretok_assets.engine.context import Context
 from pretok_assets.kernels import pieces
 from pretok_assets.planning.samples import FileHead
-from pretok_assets.sources import Listing
+from pretok_assets.recipe import Source
+from pretok_assets.recipe.source import as_source
+from pretok_assets.sources import Listing, read_head
+from pretok_assets.sources.faults import shown_names
+from pretok_assets.sources.fields import named_fields
 from pretok_assets.sources.formats.text import SEPARATOR_ADVICE
+from pretok_assets.store.sizes import MB
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -
         own = [sample for sample in samples if sample.source.name == source.name]
         if marker := next((sample.marker for sample in own if sample.marker), None):
             yield Notice(SEPARATOR_ADVICE.format(source.name, marker, marker))
+        yield from _inspect_files(source, own, sum(f.source == source.name for f in listing.files))
         if not (first := next((sample.problem for sample in own if sample.problem), None)):
             continue
         bad, read = sum(s.bad_records for s in own), sum(s.records for s in own)
@@ -40,8 +46,33 @@ def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -
             )
         else:
             yield Notice(f"{found}.\nThe first: {first}")
-    if context.recipe.sample.dedup:
-        yield Notice("Duplicates cannot be seen in a sample: `dedup` will leave less than this.")
+    recipe = context.recipe
+    if keys := [f"`{key}`" for key in ("dedup", "near_dedup") if getattr(recipe.sample, key)]:
+        left = f"{' and '.join(keys)} will leave less than this"
+        yield Notice(f"Duplicates cannot be seen in a sample: {left}.")
+    for benchmark in map(as_source, recipe.decontaminate):
+        file = next(file for file in listing.benchmarks if file.source == benchmark.name)
+        records, _ = read_head(file, benchmark, recipe.sample.max_document_bytes, MB)
+        for line, problem in [(r.line, r.problem) for r in records if r.problem][:1]:
+            where = f"{benchmark.name}: {file.name}, line {line}"
+            yield Notice(f"The build would stop: {where} {problem.detail}", stops=True)
+
+
+def _inspect_files(source: Source, samples: list[FileHead], files: int) -> Iterator[Notice]:
+    if faults := [sample.fault for sample in samples if sample.fault]:
+        yield Notice(
+            f"{source.name}: {len(faults):,} of the {len(samples):,} files sampled would be "
+            f"skipped.\nThe first: {faults[0]}",
+            stops=len(faults) == files,
+        )
+    seen = dict.fromkeys(name for sample in samples for name in sample.names)
+    is_all = len(samples) == files and all(sample.weight == 1 for sample in samples)
+    for field in (field for field in named_fields(source) if field not in seen):
+        yield Notice(
+            f'{source.name}: no record sampled has the field "{field}" (they have: '
+            f"{shown_names(seen)}). If no other has it either, the build stops.",
+            stops=is_all,
+        )
 
 
 def _skips_too_many(context: Context, listing: Listing, samples: list[FileHead]) -> bool:

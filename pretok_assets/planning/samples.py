@@ -4,13 +4,14 @@ Files are drawn in proportion to their size. Cost: one whose start is unlike its
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from pretok_assets import sources
 from pretok_assets.engine.context import Context
+from pretok_assets.errors import InputError
 from pretok_assets.recipe import Source
 from pretok_assets.recipe.model import source_named
 from pretok_assets.sources import SourceFile
@@ -43,6 +44,10 @@ class FileHead:
     """Where the first bad record is, and what is wrong with it."""
     marker: str | None
     """What seems to part a text file into documents."""
+    names: tuple[str, ...]
+    """The fields that were seen, where the source names any."""
+    fault: str | None = None
+    """Why the file would be skipped."""
 
 
 def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[FileHead]:
@@ -52,12 +57,18 @@ def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[File
     head_bytes = max(_HEAD_BYTES // len(recipe.sources), _MIN_HEAD_BYTES)
     for source in recipe.sources:
         chosen = _choose([f for f in files if f.source == source.name], stored_bytes, head_bytes)
+        own = Encoder(context.reference(for_chat=True)) if source.chat else encoder
         budget = (_FAST_BYTES if encoder.is_fast else _REFERENCE_BYTES) // len(recipe.sources)
         for file, weight in chosen:
-            records, share = sources.read_head(
-                file, source, recipe.sample.max_document_bytes, head_bytes
-            )
-            yield _measure(context, encoder, file, records, weight / share, budget // len(chosen))
+            limits, fault = (recipe.sample.max_document_bytes, head_bytes), None
+            try:
+                records, share = sources.read_head(file, source, *limits, context.vocabulary.chat)
+            except InputError as error:
+                if source.on_bad_file == "fail":
+                    raise
+                records, share, fault = [], 1.0, str(error)
+            head = _measure(context, own, file, records, weight / share, budget // len(chosen))
+            yield replace(head, fault=fault)
 
 
 def _choose(
@@ -96,9 +107,14 @@ def _measure(
     ratios = np.full(len(texts), np.average(per_byte, weights=sizes[::stride]) if texts else 0.0)
     ratios[::stride] = per_byte
     marks = sum(id_ is not None for id_ in (vocabulary.bos_id, vocabulary.eos_id))
+    if source.chat and excerpts:  # the template may have brought them
+        first = encoded.ids[: encoded.lengths[0]].tolist()
+        marks -= (vocabulary.bos_id in first[:1]) + (vocabulary.eos_id in first[-2:])
     lengths = np.rint(sizes * ratios).astype(np.int64) + marks
     text, ids = b"".join(excerpts), encoded.ids.astype(np.int32).tobytes()
-    bad = [f"{file.name}, line {r.line} {r.problem.detail}" for r in records if r.problem]
+    bad = [
+        f"{r.member or file.name}, line {r.line} {r.problem.detail}" for r in records if r.problem
+    ]
     return FileHead(
         source,
         file,
@@ -109,6 +125,7 @@ def _measure(
         parquet_bytes_per_token=len(pa.compress(ids, "zstd")) / max(len(encoded.ids), 1),
         records=len(records),
         bad_records=len(bad),
+        names=tuple(name for record in records for name in record.names),
         problem=bad[0] if bad else None,
         marker=next(
             filter(None, map(unheeded_separator, texts if file.format == "text" else [])), None

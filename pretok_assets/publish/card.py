@@ -7,7 +7,13 @@ import yaml
 
 from pretok_assets.graph import graph_of
 from pretok_assets.kernels.columns import dataset_schema
-from pretok_assets.quality.accounts import PHASE_HEADER, ledger_lines, phase_lines
+from pretok_assets.quality.accounts import (
+    BENCHMARK_HEADER,
+    PHASE_HEADER,
+    benchmark_lines,
+    ledger_lines,
+    phase_lines,
+)
 from pretok_assets.quality.text import fenced, inline, markdown_table
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import validation_sides
@@ -36,6 +42,7 @@ def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
         "## Sources",
         _sources(manifest),
         *(["## Phases", _phases(manifest)] if manifest.phases else []),
+        *(["## Benchmarks", _benchmarks(manifest)] if manifest.benchmarks else []),
         "## How it was built",
         _method(recipe, manifest),
         markdown_table(["", "Documents", "Tokens", "Rows"], ledger_lines(recipe, manifest.ledger)),
@@ -121,10 +128,12 @@ def _usage(recipe: Recipe, manifest: DatasetManifest) -> str:
         recipe.tokenize.splits_special,
     )
     encoding = encoding_example(manifest.tokenizer_path, *marks, split)
+    chats = ", ".join(inline(source.name) for source in recipe.sources if source.chat)
     return (
         f"{fenced(code, 'python')}\n\n{columns}\n\n"
         "The exact tokenizer is among the dataset's files. This gives a `text` the ids that it "
         f"would have here:\n\n{fenced(encoding, 'python')}"
+        + (chats and f"\n\nThe conversations of {chats} have the ids of the model's chat template.")
     )
 
 
@@ -157,12 +166,24 @@ def _phases(manifest: DatasetManifest) -> str:
     )
 
 
+def _benchmarks(manifest: DatasetManifest) -> str:
+    header = [name.capitalize() for name in BENCHMARK_HEADER]
+    return (
+        "No training document holds half of the word 13-grams of an item of these, or the whole of "
+        "an item of 8 to 12 words. Shorter items were not looked for.\n\n"
+        + markdown_table(header, benchmark_lines(manifest.benchmarks))
+    )
+
+
 def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
     sample, split = recipe.sample, recipe.split
     sentences = [
         f"Built by pretok {manifest.versions['pretok']} with seed {recipe.seed}.",
         sample.fraction < 1 and f"A random {sample.fraction * 100:g}% of the documents was kept.",
         sample.dedup and "Exact duplicates were dropped.",
+        sample.near_dedup
+        and f"Near-duplicates were dropped, from a Jaccard similarity of {sample.near_dedup:g} "
+        "in word 5-grams.",
         f"Documents were shuffled across {'each phase' if recipe.mix else 'the whole corpus'}, "
         f"then {_PACKING[recipe.pack.mode]}.",
         "The rows were then shuffled again.",

@@ -19,7 +19,13 @@ from pretok_assets.engine.verdicts import named_files, require_sound
 from pretok_assets.errors import PretokError
 from pretok_assets.kernels.columns import dataset_schema
 from pretok_assets.publish.card import render_card
-from pretok_assets.quality.accounts import balances, close_ledger, ledger_lines, list_phases
+from pretok_assets.quality.accounts import (
+    balances,
+    close_ledger,
+    ledger_lines,
+    list_benchmarks,
+    list_phases,
+)
 from pretok_assets.quality.figures import FIGURES_READ, Figures, measure_figures
 from pretok_assets.quality.report import render_report
 from pretok_assets.quality.trace import trace_rows
@@ -67,7 +73,7 @@ def seal_dataset(session: Session, *, may_grow: bool = True) -> Seal:
 
 def origin(state: State) -> str:
     """A hash of the recipe, the tokenizer and the source files: all that a build starts from."""
-    recipe, files = state.context.recipe, state.corpus.files() if state.corpus else []
+    recipe, files = state.context.recipe, state.corpus.inputs() if state.corpus else []
     queried = [named_files(check.query) for check in recipe.checks.sql]
     settings = public_recipe(recipe), recipe.release, state.context.vocabulary, version("pretok")
     return content_fingerprint(settings, files, queried)
@@ -214,6 +220,7 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
         not_applicable=not_applicable,
         splits=splits,
         phases=list_phases(recipe, ledger),
+        benchmarks=list_benchmarks(recipe, ledger),
         other_files=[],
     )
 

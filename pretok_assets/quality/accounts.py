@@ -5,8 +5,14 @@ from collections import Counter
 from pretok_assets.graph import graph_of
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import PHASE, splits_of
-from pretok_assets.store.dataset import LedgerRecord, PhaseRecord, PhaseSource, SourceLedger
-from pretok_assets.store.ledger import FLOWING, Item, Ledger, Quantity
+from pretok_assets.store.dataset import (
+    BenchmarkRecord,
+    LedgerRecord,
+    PhaseRecord,
+    PhaseSource,
+    SourceLedger,
+)
+from pretok_assets.store.ledger import FLOWING, Item, Ledger, Quantity, named
 
 
 def _published_items(recipe: Recipe) -> list[Item]:
@@ -75,6 +81,34 @@ def phase_lines(phases: list[PhaseRecord]) -> list[tuple[str, ...]]:
             )
             lead = "", ""
     return lines
+
+
+BENCHMARK_HEADER = (
+    "benchmark",
+    "items indexed",
+    "items too short",
+    "items found",
+    "documents dropped",
+)
+
+
+def list_benchmarks(recipe: Recipe, whole: Ledger) -> list[BenchmarkRecord]:
+    counts = whole.items("items")
+    return [
+        BenchmarkRecord(
+            name=each.name,
+            items_indexed=counts["indexed" + named(each.name)],
+            items_too_short=counts["too_short" + named(each.name)],
+            items_found=counts["found" + named(each.name)],
+            documents_dropped=counts["dropped" + named(each.name)],
+        )
+        for each in recipe.decontaminate
+    ]
+
+
+def benchmark_lines(benchmarks: list[BenchmarkRecord]) -> list[tuple[str, ...]]:
+    rows = (each.model_dump().values() for each in benchmarks)
+    return [(name, *(f"{count:,}" for count in counts)) for name, *counts in rows]
 
 
 def balances(recipe: Recipe, ledger: LedgerRecord) -> bool:

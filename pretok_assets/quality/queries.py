@@ -11,9 +11,9 @@ from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import Database, connect
 from pretok_assets.engine.pool import usable_cores
 from pretok_assets.engine.selection import Selection, select_all
-from pretok_assets.engine.state import State
+from pretok_assets.engine.state import State, pinned_corpus, read_state
 from pretok_assets.engine.views import public_views
-from pretok_assets.errors import RecipeError
+from pretok_assets.errors import BadFile, RecipeError
 from pretok_assets.store import dataset
 
 _READS_CATALOG = re.compile(
@@ -37,6 +37,14 @@ def query(state: State, sql: str) -> Iterator[Any]:
             yield database.execute(sql)
         except duckdb.Error as error:
             raise RecipeError(_explain(error, context)) from None
+
+
+def skipped_files(context: Context) -> list[BadFile]:
+    if all(source.on_bad_file == "fail" for source in context.recipe.sources):
+        return []
+    state = read_state(context, pinned_corpus(context))
+    with query(state, "SELECT source, file, problem FROM skipped_files ORDER BY ALL") as cursor:
+        return [BadFile(*row) for row in cursor.fetchall()]
 
 
 def _list_other_views(database: Database) -> None:

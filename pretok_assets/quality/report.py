@@ -6,7 +6,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from pretok_assets.engine.results import Result
-from pretok_assets.quality.accounts import phase_lines
+from pretok_assets.quality.accounts import benchmark_lines, phase_lines
 from pretok_assets.quality.figures import Figures, length_bars
 from pretok_assets.quality.text import printable
 from pretok_assets.quality.trace import TracedRow
@@ -24,6 +24,7 @@ def render_report(
         manifest=manifest,
         ledger=ledger,
         phases=phase_lines(manifest.phases),
+        benchmarks=benchmark_lines(manifest.benchmarks),
         results=[result for result in results if not result.inapplicable],
         figures=figures,
         lengths=[

@@ -69,9 +69,10 @@ def _moved(settings: dict[str, Any], old: Path, new: Path) -> dict[str, Any]:
 
     if old == new:
         return settings
-    moved, sources, tokenize = dict(settings), settings.get("sources"), settings.get("tokenize")
-    if isinstance(sources, list):
-        moved["sources"] = [within(source, "path", "urls") for source in sources]
+    moved, tokenize = dict(settings), settings.get("tokenize")
+    for key in ("sources", "decontaminate"):
+        if isinstance(entries := settings.get(key), list):
+            moved[key] = [within(entry, "path", "urls") for entry in entries]
     # What is no file or folder is a name on the Hub.
     if isinstance(tokenize, dict) and os.path.exists(old / str(tokenize.get("tokenizer"))):
         moved["tokenize"] = within(tokenize, "tokenizer")

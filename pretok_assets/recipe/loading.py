@@ -89,15 +89,18 @@ def _inspect(root: yaml.Node) -> None:
                     raise ValueError(f"line {key.start_mark.line + 1} repeats `{key.value}`.")
                 keys.add(key.value)
                 if key.value in _EXACT_TEXTS and isinstance(value, yaml.ScalarNode):
-                    _require_quoted_escapes(key.value, value)
+                    _require_quoted_escapes(key.value, value, _ESCAPE.search(value.value))
+                if key.value == "template" and getattr(value, "style", "|") in (None, "'"):
+                    outside_tags = re.sub(r"\{[{%].*?[%}]\}", "", value.value)
+                    _require_quoted_escapes(key.value, value, re.search(r"\\n", outside_tags))
         if (seen := seen + len(children)) > MAX_VALUES:
             raise ValueError(f"with its aliases expanded it holds over {MAX_VALUES:,} values.")
         pending += [(child, depth + 1) for child in children]
 
 
-def _require_quoted_escapes(key: str, node: yaml.ScalarNode) -> None:
+def _require_quoted_escapes(key: str, node: yaml.ScalarNode, escape: re.Match[str] | None) -> None:
     """Only the quotes tell a backslash that was meant from an escape that was never read."""
-    if node.style != '"' and (escape := _ESCAPE.search(node.value)):
+    if node.style != '"' and escape:
         raise ValueError(
             f"line {node.start_mark.line + 1}: YAML reads `{escape[0]}` as an escape only in "
             f"double quotes, so this `{key}` holds a backslash.\n"

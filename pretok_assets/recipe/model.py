@@ -12,7 +12,6 @@ from pretok_assets.errors import RecipeError
 from pretok_assets.recipe.extending import Base, read_extended
 from pretok_assets.recipe.loading import validate
 from pretok_assets.recipe.section import (
-    Encoding,
     Location,
     Section,
     Share,
@@ -22,50 +21,11 @@ from pretok_assets.recipe.section import (
     since_format_2,
 )
 from pretok_assets.recipe.sides import validation_sides
+from pretok_assets.recipe.source import Benchmark, Source
 
-FormatName = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
 Column = Literal["attention_mask", "labels", "position_ids", "segment_ids"]
 NAME = r"^\w[\w.-]*$"
 _MAX_SPLIT_NAME = 120
-
-
-class Source(Section):
-    name: Text
-    """Names the source in the ledger, the provenance and error messages."""
-    path: Annotated[tuple[Location, ...], BeforeValidator(listed)] = ()
-    """A file, folder, glob or URL, or a list of them."""
-    urls: Location | None = None
-    """Instead of `path`: a file, local or remote, with one URL a line."""
-    format: FormatName | None = None
-    """`jsonl`, `json`, `parquet`, `arrow`, `csv`, `tsv` or `text`. Unset, extensions decide."""
-    split: Text | None = None
-    """The split to read, where the files hold several."""
-    separator: Text | None = None
-    """Cuts a text file into documents. Without it, a text file is one document."""
-    text_field: Text = "text"
-    """The field or column that holds the text; `a.b` reaches into a nested one."""
-    id_field: Text = "id"
-    """Recorded in the provenance where a record has it."""
-    encoding: Encoding = "utf-8"
-    """The encoding of text formats."""
-    repeat: float = Field(default=1.0, gt=0, le=100)
-    """Passes over this source: 0.5 is half of it, 2.5 two copies and half a chance of a third."""
-    on_bad_record: Literal["fail", "skip"] = "fail"
-    """`skip` counts a broken record in the ledger and goes on."""
-    file_fraction: float = since_format_2(1.0, gt=0, le=1)
-    """The share of the files to read, rounded up. A smaller choice lies inside a larger one."""
-    role: Literal["train", "validation"] = since_format_2("train")
-    """`validation` holds the whole source out, as a split of its own."""
-    max_epochs: float = since_format_2(4.0, gt=0, le=1000)
-    """A `mix` that needs more passes over this source is refused."""
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if bool(self.path) == bool(self.urls):
-            raise ValueError("needs either `path` or `urls`")
-        if self.role == "validation" and self.repeat != 1:
-            raise ValueError("is held out whole and once, so it takes no `repeat`")
-        return self
 
 
 class Sample(Section):
@@ -73,6 +33,8 @@ class Sample(Section):
     """The share of documents to keep. A smaller sample lies inside a larger one."""
     dedup: bool = False
     """Drops exact duplicates across the whole corpus. The first source listed wins."""
+    near_dedup: float | None = since_format_2(None, ge=0.5, le=1)
+    """Drops a document that has this Jaccard similarity of word 5-grams to one that is kept."""
     max_document_mb: float = Field(default=64.0, gt=0, le=1000)
     """A larger document is a bad record."""
 
@@ -185,6 +147,8 @@ class Checks(Section):
     """Blocks above this share of bad records. Unset, it is 1%, and any 10 are let through."""
     max_duplicate_share: Share = 0.1
     """Warns above this share of exact duplicates."""
+    max_contaminated_share: Share = since_format_2(0.001)
+    """Warns when more than this share of a source's documents is dropped as leaks."""
     min_median_tokens: float = Field(default=4.0, ge=0)
     """Warns when a source's median document is shorter."""
     max_median_tokens: float = Field(default=100_000.0, ge=0)
@@ -251,6 +215,8 @@ class Recipe(Section):
     sources: tuple[Source, ...] = Field(min_length=1)
     """Where the text is."""
     sample: Sample = Sample()
+    decontaminate: tuple[Benchmark, ...] = since_format_2(())
+    """The benchmarks to keep out of train. Each is read like a source."""
     tokenize: Tokenize
     mix: tuple[Phase, ...] = since_format_2(())
     """The phases of training, in order. Without it, all the text is used once."""
@@ -268,6 +234,7 @@ class Recipe(Section):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         _require_distinct("sources", (source.name for source in self.sources))
+        _require_distinct("decontaminate", (each.name for each in self.decontaminate))
         _require_distinct("checks.sql", (check.name for check in self.checks.sql))
         if self.schedule and self.schedule.release and not self.release:
             raise ValueError("schedule.release: needs a `release` section that names the repo")
@@ -333,12 +300,6 @@ def locate(recipe: Recipe, location: str) -> str:
 
 def source_named(recipe: Recipe, name: str) -> Source:
     return next(source for source in recipe.sources if source.name == name)
-
-
-def as_read(source: Source) -> Source:
-    """Without the keys that say which files it has, or how much of it a mix may take."""
-    aside = ("path", "urls", "file_fraction", "max_epochs")
-    return source.model_copy(update={key: Source.model_fields[key].default for key in aside})
 
 
 def seed_of_test(recipe: Recipe) -> int:

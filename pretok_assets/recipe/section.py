@@ -70,6 +70,8 @@ def without_empty_headings(model: type[BaseModel], data: dict[Any, Any]) -> dict
 
 
 def needs_format_2(section: Section) -> bool:
+    if getattr(section, "format", None) == "wet":
+        return True
     for name, field in type(section).model_fields.items():
         value = getattr(section, name)
         inner = (

@@ -37,5 +37,6 @@ def splits_of(recipe: "Recipe") -> list[str]:
 
 
 def is_mixed(recipe: "Recipe") -> bool:
-    """Whether a document's side depends on other documents, and not on its own hash alone."""
-    return sides_of(recipe) != PLAIN_SIDES
+    """Whether a document's fate depends on other documents, and not on its own hash alone."""
+    drops = recipe.sample.near_dedup or recipe.decontaminate
+    return bool(drops) or sides_of(recipe) != PLAIN_SIDES

@@ -11,12 +11,17 @@ sources:
   - name: web
     path: data/               # a file, folder, glob or URL, or a list of them
     # text_field: text
+    # where: "score >= 3"     # keep only the records that meet this DuckDB expression
     # repeat: 1.0             # passes over this source: 0.5, 2.5
     # on_bad_record: fail     # or skip
 
 sample:
   # fraction: 1.0
   # dedup: false              # drop exact duplicates
+  # near_dedup: 0.8           # and near-duplicates, from this similarity; off unless given
+
+# decontaminate:              # keep benchmarks out of train
+#   - {name: gsm8k, path: gsm8k/test.jsonl, text_field: question}
 
 tokenize:
   tokenizer: openai-community/gpt2   # a Hub name, a folder or a tokenizer.json

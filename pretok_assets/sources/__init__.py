@@ -2,7 +2,7 @@
 
 from pretok_assets.sources.listing import list_sources
 from pretok_assets.sources.model import Corpus, Listing, Piece, Problem, Record, Slice, SourceFile
-from pretok_assets.sources.reading import count, read, require_unchanged, slices
+from pretok_assets.sources.reading import bad_file, count, read, require_unchanged, slices
 from pretok_assets.sources.sampling import read_head
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Record",
     "Slice",
     "SourceFile",
+    "bad_file",
     "count",
     "list_sources",
     "read",

@@ -42,7 +42,7 @@ class Expander:
         walk = Walk(source, Glob(pattern) if pattern else None)
         if root.kind == "folder":
             walk.visit(root)
-        else:
+        elif not walk.excludes(root.name):
             walk.files[""] = root
         needs_split = url.startswith("hf://") and root.kind == "folder" and not pattern
         if walk.files and (source.split or (needs_split and not walk.declared)):
@@ -60,7 +60,8 @@ class Expander:
         walk = Walk(source)
         for number, node in enumerate(nodes):
             path = node.name if names[node.name] == 1 else _path_in_place(node.url)
-            walk.files[f"{number}/{path}" if path in walk.files else path] = node
+            if not walk.excludes(_path_in_place(node.url)):
+                walk.files[f"{number}/{path}" if path in walk.files else path] = node
         if source.split:
             _keep_split(walk, None, [])
         else:

@@ -6,11 +6,23 @@ from collections.abc import Iterable
 from pretok_assets.sources.model import Problem
 
 _TEXT_NAMES = ("text", "content", "contents", "raw_content", "body", "document", "article", "code")
-_FIELDS_SHOWN = 20
+NAMES_SHOWN = 20
+RAW_WARC = (
+    "is a WARC of raw pages or their metadata, and pretok extracts no text from HTML.\n"
+    "Use the crawl's WET files, or extract the text first."
+)
 
 
 class FileFault(Exception):
     """No record of this file can be trusted. The message continues "<file name> ..."."""
+
+
+class RecordFault(Exception):
+    """Its argument is the record's `Problem`."""
+
+
+class TarFault(FileFault):
+    """The file turns out to be a tar archive, which its name did not say."""
 
 
 class EncodingFault(FileFault):
@@ -30,12 +42,18 @@ def too_large(max_bytes: int) -> Problem:
     )
 
 
-def lacks(noun: str, wanted: str, present: Iterable[str]) -> str:
+def shown_names(present: Iterable[str]) -> str:
+    names = [name[:60].encode(errors="replace").decode() for name in present]
+    return ", ".join(names[:NAMES_SHOWN]) + ", ..." * (len(names) > NAMES_SHOWN) or "none"
+
+
+def lacks(noun: str, wanted: str, present: Iterable[str], key: str = "text_field") -> str:
     """Say which fields or columns there are in place of `wanted`, and which to try."""
     names = [name[:60].encode(errors="replace").decode() for name in present]
-    shown = ", ".join(names[:_FIELDS_SHOWN]) + (", ..." if len(names) > _FIELDS_SHOWN else "")
+    usual = _TEXT_NAMES if key == "text_field" else ("messages", "conversation")
     likely = difflib.get_close_matches(wanted, names, n=1, cutoff=0.75) or [
-        name for name in names if name.rpartition(".")[2].lower() in _TEXT_NAMES
+        name for name in names if name.rpartition(".")[2].lower() in usual
     ]
-    setting = f"text_field: {likely[0]}" if likely else "text_field"
-    return f'has no {noun} "{wanted}" (it has: {shown or "none"}).\nSet `{setting}` on this source.'
+    setting = f"{key}: {likely[0]}" if likely and key != "template" else key
+    has = shown_names(names)
+    return f'has no {noun} "{wanted}" (it has: {has}).\nSet `{setting}` on this source.'

@@ -1,8 +1,12 @@
 """What the rest of pretok knows about a corpus: files, slices of them, and records."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from io import BufferedReader
+from typing import Any, NamedTuple, Self
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,15 @@ class SourceFile:
 
 
 @dataclass(frozen=True)
+class Member(SourceFile):
+    """A file inside an archive, which is open while that is being read. Its name starts with the
+    archive's."""
+
+    path: str
+    stream: BufferedReader
+
+
+@dataclass(frozen=True)
 class Listing:
     files: tuple[SourceFile, ...]
     passed_over: tuple[str, ...]
@@ -35,8 +48,16 @@ class Listing:
     """Files of which neither the server nor the format says where they end."""
     unchosen: dict[str, int] = field(default_factory=dict)
     """By source, the number of files that `file_fraction` leaves unread."""
+    idle_patterns: tuple[str, ...] = ()
+    """Those of `exclude` that match nothing, each as `source: pattern`."""
+    benchmarks: tuple[SourceFile, ...] = ()
 
     def warnings(self) -> Iterator[str]:
+        if self.idle_patterns:
+            yield (
+                f"Warning: `exclude` matches nothing with {_first_few(self.idle_patterns)}. "
+                "A pattern is compared with the paths below an entry of `path`."
+            )
         if self.passed_over:
             yield f"Passed over, as not corpus text: {_first_few(self.passed_over)}"
         if self.open_ended:
@@ -81,6 +102,11 @@ class Corpus:
     unchosen: dict[str, int] = field(default_factory=dict)
     slicing: dict[str, str] = field(default_factory=dict)
     """By source, a fingerprint of the keys that decide a file's slices."""
+    benchmarks: tuple[SourceFile, ...] = ()
+    """The files of `decontaminate`, each with its benchmark for a source."""
+
+    def inputs(self) -> list[SourceFile]:
+        return [*self.files(), *self.benchmarks]
 
     def files(self) -> list[SourceFile]:
         return list(dict.fromkeys(file for piece in self.pieces for file in piece.files))
@@ -88,7 +114,9 @@ class Corpus:
     def changes(self, later: "Corpus") -> dict[str, list[str]]:
         """The files that were `added`, `removed` or `changed` since."""
         then, now = (
-            {f"{f.source}: {f.name}": f.identity for f in c.files()} for c in (self, later)
+            {f"{f.source}: {f.name}": f.identity for f in corpus.files()}
+            | {f"the benchmark {f.source}: {f.name}": f.identity for f in corpus.benchmarks}
+            for corpus in (self, later)
         )
         found = {
             "added": [name for name in now if name not in then],
@@ -116,3 +144,19 @@ class Record(NamedTuple):
     problem: Problem | None = None
     repaired: bool = False
     """Whether a lone surrogate became U+FFFD."""
+    is_filtered: bool = False
+    member: str = ""
+    """The name of the archive's member that holds it, if any."""
+    fields: dict[str, Any] | None = None
+    """From a format to `shaped`: at least those that the source names."""
+    names: tuple[str, ...] = ()
+    """From a format: all its fields, if `fields` has only some. From `shaped`: those that it is the
+    first of its file to show."""
+
+
+def encode_text(text: str) -> tuple[bytes, bool]:
+    """And whether it had to be repaired."""
+    try:
+        return text.encode(), False
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", text).encode(), True

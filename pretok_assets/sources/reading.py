@@ -1,45 +1,64 @@
 """Read a listed file in its format. Whatever goes wrong with it, the error names it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from lzma import LZMAError
-from typing import Any
+from contextlib import contextmanager, nullcontext, suppress
 
-from isal.igzip_lib import IsalError
-from pyarrow import ArrowException
-
-from pretok_assets.errors import InputError, PretokError
+from pretok_assets.errors import BadFile, InputError, PretokError
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
-from pretok_assets.sources.faults import EncodingFault, FileFault
-from pretok_assets.sources.formats import FORMATS
+from pretok_assets.sources.archives import members
+from pretok_assets.sources.composing import Chat
+from pretok_assets.sources.faults import EncodingFault, FileFault, TarFault
+from pretok_assets.sources.fields import fields_to_read
+from pretok_assets.sources.formats import ARCHIVE, FORMATS
 from pretok_assets.sources.model import Record, Slice, SourceFile
+from pretok_assets.sources.shaping import shaped
 from pretok_assets.sources.streams import require_intact
-
-DAMAGE: tuple[Any, ...] = (OSError, EOFError, UnicodeError, LZMAError, IsalError, ArrowException)
+from pretok_assets.sources.unpacking import DAMAGE
 
 
 def read(
-    file: SourceFile, source: Source, max_bytes: int, part: Slice | None = None
+    file: SourceFile,
+    source: Source,
+    max_bytes: int,
+    part: Slice | None = None,
+    chat: Chat | None = None,
 ) -> Iterator[Record]:
-    """One record for each document of a file or slice, whether good, empty or broken."""
+    """One record for each document of a file or slice, whether good, filtered, empty or broken."""
+    records = _read(file, source, max_bytes, part)
+    return shaped(records, source, chat, max_bytes) if fields_to_read(source) else records
+
+
+def _read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:
     with naming(file):
         try:
-            yield from FORMATS[file.format].read(file, source, max_bytes, part)
+            if file.format != ARCHIVE:
+                with nullcontext() if part else suppress(TarFault):  # it comes before any record
+                    yield from FORMATS[file.format].read(file, source, max_bytes, part)
+                    return
+            yield from _read_members(file, source, max_bytes)
         except EncodingFault:
             require_intact(file)  # Damage shows first as garbage, and no `encoding` mends that.
             raise
 
 
+def _read_members(file: SourceFile, source: Source, max_bytes: int) -> Iterator[Record]:
+    for member in members(file, source):
+        with naming(file, member.name):
+            for record in FORMATS[member.format].read(member, source, max_bytes, None):
+                yield record._replace(member=member.name)
+
+
 def slices(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
     """Two or more slices that hold exactly the file's records, or none if it is read whole."""
-    slicing = FORMATS[file.format].slicing
-    if not slicing or file.compression or file.size <= slice_bytes:
+    slicing = FORMATS[file.format].slicing if file.format != ARCHIVE else None
+    # One task must see all of a file to know whether to skip it.
+    if not slicing or file.compression or file.size <= slice_bytes or source.on_bad_file == "skip":
         return []
-    with naming(file):
-        if not places.of(file.url).can_seek(file.url):
-            return []
-        parts = slicing.cut(file, source, slice_bytes)
+    parts: list[Slice] = []
+    with suppress(InputError), naming(file):  # it is reported with the others, when it is read
+        if places.of(file.url).can_seek(file.url):
+            parts = slicing.cut(file, source, slice_bytes)
     return parts if len(parts) > 1 else []
 
 
@@ -59,18 +78,23 @@ def require_unchanged(file: SourceFile) -> None:
             )
 
 
+def bad_file(file: SourceFile, problem: str) -> InputError:
+    return InputError.of([BadFile(file.source, file.name, f"{file.source}: {problem}")])
+
+
 @contextmanager
-def naming(file: SourceFile) -> Iterator[None]:
+def naming(file: SourceFile, member: str | None = None) -> Iterator[None]:
+    name = member or file.name
     try:
         yield
     except FileFault as fault:
-        raise InputError(f"{file.source}: {file.name} {fault}") from None
+        raise bad_file(file, f"{name} {fault}") from None
     except DAMAGE as error:
         # Only the system and the places set `strerror`. Decoders raise OSError without it.
         if reason := getattr(error, "strerror", None):
-            raise PretokError(f"{file.source}: {file.name} cannot be read: {reason}.") from None
-        raise InputError(
-            f"{file.source}: {file.name} is cut short or is not valid "
-            f"{file.compression or file.format} ({str(error).strip().rstrip('.')}).\n"
-            "Download or write it again."
+            raise PretokError(f"{file.source}: {name} cannot be read: {reason}.") from None
+        raise bad_file(
+            file,
+            f"{name} is cut short or is not valid {file.compression or file.format} "
+            f"({str(error).strip().rstrip('.')}).\nDownload or write it again.",
         ) from None

@@ -2,59 +2,86 @@
 
 import io
 import tempfile
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import IO, Any, BinaryIO
 
 from pretok_assets.errors import PretokError
 from pretok_assets.recipe import Source
-from pretok_assets.sources.formats import FORMATS
+from pretok_assets.sources.archives import is_zip, open_zip
+from pretok_assets.sources.composing import Chat
+from pretok_assets.sources.formats import FORMATS, TABLES
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.places.disk import address
-from pretok_assets.sources.reading import DAMAGE, count, naming, read
-from pretok_assets.sources.streams import UNPACK, opened
+from pretok_assets.sources.reading import count, naming, read
+from pretok_assets.sources.streams import opened
+from pretok_assets.sources.unpacking import DAMAGE, UNPACK
 
 _MAX_EXPANSION = 32
+_BYTES_PER_ROW = {False: 16, True: 256}
+"""Besides its text, by whether it was filtered: that text was read too, but is not kept."""
+Read = Callable[[SourceFile], Iterator[Record]]
 
 
 def read_head(
-    file: SourceFile, source: Source, max_bytes: int, head_bytes: int
+    file: SourceFile, source: Source, max_bytes: int, head_bytes: int, chat: Chat | None = None
 ) -> tuple[list[Record], float]:
     """The records in about the first `head_bytes` as stored, and their share of the file."""
-    if file.format in ("parquet", "arrow"):
-        return _head_of_table(file, source, max_bytes, head_bytes)
-    with naming(file), opened(file) as stream:
-        head, is_whole = stream.read(head_bytes), not stream.read(1)
-    if is_whole:
-        return list(read(file, source, max_bytes)), 1.0
-    if not file.size:
-        raise PretokError(f"{file.source}: the server does not say how large {file.name} is.")
-    records: list[Record] = []
+    read_file = partial(read, source=source, max_bytes=max_bytes, chat=chat)
+    if file.format in TABLES:
+        return _head_of_table(file, source, read_file, head_bytes)
     with tempfile.NamedTemporaryFile(prefix="pretok-head-") as plain:
-        cut: io.BufferedReader[Any] = io.BufferedReader(io.BytesIO(head))
-        with suppress(*DAMAGE):  # it ends in the middle of the stream, on purpose
-            for block in UNPACK[file.compression](cut):
-                if plain.write(block) and plain.tell() > _MAX_EXPANSION * head_bytes:
-                    break
+        with naming(file), opened(file) as stream:
+            copy_head = _copy_zip_head if is_zip(file, stream) else _copy_head
+            share = copy_head(file, stream, head_bytes, plain)
         plain.flush()
+        records: list[Record] = []
         copy = replace(file, url=address(plain.name), size=plain.tell(), compression=None)
         try:
-            records.extend(read(copy, source, max_bytes))
+            records.extend(read_file(copy) if share < 1 else ())
         except PretokError:  # the last record is cut too, perhaps inside a character
-            if not records:
-                return list(read(file, source, max_bytes)), 1.0
-    return records[:-1] or records, cut.tell() / file.size
+            share = share if records else 1.0
+    return (records[:-1] or records, share) if share < 1 else (list(read_file(file)), 1.0)
+
+
+def _copy_head(file: SourceFile, stream: BinaryIO, size: int, plain: IO[bytes]) -> float:
+    """Write the start, unpacked, and return its share. Where that is 1, nothing is written."""
+    head = stream.read(size)
+    if not stream.read(1):
+        return 1.0
+    if not file.size:
+        raise PretokError(f"{file.source}: the server does not say how large {file.name} is.")
+    cut: io.BufferedReader[Any] = io.BufferedReader(io.BytesIO(head))
+    with suppress(*DAMAGE):  # it ends in the middle of the stream, on purpose
+        for block in UNPACK[file.compression](cut):
+            if plain.write(block) and plain.tell() > _MAX_EXPANSION * size:
+                break
+    return cut.tell() / file.size
+
+
+def _copy_zip_head(file: SourceFile, stream: Any, size: int, plain: IO[bytes]) -> float:
+    """A zip's index is at its end, so its first members go into a new one."""
+    with open_zip(file, stream) as archive, zipfile.ZipFile(plain, "w") as head:
+        left = wanted = min(4 * size, total := sum(info.file_size for info in archive.infolist()))
+        for info in archive.infolist():
+            with archive.open(info) as member:
+                head.writestr(info.filename, content := member.read(left))
+            if (left := left - len(content)) <= 0:
+                break
+    return wanted / total if total else 1.0
 
 
 def _head_of_table(
-    file: SourceFile, source: Source, max_bytes: int, head_bytes: int
+    file: SourceFile, source: Source, read_file: Read, head_bytes: int
 ) -> tuple[list[Record], float]:
     records: list[Record] = []
     size = 0
-    for record in read(file, source, max_bytes):
+    for record in read_file(file):
         records.append(record)
-        if (size := size + len(record.text) + 16) >= head_bytes:
+        if (size := size + len(record.text) + _BYTES_PER_ROW[record.is_filtered]) >= head_bytes:
             break
     else:
         return records, 1.0

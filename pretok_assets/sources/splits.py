@@ -20,7 +20,7 @@ _NAMED = {
 _NAMED_ONLY = {
     split: re.compile(rf"(?:{words})[-_0-9]*[./]") for split, words in _SPLIT_WORDS.items()
 }
-_DATA = r"\.(?:jsonl?|ndjson|parquet|pq|arrow|feather|[ct]sv|te?xt|raw)(?:\.\w+)?"
+_DATA = r"\.(?:jsonl?|ndjson|parquet|pq|arrow|feather|[ct]sv|te?xt|raw|zip|tar|tgz)(?:\.\w+)?"
 """A page or a script is no data file, whatever its name."""
 _FILE_OF = {
     split: re.compile(
@@ -110,8 +110,12 @@ def refuse_mixing(
         choose_split(None, plain)
 
 
+def is_held_out_file(path: str) -> bool:
+    return any(_FILE_OF[split].search(path) for split in ("validation", "test"))
+
+
 def _has_held_out_file(paths: Iterable[str]) -> bool:
-    return any(_FILE_OF[split].search(path) for path in paths for split in ("validation", "test"))
+    return any(map(is_held_out_file, paths))
 
 
 def _named(path: str) -> list[str]:

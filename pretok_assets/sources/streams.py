@@ -1,37 +1,21 @@
-"""Turn a stored file into blocks of UTF-8 of bounded size.
-
-A compressed file that is cut or corrupt anywhere, in any of its frames, raises.
-"""
+"""Turn a stored file into blocks of UTF-8 of bounded size."""
 
 import codecs
-import lzma
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from io import BufferedReader
 from itertools import chain
 
-import pyarrow as pa
-from isal import igzip
-
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
+from pretok_assets.sources.binary import HEAD_BYTES, require_text
 from pretok_assets.sources.faults import EncodingFault, FileFault
-from pretok_assets.sources.model import Slice, SourceFile
+from pretok_assets.sources.model import Member, Slice, SourceFile
+from pretok_assets.sources.unpacking import BLOCK_BYTES, UNPACK
 
-BLOCK_BYTES = 1 << 18
 UTF8 = ("utf-8", "utf-8-sig")
-COMPRESSIONS = {
-    ".gz": "gzip",
-    ".gzip": "gzip",
-    ".zst": "zstd",
-    ".zstd": "zstd",
-    ".bz2": "bz2",
-    ".xz": "xz",
-}
-
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -55,7 +39,7 @@ def table_format(head: bytes) -> str | None:
 @contextmanager
 def opened(file: SourceFile) -> Iterator[BufferedReader]:
     """The stored bytes, unless they are what a failed download leaves behind."""
-    with places.of(file.url).open(file.url, file.size, file.version) as stream:
+    with _open(file) as stream:
         head = stream.peek(64)[:256]
         if head.startswith(_LFS_POINTER):
             raise FileFault("is a Git LFS pointer, not the data.\nFetch it with `git lfs pull`.")
@@ -67,12 +51,18 @@ def opened(file: SourceFile) -> Iterator[BufferedReader]:
             )
         if file.compression and not head:
             raise EOFError("it has no bytes")
-        if not file.compression and _COMPRESSED.match(head):
+        if not file.compression and file.format != "archive" and _COMPRESSED.match(head):
             raise FileFault(
                 "is compressed, but its name does not say so.\n"
-                "Unpack it, or end its name with .gz, .zst, .bz2 or .xz."
+                "Unpack it, or end its name with .gz, .zst, .bz2, .xz or .zip."
             )
         yield stream
+
+
+def _open(file: SourceFile) -> AbstractContextManager[BufferedReader]:
+    if isinstance(file, Member):
+        return nullcontext(file.stream)
+    return places.of(file.url).open(file.url, file.size, file.version)
 
 
 def text_blocks(file: SourceFile, source: Source, part: Slice | None = None) -> Iterator[bytes]:
@@ -82,6 +72,9 @@ def text_blocks(file: SourceFile, source: Source, part: Slice | None = None) -> 
     """
     with opened(file) as stream:
         blocks = _whole_lines(stream, part) if part else UNPACK[file.compression](stream)
+        if not part or part.start == 0:
+            blocks = chain([first := _head(blocks, HEAD_BYTES)], blocks)
+            require_text(first, file.format, source)
         if source.encoding not in UTF8:
             blocks = _transcode(blocks, source.encoding)
         held = b""
@@ -121,10 +114,10 @@ def _whole_lines(stream: BufferedReader, part: Slice) -> Iterator[bytes]:
         yield (block := stream.readline(BLOCK_BYTES))
 
 
-def _head(blocks: Iterator[bytes]) -> bytes:
-    """Take enough blocks to tell how the text is encoded."""
+def _head(blocks: Iterator[bytes], size: int = 16) -> bytes:
+    """Take enough blocks to tell what the file holds."""
     head = b""
-    while len(head) < 16 and (block := next(blocks, None)) is not None:
+    while len(head) < size and (block := next(blocks, None)) is not None:
         head += block
     return head
 
@@ -142,47 +135,3 @@ def _transcode(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
         yield from (text.encode() for text in codecs.iterdecode(chain([head], blocks), encoding))
     except UnicodeError:
         raise EncodingFault(encoding) from None
-
-
-def _plain(stream: BufferedReader | igzip.IGzipFile) -> Iterator[bytes]:
-    return iter(partial(stream.read, BLOCK_BYTES), b"")
-
-
-def _gzip(stream: BufferedReader) -> Iterator[bytes]:
-    return _plain(igzip.open(stream))  # type: ignore[no-untyped-call]
-
-
-def _zstd(stream: BufferedReader) -> Iterator[bytes]:
-    try:
-        yield from _plain(pa.CompressedInputStream(stream, "zstd"))
-    except OSError as error:
-        if "too much memory" not in str(error):
-            raise
-        raise FileFault(
-            "needs a zstd window of over 128 MB.\nRecompress it: `zstd -dc --long=31 FILE | zstd`."
-        ) from None
-
-
-def _xz(stream: BufferedReader) -> Iterator[bytes]:
-    """`lzma.open` takes a damaged later frame for trailing junk, and stops without a word."""
-    frame = lzma.LZMADecompressor()
-    for data in _plain(stream):
-        while data or not (frame.eof or frame.needs_input):
-            if frame.eof:
-                if not (data := data.lstrip(b"\0")):
-                    break
-                frame = lzma.LZMADecompressor()
-            if block := frame.decompress(data, BLOCK_BYTES):
-                yield block
-            data = frame.unused_data
-    if not frame.eof:
-        raise EOFError("it ends inside a frame")
-
-
-UNPACK: dict[str | None, Callable[[BufferedReader], Iterator[bytes]]] = {
-    None: _plain,
-    "gzip": _gzip,
-    "zstd": _zstd,
-    "bz2": lambda stream: _plain(pa.CompressedInputStream(stream, "bz2")),
-    "xz": _xz,
-}

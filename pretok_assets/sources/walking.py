@@ -1,8 +1,10 @@
 """Find the corpus files below a folder or a glob, in the same way in every place."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import islice
 
 from fsspec.utils import glob_translate
@@ -10,7 +12,7 @@ from fsspec.utils import glob_translate
 from pretok_assets.markers import EXPORT_RECORD, STORE_MARKER
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
-from pretok_assets.sources.formats import file_type
+from pretok_assets.sources.formats import ARCHIVE, file_type
 from pretok_assets.sources.places import Node
 from pretok_assets.sources.saved import BOOKKEEPING, layout_of
 
@@ -26,6 +28,22 @@ _METADATA = re.compile(
 )
 _MAY_HOLD_CHECKSUMS = re.compile(r"sha[-_]?\d|md5|sums|checksum|hashes", re.IGNORECASE)
 _CHECKSUM_LINE = re.compile(rb"^(?:\w+ \(.*\) = )?[0-9a-fA-F]{32,128}(?:\s|$)", re.MULTILINE)
+
+
+def is_aside(path: str) -> bool:
+    """Whether it is hidden or is metadata, or lies in a folder that is."""
+    return any(_HIDDEN.match(name) or _METADATA.fullmatch(name) for name in path.split("/"))
+
+
+def excluding(patterns: Iterable[str], path: str) -> list[str]:
+    """The patterns that match this path, or a folder on its way, at any depth."""
+    return [pattern for pattern in patterns if _at_any_depth(pattern).match(path)]
+
+
+@lru_cache(maxsize=256)
+def _at_any_depth(pattern: str) -> re.Pattern[str]:
+    inner = pattern.removeprefix("./").removesuffix("/**").strip("/")
+    return re.compile("|".join(map(glob_translate, (f"**/{inner}", f"**/{inner}/**"))))
 
 
 class Glob:
@@ -60,9 +78,20 @@ class Walk:
     declared: dict[str, str] = field(default_factory=dict)
     recorded: dict[str, str | None] = field(default_factory=dict)
     """Both as in `SavedFolder`, but by path."""
+    excluded_by: set[str] = field(default_factory=set)
 
     def visit(self, folder: Node) -> None:
         self._visit(folder, "", self.glob, frozenset())
+        # Beside other corpus files, an archive is more often a copy of them than more text.
+        packed = [path for path in self.files if file_type(path).format in (ARCHIVE, "wet")]
+        if len(packed) < len(self.files) and not self.source.format:
+            self.passed_over += packed
+            for path in packed:
+                del self.files[path]
+
+    def excludes(self, path: str) -> bool:
+        self.excluded_by.update(patterns := excluding(self.source.exclude, path))
+        return bool(patterns)
 
     def _visit(self, folder: Node, prefix: str, glob: Glob | None, above: frozenset[str]) -> None:
         """`glob` is what is still to be matched, and `above` guards against links in a loop."""
@@ -76,7 +105,9 @@ class Walk:
             matched = glob is None or glob.matches(path)
             if not (matched or (is_folder and glob and glob.may_match_below(path))):
                 continue
-            if name in BOOKKEEPING and (layout.declared or layout.recorded):
+            if self.excludes(path) or (
+                name in BOOKKEEPING and (layout.declared or layout.recorded)
+            ):
                 continue
             count = len(self.files)
             if not (self._is_corpus(node) if layout.members is None else name in layout.members):
@@ -95,9 +126,8 @@ class Walk:
             raise ValueError(f"{prefix.rstrip('/') or 'it'} {layout.refusal}")
 
     def _is_corpus(self, node: Node) -> bool:
-        is_aside = _HIDDEN.match(node.name) or _METADATA.fullmatch(node.name)
         if node.kind == "pipe or device" or (
-            is_aside and not (self.glob and self.glob.asks_for(node.name))
+            is_aside(node.name) and not (self.glob and self.glob.asks_for(node.name))
         ):
             return False
         is_readable = self.source.format or file_type(node.name).format

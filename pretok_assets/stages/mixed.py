@@ -16,16 +16,21 @@ from pretok_assets.engine.database import plain_connection
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.errors import InputError
 from pretok_assets.kernels import keys
-from pretok_assets.kernels.mixing import DOCUMENT_DRAWS, TEXT_DRAWS, Mixer
+from pretok_assets.kernels.holding import TextTables, Validation
+from pretok_assets.kernels.mixing import DOCUMENT_DRAWS, Mixer
+from pretok_assets.kernels.pairing import NEAR_DUPLICATES
 from pretok_assets.kernels.parts import PARTS
 from pretok_assets.kernels.quotas import Quotas, quotas_of, shortages, stretches
+from pretok_assets.kernels.relations import register_stream, register_tables
 from pretok_assets.recipe.model import Pack, Recipe
-from pretok_assets.recipe.sides import is_mixed, sides_of, validation_sides
+from pretok_assets.recipe.sides import is_mixed, sides_of
 from pretok_assets.store.files import Store
-from pretok_assets.store.ledger import Item
+from pretok_assets.store.ledger import Item, named
 from pretok_assets.store.manifests import Table, UnitWriter, read_table, tables_of
-from pretok_assets.store.tables import ORIGIN, ORIGIN_SQL, integers
+from pretok_assets.store.tables import LEAKS, ORIGIN, ORIGIN_SQL, integers
 from pretok_assets.tokenizer.resolve import Vocabulary
+
+_Counts = list[tuple[str, str, str, int, int]]
 
 
 @dataclass(frozen=True)
@@ -36,61 +41,56 @@ class Settings:
     dedup: bool
     sides: tuple[str, ...]
     quotas: Quotas
-    sets: tuple[tuple[str, str, bool], ...]
-    """Each source that has a validation set, its side, and whether that takes the whole source."""
-    validation_documents: int
-    validation_seed: int
+    validation: Validation
     pack: Pack
 
 
 @dataclass(frozen=True)
 class _Tables:
-    texts: list[tuple[str, Table]]
-    """Each with its source. These are from before encoding, so that no tokenizer has a say."""
+    texts: TextTables
     documents: list[tuple[str, Table]]
     """Each with the checksum of the run that it describes."""
+    near_duplicates: list[Table]
+    leaks: list[Table]
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    whole = {source.name for source in recipe.sources if source.role == "validation"}
     return Settings(
         max_epochs={source.name: source.max_epochs for source in recipe.sources},
         sources=tuple(source.name for source in recipe.sources),
         dedup=recipe.sample.dedup,
         sides=sides_of(recipe),
         quotas=quotas_of(recipe),
-        sets=tuple((name, side, name in whole) for name, side in validation_sides(recipe).items()),
-        validation_documents=recipe.split.validation_documents,
-        validation_seed=recipe.split.seed or 0,
+        validation=Validation.of(recipe),
         pack=recipe.pack,
     )
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    validated = {source for source, *_ in settings.sets}
-    texts = [
-        (source, table)
-        for manifest in inputs.manifests["sampled_subset"]
-        for table in tables_of([manifest], "text_hashes")
-        if (source := manifest.ledger.entries[0].source) in validated
-    ]
+    texts = settings.validation.tables_in(inputs.manifests["sampled_subset"])
     documents = [
         (manifest.runs[0].data.checksum, table)
         for manifest in inputs.manifests["tokenized"]
         for table in tables_of([manifest], "documents")
     ]
-    yield Unit(0, settings, _Tables(texts, documents))
+    found = (
+        tables_of(inputs.manifests.get(s, []), s) for s in ("near_duplicates", "contamination")
+    )
+    yield Unit(0, settings, _Tables(texts, documents, *found))
 
 
 def _make(settings: Settings, tables: _Tables, writer: UnitWriter) -> None:
-    store, pack, seed = writer.store, settings.pack, settings.validation_seed
+    store, pack, validation = writer.store, settings.pack, settings.validation
     with plain_connection() as connection:
+        validation.choose(connection, store, tables.texts)
+        documents, read = _documents(store, tables, validation), [t for _, t in tables.documents]
+        register_stream(connection, "documents", DOCUMENT_DRAWS, documents, store, read)
+        register_tables(
+            connection, "near_duplicates", NEAR_DUPLICATES, store, tables.near_duplicates
+        )
+        register_tables(connection, "found_leaks", LEAKS, store, tables.leaks)
         mixer = Mixer(connection)
-        # DuckDB would wrap an error that rose while it read, and so hide which file is damaged.
-        for _, table in tables.texts + tables.documents:
-            store.read_intact(table.file)
-        mixer.hold_out(_texts(store, tables, seed), settings.sets, settings.validation_documents)
-        mixer.sort_out(_documents(store, tables, seed), settings.sources, settings.dedup)
+        mixer.sort_out(settings.sources, settings.dedup)
         longest = pack.length if pack.mode == "truncate" else 2**31
         available = mixer.line_up(longest, bool(settings.quotas))
         if problems := list(shortages(settings.quotas, available, settings.max_epochs)):
@@ -100,9 +100,7 @@ def _make(settings: Settings, tables: _Tables, writer: UnitWriter) -> None:
         counts = mixer.counts()
         if problems := list(_small_sets(settings, counts)):
             raise InputError("\n".join(problems))
-        for item, source, side, documents, tokens in counts:
-            writer.count("documents", item, documents, source, side)
-            writer.count("tokens", item, tokens, source, side)
+        _count(writer, counts, mixer.leaks())
         for side in settings.sides:
             with writer.run(PARTS, side) as run:
                 for parts in mixer.parts(side):
@@ -111,22 +109,23 @@ def _make(settings: Settings, tables: _Tables, writer: UnitWriter) -> None:
         writer.table("left_out", mixer.left_out())
 
 
-def _texts(store: Store, tables: _Tables, seed: int) -> Iterator[pa.RecordBatch]:
-    for source, table in tables.texts:
-        for batch in read_table(store, table).to_batches():
-            draws = keys.draw(seed, "validation", *keys.text_words(batch))
-            columns = [pa.repeat(source, len(batch)), batch["text_hash"], draws]
-            yield pa.record_batch(columns, TEXT_DRAWS)
+def _count(writer: UnitWriter, counts: _Counts, leaks: list[tuple[str, int, int]]) -> None:
+    for item, source, side, documents, tokens in counts:
+        writer.count("documents", item, documents, source, side)
+        writer.count("tokens", item, tokens, source, side)
+    for benchmark, found, dropped in leaks:
+        writer.count("items", "found" + named(benchmark), found)
+        writer.count("items", "dropped" + named(benchmark), dropped)
 
 
-def _documents(store: Store, tables: _Tables, seed: int) -> Iterator[pa.RecordBatch]:
+def _documents(store: Store, tables: _Tables, validation: Validation) -> Iterator[pa.RecordBatch]:
     for run, table in tables.documents:
         for batch in read_table(store, table).combine_chunks().to_batches():
             key = batch["key"].to_numpy()
             columns = dict(zip(batch.column_names, batch.columns, strict=True)) | {
                 "run": pa.repeat(run, len(batch)),
                 "twin": np.arange(len(key)) - key.searchsorted(key),
-                "text_draw": keys.draw(seed, "validation", *keys.text_words(batch)),
+                "text_draw": validation.draws(batch),
                 "mix_draw": keys.draw(0, "mix", key),  # the key holds the recipe's seed
             }
             yield pa.record_batch(columns, DOCUMENT_DRAWS)
@@ -138,10 +137,10 @@ def _with_shuffle(parts: pa.RecordBatch) -> pa.RecordBatch:
     return parts.append_column("shuffle", pa.array(shuffle))
 
 
-def _small_sets(settings: Settings, counts: list[tuple[str, str, str, int, int]]) -> Iterator[str]:
+def _small_sets(settings: Settings, counts: _Counts) -> Iterator[str]:
     held = {side: (documents, tokens) for _, _, side, documents, tokens in counts}
-    length, asked = settings.pack.length, settings.validation_documents
-    for source, side, is_whole in settings.sets:
+    length, asked = settings.pack.length, settings.validation.documents
+    for source, side, is_whole in settings.validation.sets:
         documents, tokens = held.get(side, (0, 0))
         if tokens >= (1 if settings.pack.pads else length):
             continue
@@ -170,7 +169,9 @@ STAGE = Stage(
     description="Which part of which document goes to each phase and held-out set. No token is "
     "copied, and shard 0 holds it all.",
     version=1,
-    inputs={"sampled_subset": "all shards", "tokenized": "all shards"},
+    inputs=dict.fromkeys(
+        ("sampled_subset", "tokenized", "near_duplicates", "contamination"), "all shards"
+    ),
     is_wanted=is_mixed,
     settings=_settings,
     plan=_plan,
@@ -200,6 +201,8 @@ STAGE = Stage(
         Item("repeated", "adds", "added by repeat"),
         Item("duplicate", "drops", "duplicates"),
         Item("held_out", "drops", "same as a validation text"),
+        Item("contaminated", "drops", "leak a benchmark"),
+        Item("near_duplicate", "drops", "near-duplicates"),
         Item("not_mixed", "drops", "not needed by the mix"),
         Item("truncated", "drops", "truncated"),
         Item("mixed", "passes"),

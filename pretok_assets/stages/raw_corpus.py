@@ -11,7 +11,8 @@ from pretok_assets.engine.pool import Pool
 from pretok_assets.engine.stage import Root
 from pretok_assets.engine.state import corpus_record
 from pretok_assets.kernels.pieces import divide
-from pretok_assets.recipe.model import Recipe, Source, as_read
+from pretok_assets.recipe.model import Recipe
+from pretok_assets.recipe.source import Source, as_read, as_source
 from pretok_assets.sources import Corpus, Piece
 from pretok_assets.store.records import fingerprint, load_record
 
@@ -20,7 +21,8 @@ _AFTER_LISTING = {"id_field", "repeat", "on_bad_record", "role", "max_epochs"}
 
 
 def _settings(recipe: Recipe) -> str:
-    return fingerprint([_listing_keys(source) for source in recipe.sources])
+    benchmarks = [[_listing_keys(as_source(each))] for each in recipe.decontaminate]
+    return fingerprint([*map(_listing_keys, recipe.sources), *benchmarks])
 
 
 def _listing_keys(source: Source) -> dict[str, Any]:
@@ -38,7 +40,8 @@ def _look(context: Context, previous: Corpus | None, pool: Pool | None) -> Corpu
             pool.observer.note(warning)
         earlier += _sliced_alike(context, slicing)
     pieces = tuple(divide(recipe, listing.files, context.sizes, earlier, pool))
-    return Corpus(_settings(recipe), pieces, listing.passed_over, listing.unchosen, slicing)
+    aside = listing.passed_over, listing.unchosen
+    return Corpus(_settings(recipe), pieces, *aside, slicing, listing.benchmarks)
 
 
 def _sliced_alike(context: Context, slicing: dict[str, str]) -> Iterator[tuple[Piece, ...]]:

@@ -20,25 +20,25 @@ import xxhash
 from pretok_assets import sources
 from pretok_assets.checks.sampled_subset import checks
 from pretok_assets.engine.stage import Inputs, Stage, Unit
-from pretok_assets.errors import InputError
 from pretok_assets.kernels import keys
 from pretok_assets.kernels.pieces import shard_of
-from pretok_assets.recipe.model import Recipe, Sample, Source, as_read
-from pretok_assets.sources import Piece, Record
+from pretok_assets.kernels.reading import PieceReader, Placed
+from pretok_assets.recipe.model import Recipe, Sample
+from pretok_assets.recipe.source import Source, as_read
+from pretok_assets.sources import Piece
 from pretok_assets.sources.formats.text import unheeded_separator
-from pretok_assets.store.ledger import Item
+from pretok_assets.store.ledger import Item, named
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tables import ORIGIN, ORIGIN_SQL, TEXTS
+from pretok_assets.tokenizer.chat import ChatTemplate
 from pretok_assets.tokenizer.resolve import Vocabulary
-
-Placed = tuple[str, int, int, Record]
-"""A record after its file's name, its file's place hash and its ordinal in the file."""
 
 _MAX_READ_PER_BLOCK = 16
 """With a small `fraction`, a block also ends after this many blocks' worth has been read."""
 
 _SKIPPED = pa.schema([*ORIGIN[:3], ("reason", pa.string())])
+_SKIPPED_FILES = pa.schema([*ORIGIN[:2], ("problem", pa.string())])
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,21 @@ class Settings:
     sample: Sample
     sources: tuple[Source, ...]
     """Without their addresses. A unit has only its own."""
+    chat: ChatTemplate | None
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    return Settings(recipe.seed, recipe.sample, tuple(map(as_read, recipe.sources)))
+    sample = recipe.sample.model_copy(update={"near_dedup": None})
+    return Settings(recipe.seed, sample, tuple(map(as_read, recipe.sources)), vocabulary.chat)
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    own = {source.name: replace(settings, sources=(source,)) for source in settings.sources}
+    own = {
+        source.name: replace(
+            settings, sources=(source,), chat=settings.chat if source.chat else None
+        )
+        for source in settings.sources
+    }
     for piece in inputs.corpus.pieces:
         weight = inputs.sizes.slice_bytes if piece.part else sum(f.size for f in piece.files)
         yield Unit(shard_of(piece, inputs.shards), own[piece.source], piece, weight)
@@ -64,36 +71,27 @@ def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
     (source,) = settings.sources
     sizes = _sized_for_copies(writer.sizes, keys.rate(settings.sample, source))
     already_read = writer.resume().items("documents")["read"]
-    records = _read_piece(piece, source, settings.sample.max_document_bytes)
-    batches = _in_batches(islice(records, already_read, None), sizes)
+    reader = PieceReader(source, settings.sample.max_document_bytes, settings.chat, sizes)
+    batches = _in_batches(islice(reader.read(piece), already_read, None), sizes)
     for first in batches:
         _write_block(chain([first], batches), piece, settings, sizes, writer)
         # Only a block read from an unchanged file may be reused.
         for file in piece.files:
             sources.require_unchanged(file)
         writer.save(finished=False)
+    if source.on_bad_file == "skip":
+        writer.count("files", "listed", len(piece.files), source.name)
+        writer.count("files", "bad", len(reader.bad_files), source.name)
+        rows = [file._asdict() for file in reader.bad_files]
+        writer.table(
+            "skipped_files", [pa.RecordBatch.from_pylist(rows, _SKIPPED_FILES)] * bool(rows)
+        )
 
 
 def _sized_for_copies(sizes: Sizes, rate: float) -> Sizes:
     """`tokenized` holds a record for every copy of a block's documents."""
     most = max(1, sizes.block_documents // max(1, math.ceil(rate)))
     return replace(sizes, block_documents=most, batch_documents=min(most, sizes.batch_documents))
-
-
-def _read_piece(piece: Piece, source: Source, max_bytes: int) -> Iterator[Placed]:
-    for file in piece.files:
-        sources.require_unchanged(file)
-        place = keys.name_hash(source.name, file.place)
-        records = sources.read(file, source, max_bytes, piece.part)
-        for ordinal, record in enumerate(records, piece.part.first_ordinal if piece.part else 0):
-            if record.problem and source.on_bad_record == "fail":
-                sources.require_unchanged(file)
-                raise InputError(
-                    f"{source.name}: {file.name}, line {record.line} {record.problem.detail}\n"
-                    "Set `on_bad_record: skip` on this source to count such records and go on."
-                )
-            yield file.name, place, ordinal, record
-        sources.require_unchanged(file)
 
 
 def _in_batches(records: Iterator[Placed], sizes: Sizes) -> Iterator[list[Placed]]:
@@ -134,12 +132,15 @@ def _write_block(
             bad = [(source.name, f, r.line, r.problem.reason) for f, _, _, r in batch if r.problem]
             skipped += bad
             counts["read"] += len(batch)
-            counts["empty"] += sum(not r.text and not r.problem for *_, r in batch)
+            counts["filtered"] += (filtered := sum(record.is_filtered for *_, record in batch))
+            counts["empty"] += len(batch) - len(texts) - len(bad) - filtered
             counts["repaired"] += sum(record.repaired for *_, record in batch)
             counts["not_sampled"] += int((~kept).sum())
             for name, *_, record in batch if text_files else ():
                 if name in text_files and (marker := unheeded_separator(record.text)):
                     writer.count("markers", marker, 1, source.name)
+            for name in (name for *_, record in batch for name in record.names):
+                writer.count("fields", named(name), 1, source.name)
             bytes_read += _text_bytes(texts)
             bytes_kept += _text_bytes(sampled)
             share = max(
@@ -203,13 +204,19 @@ STAGE = Stage(
         "place": "A hash of where the document is in the corpus.",
         "text": "The document.",
     },
-    tables={"skipped": _SKIPPED, "text_hashes": pa.schema(ORIGIN[-1:])},
+    tables={
+        "skipped": _SKIPPED,
+        "skipped_files": _SKIPPED_FILES,
+        "text_hashes": pa.schema(ORIGIN[-1:]),
+    },
     views={
         "sampled_subset": f"SELECT {ORIGIN_SQL}, text FROM _sampled_subset",
         "skipped": "FROM _skipped",
+        "skipped_files": "FROM _skipped_files",
     },
     ledger=(
         Item("read", "adds", "read"),
+        Item("filtered", "drops", "filtered by where"),
         Item("empty", "drops", "empty"),
         Item("skipped", "drops", "skipped"),
         Item("not_sampled", "drops", "not sampled"),

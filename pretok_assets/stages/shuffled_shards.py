@@ -16,7 +16,7 @@ from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.kernels.buckets import BucketGroup, assign_buckets
 from pretok_assets.kernels.documents import count_spans
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.sides import PLAIN_SIDES, is_mixed
+from pretok_assets.recipe.sides import PLAIN_SIDES, is_mixed, validation_sides
 from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import UnitWriter, runs_of, total
 from pretok_assets.store.runs import Run, Runs
@@ -101,11 +101,13 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
         remedies.append(f"lower `pack.length` to {tokens:,} or less")
     if tokens:
         remedies.append("use `pack.mode: best_fit`")
+    if any(source.where for source in recipe.sources):
+        remedies.append("loosen `where`")
     if recipe.sample.fraction < 1:
         remedies.append("raise `sample.fraction`")
     if recipe.split.document_fraction:
         remedies.append("lower `split.test_fraction`")
-    if is_mixed(recipe):
+    if validation_sides(recipe):
         remedies.append("hold less out for validation")
     if recipe.tokenize.min_tokens > 1:
         remedies.append("lower `tokenize.min_tokens`")

@@ -28,6 +28,7 @@ from pretok_assets.store.runs import Run, read_segments
 from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, SIDE_SQL, TEXTS, documents_schema
 from pretok_assets.store.tokens import Ids, Ints, TokenTable, as_lists, edges_of
 from pretok_assets.tokenizer.engines import Encoded, encoder_for
+from pretok_assets.tokenizer.reference import Reference
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 
@@ -42,6 +43,8 @@ class Settings:
     vocabulary: Vocabulary
     rates: dict[str, float]
     """By source. A unit has only its own."""
+    chats: tuple[str, ...]
+    """The sources whose texts are conversations."""
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
@@ -52,9 +55,12 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
         test_seed=seed_of_test(recipe) if recipe.split.document_fraction else recipe.seed,
         min_tokens=recipe.tokenize.min_tokens,
         splits_special=recipe.tokenize.splits_special,
-        vocabulary=replace(vocabulary, pad_id=None, auto_disagreement=None, eos_warning=None),
+        vocabulary=replace(
+            vocabulary, pad_id=None, auto_disagreement=None, eos_warning=None, chat=None
+        ),
         # Rates below 1 were already applied in `sampled_subset`.
         rates={each.name: max(keys.rate(recipe.sample, each), 1.0) for each in recipe.sources},
+        chats=tuple(source.name for source in recipe.sources if source.chat),
     )
 
 
@@ -62,7 +68,8 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     for manifest in inputs.manifests["sampled_subset"]:
         for block in (run for run in manifest.runs if run.records):
             source = manifest.ledger.entries[0].source
-            own = replace(settings, rates={source: settings.rates[source]})
+            chats = (source,) * (source in settings.chats)
+            own = replace(settings, rates={source: settings.rates[source]}, chats=chats)
             yield Unit(inputs.shard, own, block, weight=block.data.size)
 
 
@@ -87,14 +94,18 @@ def _make(settings: Settings, block: Run, writer: UnitWriter) -> None:
 
 def _encode_block(block: Run, settings: Settings, writer: UnitWriter) -> Iterator[pa.RecordBatch]:
     vocabulary, store = settings.vocabulary, writer.store
-    reference = stored_reference(store, tokenizer_file(vocabulary), settings.splits_special)
+    splits_special = settings.splits_special and not settings.chats
+    reference = stored_reference(store, tokenizer_file(vocabulary), splits_special)
+    marks = replace(vocabulary, eos_id=None) if settings.chats else vocabulary
     for texts in read_segments(store, block, TEXTS):
-        encoded = encoder_for(reference).encode(texts["text"].to_pylist())
+        encoded = encoder_for(reference).encode(strings := texts["text"].to_pylist())
         if encoded.detour:
             writer.note(
                 f"{encoded.detour}, so the reference engine stepped in. "
                 "The ids are the same; it is only slower."
             )
+        if settings.chats:
+            encoded = _as_conversations(encoded, strings, vocabulary, reference)
         columns = {
             **{name: texts[name] for name in (*ORIGIN_NAMES, "place")},
             "position": texts["key"],
@@ -103,7 +114,7 @@ def _encode_block(block: Run, settings: Settings, writer: UnitWriter) -> Iterato
             "bos_in_text": pc.list_value_length(
                 _offsets_of(vocabulary.bos_id, encoded, vocabulary)
             ),
-            "tokens": as_lists(*frame(encoded, vocabulary)),
+            "tokens": as_lists(*frame(encoded, marks)),
         }
         yield pa.record_batch(columns)
 
@@ -119,6 +130,25 @@ def frame(encoded: Encoded, vocabulary: Vocabulary) -> tuple[Ids, Ints]:
         where = np.column_stack([where for where, _ in wanted]).ravel()
         ids = np.insert(ids, where, np.tile([id_ for _, id_ in wanted], len(encoded.lengths)))
     return ids, encoded.lengths + len(wanted)
+
+
+def _as_conversations(
+    encoded: Encoded, texts: list[str], vocabulary: Vocabulary, reference: Reference
+) -> Encoded:
+    """Without a BOS, which `frame` puts back, and with an EOS unless the template ended on one.
+
+    A line end may follow the template's own, so a conversation's every EOS counts as its text's.
+    """
+    eos, conversations = vocabulary.eos_id, np.split(encoded.ids, edges_of(encoded.lengths)[1:-1])
+    ending = None if eos is None else reference.name_of(eos)
+    marked = []
+    for text, ids in zip(texts, conversations, strict=False):
+        ids = ids[1:] if len(ids) and ids[0] == vocabulary.bos_id else ids
+        is_open = ending and not (
+            eos in ids[-1:] or (text.rstrip().endswith(ending) and eos in ids)
+        )
+        marked.append(np.append(ids, np.uint32(eos or 0)) if is_open else ids)
+    return Encoded.of(marked, encoded.detour)
 
 
 def _offsets_of(id_: int | None, encoded: Encoded, vocabulary: Vocabulary) -> pa.ListArray:

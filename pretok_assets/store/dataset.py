@@ -17,7 +17,7 @@ from pretok_assets.markers import STORE_MARKER
 from pretok_assets.store.files import Store
 
 FORMAT_VERSION = 2
-"""It adds phases, validation splits and their keys. A dataset with none of them is written as 1."""
+"""It adds phases, validation splits and newer keys. A dataset with none of them is written as 1."""
 FOLDER = "dataset"
 CARD = "README.md"
 MANIFEST = "manifest.json"
@@ -126,6 +126,14 @@ class PhaseRecord(_Record):
     sources: dict[str, PhaseSource]
 
 
+class BenchmarkRecord(_Record):
+    name: str
+    items_indexed: Count
+    items_too_short: Count
+    items_found: Count
+    documents_dropped: Count
+
+
 class DatasetManifest(_Record):
     format_version: int
     build: BuildName
@@ -139,6 +147,7 @@ class DatasetManifest(_Record):
     not_applicable: list[InapplicableCheck] = []
     splits: dict[SplitName, SplitFiles]
     phases: list[PhaseRecord] = []
+    benchmarks: list[BenchmarkRecord] = []
     other_files: list[DatasetFile]
     """The tokenizer and the report."""
 

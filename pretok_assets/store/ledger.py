@@ -5,8 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Quantity = Literal["documents", "tokens", "rows", "bytes", "buckets", "markers"]
+Quantity = Literal[
+    "documents", "tokens", "rows", "bytes", "buckets", "markers", "fields", "files", "items"
+]
 FLOWING: tuple[Quantity, ...] = ("documents", "tokens")
+
+
+def named(name: str) -> str:
+    """The item for one of the user's own names, which must not pass for one of a stage's."""
+    return ":" + name.encode(errors="replace").decode()
 
 
 class Item(NamedTuple):

@@ -45,6 +45,14 @@ def integers(*names: str) -> list[Any]:
     return [pa.field(name, pa.int64()) for name in names]
 
 
+LEAKS = pa.schema(
+    [
+        *(*ORIGIN, ("block", pa.string()), *integers("position"), ("benchmark", pa.string())),
+        *(field.with_name(f"item_{field.name}") for field in ORIGIN[1:-1]),
+        ("score", pa.float64()),
+    ]
+)
+"""A document with its place in `sampled_subset`, and an item that it leaks."""
 ID_COUNTS = pa.schema([("item", pa.string()), *integers("id", "amount")])
 ROW = [KEY, ("packed_as", pa.int64()), ("hash", pa.uint64())]
 FACTS = pa.schema(

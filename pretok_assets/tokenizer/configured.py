@@ -28,6 +28,9 @@ class Published(BaseModel):
     """What goes before a text, where the definition has no means to say so."""
     auto_disagreement: float | None = None
     """The share of probe texts that `AutoTokenizer` encodes otherwise, where it was asked."""
+    chat_template: str | None = None
+    named_tokens: dict[str, str] = {}
+    """As a chat template knows them: `bos_token` and so on."""
 
 
 def read_definition(path: Path) -> bytes:
@@ -79,8 +82,11 @@ def _read(main: Path, transformers: Any) -> Published:
         _opening(auto) != (opening or [*map(reference.name_of, reference.template()[0])])
     )
     named = {role: getattr(auto, f"{role}_token") for role in ("eos", "pad", "unk")}
+    chat = auto.chat_template
     return Published(
         definition=definition,
+        chat_template=chat.get("default") if isinstance(chat, dict) else chat,
+        named_tokens={name: str(token) for name, token in auto.special_tokens_map.items()},
         roles={role: str(token) for role, token in named.items() if token},
         opening=opening,
         auto_disagreement=sum(differs) / len(differs),

@@ -85,7 +85,7 @@ class Encoder:
         return True
 
 
-encoder_for = lru_cache(maxsize=1)(Encoder)
+encoder_for = lru_cache(maxsize=2)(Encoder)
 
 
 def _attempt(call: Callable[[], T]) -> T | None:

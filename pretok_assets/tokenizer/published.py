@@ -23,9 +23,9 @@ from pretok_assets.tokenizer.reference import JSON_FILE, MODEL_FILE, is_sentence
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json")
 _WORD_LISTS = ("vocab.json", "merges.txt", "vocab.txt")
 _MODELS = (MODEL_FILE, "spiece.model", "sentencepiece.bpe.model", "spm.model", "tiktoken.model")
-_FILES = (JSON_FILE, *_SETTINGS, *_WORD_LISTS, *_MODELS)
+_FILES = (JSON_FILE, *_SETTINGS, *_WORD_LISTS, *_MODELS, "chat_template.jinja")
 _TIKTOKEN = re.compile(rb'[A-Za-z0-9+/]+=* 0\r?\n|\s*\{\s*"config":\s*\{\s*"pattern"')
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 """Raise it when the same files should give another answer."""
 
 

@@ -146,7 +146,7 @@ def is_sentencepiece(start: bytes) -> bool:
     return _MODEL_START.match(start) is not None
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)  # a chat source needs its special tokens, where the others may not
 def load_reference(definition: bytes, *, split_special: bool = False) -> Reference:
     """Without the settings that would cut, pad or randomize a text. Raises `ValueError`."""
     kind = SentencePieceReference if is_sentencepiece(definition) else JsonReference

@@ -6,9 +6,12 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+from jinja2 import TemplateSyntaxError
 
 from pretok_assets.errors import RecipeError
 from pretok_assets.recipe import Recipe
+from pretok_assets.tokenizer.chat import ChatTemplate, compiled
+from pretok_assets.tokenizer.configured import Published
 from pretok_assets.tokenizer.published import find_published
 from pretok_assets.tokenizer.reference import (
     JSON_FILE,
@@ -49,6 +52,8 @@ class Vocabulary:
     file: FileName = JSON_FILE
     auto_disagreement: float | None = None
     eos_warning: str | None = None
+    chat: ChatTemplate | None = None
+    """Only if a source has `chat`."""
 
     @property
     def dtype(self) -> type[np.uint16] | type[np.uint32]:
@@ -99,6 +104,7 @@ def resolve_tokenizer(recipe: Recipe) -> tuple[Vocabulary, Reference]:
         return chosen
 
     eos, bos, pad = recipe.tokenize.eos, recipe.tokenize.bos, recipe.pack.pad
+    has_prose = not all(source.chat for source in recipe.sources)
     own_eos = own("eos"), after[-1] if after else None
     eos_id = None if eos == "none" else choose("tokenize.eos", eos, *own_eos, needed=True)
     own_bos = before[0] if len(before) == 1 and before[0] >= 0 else None
@@ -114,9 +120,33 @@ def resolve_tokenizer(recipe: Recipe) -> tuple[Vocabulary, Reference]:
         special_ids=tuple(special.values()),
         file=reference.file,
         auto_disagreement=published.auto_disagreement,
-        eos_warning=_warn_of_chat(reference, eos_id) if eos == "auto" else None,
+        eos_warning=_warn_of_chat(reference, eos_id) if eos == "auto" and has_prose else None,
+        chat=_chat_template(recipe, published, reference),
     )
     return vocabulary, reference
+
+
+def _chat_template(
+    recipe: Recipe, published: Published, reference: Reference
+) -> ChatTemplate | None:
+    if not (numbers := [n for n, source in enumerate(recipe.sources) if source.chat]):
+        return None
+    wrong = f"sources[{numbers[0]}].chat: the tokenizer"
+    if not (text := published.chat_template):
+        raise RecipeError(
+            f"{wrong} has no chat template.\nUse its instruct model's tokenizer, put a "
+            "chat_template.jinja beside its tokenizer_config.json, or write a `template` instead."
+        )
+    if reference.file != JSON_FILE:
+        raise RecipeError(
+            f"{wrong} is a SentencePiece model, which does not define the ids next to a special "
+            f"token.\nUse the same model's {JSON_FILE}."
+        )
+    try:
+        compiled(text)
+    except TemplateSyntaxError as error:
+        raise RecipeError(f"{wrong}'s chat template is not valid Jinja: {error}") from None
+    return ChatTemplate(text, published.named_tokens, tuple(reference.special))
 
 
 def _spelled_by(reference: Reference, text: str) -> int | None:

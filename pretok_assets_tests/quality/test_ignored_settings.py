@@ -9,13 +9,14 @@ from pretok_assets import Recipe
 from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.recipe.loading import declared_keys
 from pretok_assets.tokenizer.resolve import resolve_tokenizer
-from pretok_assets_tests.toys import GPT2, session_on, words, write_jsonl, write_recipe
+from pretok_assets_tests.toys import GPT2, SMOL, session_on, words, write_jsonl, write_recipe
 
 TEXTS = words(300, shortest=1)
 CHUNK = {"pack": {"mode": "chunk"}}
 SPLIT = {"split": {"test_fraction": 0.3}}
 VALIDATED = {"split": {"validation_documents": 9}}
 TWO_FILES = {"sources": {"path": ["data", "train.jsonl"]}}
+COPIES = {"sources": {"path": "copies.jsonl"}}
 MIX = {"mix": {}}
 PHASE = {"name": "main", "tokens": 20_000, "weights": {"web": 9, "other": 1}}
 
@@ -37,6 +38,30 @@ IGNORED = [
     ("sources.file_fraction", 0.5, None, TWO_FILES),
     ("sources.role", "validation", None, {"mix": None}),
     ("sources.max_epochs", 1, None, MIX),
+    ("sources.exclude", "train.*", None, TWO_FILES),
+    ("sources.where", "id % 2 = 0", None, {}),
+    ("sources.where", None, "id % 2 = 0", {}),
+    ("sources.template", "{{ text }} a", None, {}),
+    ("sources.chat", "turns", None, {"tokenize": {"tokenizer": SMOL}}),
+    ("sources.on_bad_file", "fail", "skip", {"sources": {"path": ["data", "bad.txt"]}}),
+    ("sample.near_dedup", 0.5, 1, COPIES),
+    ("sample.near_dedup", 1, 0.5, COPIES),
+    ("decontaminate", None, [{"name": "quiz", "path": "data"}], {}),
+    ("decontaminate.action", "block", None, {}),
+    ("decontaminate.exclude", "train.*", None, {"decontaminate": TWO_FILES["sources"]}),
+    ("decontaminate.format", "text", None, {}),
+    (
+        "decontaminate.split",
+        "train",
+        None,
+        {"decontaminate": {"path": ["train.jsonl", "test.jsonl"]}},
+    ),
+    ("decontaminate.separator", "\n", None, {"decontaminate": {"path": "lines.txt"}}),
+    ("decontaminate.encoding", "latin-1", None, {"decontaminate": {"path": "lines.txt"}}),
+    ("decontaminate.where", "id % 2 = 0", None, {}),
+    ("decontaminate.text_field", "body", None, {}),
+    ("decontaminate.template", "{{ body }}", None, {}),
+    ("decontaminate.id_field", "url", None, {}),
     ("mix", [PHASE], None, {"mix": None}),
     ("mix.tokens", 20_008, 20_000, MIX),
     ("mix.weights", {"web": 8, "other": 1}, PHASE["weights"], MIX),
@@ -78,6 +103,7 @@ IGNORED = [
 NOT_DATA = ("name", "checks", "schedule", "card", "release")
 # These choose files, and have no default to fall back on. Another revision is another tokenizer.
 CHOOSE_FILES = {"sources", "sources.name", "sources.path", "sources.urls", "tokenize.revision"}
+CHOOSE_FILES |= {"decontaminate.name", "decontaminate.path"}
 ONLY_NAMES = {"mix.name"}
 
 
@@ -85,7 +111,14 @@ ONLY_NAMES = {"mix.name"}
 def folder(tmp_path):
     texts = [*TEXTS, *words(900, seed=1), "a <|endoftext|> b", *TEXTS[:3]]
     records = [{"id": n, "url": f"/{n}", "text": t, "body": t[::-1]} for n, t in enumerate(texts)]
+    records = [
+        r | {"turns": [{"role": "user", "content": r["text"]}]} for r in records[:60]
+    ] + records[60:]
     (tmp_path / "data").mkdir()
+    (tmp_path / "bad.txt").write_bytes(b"caf\xe9")
+    write_jsonl(
+        tmp_path / "copies.jsonl", [t + end for t in words(9, 0, 90, 99) for end in ("", " a")]
+    )
     (tmp_path / "data/part.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
     (tmp_path / "lines.txt").write_text("caf\xe9\n" + "\n".join(TEXTS), encoding="utf-8")
     (tmp_path / "bad.jsonl").write_text("oops\n")
@@ -103,6 +136,8 @@ def recipe_with(folder, key, value, others):
         settings["sources"].append({"name": "other", "path": "train.jsonl"})
     if isinstance(settings.get("mix"), dict):
         settings["mix"] = [PHASE | settings["mix"]]
+    if isinstance(settings.get("decontaminate"), dict):
+        settings["decontaminate"] = [{"name": "quiz", "path": "data"} | settings["decontaminate"]]
     return write_recipe(folder, **settings)
 
 

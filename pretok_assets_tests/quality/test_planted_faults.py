@@ -9,10 +9,30 @@ import pytest
 from pretok_assets import sources
 from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.graph import graph_of
-from pretok_assets.kernels import columns, keys, mixing, numbering, parts, quotas
+from pretok_assets.kernels import (
+    columns,
+    holding,
+    keys,
+    leaks,
+    minhash,
+    mixing,
+    numbering,
+    pairing,
+    parts,
+    quotas,
+)
 from pretok_assets.recipe.model import Output
 from pretok_assets.sources import listing
-from pretok_assets.stages import mixed, packed, shuffled_shards, tokenized, train_test_split
+from pretok_assets.sources.filtering import Filter
+from pretok_assets.sources.walking import Walk
+from pretok_assets.stages import (
+    benchmarks,
+    mixed,
+    packed,
+    shuffled_shards,
+    tokenized,
+    train_test_split,
+)
 from pretok_assets.store.sizes import Geometry
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.engines import Encoder
@@ -22,6 +42,7 @@ from pretok_assets_tests.toys import (
     EOS,
     GPT2,
     WITH_EVERY_CHECK,
+    edited,
     quick_build,
     session_on,
     words,
@@ -404,8 +425,9 @@ MIX = {
 
 
 def rewrite(patch, query, old, new):
-    assert old in getattr(mixing, query)
-    patch.setattr(mixing, query, getattr(mixing, query).replace(old, new))
+    (owner,) = (module for module in (holding, mixing, pairing) if hasattr(module, query))
+    assert old in getattr(owner, query)
+    patch.setattr(owner, query, getattr(owner, query).replace(old, new))
 
 
 def mix_with(patch, folder, change):
@@ -507,6 +529,110 @@ def the_rest_of_a_cut_document_is_read_from_its_start(patch, folder):
     patch.setattr(parts, "_take", from_the_start)
 
 
+def source(**settings):
+    return {"sources": [{"name": "web", "path": "data"} | settings]}
+
+
+@plants("fields_found", **source(where="scroe > 1"))
+def a_field_is_misspelled(patch, folder):
+    pass
+
+
+@plants("matches_source_files", **source(where="length(text) > 20"))
+def the_filter_keeps_everything(patch, folder):
+    after(patch, Filter, "verdicts", lambda verdicts: [True] * len(verdicts))
+
+
+@plants("none_excluded", **source(exclude="old.*"))
+def exclude_is_forgotten(patch, folder):
+    corpus(folder, ["a b"], "old")
+    patch.setattr(Walk, "excludes", lambda walk, path: False)
+
+
+@plants("skipped_files", "some_file_read", **source(on_bad_file="skip"))
+def every_file_is_bad(patch, folder):
+    (folder / "data/part.jsonl").write_bytes(b'{"text": "caf\xe9"}')
+
+
+LONG, ITEMS = words(12, 7, 110, 120), words(12, 8, 30, 30)
+NEAR = {"sample": {"near_dedup": 0.8}}
+QUIZ = {"decontaminate": [{"name": "quiz", "path": "quiz.jsonl"}]}
+
+
+def with_near_copies(folder):
+    corpus(folder, [*LONG, *(f"{text} a" for text in LONG), *(edited(t, 3) for t in LONG)])
+
+
+def with_leaks(folder):
+    write_jsonl(folder / "quiz.jsonl", ITEMS)
+    corpus(folder, [*TEXTS[:50], *ITEMS[:3], ITEMS[3][:30]])
+
+
+@plants("similarities_agree", **NEAR)
+def candidates_are_not_confirmed(patch, folder):
+    with_near_copies(folder)
+    patch.setattr(minhash, "similarity", lambda one, other: 1.0)
+
+
+@plants("near_a_kept_one", **NEAR)
+def a_document_gives_way_to_itself(patch, folder):
+    with_near_copies(folder)
+    rewrite(patch, "_LIST_DROPPED", "WHERE kept.number <> own.number", "")
+
+
+@plants("no_near_copies", **NEAR)
+def no_two_signatures_meet(patch, folder):
+    with_near_copies(folder)
+    after(patch, minhash, "bands", lambda b: b + np.arange(len(b), dtype=np.uint64)[:, None])
+
+
+@plants("near_duplicates_gone", **NEAR)
+def near_duplicates_are_found_and_kept(patch, folder):
+    with_near_copies(folder)
+    rewrite(patch, "_DROP_FOUND", "= 'near_duplicate'", "= fate")
+
+
+@plants("near_duplicates_gone", **NEAR, output={"source_names": False})
+def exact_copies_are_found_and_kept(patch, folder):
+    corpus(folder, LONG * 2)
+    rewrite(patch, "_DROP_FOUND", "= 'near_duplicate'", "= fate")
+
+
+@plants("matches_benchmark_files", **QUIZ)
+def items_lose_their_first_word(patch, folder):
+    with_leaks(folder)
+    after(patch, benchmarks, "_read", lambda own: (i | {"text": i["text"][2:]} for i in own))
+
+
+@plants("items_indexed", **QUIZ)
+def the_benchmark_holds_only_answers(patch, folder):
+    write_jsonl(folder / "quiz.jsonl", ["a", "b"])
+
+
+@plants("scores_agree", **QUIZ)
+def one_ngram_counts_as_a_leak(patch, folder):
+    with_leaks(folder)
+    after(patch, leaks.Index, "of", lambda index: replace(index, needed=np.ones_like(index.needed)))
+
+
+@plants("no_leak_left", **QUIZ)
+def the_scan_finds_nothing(patch, folder):
+    with_leaks(folder)
+    after(patch, leaks.Index, "leaks", lambda found: tuple(each[:0] for each in found))
+
+
+@plants("leaks_gone", **QUIZ)
+def leaks_are_found_and_kept(patch, folder):
+    with_leaks(folder)
+    rewrite(patch, "_DROP_FOUND", "= 'contaminated'\n", "= fate\n")
+
+
+@plants("contaminated_share", **QUIZ)
+@plants("no_blocked_leak", decontaminate=[QUIZ["decontaminate"][0] | {"action": "block"}])
+def the_corpus_holds_the_benchmark(patch, folder):
+    with_leaks(folder)
+
+
 def results_of(recipe, wanted):
     """Run on past failed checks, as far as the stage that has the wanted one."""
     with session_on(recipe) as session:
@@ -537,6 +663,7 @@ def test_a_planted_fault_fails_its_check(tmp_path, monkeypatch, name, plant, set
 
 def test_every_check_has_a_planted_fault_and_passes_without_it(tmp_path):
     names = set()
+    write_jsonl(tmp_path / "quiz.jsonl", ITEMS)
     for settings in WITH_EVERY_CHECK:
         quick_build(path := write_recipe(tmp_path, TEXTS, **settings))
         with session_on(path) as session:

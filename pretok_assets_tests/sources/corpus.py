@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pretok_assets import sources
-from pretok_assets.checks.rereading import compare_with_file
+from pretok_assets.checks.rereading import compare_with_files
 from pretok_assets.recipe import Recipe
 
 LIMIT = 64_000_000
@@ -46,11 +46,13 @@ def records(path=(), max_bytes=LIMIT, **settings):
     for file in listed(path, **settings).files:
         found += (own := list(sources.read(file, source, max_bytes)))
         stored = [
-            {"ordinal": n, "text": r.text.decode(), "id": r.id} for n, r in enumerate(own) if r.text
+            {"file": r.member or file.name, "ordinal": n, "text": r.text.decode(), "id": r.id}
+            for n, r in enumerate(own)
+            if r.text
         ]
         if stored and max_bytes == LIMIT and file.url.startswith("file:"):
             assert [
-                each for each in compare_with_file(stored, file, source) if "fault" in each
+                each for each in compare_with_files(stored, [file], source) if "fault" in each
             ] == []
     return found
 

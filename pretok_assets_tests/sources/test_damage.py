@@ -90,7 +90,6 @@ def test_a_web_page_is_a_fine_text_file(tmp_path):
     ("name", "content", "message"),
     [
         ("a.jsonl", WHOLE["a.jsonl.gz"], "is compressed, but its name does not say so"),
-        ("a.jsonl.zst", b"\x28\xb5\x2f\xfd\x00\x90\x09\x00\x00\n", "needs a zstd window"),
         ("a.json", '[{"text": "a"}, {"text": "b"}', "is cut short"),
         ("a.json", '[{"text": "a"}}]', "is not valid JSON"),
     ],

@@ -78,10 +78,10 @@ def test_a_stage_that_a_recipe_does_not_want_is_no_asset_and_no_input(tmp_path, 
 
 def test_a_ledger_item_that_no_stage_declares_is_not_dropped_in_silence(tmp_path, monkeypatch):
     def make(settings, piece, writer: UnitWriter):
-        writer.count("documents", "filtered", 1, "web")
+        writer.count("documents", "mislaid", 1, "web")
 
     monkeypatch.setattr(sampled_subset, "STAGE", replace(sampled_subset.STAGE, make=make))
-    with pytest.raises(LookupError, match="filtered is not among the ledger items"):
+    with pytest.raises(LookupError, match="mislaid is not among the ledger items"):
         quick_build(write_recipe(tmp_path, words(5)))
 
 

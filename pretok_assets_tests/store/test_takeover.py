@@ -88,9 +88,9 @@ def test_a_new_setting_cannot_pass_for_what_release_1_made():
     `train_test_split` must also go into the build's name."""
     stages = tokenized, packed, shuffled_shards, train_test_split, sampled_subset
     assert [" ".join(field.name for field in fields(stage.Settings)) for stage in stages] == [
-        "seed dedup test_fraction test_seed min_tokens splits_special vocabulary rates",
+        "seed dedup test_fraction test_seed min_tokens splits_special vocabulary rates chats",
         "seed dedup sources pack pad_id width",
         "length width",
         "split output length extra_columns width tokenizer eos_id bos_id pad_id sides",
-        "seed sample sources",
+        "seed sample sources chat",
     ]

@@ -5,9 +5,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.formats import arrow, delimited, json_file, json_lines, parquet, text
+from pretok_assets.sources.formats import (
+    arrow,
+    delimited,
+    json_file,
+    json_lines,
+    parquet,
+    text,
+    wet,
+)
 from pretok_assets.sources.model import Record, Slice, SourceFile
-from pretok_assets.sources.streams import COMPRESSIONS
+from pretok_assets.sources.unpacking import COMPRESSIONS
 
 
 @dataclass(frozen=True)
@@ -33,8 +41,14 @@ FORMATS = {
     "csv": SourceFormat((".csv",), delimited.read),
     "tsv": SourceFormat((".tsv",), delimited.read),
     "text": SourceFormat((".txt", ".text", ".md"), text.read),
+    "wet": SourceFormat((".wet", ".warc"), wet.read),
 }
+TABLES = ("parquet", "arrow")
+ARCHIVE = "archive"
+"""In place of a format, for a file whose members each have their own."""
 _BY_EXTENSION = {extension: name for name, kind in FORMATS.items() for extension in kind.extensions}
+_BY_EXTENSION |= dict.fromkeys((".tar", ".zip"), ARCHIVE)
+_SHORT_FOR = {".tgz": "gzip", ".tbz2": "bz2", ".txz": "xz", ".tzst": "zstd"}
 
 
 class FileType(NamedTuple):
@@ -46,6 +60,8 @@ class FileType(NamedTuple):
 def file_type(path: str) -> FileType:
     """What a path's extensions say, and the path without them."""
     stem, dot, extension = path.rpartition(".")
+    if compression := _SHORT_FOR.get(dot + extension.lower()):
+        return FileType(stem, ARCHIVE, compression)
     if compression := COMPRESSIONS.get(dot + extension.lower()):
         path = stem
         stem, dot, extension = path.rpartition(".")

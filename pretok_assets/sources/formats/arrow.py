@@ -28,7 +28,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
             columns = wanted_columns(batch.schema, source)
             step = batch_rows(rows, batch.get_total_buffer_size())
             pieces = (batch.slice(start, step) for start in range(0, rows, step))
-            yield from records(pieces, columns, max_bytes, row)
+            yield from records(pieces, columns, source, max_bytes, row)
             row += rows
 
 

@@ -1,12 +1,15 @@
 """Records from Arrow batches, for Parquet and Arrow files alike."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import repeat
+from typing import Any
 
 import pyarrow as pa
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources.faults import FileFault, lacks, too_large
+from pretok_assets.sources.fields import fields_to_read, text_field_of
 from pretok_assets.sources.model import Record
 
 BATCH_BYTES = 1 << 22
@@ -17,19 +20,45 @@ _TEXT_TYPES = (
 )
 
 
-def wanted_columns(schema: pa.Schema, source: Source) -> list[str]:
-    """The text's column, then the id's if there is one. Nested columns are named `a.b`."""
+@dataclass(frozen=True)
+class Columns:
+    """What a source wants of a table. Nested columns are named `a.b`."""
+
+    text: str | None
+    id: str | None
+    fields: list[str]
+    present: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.text, self.id, *self.fields))))
+
+
+def wanted_columns(schema: pa.Schema, source: Source) -> Columns:
     types = dict(_leaves(schema))
-    if source.text_field not in types:
-        raise FileFault(lacks("column", source.text_field, types))
-    kind = types[source.text_field]
+    if (text := text_field_of(source)) is not None:
+        _require_text(text, types)
+    # A name may be that of a struct, or of a key inside a map.
+    fields = [
+        leaf
+        for leaf in types
+        for name in fields_to_read(source)
+        if f"{leaf}.".startswith(f"{name}.") or name.startswith(f"{leaf}.")
+    ]
+    id_ = source.id_field if source.id_field in types else None
+    return Columns(text, id_, fields, tuple(types))
+
+
+def _require_text(name: str, types: dict[str, pa.DataType]) -> None:
+    if name not in types:
+        raise FileFault(lacks("column", name, types))
+    kind = types[name]
     stored = kind.value_type if pa.types.is_dictionary(kind) else kind
     if getattr(stored, "storage_type", stored) not in _TEXT_TYPES:
         raise FileFault(
-            f'has {kind} in the column "{source.text_field}", not strings.\n'
+            f'has {kind} in the column "{name}", not strings.\n'
             "Set `text_field` on this source to a column that holds one document's text."
         )
-    return [name for name in (source.text_field, source.id_field) if name in types]
 
 
 def batch_rows(rows: int, size: int) -> int:
@@ -37,20 +66,51 @@ def batch_rows(rows: int, size: int) -> int:
 
 
 def records(
-    batches: Iterable[pa.RecordBatch], columns: list[str], max_bytes: int, row: int
+    batches: Iterable[pa.RecordBatch], columns: Columns, source: Source, max_bytes: int, row: int
 ) -> Iterator[Record]:
+    is_shaped = bool(fields_to_read(source))
     for batch in batches:
         table = pa.Table.from_batches([batch])
         while any(pa.types.is_struct(kind) for kind in table.schema.types):
             table = table.flatten()
-        texts, *ids = (table.column(table.column_names.index(name)) for name in columns)
-        names = _ids(ids[0]) if ids else repeat("")
-        for text, name in zip(_texts(texts, row), names, strict=False):
+        column = dict(zip(table.column_names[::-1], table.columns[::-1], strict=True))
+        texts = _texts(column[columns.text], row) if columns.text else [None] * len(batch)
+        ids = _ids(column[columns.id]) if columns.id else repeat("")
+        fields = _fields(batch, columns.fields) if is_shaped else repeat(None)
+        for text, name, own in zip(texts, ids, fields, strict=False):
+            record = Record(row, text or b"", name)
             if text and len(text) > max_bytes:
-                yield Record(row, b"", name, too_large(max_bytes))
-            else:
-                yield Record(row, text or b"", name)
+                record = Record(row, b"", name, too_large(max_bytes))
+            yield record if own is None else record._replace(fields=own, names=columns.present)
             row += 1
+
+
+def _fields(batch: pa.RecordBatch, leaves: list[str]) -> list[dict[str, Any]]:
+    """The columns that hold these leaves. A 32-bit 0.65 becomes 0.65, and not 0.6499999761."""
+    wanted = [
+        n for n in batch.column_names if any(f"{leaf}.".startswith(f"{n}.") for leaf in leaves)
+    ]
+    rows: list[dict[str, Any]] = [{} for _ in range(len(batch))]
+    for name in wanted:
+        column = batch.column(batch.column_names.index(name))
+        column.validate(full=True)
+        for wider in (pa.string(), pa.float64()):
+            column = column.cast(_replacing_floats(batch.field(name).type, wider))
+        try:
+            values = column.to_pylist(maps_as_pydicts="lossy")
+        except (OverflowError, ValueError):
+            values = map(_in_python, column)
+        for row, value in zip(rows, values, strict=True):
+            row[name] = value
+    return rows
+
+
+def _replacing_floats(kind: pa.DataType, by: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_replacing_floats(field.type, by)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.large_list(_replacing_floats(kind.value_type, by))
+    return by if kind == pa.float32() else kind
 
 
 def _leaves(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:

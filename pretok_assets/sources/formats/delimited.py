@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources.faults import EncodingFault, FileFault, too_large
+from pretok_assets.sources.fields import Cell, fields_to_read, named_fields, text_field_of
 from pretok_assets.sources.formats.header import column, find_header, is_doubled_end
 from pretok_assets.sources.model import Problem, Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
@@ -78,13 +79,19 @@ class _Lines:
 def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:
     csv.field_size_limit(2**31 - 1)
     lines = _Lines(text_blocks(file, source), max_bytes + 1_000_000, source.encoding)
+    text_field, named = text_field_of(source), named_fields(source)
+    # Of several fields any may be missing, so the header is the first row that names one of them.
+    sought = [text_field] if text_field else named or fields_to_read(source)
+    key = "text_field" if text_field else "chat" if source.chat else "template"
     try:
-        header, delimiter = find_header(lines, source.text_field, _DELIMITERS[file.format])
+        header, delimiter = find_header(lines, sought, key, _DELIMITERS[file.format])
     except _RowTooLarge:
         raise FileFault(f"has no header: line {lines.count + 1} is far too long.") from None
-    text_at, id_at = column(header, source.text_field), column(header, source.id_field)
-    if text_at is None:
+    if not header:
         return
+    places = {name: column(header, name) for name in (*sought, *fields_to_read(source))}
+    places, names = {k: at for k, at in places.items() if at is not None}, tuple(header)
+    text_at, id_at = max(places.get(name) or 0 for name in sought), column(header, source.id_field)
     for line, row in _rows(lines, header, delimiter, max_bytes):
         if isinstance(row, Problem):
             yield Record(line, b"", problem=row)
@@ -95,10 +102,18 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
         elif len(row) <= text_at or (len(row) > len(header) and any(row[text_at + 1 :])):
             detail = f"has {len(row)} cells, but the header has {len(header)}.\n{_QUOTING}"
             yield Record(line, b"", problem=Problem("invalid_csv", detail))
-        elif len(text := row[text_at].encode()) > max_bytes:
-            yield Record(line, b"", problem=too_large(max_bytes))
         else:
-            yield Record(line, text, row[id_at] if id_at is not None and id_at < len(row) else "")
+            record = Record(line, row[text_at].encode() if text_field else b"", _cell(row, id_at))
+            if len(record.text) > max_bytes:
+                record = Record(line, b"", problem=too_large(max_bytes))
+            if named or not text_field:
+                fields = {name: Cell(_cell(row, at)) for name, at in places.items()}
+                record = record._replace(fields=fields, names=names)
+            yield record
+
+
+def _cell(row: list[str], at: int | None) -> str:
+    return row[at] if at is not None and at < len(row) else ""
 
 
 def _are_rows(lines: _Lines, width: int, text_at: int) -> bool:

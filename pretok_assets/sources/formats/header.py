@@ -16,7 +16,9 @@ _EMPTY_ROW = re.compile(r"(?:sep=)?[,;|\s]*")
 _OPENS_CELL = re.compile(r'(?:^|[,;\t|]) ?"')
 
 
-def find_header(lines: Iterable[str], field: str, delimiters: str) -> tuple[list[str], str]:
+def find_header(
+    lines: Iterable[str], fields: list[str], key: str, delimiters: str
+) -> tuple[list[str], str]:
     """The header's cells and their delimiter. A blank file has no cells."""
     widest: list[str] = []
     above = dict.fromkeys(delimiters, 0)
@@ -24,7 +26,8 @@ def find_header(lines: Iterable[str], field: str, delimiters: str) -> tuple[list
         readings = {each: next(csv.reader([line], delimiter=each)) for each in delimiters}
         widths = {each: _width(cells) for each, cells in readings.items()}
         ranked = sorted(delimiters, key=lambda each: -len(readings[each]))
-        if found := next((d for d in ranked if column(readings[d], field) is not None), None):
+        naming = (d for d in ranked for field in fields if column(readings[d], field) is not None)
+        if found := next(naming, None):
             # A row that fits under an earlier one is data which happens to hold the name.
             fits = (above[d] >= widths[d] for d in delimiters if d == found or widths[d] > 1)
             if is_set_off or not any(fits):
@@ -33,7 +36,7 @@ def find_header(lines: Iterable[str], field: str, delimiters: str) -> tuple[list
         widest = widest if len(widest) > 1 else max(widest, readings[ranked[0]], key=len)
         above = {each: max(above[each], widths[each]) for each in delimiters}
     if widest:
-        raise FileFault(lacks("column", field, widest))
+        raise FileFault(lacks("column", fields[0], widest, key))
     return [], delimiters[0]
 
 

@@ -5,8 +5,6 @@ the lone surrogates that Python itself writes.
 """
 
 import json
-import math
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +12,16 @@ import orjson
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources.faults import EncodingFault, lacks, too_large
-from pretok_assets.sources.model import Problem, Record
+from pretok_assets.sources.fields import (
+    MISSING,
+    find,
+    is_null,
+    named_fields,
+    names_in,
+    text_field_of,
+)
+from pretok_assets.sources.model import Problem, Record, encode_text
 
-_MISSING = object()
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _SPANS_LINES = "For an array of records, or indented JSON, set `format: json` on this source."
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 
@@ -39,18 +43,19 @@ def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
             return _parse_unusual(line, data, source, max_bytes)
         if len(text) > max_bytes:
             return Record(line, b"", problem=too_large(max_bytes))
-        name = _find(value, id_field) if id_is_nested else value.get(id_field, "")
+        name = find(value, id_field) if id_is_nested else value.get(id_field, "")
         return Record(line, text, name if type(name) is str else _as_id(name))
 
-    def parse_nested(line: int, data: bytes) -> Record:
+    def parse_fully(line: int, data: bytes) -> Record:
         return _parse_unusual(line, data, source, max_bytes)
 
-    return parse_nested if "." in text_field else parse
+    return parse_fully if "." in text_field or named_fields(source) else parse
 
 
 def _parse_unusual(line: int, data: bytes, source: Source, max_bytes: int) -> Record:
     try:
-        return _record(line, _load(data), source, max_bytes)
+        record = _record(line, value := _load(data), source, max_bytes)
+        return record._replace(fields=value) if type(value) is dict else record
     except UnicodeDecodeError:
         raise EncodingFault(source.encoding, line) from None
     except RecursionError:
@@ -78,11 +83,11 @@ def _record(line: int, value: Any, source: Source, max_bytes: int) -> Record:
         detail = f'is {_kind(value)}, not an object with the field "{source.text_field}".'
         detail += f"\n{_SPANS_LINES}" if line == 1 and isinstance(value, list) else ""
         return Record(line, b"", problem=Problem("not_an_object", detail))
-    text, name = _find(value, source.text_field), _as_id(_find(value, source.id_field))
-    if text is None or (isinstance(text, float) and math.isnan(text)):
+    text, name = find(value, source.text_field), _as_id(find(value, source.id_field))
+    if text_field_of(source) is None or (text is not MISSING and is_null(text)):
         return Record(line, b"", name)
-    if text is _MISSING:
-        problem = Problem("missing_field", lacks("field", source.text_field, _fields(value)))
+    if text is MISSING:
+        problem = Problem("missing_field", lacks("field", source.text_field, names_in(value)))
     elif not isinstance(text, str):
         problem = Problem(
             "not_text",
@@ -90,44 +95,19 @@ def _record(line: int, value: Any, source: Source, max_bytes: int) -> Record:
             "Set `text_field` on this source to a field that holds one document's text.",
         )
     else:
-        data, repaired = _encode(text)
+        data, repaired = encode_text(text)
         if len(data) <= max_bytes:
             return Record(line, data, name, repaired=repaired)
         problem = too_large(max_bytes)
     return Record(line, b"", name, problem)
 
 
-def _find(value: Any, field: str) -> Any:
-    """`a.b` is the key of that name if there is one, and otherwise `b` inside `a`."""
-    if field in value:
-        return value[field]
-    for key in field.split("."):
-        if value is None:
-            break
-        value = value.get(key, _MISSING) if isinstance(value, dict) else _MISSING
-    return value
-
-
-def _fields(value: dict[str, Any]) -> list[str]:
-    names = []
-    for key, inner in value.items():
-        names += [f"{key}.{name}" for name in inner] if inner and type(inner) is dict else [key]
-    return names
-
-
-def _encode(text: str) -> tuple[bytes, bool]:
-    try:
-        return text.encode(), False
-    except UnicodeEncodeError:
-        return _SURROGATE.sub("\ufffd", text).encode(), True
-
-
 def _as_id(value: Any) -> str:
     if type(value) is int:
         return str(value)
-    if value is None or value is _MISSING:
+    if value is None or value is MISSING:
         return ""
-    return _encode(value)[0].decode() if isinstance(value, str) else json.dumps(value)
+    return encode_text(value)[0].decode() if isinstance(value, str) else json.dumps(value)
 
 
 def _kind(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Parquet. Only the text and id columns are read, and a slice is a range of row groups."""
+"""Parquet. Only the columns that are named are read, and a slice is a range of row groups."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,8 +17,8 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
         if parquet.metadata.num_rows:
             part = part or Slice(0, parquet.num_row_groups)
             columns = wanted_columns(parquet.schema_arrow, source)
-            batches = _batches(parquet, columns, part)
-            yield from records(batches, columns, max_bytes, part.first_line)
+            batches = _batches(parquet, columns.names, part)
+            yield from records(batches, columns, source, max_bytes, part.first_line)
 
 
 def cut(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources.faults import EncodingFault, too_large
+from pretok_assets.sources.fields import named_fields
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
 
@@ -109,7 +110,7 @@ def _line_ends(text: bytes) -> int:
 
 def _record(line: int, text: bytes, source: Source) -> Record:
     try:
-        text.decode()
+        decoded = text.decode()
     except UnicodeDecodeError as error:
         raise EncodingFault(source.encoding, line + _line_ends(text[: error.start])) from None
-    return Record(line, text)
+    return Record(line, text, fields={"text": decoded} if named_fields(source) else None)

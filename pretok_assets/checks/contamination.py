@@ -1,0 +1,219 @@
+"""Were the benchmarks read as asked, do the dropped documents leak, and is no leak left?"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from pretok_assets.checks.encoding import SourceTexts
+from pretok_assets.checks.plain_words import (
+    BUDGET_BYTES,
+    Ngram,
+    each_ngram,
+    ngrams_in,
+    published_sample,
+    words_in,
+)
+from pretok_assets.checks.rereading import FAULTS, compare_with_files, is_excluded, of_other_splits
+from pretok_assets.engine.check import Check
+from pretok_assets.engine.database import Database
+from pretok_assets.recipe import Recipe, Source
+from pretok_assets.recipe.source import as_read, as_source
+
+_ITEMS, _DOCUMENTS = 50, 100
+_whole = partial(Check, scope="all")
+Item = tuple[str, str, int]
+"""Its benchmark, its file and its ordinal there."""
+
+
+def _items(database: Database) -> Iterator[tuple[Item, list[str]]]:
+    cursor = database.execute("SELECT benchmark, file, ordinal, text FROM _benchmarks")
+    while rows := cursor.fetchmany(2**10):
+        for benchmark, file, ordinal, text in rows:
+            if len(words := words_in(text)) >= 8:
+                yield (benchmark, file, ordinal), words
+
+
+def _ngrams_of(item: list[str]) -> Iterator[Ngram]:
+    return each_ngram(item, min(len(item), 13))
+
+
+def leaked_by(database: Database, texts: list[str]) -> list[dict[Item, float]]:
+    """For each text, the items that it leaks and their scores. Only the texts are held whole."""
+    holders = defaultdict(list)
+    for number, words in enumerate(map(words_in, texts)):
+        for ngram in ngrams_in(words, 13):
+            holders[ngram].append(number)
+    lines = [f" {' '.join(words_in(text))} " for text in texts]
+    starts = {ngram for line in lines for ngram in ngrams_in(line.split(), 8)}
+    met = {}
+    for item, words in _items(database):
+        if len(whole := tuple(words)) < 13 and whole[:8] in starts:
+            holders[whole] = [n for n, line in enumerate(lines) if f" {' '.join(whole)} " in line]
+        if not holders.keys().isdisjoint(_ngrams_of(words)):
+            met[item] = set(_ngrams_of(words))
+    leaked: list[dict[Item, float]] = [{} for _ in texts]
+    for item, own in _without_shared(database, met).items():
+        for number, held in Counter(n for ngram in own for n in holders.get(ngram, ())).items():
+            if 2 * held >= len(own):
+                leaked[number][item] = held / len(own)
+    return leaked
+
+
+def _without_shared(database: Database, met: dict[Item, set[Ngram]]) -> dict[Item, set[Ngram]]:
+    wanted, sharers = set().union(*met.values()), Counter[tuple[str, Ngram]]()
+    seen: dict[str, set[int]] = defaultdict(set)
+    for (benchmark, *_), words in _items(database) if met else ():
+        if len(seen[benchmark]) >= 20 and wanted.isdisjoint(_ngrams_of(words)):
+            continue  # the benchmark is known not to be small
+        if (digest := hash(ngrams := frozenset(_ngrams_of(words)))) not in seen[benchmark]:
+            seen[benchmark].add(digest)
+            sharers.update((benchmark, ngram) for ngram in ngrams & wanted)
+
+    def is_own(benchmark: str, ngram: Ngram) -> bool:
+        count = sharers[benchmark, ngram]
+        return count <= 2 or (count <= 10 and 2 * count <= len(seen[benchmark]))
+
+    return {item: {n for n in ngrams if is_own(item[0], n)} for item, ngrams in met.items()}
+
+
+def read_benchmarks_again(database: Database, benchmarks: list[Source]) -> pa.Table:
+    rows: list[dict[str, Any]] = []
+    files = database.selection.corpus.benchmarks if database.selection.corpus else ()
+    for benchmark in benchmarks:
+        stored = database.rows(
+            f"""
+            SELECT *, benchmark AS source FROM _benchmarks WHERE benchmark = $name AND text <> ''
+            ORDER BY file, ordinal LIMIT {_ITEMS}""",
+            {"name": benchmark.name},
+        )
+        own = [file for file in files if file.source == benchmark.name]
+        rows += compare_with_files(stored, own, benchmark) if stored else []
+        unwanted = of_other_splits(benchmark, own) + [
+            file.name for file in own if is_excluded(file.name, benchmark.exclude)
+        ]
+        rows += [{"source": benchmark.name, "file": f, "fault": "is not wanted"} for f in unwanted]
+    return pa.Table.from_pylist(rows, FAULTS)
+
+
+def benchmark_checks(recipe: Recipe) -> Iterator[Check]:
+    yield _whole(
+        name="matches_benchmark_files",
+        description="The first items of each benchmark are what plain Python reads in its file.",
+        values={"benchmarks": [as_read(as_source(each)) for each in recipe.decontaminate]},
+        evidence=read_benchmarks_again,
+        evidence_reads=("benchmarks", "corpus"),
+        query="FROM evidence",
+    )
+    yield _whole(
+        name="items_indexed",
+        description="At least half of each benchmark's items are long enough to be looked for.",
+        blocking=False,
+        tells_faults=True,
+        values={"names": [each.name for each in recipe.decontaminate]},
+        query="""
+            SELECT benchmark, count(ngrams) AS items, count(*) FILTER (ngrams > 0) AS long_enough,
+                   CASE WHEN long_enough = 0 OR 2 * long_enough < items THEN format(
+                       'Only {} of the {} items of {} are long enough to be looked for: join their '
+                       || 'fields with a `template`.', long_enough, items, benchmark) END AS fault
+            FROM (SELECT unnest($names) AS benchmark) LEFT JOIN _benchmarks USING (benchmark)
+            GROUP BY benchmark""",
+    )
+
+
+def score_again(database: Database) -> pa.Table:
+    """The lowest scores, and as many others. A very large document is passed over."""
+    sample = database.rows(f"""
+        (FROM _contamination ORDER BY score, text_hash, item_ordinal LIMIT {_DOCUMENTS // 2})
+        UNION (FROM _contamination ORDER BY hash(text_hash, item_ordinal) LIMIT {_DOCUMENTS // 2})
+        ORDER BY text_hash, file, ordinal""")
+    stored, texts, left = SourceTexts(database), dict[bytes, str](), 2 * BUDGET_BYTES
+    for leak in sample:
+        if leak["text_hash"] not in texts and len(text := stored.record(leak)["text"]) <= left:
+            texts[leak["text_hash"]], left = text, left - len(text)
+    leaked = dict(zip(texts, leaked_by(database, [*texts.values()]) if texts else [], strict=True))
+    rows = []
+    for leak in (leak for leak in sample if leak["text_hash"] in texts):
+        item = leak["benchmark"], leak["item_file"], leak["item_ordinal"]
+        is_right = abs(leaked[leak["text_hash"]].get(item, -1) - leak["score"]) < 1e-6
+        rows.append(leak | {"fault": None if is_right else "does not hold that share of the item"})
+    return pa.Table.from_pylist(rows if sample else [{}], FAULTS)
+
+
+def checks(recipe: Recipe) -> Iterator[Check]:
+    yield _whole(
+        name="scores_agree",
+        description="In a sample of the leaks, plain Python finds the same share of the item.",
+        evidence=score_again,
+        evidence_reads=("contamination", "benchmarks", "sampled_subset"),
+        query="FROM evidence",
+    )
+
+
+_DROPPED = "(FROM _left_out WHERE reason = 'contaminated' AND copy = 0)"
+
+
+def decision_checks(recipe: Recipe) -> Iterator[Check]:
+    """These are `mixed`'s, since only it knows which documents are for training."""
+    if blocked := [each.name for each in recipe.decontaminate if each.action == "block"]:
+        yield _whole(
+            name="no_blocked_leak",
+            description="No training document leaks a benchmark that has `action: block`. The view "
+            "`contamination` lists those that do.",
+            values={"blocked": blocked},
+            query=f"""
+                SELECT source, file, line, CASE WHEN source IS NOT NULL THEN format(
+                    'leaks {{}} ({{}}, line {{}})', benchmark, item_file, item_line) END AS fault
+                FROM (SELECT unnest($blocked) AS benchmark) LEFT JOIN (
+                    FROM _contamination SEMI JOIN {_DROPPED} USING (source, file, ordinal))
+                    USING (benchmark)""",
+        )
+    if recipe.decontaminate:
+        yield _whole(
+            name="contaminated_share",
+            description="Few of a source's documents are dropped as leaks "
+            "(`checks.max_contaminated_share`). Many suggest items that are common text.",
+            blocking=False,
+            at_most=recipe.checks.max_contaminated_share,
+            query=f"""
+                SELECT source, coalesce(dropped, 0) AS documents, documents / sampled AS figure
+                FROM (
+                    SELECT source, sum(amount) AS sampled FROM _ledger
+                    WHERE item = 'sampled' AND quantity = 'documents' GROUP BY source)
+                LEFT JOIN (SELECT source, count(*) AS dropped FROM {_DROPPED} GROUP BY source)
+                    USING (source)""",
+        )
+
+
+def find_leaks(database: Database) -> pa.Table:
+    sample = [document for document in published_sample(database) if "train" in document["splits"]]
+    leaked = leaked_by(database, [document["text"] for document in sample])
+    rows = [
+        document | {"fault": f"leaks {min(items)[0]}" if items else None}
+        for document, items in zip(sample, leaked, strict=True)
+    ]
+    return pa.Table.from_pylist(rows, FAULTS)
+
+
+def published_checks(recipe: Recipe) -> Iterator[Check]:
+    if not recipe.decontaminate:
+        return
+    yield _whole(
+        name="leaks_gone",
+        description="No document that was found to leak a benchmark is in the train files.",
+        needs_store=True,
+        query="""
+            SELECT shard, idx, source, file, line, CASE
+                WHEN text_hash IN (SELECT text_hash FROM _contamination) THEN 'leaks a benchmark'
+            END AS fault FROM _spans WHERE split = 'train'""",
+    )
+    yield _whole(
+        name="no_leak_left",
+        description="In a sample of the training documents, plain Python finds no leak.",
+        needs_store=True,
+        evidence=find_leaks,
+        evidence_reads=("provenance", "benchmarks", "sampled_subset"),
+        query="FROM evidence",
+    )

@@ -1,0 +1,122 @@
+"""Is each dropped document near one that is kept, and are no near-copies left?"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from pretok_assets.checks.encoding import SourceTexts
+from pretok_assets.checks.plain_words import Ngram, ngrams_in, published_sample, words_in
+from pretok_assets.engine.check import Check
+from pretok_assets.engine.database import Database
+from pretok_assets.recipe import Recipe
+
+_PAIRS, _BUDGET_BYTES = 100, 2_000_000
+_SURELY_FOUND = 0.95
+_FAULTS = pa.schema({"source": "string", "file": "string", "line": "int64", "fault": "string"})
+_whole = partial(Check, scope="all")
+
+
+def _similarity(one: set[Ngram], other: set[Ngram]) -> float:
+    return len(one & other) / max(len(one | other), 1)
+
+
+def compare_again(database: Database, threshold: float) -> pa.Table:
+    """The least similar pairs, and as many others. One that is too large to hold is passed over."""
+    sample = database.rows(f"""
+        (FROM _near_duplicates ORDER BY similarity, text_hash LIMIT {_PAIRS // 2})
+        UNION (FROM _near_duplicates ORDER BY hash(text_hash), file LIMIT {_PAIRS // 2})
+        ORDER BY text_hash, file, ordinal""")
+    texts, rows, left = SourceTexts(database), [], _BUDGET_BYTES
+    for pair in sample:
+        kept = {"block": pair["kept_block"], "position": pair["kept_position"]}
+        both = [texts.record(document)["text"] for document in (pair, kept)]
+        if (size := sum(map(len, both))) <= left:
+            left, found = left - size, _similarity(*(ngrams_in(words_in(text), 5) for text in both))
+            is_right = found >= threshold and abs(found - pair["similarity"]) < 1e-6
+            rows.append(pair | {"fault": None if is_right else f"has a similarity of {found:.4f}"})
+    return pa.Table.from_pylist(rows if sample else [{}], _FAULTS)
+
+
+def checks(recipe: Recipe) -> Iterator[Check]:
+    threshold = {"threshold": recipe.sample.near_dedup}
+    yield _whole(
+        name="near_a_kept_one",
+        description="Each near-duplicate is as similar as `sample.near_dedup` asks to a document "
+        "that is not itself one.",
+        values=threshold,
+        query="""
+            SELECT source, file, line, CASE
+                WHEN similarity < $threshold THEN 'has a similarity of only ' || similarity
+                WHEN (kept_block, kept_position) IN (SELECT (block, position) FROM _near_duplicates)
+                    THEN 'gives way to a document that is dropped too'
+            END AS fault FROM (VALUES (0)) LEFT JOIN _near_duplicates ON true""",
+    )
+    yield _whole(
+        name="similarities_agree",
+        description="In a sample of the near-duplicates, plain Python finds the same similarity.",
+        values=threshold,
+        evidence=compare_again,
+        evidence_reads=("near_duplicates", "sampled_subset"),
+        query="FROM evidence",
+    )
+
+
+def find_near_copies(database: Database, threshold: float) -> pa.Table:
+    """Two validation sets may share a text, since each is judged alone."""
+    sample: list[tuple[set[Ngram], dict[str, Any]]] = [
+        (ngrams_in(words_in(document["text"]), 5), document)
+        for document in published_sample(database)
+    ]
+    sample.sort(key=lambda pair: len(pair[0]))
+    least, rows = max(threshold, _SURELY_FOUND), []
+    for number, (ngrams, document) in enumerate(sample):
+        splits = list(document["splits"]) if ngrams else []
+        for smaller, other in sample[:number] if ngrams else ():
+            if len(smaller) >= least * len(ngrams) and _similarity(smaller, ngrams) >= least:
+                splits += other["splits"]
+        is_apart = all(s.startswith("validation_") for s in splits) and len({*splits}) == len(
+            splits
+        )
+        rows.append({"is_near": len(splits) > 1 and not is_apart})
+    return pa.Table.from_pylist(rows, pa.schema({"is_near": pa.bool_()}))
+
+
+# File names may be left out of the provenance, so a text that has exact copies is counted instead.
+_NONE_PUBLISHED = """
+    WITH copied AS (
+        SELECT text_hash FROM _spans
+        SEMI JOIN (FROM _near_duplicates WHERE text_hash = kept_text_hash) USING (text_hash)
+        GROUP BY text_hash, copy, document_offset, if(starts_with(split, 'validation_'), split, '')
+        HAVING count(*) > 1)
+    SELECT shard, split, idx, source, file, line, CASE
+        WHEN text_hash IN (FROM copied) OR (source, text_hash) IN (
+            SELECT (source, text_hash) FROM _near_duplicates WHERE text_hash <> kept_text_hash)
+        THEN 'is a near-duplicate' END AS fault
+    FROM _spans"""
+
+
+def published_checks(recipe: Recipe) -> Iterator[Check]:
+    if recipe.sample.near_dedup is None:
+        return
+    yield _whole(
+        name="near_duplicates_gone",
+        description="No document that was found to be a near-duplicate is in the files.",
+        needs_store=True,
+        query=_NONE_PUBLISHED,
+    )
+    yield _whole(
+        name="no_near_copies",
+        description="In a sample of the published documents, plain Python finds at most two, or "
+        f"1%, with a similarity of {_SURELY_FOUND} to another. The figure is their share.",
+        needs_store=True,
+        at_most=0.01,
+        values={"threshold": recipe.sample.near_dedup},
+        evidence=find_near_copies,
+        evidence_reads=("provenance", "sampled_subset"),
+        query="""
+            SELECT count(*) AS sampled, count(*) FILTER (is_near) AS near,
+                   if(near > 2, near / sampled, 0) AS figure
+            FROM evidence HAVING sampled > 0""",
+    )

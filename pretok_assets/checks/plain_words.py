@@ -1,0 +1,84 @@
+"""Words and n-grams as Python strings and tuples, and texts to try them on."""
+
+import unicodedata
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from pretok_assets.engine.database import Database
+from pretok_assets.store.runs import read_segments
+from pretok_assets.store.tables import TEXTS
+
+Ngram = tuple[str, ...]
+BUDGET_BYTES, MAX_DOCUMENTS = 1_000_000, 500
+_MAX_DOCUMENT_BYTES, _BLOCKS = 100_000, 4
+_DROPPED = [
+    *((0x27, 0x27), (0x2019, 0x2019), (0x2BC, 0x2BC), (0x300, 0x36F), (0x591, 0x5BD)),
+    *((0x5C1, 0x5C2), (0x64B, 0x652), (0x670, 0x670), (0xAD, 0xAD), (0x200C, 0x200F)),
+    *((0x2060, 0x2060), (0xFE00, 0xFE0F), (0xFEFF, 0xFEFF)),
+]
+_ALONE = [(0xE00, 0xEFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF), (0x3400, 0x9FFF)]
+_ALONE += [(0x20000, 0x3FFFF)]
+
+
+def _within(character: str, ranges: list[tuple[int, int]]) -> bool:
+    return any(first <= ord(character) <= last for first, last in ranges)
+
+
+class _Spelling(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        parts = unicodedata.normalize("NFKD", chr(code)).casefold()
+        self[code] = ""
+        for each in unicodedata.normalize(
+            "NFC", "".join(p for p in parts if not _within(p, _DROPPED))
+        ):
+            kind = unicodedata.category(each)
+            if (kind[0] in "PSZC" and kind != "Cn") or _within(each, [(0x1F000, 0x1FAFF)]):
+                self[code] += " "
+            else:
+                self[code] += each.center(3) if _within(each, _ALONE) else each
+        return self[code]
+
+
+_SPELLING = _Spelling()
+
+
+def words_in(text: str) -> list[str]:
+    return unicodedata.normalize("NFC", text).translate(_SPELLING).split()
+
+
+def each_ngram(words: list[str], n: int) -> Iterator[Ngram]:
+    return zip(*(words[step:] for step in range(n)), strict=False)
+
+
+def ngrams_in(words: list[str], n: int) -> set[Ngram]:
+    return set(each_ngram(words, n))
+
+
+def published_sample(database: Database) -> Iterator[dict[str, Any]]:
+    """Neighbours from a few blocks, each with the `splits` of the rows in which its text begins."""
+    blocks = sorted((r for r in database.selection.runs("sampled_subset") if r.records), key=_turn)
+    sample, left = dict[bytes, dict[str, Any]](), BUDGET_BYTES
+    for number, block in enumerate(blocks, 1):
+        segments = read_segments(database.context.store, block, TEXTS)
+        for document in (d for s in islice(segments, 4) for d in s[:MAX_DOCUMENTS].to_pylist()):
+            share = min(number / min(len(blocks), _BLOCKS), 1)
+            if left <= BUDGET_BYTES * (1 - share) or len(sample) >= MAX_DOCUMENTS * share:
+                break
+            if (size := len(document["text"])) <= _MAX_DOCUMENT_BYTES or not sample:
+                text = document["text"][:BUDGET_BYTES]
+                sample[document["text_hash"]], left = document | {"text": text}, left - size
+        if left <= 0 or len(sample) >= MAX_DOCUMENTS or number >= 4 * _BLOCKS:
+            break
+    placed = database.rows(
+        """
+        SELECT text_hash, list(split)[:100] AS splits FROM _spans
+        WHERE copy = 0 AND document_offset = 0 AND text_hash IN (SELECT unnest($hashes::BLOB[]))
+        GROUP BY text_hash ORDER BY text_hash""",
+        {"hashes": list(sample)},
+    )
+    return (sample[row["text_hash"]] | row for row in placed)
+
+
+def _turn(block: Any) -> str:
+    return str(block.data.checksum)

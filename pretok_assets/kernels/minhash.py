@@ -1,0 +1,71 @@
+"""MinHash signatures of word 5-grams, and the exact similarity that confirms what they suggest.
+
+Hashing every 5-gram 128 times would cost more than the rest of a build. So each is thrown into one
+of 128 bins, a few times over, and only bins that stay empty get a hash of their own. A bin's order
+of 5-grams is the same for every text, so two texts agree in it with the chance of their similarity.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pretok_assets.kernels.words import Hashes, Words, distinct, scramble
+from pretok_assets.store.tokens import Ints, edges_of
+
+SHINGLE_WORDS = 5
+BINS, SKETCH_BITS = 128, 4
+_THROWS = 4
+_VALUE_BITS = 57
+_EMPTY = np.uint64(2**64 - 1)
+_SALTS = scramble(np.arange(1, BINS + 1, dtype=np.uint64)) | np.uint64(1)
+_STEP = 2**19
+
+
+def rows_per_band(threshold: float) -> int:
+    """The most, up to 8, with which 19 in 20 pairs at the threshold share a band."""
+    return max(rows for rows in range(1, 9) if (1 - threshold**rows) ** (BINS // rows) < 0.055)
+
+
+def signatures(words: Words) -> tuple[Ints, Hashes]:
+    """The texts that have a 5-gram, and a row of bins for each."""
+    shingles, edges = words.ngrams(SHINGLE_WORDS)
+    texts = np.flatnonzero(counts := np.diff(edges))
+    bins, counts = np.full((len(texts), BINS), _EMPTY), counts[texts]
+    unfilled = np.arange(len(texts))
+    for throw in range(_THROWS):
+        first_bin = np.repeat((unfilled * BINS).astype(np.int32), counts)
+        for start in range(0, len(shingles), _STEP):
+            drawn = scramble(shingles[start : start + _STEP] ^ _SALTS[throw])
+            chosen = first_bin[start : start + _STEP] + (drawn >> _VALUE_BITS).view(np.int64)
+            value = (drawn & (2**_VALUE_BITS - 1)) | (throw << _VALUE_BITS)
+            np.minimum.at(bins.reshape(-1), chosen, value)
+        has_gaps = (bins[unfilled] == _EMPTY).any(axis=1)
+        shingles = shingles[np.repeat(has_gaps, counts)]
+        unfilled, counts = unfilled[has_gaps], counts[has_gaps]
+    if len(unfilled):
+        drawn, starts = scramble(shingles), edges_of(counts)[:-1]
+        own = np.array([np.minimum.reduceat(drawn * salt, starts) for salt in _SALTS]).T
+        bins[unfilled] = np.minimum(bins[unfilled], (own >> 1) | np.uint64(2**63))
+    return texts, scramble(bins)
+
+
+def bands(bins: Hashes, rows: int) -> Hashes:
+    grouped = bins[:, : BINS // rows * rows].reshape(len(bins), BINS // rows, rows)
+    return np.asarray((grouped * _SALTS[:rows]).sum(axis=2, dtype=np.uint64))
+
+
+def sketches(bins: Hashes) -> Hashes:
+    """A few bits of every bin, in two words for each bit, from which SQL estimates a similarity."""
+    low = bins.astype(np.uint8)
+    planes = [np.packbits(low & (1 << bit), axis=1).view("<u8") for bit in range(SKETCH_BITS)]
+    return np.hstack(planes)
+
+
+def shingle_sets(words: Words) -> list[Hashes]:
+    shingles, edges = words.ngrams(SHINGLE_WORDS)
+    return list(map(distinct, np.split(shingles, edges[1:-1])))
+
+
+def similarity(one: Hashes, other: NDArray[np.uint64]) -> float:
+    """Jaccard's, of two sorted sets."""
+    shared = np.count_nonzero(one.take(one.searchsorted(other), mode="clip") == other)
+    return shared / (len(one) + len(other) - shared)

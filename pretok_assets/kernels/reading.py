@@ -1,0 +1,71 @@
+"""Read a piece's files in turn, as `on_bad_record` and `on_bad_file` say."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from pretok_assets import sources
+from pretok_assets.errors import BadFile, InputError
+from pretok_assets.kernels.keys import name_hash
+from pretok_assets.recipe import Source
+from pretok_assets.sources import Piece, Record, Slice, SourceFile
+from pretok_assets.store.sizes import Sizes
+from pretok_assets.tokenizer.chat import ChatTemplate
+
+Placed = tuple[str, int, int, Record]
+"""A record after its file's name, its file's place hash and its ordinal in the file."""
+_RECORD_BYTES = 256
+
+
+@dataclass
+class PieceReader:
+    source: Source
+    max_bytes: int
+    chat: ChatTemplate | None
+    sizes: Sizes
+    bad_files: list[BadFile] = field(default_factory=list)
+    """Those that were skipped."""
+
+    def read(self, piece: Piece) -> Iterator[Placed]:
+        """After a file that stops the build the others are still read, to report them all."""
+        fatal: list[BadFile] = []
+        for file in piece.files:
+            sources.require_unchanged(file)
+            try:
+                placed = self._placed(file, piece.part)
+                yield from deque(placed, maxlen=0) if fatal else placed
+            except InputError as error:
+                fatal += error.files
+            sources.require_unchanged(file)
+        if fatal:
+            raise InputError.of(fatal)
+
+    def _placed(self, file: SourceFile, part: Slice | None) -> Iterator[Placed]:
+        source, place = self.source, name_hash(self.source.name, file.place)
+        records = (
+            self._if_whole(file) if source.on_bad_file == "skip" else self._records(file, part)
+        )
+        for ordinal, record in enumerate(records, part.first_ordinal if part else 0):
+            name = record.member or file.name
+            if record.problem and source.on_bad_record == "fail":
+                raise sources.bad_file(
+                    file,
+                    f"{name}, line {record.line} {record.problem.detail}\n"
+                    "Set `on_bad_record: skip` on this source to count such records and go on.",
+                )
+            yield name, place, ordinal, record
+
+    def _records(self, file: SourceFile, part: Slice | None = None) -> Iterator[Record]:
+        return sources.read(file, self.source, self.max_bytes, part, self.chat)
+
+    def _if_whole(self, file: SourceFile) -> Iterable[Record]:
+        """Nothing of a file is passed on until its end was seen, so a large one is read twice."""
+        held, size = [], 0
+        try:
+            for record in self._records(file):
+                if (size := size + len(record.text) + _RECORD_BYTES) <= self.sizes.block_bytes:
+                    held.append(record)
+        except InputError as error:
+            self.bad_files += error.files
+            return ()
+        return held if size <= self.sizes.block_bytes else self._records(file)

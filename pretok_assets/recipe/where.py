@@ -1,0 +1,106 @@
+"""A source's `where`: one DuckDB expression, whose value depends on one record and nothing else."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import duckdb
+
+FieldPath = tuple[str, ...]
+_BEYOND_THE_RECORD = {
+    "SUBQUERY": "a subquery",
+    "STAR": "`*`",
+    "PARAMETER": "a parameter",
+    "POSITIONAL_REFERENCE": "a column's number",
+    "WINDOW": "a window function",
+}
+# DuckDB itself refuses `random()` and its like inside TRY, but not the clock.
+_CLOCK = re.compile(r"(get_)?current_\w+|local(time|timestamp)|now|today|ago|transaction_timestamp")
+
+
+def sealed_connection() -> "duckdb.DuckDBPyConnection":
+    """It can open no file or address, and its settings are the same on every machine."""
+    import duckdb
+
+    connection = duckdb.connect(config={"threads": 1, "enable_external_access": False})
+    for setting in ("TimeZone = 'UTC'", "Calendar = 'gregorian'", "lock_configuration = true"):
+        connection.execute(f"SET {setting}")
+    return connection
+
+
+def verdict_sql(expression: str) -> str:
+    """True to keep a record, false to filter it, and null where the expression fails on it."""
+    return f"try(coalesce((\n{expression}\n)::BOOLEAN, false))"
+
+
+def nest(row: dict[str, Any], path: FieldPath, value: Any) -> None:
+    """Put a value at its path, unless a field above it is there and is no object."""
+    if len(path) == 1:
+        row[path[0]] = value
+    elif isinstance(inner := row.setdefault(path[0], {}), dict):
+        nest(inner, path[1:], value)
+
+
+@lru_cache(maxsize=256)
+def paths_in(expression: str) -> tuple[FieldPath, ...]:
+    """The fields that it names, each after those that it lies in. Raises `ValueError`."""
+    import duckdb
+    import pyarrow as pa
+
+    with sealed_connection() as connection:
+        parse = "SELECT json_serialize_sql(?)"
+        ((parsed,),) = connection.execute(parse, [f"SELECT {expression}\n"]).fetchall()
+        if (tree := json.loads(parsed))["error"]:
+            raise ValueError(f"should be a DuckDB expression ({tree['error_message']})")
+        paths, nulls = sorted(set(_paths(tree, frozenset()))), dict[str, Any]()
+        if not paths:
+            raise ValueError("should name a field, as in `score >= 3`")
+        for path in paths:
+            nest(nulls, path, None)
+        connection.register("record", pa.Table.from_pylist([nulls]))
+        try:
+            connection.execute(f"DESCRIBE SELECT {verdict_sql(expression)} FROM record").fetchall()
+        except duckdb.Error as error:
+            reason = str(error).splitlines()[0]
+            raise ValueError(f"should be one condition on one record ({reason})") from None
+    return tuple(paths)
+
+
+def _paths(node: Any, parameters: frozenset[str]) -> Iterator[FieldPath]:
+    """`parameters` are those of the lambdas around this node, which are no fields."""
+    if isinstance(node, dict):
+        if refused := _refusal(node):
+            raise ValueError(f"should depend on the record alone, and so cannot hold {refused}")
+        if node.get("syntax_type") == "LAMBDA_KEYWORD":
+            parameters |= {name for name, *_ in _paths(node["lhs"], frozenset())}
+        if (path := _own_path(node)) and path[0] not in parameters:
+            yield path
+        if path and node["class"] != "FUNCTION":
+            return
+    for child in node.values() if isinstance(node, dict) else node if type(node) is list else ():
+        yield from _paths(child, parameters)
+
+
+def _refusal(node: dict[str, Any]) -> str | None:
+    name = (node.get("function_name") or ".".join(node.get("column_names", []))).lower()
+    if "function_name" in node:
+        is_clock = _CLOCK.fullmatch(name) or (name == "age" and len(node["arguments"]) == 1)
+    else:
+        is_clock = re.fullmatch(r"(current_|local)(date|time|timestamp)", name)
+    return f"`{name}`" if is_clock else _BEYOND_THE_RECORD.get(node.get("class", ""))
+
+
+def _own_path(node: dict[str, Any]) -> FieldPath:
+    """Of `a.b`, of `a['b']`, and of `a.b.lower()`."""
+    match node:
+        case {"class": "COLUMN_REF", "column_names": names}:
+            return tuple(names)
+        case {"class": "FUNCTION", "qualified_name": {"path": [*names, _]}} if names != ["main"]:
+            return tuple(names)
+        case {"type": "ARRAY_EXTRACT", "children": [of, {"literal": {"kind": "STRING"} as key}]}:
+            if of["class"] != "FUNCTION" and (outer := _own_path(of)):
+                return (*outer, key["text"])
+    return ()

@@ -1,0 +1,55 @@
+"""A record's fields, for the settings that take more of it than one text."""
+
+from typing import Any
+
+from pretok_assets.recipe import Source
+from pretok_assets.recipe.sandbox import record_template
+from pretok_assets.recipe.where import paths_in
+
+MISSING = object()
+
+
+class Cell(str):
+    """A field of a format that has no types, so it may stand for a number or a null."""
+
+    __slots__ = ()
+
+
+def text_field_of(source: Source) -> str | None:
+    """None where the text is composed from several fields."""
+    return None if source.template or source.chat else source.text_field
+
+
+def named_fields(source: Source) -> list[str]:
+    """Those that `where`, `template` and `chat` cannot do without."""
+    named = [".".join(path) for path in paths_in(source.where)] if source.where else []
+    named += record_template(source.template).fields if source.template else []
+    return list(dict.fromkeys([source.chat, *named] if source.chat else named))
+
+
+def fields_to_read(source: Source) -> list[str]:
+    helpers = record_template(source.template).names if source.template else ()
+    return list(dict.fromkeys([*named_fields(source), *helpers]))
+
+
+def find(value: Any, field: str) -> Any:
+    """`a.b` is the key of that name if there is one, and otherwise `b` inside `a`."""
+    if field in value:
+        return value[field]
+    for key in field.split("."):
+        if value is None:
+            break
+        value = value.get(key, MISSING) if isinstance(value, dict) else MISSING
+    return value
+
+
+def names_in(value: dict[str, Any]) -> list[str]:
+    names = []
+    for key, inner in value.items():
+        names += [f"{key}.{name}" for name in inner] if inner and type(inner) is dict else [key]
+    return names
+
+
+def is_null(value: Any) -> bool:
+    """pandas writes NaN for it."""
+    return value is None or value is MISSING or (type(value) is float and value != value)

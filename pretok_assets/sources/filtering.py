@@ -1,0 +1,120 @@
+"""Apply `where` to a batch of records, in DuckDB.
+
+JSON and CSV do not say what type a field has, and a type that was inferred from a batch would let
+one record sway another's verdict. So records are judged in groups whose values have the same types.
+"""
+
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from functools import lru_cache
+from itertools import islice, product
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from pretok_assets.recipe.where import nest, paths_in, sealed_connection, verdict_sql
+from pretok_assets.sources.fields import Cell, find, is_null
+from pretok_assets.sources.model import Problem
+
+Values = tuple[Any, ...]
+_NUMBER = re.compile(r"\s*[-+]?(?:(?P<whole>\d{1,18})|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
+_MAX_READINGS = 64
+_UNTYPABLE = (pa.ArrowException, UnicodeError)
+_connection = lru_cache(maxsize=8)(lambda thread: sealed_connection())
+
+
+class Filter:
+    def __init__(self, expression: str) -> None:
+        self._expression, self._paths = expression, paths_in(expression)
+        self._names = [".".join(path) for path in self._paths]
+
+    def values_in(self, fields: dict[str, Any]) -> Values:
+        return tuple(_plain(find(fields, name)) for name in self._names)
+
+    def verdicts(self, records: Sequence[Values]) -> list[bool | Problem]:
+        groups = defaultdict(list)
+        for number, values in enumerate(records):
+            groups[tuple(map(_type_of, values))].append(number)
+        found: dict[int, bool | Problem] = {}
+        for numbers in groups.values():
+            for as_text in _readings(records[numbers[0]]):
+                rows = [self._row(records[number], as_text) for number in numbers]
+                judged = zip(numbers, self._judge(rows), strict=True)
+                found |= {number: verdict for number, verdict in judged if verdict is not None}
+                if not (numbers := [number for number in numbers if number not in found]):
+                    break
+            else:
+                found |= dict.fromkeys(numbers, self._explain(records[numbers[0]]))
+        return [found[number] for number in range(len(records))]
+
+    def _row(self, values: Values, as_text: Sequence[bool]) -> dict[str, Any]:
+        row: dict[str, Any] = {}
+        for path, value, is_text in zip(self._paths, values, as_text, strict=True):
+            nest(row, path, value if is_text or type(value) is not Cell else _number(value))
+        return row
+
+    def _judge(self, rows: list[dict[str, Any]]) -> list[bool | None]:
+        try:
+            return self._run(verdict_sql(self._expression), rows)
+        except duckdb.Error:  # it has no meaning for these types
+            return [None] * len(rows)
+        except _UNTYPABLE:
+            return [v for row in rows for v in self._judge([row])] if rows[1:] else [None]
+
+    def _explain(self, values: Values) -> Problem:
+        reason = "it gives no truth value"
+        try:
+            self._run(
+                f"(\n{self._expression}\n)::BOOLEAN", [self._row(values, next(_readings(values)))]
+            )
+        except (duckdb.Error, *_UNTYPABLE) as error:
+            reason = str(error).splitlines()[0][:300].rstrip(".")
+        return Problem(
+            "where_failed",
+            f"makes `where` fail ({reason}).\n"
+            "Where a field's type varies, convert it, as in `try_cast(score AS DOUBLE)`.",
+        )
+
+    def _run(self, sql: str, rows: list[dict[str, Any]]) -> list[bool | None]:
+        connection = _connection(threading.get_ident())
+        connection.register("record", pa.Table.from_pylist(rows))
+        try:
+            return [kept for (kept,) in connection.execute(f"SELECT {sql} FROM record").fetchall()]
+        finally:
+            connection.unregister("record")
+
+
+def _readings(values: Values) -> Iterator[tuple[bool, ...]]:
+    """Which cells to take as text. One that looks like a number is first tried as a number."""
+    choices = (
+        (False, True) if _type_of(v) in ((Cell, int), (Cell, float)) else (True,) for v in values
+    )
+    return islice(product(*choices), _MAX_READINGS)
+
+
+def _number(cell: str) -> int | float | str:
+    found = _NUMBER.fullmatch(cell)
+    return cell if not found else int(cell) if found["whole"] else float(cell)
+
+
+def _plain(value: Any) -> Any:
+    """As Arrow can hold it."""
+    if is_null(value) or (type(value) is Cell and not value):
+        return None
+    if type(value) is dict:
+        return {key: _plain(inner) for key, inner in value.items()} or None
+    if type(value) is list:
+        return list(map(_plain, value))
+    return Decimal(value) if type(value) is int and abs(value) >= 2**63 else value
+
+
+def _type_of(value: Any) -> object:
+    if type(value) is dict:
+        return tuple((key, _type_of(inner)) for key, inner in value.items())
+    if type(value) is list:
+        return frozenset(map(_type_of, value))
+    return (Cell, type(_number(value))) if type(value) is Cell else type(value)

@@ -1,0 +1,71 @@
+"""Between a file's records and the corpus: `template` and `chat` make the text, `where` judges."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pretok_assets.errors import PretokError
+from pretok_assets.recipe import Source
+from pretok_assets.sources.composing import Chat, composed
+from pretok_assets.sources.faults import NAMES_SHOWN
+from pretok_assets.sources.fields import MISSING, find, named_fields, names_in, text_field_of
+from pretok_assets.sources.filtering import Filter, Values
+from pretok_assets.sources.model import Record
+
+_BATCH_RECORDS, _BATCH_BYTES = 4096, 2**23
+
+
+def shaped(
+    records: Iterator[Record], source: Source, chat: Chat | None, max_bytes: int
+) -> Iterator[Record]:
+    """One record for each, so that no document's ordinal depends on what is filtered."""
+    if text_field_of(source) is None:
+        records = (r if r.fields is None else composed(r, source, chat, max_bytes) for r in records)
+    where = Filter(source.where) if source.where else None
+    batch, size = list[tuple[Record, Values | None]](), 0
+    try:
+        for record, names in _with_new_names(records, named_fields(source)):
+            values = where.values_in(record.fields) if where and record.fields is not None else None
+            batch.append((record._replace(fields=None, names=names), values))
+            size += len(record.text) + sum(map(_size_of, values or ()))
+            if len(batch) >= _BATCH_RECORDS or size >= _BATCH_BYTES or not where:
+                full, batch, size = batch, [], 0
+                yield from _judged(full, where)
+    except PretokError:  # the records before a file's damage come first, as they do unfiltered
+        yield from _judged(batch, where)
+        raise
+    yield from _judged(batch, where)
+
+
+def _size_of(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_size_of, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str | bytes) else 8
+
+
+def _with_new_names(
+    records: Iterator[Record], unseen: list[str]
+) -> Iterator[tuple[Record, tuple[str, ...]]]:
+    """The wanted fields that each is the first to have. A first that lacks one adds its own."""
+    is_first = True
+    for record in records:
+        names = []
+        if unseen and record.fields is not None:
+            names = [name for name in unseen if find(record.fields, name) is not MISSING]
+            if (unseen := [name for name in unseen if name not in names]) and is_first:
+                names += (record.names or names_in(record.fields))[:NAMES_SHOWN]
+            is_first = False
+        yield record, tuple(names)
+
+
+def _judged(batch: list[tuple[Record, Values | None]], where: Filter | None) -> Iterator[Record]:
+    """What is filtered is no bad record, whatever else it lacks."""
+    verdicts = iter(where.verdicts([v for _, v in batch if v is not None]) if where else ())
+    for record, values in batch:
+        verdict = values is None or next(verdicts)
+        if verdict is True:
+            yield record
+        else:
+            problem = verdict or None
+            yield record._replace(
+                text=b"", problem=problem, repaired=False, is_filtered=not problem
+            )

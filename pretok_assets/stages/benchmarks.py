@@ -1,0 +1,119 @@
+"""Read each benchmark's items, and index their n-grams. Their text never leaves the store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pretok_assets import sources
+from pretok_assets.checks.contamination import benchmark_checks
+from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.errors import InputError
+from pretok_assets.kernels.leaks import NGRAMS, own_ngrams
+from pretok_assets.kernels.words import Words
+from pretok_assets.recipe import Recipe, Source
+from pretok_assets.recipe.source import as_read, as_source
+from pretok_assets.sources import SourceFile
+from pretok_assets.sources.faults import shown_names
+from pretok_assets.sources.fields import named_fields
+from pretok_assets.store.ledger import named
+from pretok_assets.store.manifests import UnitWriter
+from pretok_assets.store.sizes import MB
+from pretok_assets.store.tables import ORIGIN, integers
+from pretok_assets.tokenizer.resolve import Vocabulary
+
+ITEMS = pa.schema(
+    [("benchmark", pa.string()), *ORIGIN[1:-1], ("text", pa.string()), *integers("ngrams")]
+)
+MAX_BYTES, MAX_WORDS = 100 * MB, 6_000_000
+"""Of one benchmark."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    benchmarks: tuple[Source, ...]
+    """Without their addresses. A unit has only its own."""
+
+
+def _is_wanted(recipe: Recipe) -> bool:
+    return bool(recipe.decontaminate)
+
+
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
+    return Settings(tuple(as_read(as_source(each)) for each in recipe.decontaminate))
+
+
+def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    for each in settings.benchmarks:
+        files = tuple(file for file in inputs.corpus.benchmarks if file.source == each.name)
+        yield Unit(0, Settings((each,)), files, sum(file.size for file in files))
+
+
+def _make(settings: Settings, files: tuple[SourceFile, ...], writer: UnitWriter) -> None:
+    (benchmark,) = settings.benchmarks
+    items = list(_read(benchmark, files))
+    words = Words.of([item["text"] for item in items])
+    if len(words.hashes) > MAX_WORDS:
+        raise _too_large(benchmark)
+    ngrams = own_ngrams(words)
+    counts = np.bincount(ngrams["item"].to_numpy(), minlength=len(items))
+    table = pa.RecordBatch.from_pylist(items, ITEMS)
+    writer.table("benchmarks", [table.set_column(len(ITEMS) - 1, "ngrams", pa.array(counts))])
+    writer.table("ngrams", [ngrams])
+    writer.count("items", "indexed" + named(benchmark.name), (counts > 0).sum())
+    writer.count("items", "too_short" + named(benchmark.name), (counts == 0).sum())
+
+
+def _read(benchmark: Source, files: tuple[SourceFile, ...]) -> Iterator[dict[str, Any]]:
+    """An item that could not be read could not be kept out, so no bad record is skipped."""
+    size, seen = 0, dict[str, None]()
+    for file in files:
+        sources.require_unchanged(file)
+        for ordinal, record in enumerate(sources.read(file, benchmark, MAX_BYTES)):
+            name = record.member or file.name
+            seen |= dict.fromkeys(record.names)
+            if record.problem:
+                raise sources.bad_file(file, f"{name}, line {record.line} {record.problem.detail}")
+            if (size := size + len(record.text) + 64) > MAX_BYTES:
+                raise _too_large(benchmark)
+            if not record.is_filtered:
+                where = {"file": name, "line": record.line, "ordinal": ordinal, "id": record.id}
+                yield {"benchmark": benchmark.name, **where, "text": record.text}
+        sources.require_unchanged(file)
+    for field in (field for field in named_fields(benchmark) if field not in seen):
+        raise InputError(
+            f'{benchmark.name}: no record has the field "{field}" (they have: {shown_names(seen)}).'
+        )
+
+
+def _too_large(benchmark: Source) -> InputError:
+    return InputError(
+        f"{benchmark.name}: a benchmark may have up to {MAX_BYTES // MB} MB and {MAX_WORDS:,} "
+        "words.\nRead only its held-out split, or give its files to several entries."
+    )
+
+
+def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
+    return ITEMS
+
+
+STAGE = Stage(
+    name="benchmarks",
+    description="The items of each benchmark, and their n-grams. Shard 0 holds them all.",
+    version=1,
+    inputs={"raw_corpus": "all shards"},
+    is_wanted=_is_wanted,
+    settings=_settings,
+    plan=_plan,
+    make=_make,
+    checks=benchmark_checks,
+    columns=_columns,
+    meanings={
+        "benchmark": "The benchmark's name in the recipe.",
+        "ngrams": "How many n-grams the item has of its own. With none it is too short.",
+    },
+    tables={"benchmarks": ITEMS, "ngrams": NGRAMS},
+    views={"benchmarks": "SELECT benchmark, file, line, id, text, ngrams FROM _benchmarks"},
+)

@@ -1,0 +1,124 @@
+"""Find the documents of each block that leak a benchmark's item. `mixed` drops those of train.
+
+Memory: the n-grams of all the benchmarks, at about 30 bytes each.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pretok_assets.checks.contamination import checks
+from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.kernels.leaks import NGRAMS, Index
+from pretok_assets.kernels.words import Words, text_bytes
+from pretok_assets.recipe import Recipe
+from pretok_assets.store.files import Store
+from pretok_assets.store.manifests import Table, UnitWriter, read_table, tables_of
+from pretok_assets.store.runs import Run, read_segments
+from pretok_assets.store.tables import LEAKS, ORIGIN_NAMES, ORIGIN_SQL, TEXTS
+from pretok_assets.tokenizer.resolve import Vocabulary
+
+MAX_NGRAMS = 12_000_000
+_Benchmarks = tuple[tuple[Table, Table], ...]
+"""Each one's items and n-grams."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    sources: tuple[str, ...]
+    """Those that are not held out whole. A unit needs none."""
+
+
+def _is_wanted(recipe: Recipe) -> bool:
+    return bool(recipe.decontaminate)
+
+
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
+    return Settings(tuple(source.name for source in recipe.sources if source.role == "train"))
+
+
+def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
+    count = sum(table.rows for table in tables_of(inputs.manifests["benchmarks"], "ngrams"))
+    if count <= MAX_NGRAMS:
+        return None
+    return (
+        f"decontaminate: the benchmarks have {count:,} n-grams, and a worker holds up to "
+        f"{MAX_NGRAMS:,}.\nRead only their held-out splits, or only their questions."
+    )
+
+
+def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    tables = (tables_of(inputs.manifests["benchmarks"], kind) for kind in ("benchmarks", "ngrams"))
+    benchmarks = tuple(zip(*tables, strict=True))
+    for manifest in inputs.manifests["sampled_subset"]:
+        for block in (run for run in manifest.runs if run.records):
+            if manifest.ledger.entries[0].source in settings.sources:
+                yield Unit(inputs.shard, None, (block, benchmarks), block.data.size)
+
+
+def _make(settings: None, inputs: tuple[Run, _Benchmarks], writer: UnitWriter) -> None:
+    block, benchmarks = inputs
+    index, items = _load(writer.store, benchmarks)
+
+    def leaks_in(texts: pa.RecordBatch) -> pa.RecordBatch:
+        text, item, scores = index.leaks(Words.of(text_bytes(texts)))
+        leaking, leaked = texts.select(["key", *ORIGIN_NAMES]).take(text), items.take(item)
+        columns = {name: leaking[name] for name in ORIGIN_NAMES}
+        columns |= {"block": pa.repeat(block.data.checksum, len(text)), "position": leaking["key"]}
+        columns |= dict(zip(leaked.column_names, leaked.columns, strict=True))
+        return pa.record_batch(columns | {"score": scores})
+
+    writer.table(
+        "contamination", filter(len, map(leaks_in, read_segments(writer.store, block, TEXTS)))
+    )
+
+
+@lru_cache(maxsize=1)
+def _load(store: Store, benchmarks: _Benchmarks) -> tuple[Index, pa.RecordBatch]:
+    """One index, in which the items are numbered through."""
+    items, ngrams = list[pa.Table](), []
+    for of_items, of_ngrams in benchmarks:
+        own = read_table(store, of_ngrams)
+        numbers = pc.add(own["item"], pa.scalar(sum(map(len, items)), pa.int32()))
+        ngrams.append(own.set_column(NGRAMS.names.index("item"), "item", numbers))
+        items.append(
+            read_table(store, of_items).select(["benchmark", "file", "line", "ordinal", "id"])
+        )
+    named = pa.concat_tables(items).rename_columns(
+        ["benchmark", "item_file", "item_line", "item_ordinal", "item_id"]
+    )
+    columns = [column.combine_chunks() for column in named.columns]
+    return Index.of(pa.concat_tables(ngrams)), pa.record_batch(columns, named.schema)
+
+
+def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
+    return LEAKS
+
+
+STAGE = Stage(
+    name="contamination",
+    description="Each document that leaks a benchmark's item, with that item.",
+    version=1,
+    inputs={"sampled_subset": "same shard", "benchmarks": "all shards"},
+    is_wanted=_is_wanted,
+    settings=_settings,
+    refusal=_refusal,
+    plan=_plan,
+    make=_make,
+    checks=checks,
+    columns=_columns,
+    meanings={"score": "The share of the item's n-grams that the document holds."},
+    tables={"contamination": LEAKS},
+    views={
+        "contamination": f"""
+            SELECT {ORIGIN_SQL}, benchmark, item_file, item_line, item_id, score,
+                   (source, file, ordinal) IN (
+                       SELECT (source, file, ordinal) FROM _left_out WHERE reason = 'contaminated')
+                       AS dropped
+            FROM _contamination"""
+    },
+)

@@ -1,0 +1,68 @@
+"""Turn a list of messages into the text that `apply_chat_template` gives, without transformers."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NoReturn
+
+from jinja2 import Template, TemplateError, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+
+from pretok_assets.recipe.sandbox import Sandbox
+
+TODAY = datetime(2024, 7, 26)
+"""The same text must come out on every day. Llama's templates fall back on this date."""
+
+
+@dataclass(frozen=True)
+class ChatTemplate:
+    text: str
+    tokens: dict[str, str]
+    """What the template knows as `bos_token`, `eos_token` and so on."""
+    special: tuple[str, ...]
+
+    def render(self, messages: list[dict[str, Any]]) -> Iterator[str]:
+        empty = {"tools": None, "documents": None, "add_generation_prompt": False}
+        return compiled(self.text).generate(messages=messages, **empty, **self.tokens)
+
+    def spelled_in(self, value: Any) -> str | None:
+        """A special token that is in any string of the value."""
+        found = _any_of(self.special).search(json.dumps(value, ensure_ascii=False, default=str))
+        return json.loads(f'"{found[0]}"') if found else None
+
+
+@lru_cache(maxsize=1)
+def _any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
+    """As JSON spells them."""
+    spelled = (json.dumps(token, ensure_ascii=False)[1:-1] for token in tokens)
+    return re.compile("|".join(map(re.escape, spelled)) or "(?!)")
+
+
+class _Generation(Extension):
+    """`{% generation %}` marks a reply for a loss mask, and changes no text."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, *, indent: Any = None, **more: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **more)
+
+
+@lru_cache(maxsize=1)
+def compiled(text: str) -> Template:
+    sandbox = Sandbox(_Generation, trim_blocks=True, lstrip_blocks=True)
+    sandbox.filters["tojson"] = _to_json
+    sandbox.globals |= {"raise_exception": _refuse, "strftime_now": TODAY.strftime}
+    return sandbox.from_string(text)

@@ -1,0 +1,146 @@
+"""Leaks go, and each accident that other tools have had does not happen."""
+
+import random
+import textwrap
+
+import pytest
+
+from pretok_assets import PretokError, Recipe, verify
+from pretok_assets.checks.contamination import leaked_by
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.database import connect
+from pretok_assets.engine.selection import select_all
+from pretok_assets.graph import prepare
+from pretok_assets.publish.status import read_status
+from pretok_assets_tests.toys import (
+    TINY,
+    Watcher,
+    contents_of,
+    manifest_of,
+    quick_build,
+    session_on,
+    sql,
+    words,
+    write_jsonl,
+    write_recipe,
+)
+
+FILLER, ITEMS = words(30, 1, 20, 40), words(30, 2, 32, 32)
+QUIZ = {"name": "quiz", "path": "quiz/test.jsonl"}
+
+
+def write_quiz(folder, items, texts, **settings):
+    write_jsonl(folder / QUIZ["path"], items)
+    return write_recipe(folder, texts + FILLER, **{"decontaminate": [QUIZ]} | settings)
+
+
+def leaks(folder, items, texts, **options):
+    quick_build(recipe := write_quiz(folder, items, texts), **options)
+    query = "SELECT (line - 1, item_line - 1), score FROM contamination WHERE dropped"
+    return dict(sql(recipe, query, **options))
+
+
+def first(text, count):
+    return " ".join(text.split()[:count])
+
+
+@pytest.mark.usefixtures("without_checks")
+class TestTheRule:
+    def test_half_of_an_items_ngrams_is_a_leak_and_one_fewer_is_not(self, tmp_path):
+        texts = [first(ITEMS[0], 22), first(ITEMS[1], 21), f"{first(ITEMS[2], 13)} 0 " * 20]
+        assert leaks(tmp_path, ITEMS, texts) == {(0, 0): 0.5}
+
+    def test_wrapping_case_and_filler_hide_nothing(self, tmp_path):
+        wrapped = textwrap.fill(ITEMS[0].upper().replace(" ", ", "), 9)
+        (filler,) = words(1, 3, 9000, 9000)
+        found = leaks(tmp_path, ITEMS, [wrapped, f"{filler} {ITEMS[1]} {filler}"])
+        assert found == {(0, 0): 1, (1, 1): 1}
+
+    def test_a_short_item_must_match_whole_and_a_stub_is_only_counted(self, tmp_path):
+        items = [first(ITEMS[0], 8), first(ITEMS[1], 12), first(ITEMS[2], 7), "...", ""]
+        texts = [
+            f"a {items[0]} b",
+            items[1],
+            first(items[1], 11),
+            items[2],
+            "...",
+            first(items[0], 4),
+        ]
+        assert leaks(tmp_path, items, [*texts, items[0][8:]]) == {(0, 0): 1, (1, 1): 1}
+        assert manifest_of(tmp_path / "builds/toy/dataset")["benchmarks"] == [
+            {"name": "quiz", "items_indexed": 2, "items_too_short": 3}
+            | {"items_found": 2, "documents_dropped": 2}
+        ]
+
+    @pytest.mark.parametrize("count", [3, 30])
+    def test_an_instruction_that_items_share_is_no_leak_and_dilutes_none(self, tmp_path, count):
+        (instruction,) = words(1, 4, 80, 80)
+        items = [f"{instruction} {item}" for item in ITEMS[:count]]
+        assert list(leaks(tmp_path, items, [instruction, ITEMS[1]])) == [(1, 1)]
+
+    def test_an_item_that_is_there_many_times_is_not_thereby_shared(self, tmp_path):
+        assert len(leaks(tmp_path, ITEMS[:1] * 12, ITEMS[:1])) == 12
+
+    def test_any_texts_leak_what_plain_python_finds(self, tmp_path):
+        rng, (common,) = random.Random(0), words(1, 5, 120, 120)
+
+        def stretch(longest):
+            return first(common[2 * rng.randrange(100) :], rng.randint(5, longest))
+
+        texts = [f"{stretch(60)} {stretch(30)}" for _ in range(40)]
+        found = leaks(tmp_path, [stretch(40) for _ in range(60)], texts, sizes=TINY)
+        with (
+            session_on(tmp_path / "recipe.yaml", sizes=TINY) as session,
+            connect(session.context, select_all(session.state)) as database,
+        ):
+            plain = enumerate(leaked_by(database, texts))
+        assert found == {(n, item[2]): score for n, own in plain for item, score in own.items()}
+        assert len(found) > 50
+
+
+def test_only_training_documents_go_and_no_item_is_published(tmp_path):
+    items = [f"Qzx{n} " * 4 + item for n, item in enumerate(ITEMS)]
+    sources = [{"name": "web", "path": "data"}, QUIZ | {"role": "validation"}]
+    settings = {"sources": sources, "split": {"test_fraction": 0.5}, "pack": {"mode": "best_fit"}}
+    folder = quick_build(recipe := write_quiz(tmp_path, items, ITEMS, **settings))
+    sides = dict(
+        sql(recipe, "SELECT line, side FROM documents WHERE source = 'web' AND line <= 30")
+    )
+    dropped = dict(sql(recipe, "SELECT line, dropped FROM contamination"))
+    assert dropped == {line: side == "train" for line, side in sides.items()}
+    manifest, count = manifest_of(folder), sum(dropped.values())
+    assert manifest["ledger"]["documents"]["contaminated"] == count
+    assert manifest["ledger"]["documents"]["validation_quiz"] == 30
+    assert [c["name"] for c in manifest["checks"] if not c["passed"]].count("contaminated_share")
+    assert f"| quiz | 30 | 0 | 30 | {count} |" in (folder / "README.md").read_text()
+    assert not any(b"Qzx" in content for content in contents_of(folder).values())
+    verify(folder, workers=1)
+
+
+def test_block_fails_the_build_and_drop_then_scans_nothing_again(tmp_path):
+    recipe = write_quiz(tmp_path, ITEMS, ITEMS[4:5], decontaminate=[QUIZ | {"action": "block"}])
+    with pytest.raises(PretokError, match=r"line 1: leaks quiz \(test.jsonl, line 5\)"):
+        quick_build(recipe)
+    assert not (tmp_path / "builds/toy/dataset/manifest.json").exists()
+    quick_build(write_recipe(tmp_path, decontaminate=[QUIZ]), watcher=(watcher := Watcher()))
+    assert next(iter(watcher.stage_tasks)) == "packed"
+
+
+def test_a_changed_benchmark_is_a_changed_input(tmp_path, without_checks):
+    quick_build(recipe := write_quiz(tmp_path, ITEMS[1:], ITEMS[:1]))
+    write_jsonl(tmp_path / QUIZ["path"], ITEMS)
+    assert read_status(prepare(Recipe.load(recipe), RunOptions())).seal is None
+    folder = quick_build(recipe, watcher=(watcher := Watcher()))
+    assert list(watcher.stage_tasks)[:3] == ["benchmarks", "contamination", "mixed"]
+    assert manifest_of(folder)["ledger"]["documents"]["contaminated"] == 1
+
+
+def test_a_benchmark_that_cannot_be_read_stops_the_plan_and_the_build(
+    tmp_path, run, without_checks
+):
+    recipe = write_quiz(tmp_path, ITEMS, [], decontaminate=[QUIZ | {"text_field": "question"}])
+    assert run("plan", recipe).code == 1
+    with pytest.raises(PretokError, match=r'quiz: test\.jsonl, line 1 has no field "question"'):
+        quick_build(recipe)
+    with pytest.raises(PretokError, match=r"decontaminate\[0\].path: cannot use nowhere"):
+        quick_build(write_recipe(tmp_path, decontaminate=[QUIZ | {"path": "nowhere"}]))

@@ -1,0 +1,197 @@
+"""Near-copies go, and each accident that other tools have had does not happen."""
+
+import random
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pretok_assets import verify
+from pretok_assets.checks.plain_words import ngrams_in, words_in
+from pretok_assets.kernels import minhash
+from pretok_assets.kernels.words import Words
+from pretok_assets.store.sizes import Sizes
+from pretok_assets_tests.toys import (
+    TINY,
+    Watcher,
+    edited,
+    manifest_of,
+    published,
+    quick_build,
+    spans_of,
+    sql,
+    words,
+    write_jsonl,
+    write_recipe,
+)
+
+pytestmark = pytest.mark.usefixtures("without_checks")
+NEAR = {"sample": {"near_dedup": 0.8}, "pack": {"mode": "best_fit", "length": 512}}
+
+
+def hashes(text):
+    return Words.of([text.encode()]).hashes.tolist()
+
+
+def jaccard(one, other):
+    one, other = (ngrams_in(text.split(), 5) for text in (one, other))
+    return len(one & other) / len(one | other)
+
+
+def dropped_from(folder, texts, **settings):
+    """For each document that is dropped, the one that it gives way to."""
+    quick_build(recipe := write_recipe(folder, texts, **NEAR | settings))
+    return dict(sql(recipe, "SELECT line - 1, kept_line - 1 FROM near_duplicates"))
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Don't stop,\r\nnow!", "dont STOP now"),
+        ("Café “Straße” don’t", "cafe strasse dont"),
+        ("cafe\u0301 ﬁne Ｗide soft\xadly", "café fine wide softly"),
+        ("ПРИВЕТ, мир 🙂", "привет мир"),
+        ("今日は\n晴れ。abc", "今 日 は 晴 れ abc"),
+        ("\u1112\u1161\u11ab \u304b\u3099", "한 が"),
+    ],
+)
+def test_words_are_blind_to_case_accents_punctuation_and_line_breaks(one, other):
+    assert hashes(one) == hashes(other)
+    assert len(hashes(one)) == len(other.split())
+
+
+def test_words_that_differ_anywhere_differ():
+    texts = ["a" * n + end for n in range(90) for end in "bc"] + ["कम", "काम", "か", "が"]
+    assert len({tuple(hashes(text)) for text in texts}) == len(texts)
+
+
+@given(st.lists(st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from("ab \n'"))))
+def test_the_arrays_hold_the_words_that_plain_python_finds(texts):
+    found, plain = Words.of([text.encode() for text in texts]), list(map(words_in, texts))
+    assert np.diff(found.edges).tolist() == list(map(len, plain))
+    pairs = set(zip(found.hashes.tolist(), (w for each in plain for w in each), strict=True))
+    assert len(pairs) == len(dict(pairs)) == len({word for _, word in pairs})
+    for (start, stop), own in zip(pairwise(found.ngrams(2)[1]), plain, strict=True):
+        assert len(set(found.ngrams(2)[0][start:stop].tolist())) == len(ngrams_in(own, 2))
+
+
+def test_a_long_text_has_the_words_of_its_parts():
+    parts = [f"wörd{n} " * 9 for n in range(9000)]
+    assert hashes("".join(parts)) == Words.of([part.encode() for part in parts]).hashes.tolist()
+
+
+@pytest.mark.parametrize("length", [12, 100, 400, 3000])
+def test_signatures_agree_as_often_as_the_texts_are_similar(length):
+    pairs = [(t, edited(t, 1 + length // 60)) for t in words(100, 0, length, length)]
+    _, bins = minhash.signatures(Words.of([text.encode() for pair in pairs for text in pair]))
+    errors = (bins[0::2] == bins[1::2]).mean(axis=1) - [jaccard(*pair) for pair in pairs]
+    assert abs(errors.mean()) < 0.015
+    assert errors.std() < 0.055
+
+
+def test_the_signatures_are_those_of_every_earlier_release():
+    """They decide which pairs near the threshold are found, and so which rows a recipe gives."""
+    _, bins = minhash.signatures(Words.of([text.encode() for text in words(3, 0, 9, 2000)]))
+    assert minhash.bands(bins, 8).sum(dtype=np.uint64) == 15963170360644583784
+
+
+def test_pairs_at_nine_tenths_are_found_and_none_under_the_threshold_is_dropped(tmp_path):
+    originals = words(1000, 0, 104, 104)
+    copies = [edited(text, 1 if n < 500 else 3) for n, text in enumerate(originals)]
+    assert all(0.9 <= jaccard(*pair) < 0.91 for pair in zip(originals[:500], copies, strict=False))
+    dropped = dropped_from(tmp_path, originals + copies)
+    assert len(dropped) >= 495
+    assert all(kept == line - 1000 < 500 for line, kept in dropped.items())
+
+
+def test_a_chain_of_small_edits_does_not_collapse_into_one(tmp_path):
+    (long,) = words(1, 0, 900, 900)
+    texts = [" ".join(long.split()[start : start + 200]) for start in range(0, 700, 8)]
+    dropped = dropped_from(tmp_path, texts)
+    assert len(texts) / 3 <= len(texts) - len(dropped) < len(texts) / 2
+    for line, kept in dropped.items():
+        assert kept not in dropped
+        assert jaccard(texts[line], texts[kept]) >= 0.8
+
+
+def test_a_shared_template_merges_nothing_and_hides_no_copy(tmp_path):
+    (template,) = words(1, 1, 150, 150)
+    texts = [f"{template} {own}" for own in words(300, 2, 40, 40)]
+    assert dropped_from(tmp_path, [*texts, f"{texts[200]} a"]) == {300: 200}
+
+
+def test_texts_too_short_for_a_5_gram_are_left_to_dedup(tmp_path):
+    assert dropped_from(tmp_path, ["a b c d", "a b c d", "e", "...", "?!", "a b c d e"]) == {}
+
+
+def test_many_copies_cost_a_few_comparisons_each(tmp_path, monkeypatch):
+    (text,), compared, similarity = words(1, 0, 200, 200), [], minhash.similarity
+    monkeypatch.setattr(
+        minhash, "similarity", lambda *sets: compared.append(1) or similarity(*sets)
+    )
+    near = [f"{text} {ending}" for ending in words(500, 1, 4, 4)]
+    assert set(dropped_from(tmp_path, [text] * 3000 + near).items()) == {
+        (line, 0) for line in range(1, 3500)
+    }
+    assert len(compared) <= 8 * len(near)
+
+
+@pytest.mark.parametrize("dedup", [False, True])
+def test_a_held_out_document_wins_and_then_the_first_source(tmp_path, dedup):
+    texts = words(200, 0, 110, 120)
+    write_jsonl(tmp_path / "later.jsonl", [*(edited(t, 1) for t in texts), *texts[:50]])
+    write_jsonl(tmp_path / "held.jsonl", [f"{text} a" for text in texts[:10]])
+    sources = [{"name": "web", "path": "data"}, {"name": "later", "path": "later.jsonl"}]
+    sources.append({"name": "held", "path": "held.jsonl", "role": "validation"})
+    settings = NEAR | {"sample": {"near_dedup": 0.8, "dedup": dedup}, "sources": sources}
+    split = {"test_fraction": 0.2, "validation_documents": 5}
+    folder = quick_build(recipe := write_recipe(tmp_path, texts, split=split, **settings))
+
+    sides = dict(sql(recipe, "SELECT (source, line), side FROM documents"))
+    placed = sql(recipe, "SELECT source, (line - 1) % 200, split FROM spans")
+    assert sorted(set(range(200)) - {number for _, number, _ in placed}) == []
+    held = {number for _, number, split in placed if split.startswith("validation")}
+    assert len(held) > 15
+    others = [row for row in placed if not row[2].startswith("validation")]
+    assert sorted(number for _, number, _ in others) == sorted(set(range(200)) - held)
+    for source, number, split in others:
+        in_test = [name for name in ("web", "later") if sides[name, number + 1] == "test"]
+        assert (source, split) == ((in_test[0], "test") if in_test else ("web", "train"))
+    verify(folder, workers=1)
+
+
+def test_workers_and_sizes_change_no_byte_and_the_work_is_shared(tmp_path):
+    texts = words(15, 0, 60, 90)
+    texts += [edited(text, count) for text in texts for count in (0, 1, 2)]
+    random.Random(0).shuffle(texts)
+    plain = write_recipe(tmp_path, texts, pack={"length": 64}, sample={"dedup": True})
+    quick_build(plain, sizes=(roomy := Sizes(geometry=TINY.geometry)))
+    near = {"dedup": True, "near_dedup": 0.7}
+    recipe = write_recipe(tmp_path, pack={"length": 64}, sample=near)
+    folder = quick_build(recipe, sizes=roomy, watcher=(watcher := Watcher()))
+    assert {"sampled_subset", "tokenized"}.isdisjoint(watcher.tasks)
+    assert manifest_of(folder)["ledger"]["documents"]["near_duplicate"] > 15
+    other = quick_build(recipe, tmp_path / "other", sizes=TINY, workers=2)
+    assert sorted(published(other).values()) == sorted(published(folder).values())
+
+    (variant := tmp_path / "v.yaml").write_text(
+        "extends: recipe.yaml\nname: v\ntokenize: {eos: <s>}"
+    )
+    quick_build(variant, sizes=roomy, watcher=(watcher := Watcher()))
+    assert next(iter(watcher.stage_tasks)) == "tokenized"
+    assert "near_duplicates" not in watcher.tasks
+
+
+def test_a_mix_is_solved_on_what_is_left(tmp_path):
+    texts = words(40, 0, 110, 120)
+    write_jsonl(tmp_path / "other.jsonl", words(40, 1, 110, 120))
+    sources = [{"name": "web", "path": "data"}, {"name": "other", "path": "other.jsonl"}]
+    mix = [{"name": "all", "tokens": 16_000, "weights": {"web": 1, "other": 1}}]
+    recipe = write_recipe(
+        tmp_path, texts + [edited(t, 1) for t in texts], sources=sources, mix=mix, **NEAR
+    )
+    web = manifest_of(folder := quick_build(recipe))["phases"][0]["sources"]["web"]
+    assert (web["tokens"], web["epochs"]) == (8000, 8000 / sum(len(t.split()) + 1 for t in texts))
+    assert max(span["line"] for row in spans_of(folder) for span in row) == 40
