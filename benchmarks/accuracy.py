@@ -82,6 +82,11 @@ def near_duplicates(work: Path, tokenizer: Path, real: list[str]) -> None:
     for text in rng.sample(real, COPIES):
         rate = rng.uniform(0, 0.04)
         copies.append(" ".join(w if rng.random() > rate else "changed" for w in text.split()))
+    for text in rng.sample([text for text in real if len(text.split()) > 1000], 5):
+        own = text.split()
+        for _ in range(200):  # a history of revisions
+            own[rng.randrange(len(own))] = "revised"
+            copies.append(" ".join(own))
     texts, query = real + copies, "SELECT id, kept_id FROM near_duplicates"
     dropped = dict(built(work, tokenizer, texts, query, sample={"near_dedup": THRESHOLD}))
     sets = [ngrams(text, 5) for text in texts]

@@ -67,7 +67,7 @@ def find_near_copies(database: Database, threshold: float) -> pa.Table:
     """Two validation sets may share a text, since each is judged alone."""
     sample: list[tuple[set[Ngram], dict[str, Any]]] = [
         (ngrams_in(words_in(document["text"]), 5), document)
-        for document in published_sample(database)
+        for document in published_sample(database, with_likes=True)
     ]
     sample.sort(key=lambda pair: len(pair[0]))
     least, rows = max(threshold, _SURELY_FOUND), []

@@ -50,7 +50,7 @@ def open_member(stream: Any, path: str, is_zip: bool) -> Any:
         tar = tarfile.open(fileobj=stream, mode="r|")  # noqa: SIM115  # its stream is closed for it
         entries, extract = ((info.name, info) for info in tar if info.isfile()), tar.extractfile
     for name, info in entries:
-        name = re.sub(r"^(\./)?/*", "", name.encode(errors="replace").decode())
+        name = re.sub(r"^(\.?\.?/)*", "", name.encode(errors="replace").decode())
         if f"{path}/".startswith(f"{name}/"):
             content = UNPACK[file_type(name).compression](extract(info))
             return content if path == name else open_member(content, path[len(name) + 1 :], False)
@@ -76,11 +76,13 @@ def _from_text(text: str, source: Source) -> list[Records]:
 
 
 def _from_json(text: str) -> Records:
-    found, decoder, start, at = [], json.JSONDecoder(), re.compile(r'\{\s*["}]'), 0
+    found, decoder, start, at = [], json.JSONDecoder(), re.compile(r'\{\s*"'), 0
     while match := start.search(text, at):
         try:
             record, at = decoder.raw_decode(text, match.start())
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError) as error:
+            if str(error).startswith("Unterminated"):  # the head ends here
+                break
             at = match.start() + 1
         else:
             found.append(record)
@@ -97,6 +99,7 @@ def _from_wet(head: bytes) -> Iterator[dict[str, Any]]:
         at = found.end() + int(header.get("content-length", 0))
         if header.get("type") == "conversion":
             fields = {field: header.get(name.lower()) for name, field in _WET_FIELDS.items()}
+            fields["url"] = fields["url"] and fields["url"].strip("<>").replace(" ", "%20")
             yield fields | {"text": head[found.end() : at].decode(errors="replace")}
 
 
@@ -167,7 +170,7 @@ def _in_python(value: pa.Scalar) -> Any:
     if isinstance(value, pa.StructScalar):
         return {name: _in_python(inner) for name, inner in value.items()}
     if isinstance(value, pa.MapScalar):
-        return dict(value.as_py())
+        return {pair[0].as_py(): _in_python(pair[1]) for pair in value.values}
     if isinstance(value, pa.ListScalar):
         return list(map(_in_python, value.values))
     with suppress(OverflowError, ValueError):  # a date that Python cannot hold

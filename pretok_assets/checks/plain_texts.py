@@ -8,10 +8,12 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice, product
 from typing import Any
 
 import duckdb
 import pyarrow as pa
+from jinja2 import Undefined
 from jinja2.sandbox import SandboxedEnvironment
 
 from pretok_assets.checks.plain_readers import words_of_settings
@@ -28,7 +30,7 @@ def candidate_maker(source: Source, chat: ChatTemplate | None) -> Callable[[Any]
     text_of: Callable[[Any], Any] = partial(_field, name=source.text_field)
     if source.template:
         options: dict[str, Any] = {"keep_trailing_newline": True, "finalize": _as_text}
-        sandbox = SandboxedEnvironment(extensions=["jinja2.ext.loopcontrols"], **options)
+        sandbox = _KeysFirst(extensions=["jinja2.ext.loopcontrols"], **options)
         text_of = partial(_render, sandbox.from_string(source.template))
     elif source.chat and chat:
         text_of = partial(_converse, _tokenizer_with(chat), source.chat)
@@ -61,22 +63,21 @@ def _field(value: Any, name: str) -> Any:
     return next((_field(value[name[:n]], name[n + 1 :]) for n in dots if name[:n] in value), None)
 
 
-class _Fields(dict[str, Any]):
-    def __getattribute__(self, name: str) -> Any:
-        return self[name] if name in self else super().__getattribute__(name)
+class _KeysFirst(SandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return self.getitem(obj, attribute)
 
 
-def _present(value: Any, kind: type = dict) -> Any:
+def _present(value: Any, in_list: Any = None) -> Any:
     if isinstance(value, dict):
-        items = value.items()
-        return kind({k: _present(v, kind) for k, v in items if v is not None and v == v})
-    return [_present(inner, kind) for inner in value] if isinstance(value, list) else value
+        return {k: _present(v, in_list) for k, v in value.items() if v is not None and v == v}
+    if isinstance(value, list):
+        return [in_list if v is None or v != v else _present(v, in_list) for v in value]
+    return value
 
 
 def _render(template: Any, record: dict[str, Any]) -> Any:
-    return template.render(
-        {name: _present(value, _Fields) for name, value in _present(record).items()}
-    )
+    return template.render(_present(record, Undefined()))
 
 
 def _tokenizer_with(chat: ChatTemplate) -> Any:
@@ -108,14 +109,17 @@ def is_refused(record: dict[str, Any], source: Source, has_types: bool) -> bool:
                 connection.register("record", pa.table(columns))
                 query = f"SELECT count(*) FROM record WHERE (\n{source.where}\n)"
                 verdicts += connection.execute(query).fetchall()
+            if (1,) in verdicts:
+                break
     return set(verdicts) == {(0,)}
 
 
 def _cell_readings(cells: dict[str, str]) -> Iterator[dict[str, Any]]:
-    yield (texts := {name: cell or None for name, cell in cells.items()})
-    numbers: dict[str, Any] = {}
+    """Each cell as text and as a number, in every combination."""
+    readings: dict[str, list[Any]] = {name: [cell or None] for name, cell in cells.items()}
     for name, cell in cells.items():
         with suppress(ValueError):
-            numbers[name] = float(cell)
-            numbers[name] = int(cell)
-    yield texts | numbers
+            readings[name].insert(0, float(cell))
+            readings[name][0] = int(cell)
+    for values in islice(product(*readings.values()), 256):
+        yield dict(zip(readings, values, strict=True))

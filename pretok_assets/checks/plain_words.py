@@ -1,9 +1,12 @@
 """Words and n-grams as Python strings and tuples, and texts to try them on."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
+
+import pyarrow.compute as pc
 
 from pretok_assets.engine.database import Database
 from pretok_assets.store.runs import read_segments
@@ -12,6 +15,7 @@ from pretok_assets.store.tables import TEXTS
 Ngram = tuple[str, ...]
 BUDGET_BYTES, MAX_DOCUMENTS = 1_000_000, 500
 _MAX_DOCUMENT_BYTES, _BLOCKS = 100_000, 4
+_PROBE, _SEGMENTS_SEARCHED = 40, 32
 _DROPPED = [
     *((0x27, 0x27), (0x2019, 0x2019), (0x2BC, 0x2BC), (0x300, 0x36F), (0x591, 0x5BD)),
     *((0x5C1, 0x5C2), (0x64B, 0x652), (0x670, 0x670), (0xAD, 0xAD), (0x200C, 0x200F)),
@@ -55,7 +59,7 @@ def ngrams_in(words: list[str], n: int) -> set[Ngram]:
     return set(each_ngram(words, n))
 
 
-def published_sample(database: Database) -> Iterator[dict[str, Any]]:
+def published_sample(database: Database, *, with_likes: bool = False) -> Iterator[dict[str, Any]]:
     """Neighbours from a few blocks, each with the `splits` of the rows in which its text begins."""
     blocks = sorted((r for r in database.selection.runs("sampled_subset") if r.records), key=_turn)
     sample, left = dict[bytes, dict[str, Any]](), BUDGET_BYTES
@@ -70,6 +74,8 @@ def published_sample(database: Database) -> Iterator[dict[str, Any]]:
                 sample[document["text_hash"]], left = document | {"text": text}, left - size
         if left <= 0 or len(sample) >= MAX_DOCUMENTS or number >= 4 * _BLOCKS:
             break
+    if with_likes:
+        sample |= {like["text_hash"]: like for like in _likes(database, blocks, [*sample.values()])}
     placed = database.rows(
         """
         SELECT text_hash, list(split)[:100] AS splits FROM _spans
@@ -78,6 +84,25 @@ def published_sample(database: Database) -> Iterator[dict[str, Any]]:
         {"hashes": list(sample)},
     )
     return (sample[row["text_hash"]] | row for row in placed)
+
+
+def _likes(
+    database: Database, blocks: list[Any], sample: list[dict[str, Any]]
+) -> Iterator[dict[str, Any]]:
+    """Documents from a far larger stretch that share some characters with the middle of a sampled
+    one, so that a document and its near-copy come into the sample together."""
+    texts = [document["text"] for document in sample[::5]]
+    probes = [text[len(text) // 2 :][:_PROBE] for text in texts if len(text) >= 4 * _PROBE]
+    pattern = "|".join(re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", probe) for probe in probes)
+    segments = (s for run in blocks for s in read_segments(database.context.store, run, TEXTS))
+    known, left = {document["text_hash"] for document in sample}, BUDGET_BYTES
+    for segment in islice(segments, _SEGMENTS_SEARCHED if probes else 0):
+        found = segment.filter(pc.match_substring_regex(segment["text"], pattern))
+        for like in found[:MAX_DOCUMENTS].to_pylist():
+            size = max(len(like["text"]), BUDGET_BYTES // MAX_DOCUMENTS)
+            if like["text_hash"] not in known and size <= min(left, _MAX_DOCUMENT_BYTES):
+                known, left = known | {like["text_hash"]}, left - size
+                yield like
 
 
 def _turn(block: Any) -> str:

@@ -85,6 +85,10 @@ def compare_with_files(
     name = stored[0]["file"]
     file = max((f for f in files if f"{name}/".startswith(f"{f.name}/")), key=lambda f: f.name)
     stored, member = [each for each in stored if each["file"] == name], name[len(file.name) + 1 :]
+    lines = [each.get("line", 0) for each in stored]  # a tar may hold a name twice
+    stored = stored[
+        : next((n for n in range(1, len(lines)) if 0 < lines[n] <= lines[n - 1] and member), None)
+    ]
     kind = source.format or (str(file_type(member).format) if member else file.format)
     with naming(file), places.of(file.url).open(file.url, file.size, file.version) as stream:
         records, covered = _read_plainly(stream, file, member, kind, source, stored)

@@ -143,7 +143,7 @@ def _field_checks(recipe: Recipe) -> Iterator[Check]:
             values={"named": named},
             query=f"""
                 SELECT source, field, CASE WHEN NOT list_contains(coalesce(found, []), field)
-                    THEN format('{{}}: no record has the field "{{}}" (they have: {{}}).',
+                    THEN format('{{}}: no record has the field "{{}}" (they have: {{}})',
                         source, field,
                         coalesce(array_to_string(list_sort(found[:{NAMES_SHOWN}]), ', '), 'none'))
                 END AS fault

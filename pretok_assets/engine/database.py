@@ -25,6 +25,8 @@ from pretok_assets.engine.views import (
 )
 from pretok_assets.store.files import Store
 
+_CHECK_MB, _STAGE_MB = 384, 256
+
 # Hoeffding's bound, in powers of ten, on the chance that the mean of n values in [0, 1] is
 # `seen` when `expected`. It holds for sampling with and without replacement.
 _MACROS = """
@@ -76,16 +78,21 @@ class Database:
 @contextmanager
 def connect(context: Context, selection: Selection, *, threads: int = 1) -> Iterator[Database]:
     """Views belong to the connection, so one engine can serve any number of selections."""
-    with plain_connection(threads, None if context.store.is_local else context.store) as connection:
+    remote = None if context.store.is_local else context.store
+    with _cursor(_shared_engine(threading.get_ident(), threads, remote)) as connection:
         yield Database(connection, context, selection)
 
 
 @contextmanager
-def plain_connection(
-    threads: int = 1, remote: Store | None = None
-) -> Iterator[duckdb.DuckDBPyConnection]:
-    """It has no views, and its temporary tables go with it."""
-    with _engine(threading.get_ident(), threads, remote).cursor() as connection:
+def plain_connection() -> Iterator[duckdb.DuckDBPyConnection]:
+    """For a stage's own tables. Its engine goes with it, and so gives its memory back."""
+    with _engine(1, _STAGE_MB) as engine, _cursor(engine) as connection:
+        yield connection
+
+
+@contextmanager
+def _cursor(engine: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyConnection]:
+    with engine.cursor() as connection:
         connection.execute("SET enable_progress_bar = false")
         try:
             yield connection
@@ -97,25 +104,29 @@ def plain_connection(
 
 def load_engine() -> None:
     """What the first check in a process would otherwise wait for."""
-    _engine(threading.get_ident(), 1, None).from_arrow(pa.table({"a": [1]})).fetchall()
+    _shared_engine(threading.get_ident(), 1, None).from_arrow(pa.table({"a": [1]})).fetchall()
 
 
 @lru_cache(maxsize=64)
-def _engine(thread: int, threads: int, remote: Store | None) -> duckdb.DuckDBPyConnection:
-    """Offline, and within a fixed amount of memory for each thread that asks: the rest spills."""
+def _shared_engine(thread: int, threads: int, remote: Store | None) -> duckdb.DuckDBPyConnection:
+    engine = _engine(threads, _CHECK_MB * threads)
+    engine.execute(_MACROS)
+    if remote:
+        engine.register_filesystem(remote.fs)
+    return engine
+
+
+def _engine(threads: int, megabytes: int) -> duckdb.DuckDBPyConnection:
+    """Offline, and within a fixed amount of memory: the rest spills."""
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "enable_external_file_cache": False,
         "threads": threads,
-        "memory_limit": f"{384 * threads}MB",
+        "memory_limit": f"{megabytes}MB",
         "temp_directory": os.path.join(tempfile.gettempdir(), f"pretok-duckdb-{uuid.uuid4().hex}"),
     }
-    engine = duckdb.connect(config=config)
-    engine.execute(_MACROS)
-    if remote:
-        engine.register_filesystem(remote.fs)
-    return engine
+    return duckdb.connect(config=config)
 
 
 def bound(query: str, parameters: Mapping[str, Any]) -> dict[str, Any]:

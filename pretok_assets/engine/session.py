@@ -68,19 +68,19 @@ class Session:
             raise PretokError(refusal)
         stage, made = self.context.graph.stages[name], set[str]()
         for _ in range(1 + len(stage.later_plans)):
-            self._take_from_other_stores(stage, shards)
-            made |= self._make_pass(stage, shards)
-        return made
-
-    def _take_from_other_stores(self, stage: Stage, shards: Sequence[int]) -> None:
-        name, take = stage.name, partial(take_unit, self.context.store, stage.name)
-        for _ in range(1 + len(stage.later_plans)):  # what is taken may bring the next pass
-            if offered := find_offers(self.context, stage, self._lacking(name, shards)):
+            lacking = self._lacking(name, shards)
+            if offered := find_offers(self.context, stage, lacking):
+                take = partial(take_unit, self.context.store, name)
                 self.run(f"{name} from other stores", [partial(take, each) for each in offered])
                 self._read(self.state.corpus, changed=name)
+            # If all of this pass was taken, what is lacking now belongs to the next.
+            still = self._lacking(name, shards)
+            made |= self._make_units(stage, {f: unit for f, unit in still.items() if f in lacking})
+        return made
 
-    def _make_pass(self, stage: Stage, shards: Sequence[int]) -> set[str]:
-        if units := self._lacking(name := stage.name, shards):
+    def _make_units(self, stage: Stage, units: dict[str, Unit]) -> set[str]:
+        name = stage.name
+        if units:
             perform = partial(_perform, stage, self.context.store, self.context.sizes)
             heaviest_first = sorted(units.items(), key=lambda named: -named[1].weight)
             try:

@@ -45,7 +45,7 @@ class Validation:
             (source, table)
             for manifest in sampled
             for table in tables_of([manifest], "text_hashes")
-            if (source := manifest.ledger.entries[0].source) in validated
+            if (source := manifest.source) in validated
         ]
 
     def draws(self, documents: pa.RecordBatch) -> keys.Words:

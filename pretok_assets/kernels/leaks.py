@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pretok_assets.kernels.packing import ranges
-from pretok_assets.kernels.words import Hashes, Words, distinct
+from pretok_assets.kernels.words import Hashes, Words, distinct, scramble
 from pretok_assets.store.tokens import Ints
 
 LONGEST, SHORTEST = 13, 8
@@ -45,7 +45,7 @@ def own_ngrams(words: Words) -> pa.RecordBatch:
 
     # An item that is there twice does not thereby share its n-grams.
     digests = np.zeros(len(counts), np.uint64)
-    np.add.at(digests, item, hashes)
+    np.add.at(digests, item, scramble(hashes))
     is_first = np.zeros(len(counts), bool)
     is_first[np.unique(digests, return_index=True)[1]] = True
     group = np.cumsum(_is_new(hashes)) - 1

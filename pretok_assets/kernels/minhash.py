@@ -6,7 +6,6 @@ of 5-grams is the same for every text, so two texts agree in it with the chance 
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pretok_assets.kernels.words import Hashes, Words, distinct, scramble
 from pretok_assets.store.tokens import Ints, edges_of
@@ -53,19 +52,29 @@ def bands(bins: Hashes, rows: int) -> Hashes:
     return np.asarray((grouped * _SALTS[:rows]).sum(axis=2, dtype=np.uint64))
 
 
-def sketches(bins: Hashes) -> Hashes:
-    """A few bits of every bin, in two words for each bit, from which SQL estimates a similarity."""
+def sketches(bins: Hashes) -> list[bytes]:
+    """A few bits of every bin, from which a similarity can be estimated."""
     low = bins.astype(np.uint8)
-    planes = [np.packbits(low & (1 << bit), axis=1).view("<u8") for bit in range(SKETCH_BITS)]
-    return np.hstack(planes)
+    planes = [np.packbits(low & (1 << bit), axis=1) for bit in range(SKETCH_BITS)]
+    return [row.tobytes() for row in np.hstack(planes)]
 
 
-def shingle_sets(words: Words) -> list[Hashes]:
-    shingles, edges = words.ngrams(SHINGLE_WORDS)
-    return list(map(distinct, np.split(shingles, edges[1:-1])))
+def differing_bins(sketch: bytes, others: bytes) -> Ints:
+    own, theirs = (
+        np.frombuffer(each, np.uint64).reshape(-1, SKETCH_BITS, BINS // 64)
+        for each in (sketch, others)
+    )
+    return np.asarray(np.bitwise_count(np.bitwise_or.reduce(theirs ^ own, axis=1)).sum(axis=1))
 
 
-def similarity(one: Hashes, other: NDArray[np.uint64]) -> float:
+def shingle_set(text: bytes) -> Hashes:
+    return distinct(Words.of([text]).runs(SHINGLE_WORDS))
+
+
+def similarity(one: Hashes, other: Hashes) -> float:
     """Jaccard's, of two sorted sets."""
-    shared = np.count_nonzero(one.take(one.searchsorted(other), mode="clip") == other)
+    shared = 0
+    for start in range(0, len(other), _STEP):
+        part = other[start : start + _STEP]
+        shared += int(np.count_nonzero(one.take(one.searchsorted(part), mode="clip") == part))
     return shared / (len(one) + len(other) - shared)

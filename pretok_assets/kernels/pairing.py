@@ -1,153 +1,174 @@
-"""From signatures to the pairs worth confirming, and from confirmed pairs to what is dropped.
+"""Decide which documents give way to which: in order, each is compared with those that were kept.
 
-The tables are DuckDB's, which spills to disk. Documents are numbered so that of two the lower wins.
-Cost: a document is compared with only a few others, however many share a band with it.
+DuckDB finds the bands that several documents share, and spills to disk. So do the lists of each
+band's kept documents, which are mapped files. Documents are numbered so that of two the lower wins.
+Cost: a document meets only a band's latest few, and is confirmed against the likeliest of them.
 """
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from pretok_assets.kernels.minhash import BINS, SKETCH_BITS
+from pretok_assets.kernels.minhash import BINS, SKETCH_BITS, differing_bins
 from pretok_assets.kernels.relations import stream
-from pretok_assets.store.tables import KEY, ORIGIN, ORIGIN_NAMES, integers
+from pretok_assets.store.tables import ORIGIN, ORIGIN_NAMES, integers
 
 WHERE = [*ORIGIN, ("block", pa.string()), *integers("position")]
 """A document, and its place in `sampled_subset`."""
-_LISTS = [(name, pa.list_(pa.uint64())) for name in ("bands", "sketch")]
-SIGNATURES = pa.schema([*WHERE, *_LISTS])
-CONTENDERS = pa.schema([*WHERE, *integers("number", "original")])
-"""Of equal texts only the first, their `original`, is compared with others."""
-PAIRS = pa.schema([KEY, ("earlier_key", pa.uint64()), *integers("later", "earlier")])
-"""A key is a block's number times 2^32, plus a position in it."""
-CONFIRMED = pa.schema([*integers("later", "earlier"), ("similarity", pa.float64())])
+_SKETCH = ("sketch", pa.binary(BINS * SKETCH_BITS // 8))
+SIGNATURES = pa.schema([*WHERE, _SKETCH, ("bands", pa.list_(pa.uint64()))])
+_SIMILARITY = ("similarity", pa.float64())
 _KEPT = [(f"kept_{field.name}", field.type) for field in pa.schema(WHERE)]
-NEAR_DUPLICATES = pa.schema([*WHERE, *_KEPT, CONFIRMED.field("similarity")])
+NEAR_DUPLICATES = pa.schema([*WHERE, *_KEPT, _SIMILARITY])
+_BEATEN = pa.schema([*integers("later", "earlier"), _SIMILARITY])
 
-_WHERE = ", ".join([*ORIGIN_NAMES, "block", "position"])
-_SKETCH = [f"sketch_{word}" for word in range(2 * SKETCH_BITS)]
-_SMALL_BUCKET, _LEADERS = 16, 3
-_EARLIEST, _CLOSEST = 4, 4
+Similarity = Callable[[int, int], float]
+"""Of two documents, each given as its block's number times 2^32 plus its position there."""
+_MET_IN_A_BAND, _CONFIRMED = 32, 8
 _MARGIN = 0.1
 """Three standard deviations of a similarity that is estimated from two sketches."""
 
+_WHERE = [*ORIGIN_NAMES, "block", "position"]
+# Of equal texts only the first, their `original`, is compared. `claim` numbers a validation set.
 _NUMBER = f"""
     CREATE TEMP TABLE numbered AS
     WITH placed AS (
-        SELECT {_WHERE}, (block_number << 32) + position AS key, side AS claim, row_number() OVER (
-            ORDER BY is_whole DESC NULLS LAST, is_test AND side IS NULL DESC,
-                     list_position($sources, source), file, ordinal) - 1 AS number
+        SELECT {", ".join(_WHERE)}, (block_number << 32) + position AS key,
+               if(side IS NULL, 0, list_position($sources, source)) AS claim, row_number() OVER (
+                   ORDER BY is_whole DESC NULLS LAST, is_test AND side IS NULL DESC,
+                            list_position($sources, source), file, ordinal) AS number
         FROM documents LEFT JOIN held_out USING (source, text_hash) JOIN blocks USING (block))
     SELECT *, min(number) OVER (PARTITION BY text_hash, claim) AS original FROM placed"""
 
-_DIFFERING = " + ".join(
-    "bit_count(" + " | ".join(f"xor(a.{word}, b.{word})" for word in _SKETCH[half::2]) + ")::INT"
-    for half in (0, 1)
-)
-_BEST_FEW = f"""
-    QUALIFY row_number() OVER (PARTITION BY later ORDER BY earlier) <= {_EARLIEST}
-        OR row_number() OVER (PARTITION BY later ORDER BY differing, earlier) <= {_CLOSEST}"""
+_ORIGINALS = """
+    CREATE TEMP TABLE originals AS SELECT number, key, claim, sketch, COLUMNS('^band_')
+    FROM documents JOIN numbered USING (block, position) WHERE number = original;
+    DROP TABLE documents;
+    CREATE TEMP TABLE members (number BIGINT, bucket BIGINT)"""
 
-# In a large bucket a document meets only the first few, and the one before it. A document of a
-# validation set gives way only to another of that set.
-_PAIR_IN_BAND = f"""
-    INSERT INTO suggested
-    WITH members AS MATERIALIZED (
-        SELECT number, claim, {", ".join(_SKETCH)}, band,
-               row_number() OVER (PARTITION BY band ORDER BY number) AS place,
-               count(*) OVER (PARTITION BY band) AS size
-        FROM (SELECT *, {{band}} AS band FROM originals)
-        WHERE band IN (SELECT {{band}} FROM originals GROUP BY ALL HAVING count(*) > 1)),
-    meetings AS (
-        SELECT *, unnest(CASE WHEN size <= {_SMALL_BUCKET} OR place <= {_LEADERS + 1}
-            THEN range(1, place) ELSE range(1, {_LEADERS + 1}) || [place - 1] END) AS met
-        FROM members)
-    SELECT a.number AS later, b.number AS earlier, {_DIFFERING} AS differing
-    FROM meetings a JOIN members b ON a.band = b.band AND a.met = b.place
-    WHERE differing <= $most_differing AND (a.claim IS NULL OR a.claim = b.claim)"""
-
-_CHOOSE_PAIRS = f"""
-    CREATE OR REPLACE TEMP TABLE suggested AS FROM (SELECT DISTINCT * FROM suggested) {_BEST_FEW}"""
+_SHARE_BAND = """
+    INSERT INTO members SELECT number, bucket FROM originals JOIN (
+        SELECT {band}, $first + row_number() OVER () AS bucket
+        FROM (SELECT {band} FROM originals GROUP BY ALL HAVING count(*) > 1)) USING ({band})"""
 
 _CONTENDERS = """
-    FROM numbered WHERE original IN (
-        SELECT later FROM suggested UNION ALL SELECT earlier FROM suggested
-        UNION ALL SELECT original FROM numbered WHERE original <> number)
+    SELECT number, key, claim, sketch, buckets
+    FROM (SELECT number, count(*) AS buckets FROM members GROUP BY ALL)
+    JOIN originals USING (number)
     ORDER BY number"""
 
-_PAIRS = """
-    SELECT a.key, b.key AS earlier_key, later, earlier
-    FROM suggested JOIN numbered a ON a.number = later JOIN numbered b ON b.number = earlier
-    ORDER BY ALL"""
-
-_KEPT_NAMES = ", ".join(f"kept.{name} AS kept_{name}" for name in _WHERE.split(", "))
 _LIST_DROPPED = f"""
-    SELECT own.*, {_KEPT_NAMES}, coalesce(similarity, 1) AS similarity
-    FROM contenders own LEFT JOIN beaten ON own.original = later
-    JOIN contenders kept ON kept.number = coalesce(earlier, own.original)
+    SELECT own.*, {", ".join(f"kept.{name} AS kept_{name}" for name in _WHERE)},
+           coalesce(similarity, 1) AS similarity
+    FROM numbered own LEFT JOIN beaten ON own.original = later
+    JOIN numbered kept ON kept.number = coalesce(earlier, own.original)
     WHERE kept.number <> own.number ORDER BY own.number"""
 
 
-def flattened(signatures: pa.RecordBatch) -> pa.RecordBatch:
-    """With a column for each band and each word of the sketch."""
-    columns = {name: signatures[name] for name in pa.schema(WHERE).names}
-    for name, singular in (("bands", "band"), ("sketch", "sketch")):
-        values = signatures[name].flatten().to_numpy().reshape(len(signatures), -1)
-        columns |= {f"{singular}_{number}": column for number, column in enumerate(values.T)}
-    return pa.record_batch(columns)
+def flattened(signatures: pa.RecordBatch, is_test: Any) -> pa.RecordBatch:
+    """With a column for each band."""
+    bands = signatures["bands"].flatten().to_numpy().reshape(len(signatures), -1)
+    return pa.record_batch([*signatures.columns[:-1], is_test, *bands.T], flat_schema(len(bands.T)))
 
 
 def flat_schema(bands: int) -> pa.Schema:
-    names = [*(f"band_{number}" for number in range(bands)), *_SKETCH]
-    return pa.schema([*WHERE, *((name, pa.uint64()) for name in names), ("is_test", pa.bool_())])
+    of_bands = ((f"band_{number}", pa.uint64()) for number in range(bands))
+    return pa.schema([*WHERE, _SKETCH, ("is_test", pa.bool_()), *of_bands])
 
 
-def suggest_pairs(
-    connection: DuckDBPyConnection, sources: list[str], bands: int, threshold: float
-) -> None:
+def find_shared_bands(connection: DuckDBPyConnection, sources: list[str], bands: int) -> None:
     """It needs `signatures` in their flat form, `held_out` and `blocks`."""
     connection.execute("CREATE TEMP TABLE documents AS FROM signatures")
     connection.execute(_NUMBER, {"sources": sources})
-    connection.execute("""
-        CREATE TEMP TABLE originals AS SELECT number, claim, COLUMNS('^(band|sketch)_')
-        FROM documents JOIN numbered USING (block, position) WHERE number = original""")
-    connection.execute("DROP TABLE documents")
-    connection.execute("CREATE TEMP TABLE suggested (later BIGINT, earlier BIGINT, differing INT)")
-    most_differing = BINS * (1 - threshold + _MARGIN) * (1 - 2**-SKETCH_BITS)
+    connection.execute(_ORIGINALS)
     for band in range(bands):
-        query = _PAIR_IN_BAND.format(band=f"band_{band}")
-        connection.execute(query, {"most_differing": most_differing})
-    connection.execute(_CHOOSE_PAIRS)
+        first = _sizes(connection)[0]
+        connection.execute(_SHARE_BAND.format(band=f"band_{band}"), {"first": first})
 
 
-def contenders(connection: DuckDBPyConnection) -> Iterator[pa.RecordBatch]:
-    return stream(connection, _CONTENDERS)
+def _sizes(connection: DuckDBPyConnection) -> tuple[int, int]:
+    """How many buckets there are, and how many members they have."""
+    (row,) = connection.execute("SELECT coalesce(max(bucket), 0), count(*) FROM members").fetchall()
+    return row[0], row[1]
 
 
-def pairs(connection: DuckDBPyConnection) -> Iterator[pa.RecordBatch]:
-    return (batch.cast(PAIRS) for batch in stream(connection, _PAIRS))
-
-
-def decide(connection: DuckDBPyConnection, scratch: str) -> Iterator[pa.RecordBatch]:
-    """In order, drop each document that is near a kept one. It needs `confirmed` and `listed`."""
-    connection.execute("CREATE TEMP TABLE contenders AS FROM listed")
-    ((count,),) = connection.execute(
-        "SELECT coalesce(max(number), 0) + 1 FROM contenders"
-    ).fetchall()
-    with tempfile.TemporaryFile(dir=scratch) as flags, tempfile.TemporaryFile(dir=scratch) as spill:
-        is_dropped = np.memmap(flags, np.bool_, "w+", shape=count).data
-        with pa.ipc.new_stream(spill, CONFIRMED) as beaten:
-            for batch in stream(
-                connection, "FROM confirmed ORDER BY later, similarity DESC, earlier"
-            ):
-                decisive = []
-                for later, earlier in zip(*(c.to_pylist() for c in batch.columns[:2]), strict=True):
-                    decisive.append(not (is_dropped[later] or is_dropped[earlier]))
-                    is_dropped[later] |= decisive[-1]
-                beaten.write_batch(batch.filter(decisive).cast(CONFIRMED))
+def decide(
+    connection: DuckDBPyConnection, threshold: float, similarity: Similarity, scratch: str
+) -> Iterator[pa.RecordBatch]:
+    """The documents that are dropped, each with the kept one that it is near."""
+    with ExitStack() as stack:
+        files = (stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for _ in range(5))
+        buckets, spill = next(files), next(files)
+        for batch in stream(connection, "SELECT bucket FROM members ORDER BY number"):
+            buckets.write(batch["bucket"].to_numpy())
+        buckets.seek(0)
+        kept = _Kept(files, *_sizes(connection), threshold, similarity)
+        with pa.ipc.new_stream(spill, _BEATEN) as beaten:
+            for batch in stream(connection, _CONTENDERS):
+                found = []
+                columns = (column.to_pylist() for column in batch.columns)
+                for number, key, claim, sketch, count in zip(*columns, strict=True):
+                    own = np.frombuffer(buckets.read(8 * count), np.int64).tolist()
+                    found += kept.offer(number, key, claim, sketch, own)
+                beaten.write_batch(pa.RecordBatch.from_pylist(found, _BEATEN))
         spill.seek(0)
         connection.register("beaten", pa.ipc.open_stream(spill))
         yield from stream(connection, _LIST_DROPPED)
+
+
+class _Kept:
+    """The kept documents of each bucket, as a list from the latest back. Entry 0 ends a list."""
+
+    def __init__(
+        self,
+        files: Iterator[IO[bytes]],
+        buckets: int,
+        members: int,
+        threshold: float,
+        similarity: Similarity,
+    ) -> None:
+        def mapped(dtype: Any, count: int) -> Any:
+            return np.memmap(next(files), dtype, "w+", shape=count + 1).view(np.ndarray)
+
+        facts = [(name, "i8") for name in ("number", "key", "claim")]
+        self._latest, self._entries = mapped("i8", buckets).data, mapped("i8", 2 * members + 1).data
+        self._documents = mapped([*facts, ("sketch", f"V{_SKETCH[1].byte_width}")], members)
+        self._entry = self._document = 0
+        self._threshold, self._similarity = threshold, similarity
+        self._most_differing = BINS * (1 - threshold + _MARGIN) * (1 - 2**-SKETCH_BITS)
+
+    def offer(
+        self, number: int, key: int, claim: int, sketch: bytes, buckets: list[int]
+    ) -> list[dict[str, Any]]:
+        """Keep the document, or return the one that it gives way to."""
+        for other in self._likeliest(claim, sketch, buckets):
+            if (found := self._similarity(key, int(other["key"]))) >= self._threshold:
+                return [{"later": number, "earlier": int(other["number"]), "similarity": found}]
+        self._document += 1
+        self._documents[self._document] = number, key, claim, sketch
+        for bucket in buckets:
+            self._entry += 2
+            self._entries[self._entry] = self._document
+            self._entries[self._entry + 1] = self._latest[bucket]
+            self._latest[bucket] = self._entry
+        return []
+
+    def _likeliest(self, claim: int, sketch: bytes, buckets: list[int]) -> Any:
+        """A document of a validation set gives way only to another of that set."""
+        met = set()
+        for bucket in buckets:
+            entry, left = self._latest[bucket], _MET_IN_A_BAND
+            while entry and left:
+                met.add(self._entries[entry])
+                entry, left = self._entries[entry + 1], left - 1
+        if not met:
+            return ()
+        others = self._documents[sorted(met)]
+        differing = differing_bins(sketch, others["sketch"].tobytes())
+        is_likely = (differing <= self._most_differing) & ((others["claim"] == claim) | (not claim))
+        return others[is_likely][np.argsort(differing[is_likely], kind="stable")[:_CONFIRMED]]

@@ -1,7 +1,7 @@
 """Read a piece's files in turn, as `on_bad_record` and `on_bad_file` say."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from pretok_assets import sources
@@ -23,6 +23,7 @@ class PieceReader:
     max_bytes: int
     chat: ChatTemplate | None
     sizes: Sizes
+    note: Callable[[str], None]
     bad_files: list[BadFile] = field(default_factory=list)
     """Those that were skipped."""
 
@@ -56,7 +57,7 @@ class PieceReader:
             yield name, place, ordinal, record
 
     def _records(self, file: SourceFile, part: Slice | None = None) -> Iterator[Record]:
-        return sources.read(file, self.source, self.max_bytes, part, self.chat)
+        return sources.read(file, self.source, self.max_bytes, part, self.chat, self.note)
 
     def _if_whole(self, file: SourceFile) -> Iterable[Record]:
         """Nothing of a file is passed on until its end was seen, so a large one is read twice."""

@@ -147,6 +147,8 @@ def _hash_words(piece: bytes) -> tuple[Ints, Hashes]:
     hashes = scramble(eights[starts] & _FIRST_BYTES[np.minimum(lengths, 8)])
     longer = np.flatnonzero(lengths > 8)
     for done in range(8, _LONGEST_IN_NUMPY, 8):
+        if not len(longer):
+            break
         more = eights[starts[longer] + done] & _FIRST_BYTES[np.minimum(lengths[longer] - done, 8)]
         hashes[longer] = scramble(hashes[longer] ^ more)
         longer = longer[lengths[longer] > done + 8]

@@ -91,6 +91,11 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         files = {split.name: len(split.edges) - 1 for split in splits}
     except PretokError as error:
         findings.append(Notice(f"By this estimate the build would stop: {error}", stops=True))
+        if any(s.filtered and s.weight > 1 for s in samples):
+            caveat = (
+                "But `where` may keep far more further on in the files, as when they are sorted."
+            )
+            findings[-1] = Notice(f"{findings[-1].message}\n{caveat}")
 
     by_sample = tokens.sum(axis=1)
     parquet = by_sample @ [s.parquet_bytes_per_token for s in samples] * (1 - lost)

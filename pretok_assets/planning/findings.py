@@ -65,6 +65,8 @@ def _inspect_files(source: Source, samples: list[FileHead], files: int) -> Itera
             f"skipped.\nThe first: {faults[0]}",
             stops=len(faults) == files,
         )
+    if (read := sum(s.records for s in samples)) and read == sum(s.filtered for s in samples):
+        yield Notice(f"{source.name}: `where` keeps none of the {read:,} records sampled.")
     seen = dict.fromkeys(name for sample in samples for name in sample.names)
     is_all = len(samples) == files and all(sample.weight == 1 for sample in samples)
     for field in (field for field in named_fields(source) if field not in seen):

@@ -39,6 +39,7 @@ class FileHead:
     block_bytes_per_byte: float
     parquet_bytes_per_token: float
     records: int
+    filtered: int
     bad_records: int
     problem: str | None
     """Where the first bad record is, and what is wrong with it."""
@@ -124,6 +125,7 @@ def _measure(
         block_bytes_per_byte=len(pa.compress(text, "lz4")) / max(len(text), 1),
         parquet_bytes_per_token=len(pa.compress(ids, "zstd")) / max(len(encoded.ids), 1),
         records=len(records),
+        filtered=sum(record.is_filtered for record in records),
         bad_records=len(bad),
         names=tuple(name for record in records for name in record.names),
         problem=bad[0] if bad else None,

@@ -169,8 +169,9 @@ def _phases(manifest: DatasetManifest) -> str:
 def _benchmarks(manifest: DatasetManifest) -> str:
     header = [name.capitalize() for name in BENCHMARK_HEADER]
     return (
-        "No training document holds half of the word 13-grams of an item of these, or the whole of "
-        "an item of 8 to 12 words. Shorter items were not looked for.\n\n"
+        "No training document holds half of an item's word 13-grams, other than those that many "
+        "items share, or the whole of an item of 8 to 12 words. An item that is shorter, or has no "
+        "n-gram of its own, was not looked for.\n\n"
         + markdown_table(header, benchmark_lines(manifest.benchmarks))
     )
 

@@ -24,7 +24,7 @@ class _RecordSandbox(Sandbox):
         return super().getattr(obj, attribute)
 
 
-class _Absent(StrictUndefined):
+class Absent(StrictUndefined):
     """`{% if title %}` may ask for a field that is not there. Any other use of it fails."""
 
     def __bool__(self) -> bool:  # type: ignore[override]
@@ -32,7 +32,7 @@ class _Absent(StrictUndefined):
 
 
 def _printable(value: Any) -> Any:
-    if value is None or (callable(value) and not isinstance(value, _Absent)):
+    if value is None or (callable(value) and not isinstance(value, Absent)):
         raise UndefinedError("a value to print is null or missing")
     return value.decode() if isinstance(value, bytes) else value
 
@@ -48,7 +48,7 @@ class RecordTemplate(NamedTuple):
 @lru_cache(maxsize=256)
 def record_template(text: str) -> RecordTemplate:
     """Raises `ValueError`."""
-    sandbox = _RecordSandbox(undefined=_Absent, finalize=_printable, keep_trailing_newline=True)
+    sandbox = _RecordSandbox(undefined=Absent, finalize=_printable, keep_trailing_newline=True)
     try:
         tree, template = sandbox.parse(text), sandbox.from_string(text)
     except TemplateSyntaxError as error:
@@ -56,4 +56,5 @@ def record_template(text: str) -> RecordTemplate:
     fields, used = meta.find_undeclared_variables(tree), {n.name for n in tree.find_all(nodes.Name)}
     if not (names := fields | (used & sandbox.globals.keys())):
         raise ValueError("should name a field, as in {{ title }}")
+    fields -= {name.name for name in tree.find_all(nodes.Name) if name.ctx == "store"}
     return RecordTemplate(template, tuple(sorted(fields)), tuple(sorted(names)))

@@ -9,6 +9,15 @@ from pretok_assets.recipe.section import Encoding, Location, Section, Text, list
 from pretok_assets.recipe.where import paths_in
 
 FormatName = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "wet"]
+
+
+def _whole_double_stars(pattern: str) -> str:
+    if any("**" in part and part != "**" for part in pattern.split("/")):
+        raise ValueError("should have `**` only as a whole part of a path")
+    return pattern
+
+
+_Glob = Annotated[Text, AfterValidator(_whole_double_stars)]
 _Where = Annotated[Text, AfterValidator(lambda text: paths_in(text) and text)]
 _Template = Annotated[Text, AfterValidator(lambda text: record_template(text) and text)]
 
@@ -18,7 +27,7 @@ class _Reading(Section):
     """Names it in the ledger, the provenance and error messages."""
     path: Annotated[tuple[Location, ...], BeforeValidator(listed)] = ()
     """A file, folder, glob or URL, or a list of them."""
-    exclude: Annotated[tuple[Text, ...], BeforeValidator(listed)] = since_format_2(())
+    exclude: Annotated[tuple[_Glob, ...], BeforeValidator(listed)] = since_format_2(())
     """Globs of the files, folders and archive members to leave out, at any depth."""
     format: FormatName | None = None
     """`jsonl`, `json`, `parquet`, `arrow`, `csv`, `tsv`, `text` or `wet`. Unset, names decide."""

@@ -17,6 +17,7 @@ _BEYOND_THE_RECORD = {
     "POSITIONAL_REFERENCE": "a column's number",
     "WINDOW": "a window function",
 }
+_TEXT_TYPE = re.compile(r'"(varchar|text|string)"', re.IGNORECASE)
 # DuckDB itself refuses `random()` and its like inside TRY, but not the clock.
 _CLOCK = re.compile(r"(get_)?current_\w+|local(time|timestamp)|now|today|ago|transaction_timestamp")
 
@@ -36,6 +37,28 @@ def verdict_sql(expression: str) -> str:
     return f"try(coalesce((\n{expression}\n)::BOOLEAN, false))"
 
 
+def evaluate(
+    connection: "duckdb.DuckDBPyConnection", sql: str, rows: list[dict[str, Any]]
+) -> list[bool | None]:
+    import duckdb
+    import pyarrow as pa
+
+    connection.register("record", table := pa.Table.from_pylist(rows))
+    try:
+        found = connection.execute(f"SELECT {sql} FROM record").fetchall()
+    except duckdb.BinderException as error:
+        nulls = [field.name.replace('"', '""') for field in table.schema if field.type == pa.null()]
+        if not nulls or "Cannot extract field" not in str(error):
+            raise
+        # In `messages[1].role`, DuckDB takes a null of no type for a string.
+        casts = ", ".join(f'"{name}"::VARIANT AS "{name}"' for name in nulls)
+        query = f"SELECT {sql} FROM (SELECT * REPLACE ({casts}) FROM record)"
+        found = connection.execute(query).fetchall()
+    finally:
+        connection.unregister("record")
+    return [verdict for (verdict,) in found]
+
+
 def nest(row: dict[str, Any], path: FieldPath, value: Any) -> None:
     """Put a value at its path, unless a field above it is there and is no object."""
     if len(path) == 1:
@@ -48,25 +71,46 @@ def nest(row: dict[str, Any], path: FieldPath, value: Any) -> None:
 def paths_in(expression: str) -> tuple[FieldPath, ...]:
     """The fields that it names, each after those that it lies in. Raises `ValueError`."""
     import duckdb
-    import pyarrow as pa
 
     with sealed_connection() as connection:
-        parse = "SELECT json_serialize_sql(?)"
-        ((parsed,),) = connection.execute(parse, [f"SELECT {expression}\n"]).fetchall()
-        if (tree := json.loads(parsed))["error"]:
-            raise ValueError(f"should be a DuckDB expression ({tree['error_message']})")
-        paths, nulls = sorted(set(_paths(tree, frozenset()))), dict[str, Any]()
+        paths, nulls = sorted(set(_paths(_parsed(expression), frozenset()))), dict[str, Any]()
         if not paths:
             raise ValueError("should name a field, as in `score >= 3`")
         for path in paths:
             nest(nulls, path, None)
-        connection.register("record", pa.Table.from_pylist([nulls]))
         try:
-            connection.execute(f"DESCRIBE SELECT {verdict_sql(expression)} FROM record").fetchall()
+            evaluate(connection, verdict_sql(expression), [nulls])
         except duckdb.Error as error:
             reason = str(error).splitlines()[0]
             raise ValueError(f"should be one condition on one record ({reason})") from None
     return tuple(paths)
+
+
+@lru_cache(maxsize=256)
+def _parsed(expression: str) -> Any:
+    with sealed_connection() as connection:
+        parse = "SELECT json_serialize_sql(?)"
+        ((parsed,),) = connection.execute(parse, [f"SELECT {expression}\n"]).fetchall()
+    if (tree := json.loads(parsed))["error"]:
+        raise ValueError(f"should be a DuckDB expression ({tree['error_message']})")
+    return tree
+
+
+def paths_of_texts(expression: str) -> set[FieldPath]:
+    """The fields that it compares with a string, or casts to one."""
+    found, pending = set[FieldPath](), [_parsed(expression)]
+    while pending:
+        node = pending.pop()
+        inner = node.values() if isinstance(node, dict) else node
+        pending += (children := [child for child in inner if isinstance(child, dict | list)])
+        kind = str(node.get("type")) if isinstance(node, dict) else ""
+        if kind.startswith("COMPARE"):
+            operands = [c for c in node.get("children") or children if isinstance(c, dict)]
+            if any(operand.get("literal", {}).get("kind") == "STRING" for operand in operands):
+                found.update(map(_own_path, operands))
+        elif kind == "OPERATOR_CAST" and _TEXT_TYPE.search(json.dumps(node | {"child": None})):
+            found.add(_own_path(node["child"]))
+    return found
 
 
 def _paths(node: Any, parameters: frozenset[str]) -> Iterator[FieldPath]:

@@ -3,11 +3,14 @@
 A member is chosen and read as a file in a folder would be, and a tar may hold further tars.
 """
 
+import os
+import re
 import tarfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from io import BufferedReader
 from typing import IO
 
@@ -17,56 +20,75 @@ from pretok_assets.sources.binary import is_tar
 from pretok_assets.sources.faults import FileFault
 from pretok_assets.sources.formats import ARCHIVE, TABLES, file_type
 from pretok_assets.sources.model import Member, SourceFile
-from pretok_assets.sources.splits import is_held_out_file
+from pretok_assets.sources.splits import MemberSplits
 from pretok_assets.sources.streams import opened
 from pretok_assets.sources.unpacking import UNPACK, as_file, plain_blocks
-from pretok_assets.sources.walking import excluding, is_aside
+from pretok_assets.sources.walking import excluding, is_aside, lists_checksums
 
 MAX_DEPTH = 3
 _TAR_BLOCK = 512
 Entries = Iterator[tuple[str, IO[bytes]]]
+Note = Callable[[str], object]
+"""Is told what is left out, in words that many members share."""
 
 
-def members(file: SourceFile, source: Source) -> Iterator[Member]:
+def members(file: SourceFile, source: Source, note: Note) -> Iterator[Member]:
     """Each must be read before the next is asked for."""
-    examples: dict[bool, str] = {}
+    splits, is_empty = MemberSplits(source.split, file.name), True
     with opened(file) as stream:
         entries = _zip_entries(file, stream) if is_zip(file, stream) else _tar_entries(file, stream)
-        for member in _choose(file, entries, source, depth=1):
-            examples.setdefault(is_held_out_file(member.path), member.path)
-            if len(examples) > 1:
-                raise FileFault(
-                    f"holds {examples[True]}, which is named for a held-out split, beside "
-                    f"{examples[False]}.\nName the members that are not wanted in `exclude`."
-                )
-            yield member
-    if not examples:
+        for member in _choose(file, entries, source, note, depth=1):
+            if splits.takes(member.name.removeprefix(f"{file.name}/")):
+                is_empty = False
+                yield member
+    if is_empty and source.split:
+        note(f"{source.name}: an archive has no member of the split {source.split}.")
+    elif is_empty:
         raise FileFault("holds no corpus files. For other extensions, set `format`, such as text.")
+
+
+def is_candidate(path: str, source: Source) -> bool:
+    """Whether a member may be corpus text, as far as its name tells."""
+    _, known, compression = file_type(path)
+    return not is_aside(path) and bool(source.format or known or compression)
 
 
 def is_zip(file: SourceFile, stream: BufferedReader) -> bool:
     return not file.compression and stream.peek(4).startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
 
-def _choose(archive: SourceFile, entries: Entries, source: Source, depth: int) -> Iterator[Member]:
+def _choose(
+    archive: SourceFile, entries: Entries, source: Source, note: Note, depth: int
+) -> Iterator[Member]:
+    def pass_over(path: str) -> None:
+        name = path.rpartition("/")[2]
+        kind = name if is_aside(name) and name[:1] != "." else f"*{os.path.splitext(name)[1]}"
+        note(f"{source.name}: passed over archive members named {kind}, as not corpus text.")
+
     for path, content in entries:
-        path = path.encode(errors="replace").decode().removeprefix("./").lstrip("/")
+        path = re.sub(r"^(\.{0,2}/)+", "", path.encode(errors="replace").decode())
         name, (_, known, compression) = f"{archive.name}/{path}", file_type(path)
         kind = known if known == ARCHIVE else source.format or known
-        if is_aside(path) or excluding(source.exclude, name) or not (kind or compression):
+        if patterns := excluding(source.exclude, name):
+            note(f"{source.name}: `exclude` left out archive members with {patterns[0]}")
+            continue
+        if not is_candidate(path, source):
+            pass_over(path)
             continue
         stream = as_file(UNPACK[compression](as_file(plain_blocks(content))))
         shown = replace(archive, name=name, format=str(kind), compression=None)
         member = Member(**{**vars(shown), "path": path, "stream": stream})
         if is_tar(stream.peek(_TAR_BLOCK)) and depth < MAX_DEPTH:
-            yield from _choose(member, _tar_entries(member, stream), source, depth + 1)
+            yield from _choose(member, _tar_entries(member, stream), source, note, depth + 1)
         elif kind in (ARCHIVE, *TABLES) or is_tar(stream.peek(_TAR_BLOCK)):
             raise FileFault(
                 f"holds {path}, which cannot be read from inside an archive.\n"
                 "Unpack the archive, or name that member in `exclude`."
             )
-        elif kind:
+        elif kind and not lists_checksums(path.rpartition("/")[2], partial(stream.peek, 256)):
             yield member
+        else:
+            pass_over(path)
 
 
 def _tar_entries(file: SourceFile, stored: BufferedReader) -> Entries:

@@ -24,9 +24,10 @@ def require_text(head: bytes, kind: str, source: Source) -> None:
         raise FileFault(RAW_WARC if is_raw else "is a WET file.\nSet `format: wet` on this source.")
     if kind != "text" or source.encoding.startswith(("utf-16", "utf-32")) or _UTF16.match(head):
         return
-    # Random bytes hold 8% of these. A text with a stray one or two is still a text.
+    # Random bytes hold 8% of these. A text with a few, or a log with many, is still a text.
     controls = len(_CONTROL.findall(head.replace((source.separator or "\n").encode(), b"")))
-    if head.startswith(b"%PDF-") or controls > max(4, len(head) / 50):
+    is_odd = b"\0" in head or "\ufffd" in head.decode(source.encoding, "replace")[:-1]
+    if head.startswith(b"%PDF-") or (is_odd and controls > max(4, len(head) / 50)):
         reason = (
             "a PDF" if head.startswith(b"%PDF-") else f"{controls:,} control bytes at its start"
         )

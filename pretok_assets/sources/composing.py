@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from jinja2 import UndefinedError
 
 from pretok_assets.recipe import Source
-from pretok_assets.recipe.sandbox import record_template
+from pretok_assets.recipe.sandbox import Absent, record_template
 from pretok_assets.sources.faults import RecordFault, lacks, shown_names, too_large
 from pretok_assets.sources.fields import MISSING, find, is_null, names_in
 from pretok_assets.sources.model import Problem, Record, encode_text
@@ -17,6 +17,7 @@ from pretok_assets.sources.model import Problem, Record, encode_text
 class Chat(Protocol):
     def render(self, messages: list[dict[str, Any]]) -> Iterator[str]: ...
     def spelled_in(self, value: Any) -> str | None: ...
+    def ignores(self, role: str) -> bool: ...
 
 
 def composed(record: Record, source: Source, chat: Chat | None, max_bytes: int) -> Record:
@@ -60,7 +61,10 @@ def _without_nulls(value: Any, but: str | None = None) -> Any:
     """A table has a null where JSON has no key, and both should give the same text."""
     if type(value) is dict:
         return {k: _without_nulls(v) for k, v in value.items() if k == but or not is_null(v)}
-    return [_without_nulls(inner, but) for inner in value] if type(value) is list else value
+    if type(value) is list:
+        absent = None if but else Absent(hint="an item of a list is null")
+        return [absent if is_null(inner) else _without_nulls(inner, but) for inner in value]
+    return value
 
 
 def _messages(record: Record, field: str, chat: Chat) -> list[dict[str, Any]]:
@@ -75,6 +79,9 @@ def _messages(record: Record, field: str, chat: Chat) -> list[dict[str, Any]]:
         return []
     if type(messages) is not list or not all(map(_is_message, messages)):
         detail = f'has no list of messages in "{field}": each needs a "role" and a "content".'
+        raise RecordFault(Problem("not_a_chat", detail))
+    if role := next((m["role"] for m in messages if chat.ignores(m["role"])), None):
+        detail = f'has a message with the role "{role[:60]}", which the chat template leaves out.'
         raise RecordFault(Problem("not_a_chat", detail))
     if token := chat.spelled_in(messages):
         detail = f"has a message that spells the special token {token}, which would forge a turn."

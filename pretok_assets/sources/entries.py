@@ -11,6 +11,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from pretok_assets.recipe import Source
 from pretok_assets.recipe.public import public_location
 from pretok_assets.sources import places
+from pretok_assets.sources.formats import ARCHIVE, file_type
 from pretok_assets.sources.places import Node
 from pretok_assets.sources.places.disk import address
 from pretok_assets.sources.splits import (
@@ -172,6 +173,9 @@ def _keep_split(walk: Walk, root: Node | None, configs: list[dict[str, Any]]) ->
         # One name among many that happens to hold "test" does not make the others no corpus.
         if _is_on_hub(root) and len(splits) <= (0 if walk.source.split else 1):
             splits = {"train": set(walk.files)}
+    is_packed = all(file_type(node.name).format == ARCHIVE for node in walk.files.values())
+    if is_packed and not splits:  # the split is then chosen among their members
+        return
     for other in walk.files.keys() - splits[choose_split(walk.source.split, splits)]:
         del walk.files[other]
         walk.passed_over.append(other)

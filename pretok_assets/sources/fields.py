@@ -43,6 +43,14 @@ def find(value: Any, field: str) -> Any:
     return value
 
 
+def has(value: Any, field: str) -> bool:
+    """A null has no fields, though `find` gives null for any of them."""
+    if isinstance(value, dict) and field not in value and "." in field:
+        outer, _, inner = field.partition(".")
+        return has(value.get(outer), inner)
+    return isinstance(value, dict) and field in value
+
+
 def names_in(value: dict[str, Any]) -> list[str]:
     names = []
     for key, inner in value.items():

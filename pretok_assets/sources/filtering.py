@@ -16,7 +16,14 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from pretok_assets.recipe.where import nest, paths_in, sealed_connection, verdict_sql
+from pretok_assets.recipe.where import (
+    evaluate,
+    nest,
+    paths_in,
+    paths_of_texts,
+    sealed_connection,
+    verdict_sql,
+)
 from pretok_assets.sources.fields import Cell, find, is_null
 from pretok_assets.sources.model import Problem
 
@@ -31,9 +38,11 @@ class Filter:
     def __init__(self, expression: str) -> None:
         self._expression, self._paths = expression, paths_in(expression)
         self._names = [".".join(path) for path in self._paths]
+        self._texts = {".".join(path) for path in paths_of_texts(expression)}
 
     def values_in(self, fields: dict[str, Any]) -> Values:
-        return tuple(_plain(find(fields, name)) for name in self._names)
+        found = ((name, _plain(find(fields, name))) for name in self._names)
+        return tuple(str(v) if type(v) is Cell and name in self._texts else v for name, v in found)
 
     def verdicts(self, records: Sequence[Values]) -> list[bool | Problem]:
         groups = defaultdict(list)
@@ -80,12 +89,7 @@ class Filter:
         )
 
     def _run(self, sql: str, rows: list[dict[str, Any]]) -> list[bool | None]:
-        connection = _connection(threading.get_ident())
-        connection.register("record", pa.Table.from_pylist(rows))
-        try:
-            return [kept for (kept,) in connection.execute(f"SELECT {sql} FROM record").fetchall()]
-        finally:
-            connection.unregister("record")
+        return evaluate(_connection(threading.get_ident()), sql, rows)
 
 
 def _readings(values: Values) -> Iterator[tuple[bool, ...]]:
@@ -103,7 +107,7 @@ def _number(cell: str) -> int | float | str:
 
 def _plain(value: Any) -> Any:
     """As Arrow can hold it."""
-    if is_null(value) or (type(value) is Cell and not value):
+    if is_null(value) or (type(value) is Cell and value in ("", "nan", "NaN")):
         return None
     if type(value) is dict:
         return {key: _plain(inner) for key, inner in value.items()} or None

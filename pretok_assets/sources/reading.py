@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pretok_assets.errors import BadFile, InputError, PretokError
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
-from pretok_assets.sources.archives import members
+from pretok_assets.sources.archives import Note, members
 from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.faults import EncodingFault, FileFault, TarFault
 from pretok_assets.sources.fields import fields_to_read
@@ -23,27 +23,30 @@ def read(
     max_bytes: int,
     part: Slice | None = None,
     chat: Chat | None = None,
+    note: Note = lambda message: None,
 ) -> Iterator[Record]:
     """One record for each document of a file or slice, whether good, filtered, empty or broken."""
-    records = _read(file, source, max_bytes, part)
+    records = _read(file, source, max_bytes, part, note)
     return shaped(records, source, chat, max_bytes) if fields_to_read(source) else records
 
 
-def _read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:
+def _read(
+    file: SourceFile, source: Source, max_bytes: int, part: Slice | None, note: Note
+) -> Iterator[Record]:
     with naming(file):
         try:
             if file.format != ARCHIVE:
                 with nullcontext() if part else suppress(TarFault):  # it comes before any record
                     yield from FORMATS[file.format].read(file, source, max_bytes, part)
                     return
-            yield from _read_members(file, source, max_bytes)
+            yield from _read_members(file, source, max_bytes, note)
         except EncodingFault:
             require_intact(file)  # Damage shows first as garbage, and no `encoding` mends that.
             raise
 
 
-def _read_members(file: SourceFile, source: Source, max_bytes: int) -> Iterator[Record]:
-    for member in members(file, source):
+def _read_members(file: SourceFile, source: Source, max_bytes: int, note: Note) -> Iterator[Record]:
+    for member in members(file, source, note):
         with naming(file, member.name):
             for record in FORMATS[member.format].read(member, source, max_bytes, None):
                 yield record._replace(member=member.name)

@@ -11,7 +11,7 @@ from typing import IO, Any, BinaryIO
 
 from pretok_assets.errors import PretokError
 from pretok_assets.recipe import Source
-from pretok_assets.sources.archives import is_zip, open_zip
+from pretok_assets.sources.archives import is_candidate, is_zip, open_zip
 from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.formats import FORMATS, TABLES
 from pretok_assets.sources.model import Record, Slice, SourceFile
@@ -19,6 +19,7 @@ from pretok_assets.sources.places.disk import address
 from pretok_assets.sources.reading import count, naming, read
 from pretok_assets.sources.streams import opened
 from pretok_assets.sources.unpacking import DAMAGE, UNPACK
+from pretok_assets.sources.walking import excluding
 
 _MAX_EXPANSION = 32
 _BYTES_PER_ROW = {False: 16, True: 256}
@@ -35,7 +36,7 @@ def read_head(
         return _head_of_table(file, source, read_file, head_bytes)
     with tempfile.NamedTemporaryFile(prefix="pretok-head-") as plain:
         with naming(file), opened(file) as stream:
-            copy_head = _copy_zip_head if is_zip(file, stream) else _copy_head
+            copy_head = partial(_copy_zip_head, source) if is_zip(file, stream) else _copy_head
             share = copy_head(file, stream, head_bytes, plain)
         plain.flush()
         records: list[Record] = []
@@ -62,11 +63,18 @@ def _copy_head(file: SourceFile, stream: BinaryIO, size: int, plain: IO[bytes]) 
     return cut.tell() / file.size
 
 
-def _copy_zip_head(file: SourceFile, stream: Any, size: int, plain: IO[bytes]) -> float:
+def _copy_zip_head(
+    source: Source, file: SourceFile, stream: Any, size: int, plain: IO[bytes]
+) -> float:
     """A zip's index is at its end, so its first members go into a new one."""
     with open_zip(file, stream) as archive, zipfile.ZipFile(plain, "w") as head:
-        left = wanted = min(4 * size, total := sum(info.file_size for info in archive.infolist()))
-        for info in archive.infolist():
+        infos = [
+            info
+            for info in archive.infolist()
+            if is_candidate(info.filename, source) and not excluding(source.exclude, info.filename)
+        ]
+        left = wanted = min(4 * size, total := sum(info.file_size for info in infos))
+        for info in infos:
             with archive.open(info) as member:
                 head.writestr(info.filename, content := member.read(left))
             if (left := left - len(content)) <= 0:

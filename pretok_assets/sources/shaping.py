@@ -7,7 +7,7 @@ from pretok_assets.errors import PretokError
 from pretok_assets.recipe import Source
 from pretok_assets.sources.composing import Chat, composed
 from pretok_assets.sources.faults import NAMES_SHOWN
-from pretok_assets.sources.fields import MISSING, find, named_fields, names_in, text_field_of
+from pretok_assets.sources.fields import has, named_fields, names_in, text_field_of
 from pretok_assets.sources.filtering import Filter, Values
 from pretok_assets.sources.model import Record
 
@@ -50,7 +50,7 @@ def _with_new_names(
     for record in records:
         names = []
         if unseen and record.fields is not None:
-            names = [name for name in unseen if find(record.fields, name) is not MISSING]
+            names = [name for name in unseen if name in record.names or has(record.fields, name)]
             if (unseen := [name for name in unseen if name not in names]) and is_first:
                 names += (record.names or names_in(record.fields))[:NAMES_SHOWN]
             is_first = False

@@ -7,6 +7,8 @@ from typing import Any
 
 from fsspec.utils import glob_translate
 
+from pretok_assets.sources.faults import FileFault
+
 # The words that `datasets` looks for in a path, when a card does not list the splits.
 _SPLIT_WORDS = {
     "train": "train|training",
@@ -31,6 +33,7 @@ _FILE_OF = {
 }
 """A data file that is named only for its split: `val.jsonl.zst`, `Test.csv`, `dev/00.parquet`."""
 _IN_FOLDER = re.compile(rf"(?:^|/)(?:{'|'.join(_SPLIT_WORDS.values())})/.*{_DATA}$")
+_DOTTED = re.compile(rf"[-._](?:{'|'.join(_SPLIT_WORDS.values())})\.\w+$")
 _SHARDED = re.compile(r"(?:^|/)data/(\w+)-\d{5}-of-\d{5}[^/]*$")
 _NUMBERED = re.compile(r"\d{5}-of-\d{5}[^/]*$")
 
@@ -110,12 +113,31 @@ def refuse_mixing(
         choose_split(None, plain)
 
 
-def is_held_out_file(path: str) -> bool:
-    return any(_FILE_OF[split].search(path) for split in ("validation", "test"))
+class MemberSplits:
+    """Which members of an archive to read, as they go by. `train` takes those of no split too."""
+
+    def __init__(self, wanted: str | None, archive: str) -> None:
+        self._wanted, self._own = wanted, _named(archive)
+        self._seen: dict[str, str] = {}
+
+    def takes(self, path: str) -> bool:
+        if self._wanted:
+            return self._wanted in (_named(path) or self._own or ["train"])
+        is_plain = _IN_FOLDER.search(path) or _DOTTED.search(path) or _NUMBERED.search(path)
+        for split in _named(path) if is_plain or _has_held_out_file([path]) else ():
+            self._seen.setdefault(split, path)
+            is_stray = split not in self._own and _has_held_out_file([path])
+            if is_stray or ("train" in self._seen and len(self._seen) > 1):
+                held_out = next(path for name, path in self._seen.items() if name != "train")
+                raise FileFault(
+                    f"holds {held_out}, which is named for a held-out split.\n"
+                    "Set `split` to the one to read, or name the others in `exclude`."
+                )
+        return True
 
 
 def _has_held_out_file(paths: Iterable[str]) -> bool:
-    return any(map(is_held_out_file, paths))
+    return any(_FILE_OF[split].search(path) for path in paths for split in ("validation", "test"))
 
 
 def _named(path: str) -> list[str]:

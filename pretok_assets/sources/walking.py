@@ -1,10 +1,10 @@
 """Find the corpus files below a folder or a glob, in the same way in every place."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 
 from fsspec.utils import glob_translate
@@ -85,7 +85,7 @@ class Walk:
         # Beside other corpus files, an archive is more often a copy of them than more text.
         packed = [path for path in self.files if file_type(path).format in (ARCHIVE, "wet")]
         if len(packed) < len(self.files) and not self.source.format:
-            self.passed_over += packed
+            self.passed_over += [f"{path} (to read it, name it in `path`)" for path in packed]
             for path in packed:
                 del self.files[path]
 
@@ -131,12 +131,18 @@ class Walk:
         ):
             return False
         is_readable = self.source.format or file_type(node.name).format
-        return node.kind == "folder" or bool(is_readable and not _lists_checksums(node))
+        return node.kind == "folder" or bool(
+            is_readable and not lists_checksums(node.name, partial(_head, node))
+        )
 
 
-def _lists_checksums(node: Node) -> bool:
+def lists_checksums(name: str, head: Callable[[], bytes]) -> bool:
     """By its name and its first lines, since either alone could be a document's."""
-    if node.kind != "file" or not _MAY_HOLD_CHECKSUMS.search(node.name):
-        return False
+    return bool(_MAY_HOLD_CHECKSUMS.search(name) and _CHECKSUM_LINE.search(head()[:256]))
+
+
+def _head(node: Node) -> bytes:
+    if node.kind != "file":
+        return b""
     with places.of(node.url).open(node.url, node.size, node.version) as file:
-        return _CHECKSUM_LINE.search(file.read(256)) is not None
+        return file.read(256)

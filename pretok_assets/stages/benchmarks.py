@@ -27,7 +27,7 @@ from pretok_assets.tokenizer.resolve import Vocabulary
 ITEMS = pa.schema(
     [("benchmark", pa.string()), *ORIGIN[1:-1], ("text", pa.string()), *integers("ngrams")]
 )
-MAX_BYTES, MAX_WORDS = 100 * MB, 6_000_000
+MAX_BYTES, MAX_WORDS = 100 * MB, 4_000_000
 """Of one benchmark."""
 
 
@@ -54,6 +54,10 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 def _make(settings: Settings, files: tuple[SourceFile, ...], writer: UnitWriter) -> None:
     (benchmark,) = settings.benchmarks
     items = list(_read(benchmark, files))
+    if not items:
+        raise InputError(
+            f"{benchmark.name}: the benchmark has no item, so nothing would be kept out."
+        )
     words = Words.of([item["text"] for item in items])
     if len(words.hashes) > MAX_WORDS:
         raise _too_large(benchmark)

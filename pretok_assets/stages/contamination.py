@@ -22,7 +22,7 @@ from pretok_assets.store.runs import Run, read_segments
 from pretok_assets.store.tables import LEAKS, ORIGIN_NAMES, ORIGIN_SQL, TEXTS
 from pretok_assets.tokenizer.resolve import Vocabulary
 
-MAX_NGRAMS = 12_000_000
+MAX_NGRAMS = 6_000_000
 _Benchmarks = tuple[tuple[Table, Table], ...]
 """Each one's items and n-grams."""
 
@@ -56,7 +56,7 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     benchmarks = tuple(zip(*tables, strict=True))
     for manifest in inputs.manifests["sampled_subset"]:
         for block in (run for run in manifest.runs if run.records):
-            if manifest.ledger.entries[0].source in settings.sources:
+            if manifest.source in settings.sources:
                 yield Unit(inputs.shard, None, (block, benchmarks), block.data.size)
 
 

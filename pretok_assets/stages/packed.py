@@ -79,7 +79,7 @@ def _plan_parts(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     for parts in mixed.runs:
         side = parts.side
         sources = tuple(sorted({e.source for e in mixed.ledger.entries if e.side == side}))
-        runs = Runs(tuple(runs_of(m for m in tokenized if m.ledger.entries[0].source in sources)))
+        runs = Runs(tuple(runs_of(m for m in tokenized if m.source in sources)))
         tokens = mixed.ledger.items("tokens", side=side)["mixed"]
         documents = mixed.ledger.items("documents", side=side)["mixed"]
         sizes = {"tokens": tokens, "documents": documents, "max_documents": MAX_PARTS_PER_TASK}

@@ -71,7 +71,9 @@ def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
     (source,) = settings.sources
     sizes = _sized_for_copies(writer.sizes, keys.rate(settings.sample, source))
     already_read = writer.resume().items("documents")["read"]
-    reader = PieceReader(source, settings.sample.max_document_bytes, settings.chat, sizes)
+    reader = PieceReader(
+        source, settings.sample.max_document_bytes, settings.chat, sizes, writer.note
+    )
     batches = _in_batches(islice(reader.read(piece), already_read, None), sizes)
     for first in batches:
         _write_block(chain([first], batches), piece, settings, sizes, writer)

@@ -67,7 +67,7 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     for manifest in inputs.manifests["sampled_subset"]:
         for block in (run for run in manifest.runs if run.records):
-            source = manifest.ledger.entries[0].source
+            source = manifest.source
             chats = (source,) * (source in settings.chats)
             own = replace(settings, rates={source: settings.rates[source]}, chats=chats)
             yield Unit(inputs.shard, own, block, weight=block.data.size)

@@ -43,6 +43,11 @@ class Manifest:
     notes: tuple[str, ...] = ()
     finished: bool = False
 
+    @property
+    def source(self) -> str:
+        """Of a unit that has read or encoded something: such a unit has only one."""
+        return self.ledger.entries[0].source
+
     def files(self) -> list[StoredFile]:
         in_runs = [file for run in self.runs for file in (run.data, run.index)]
         return in_runs + [table.file for table in self.tables]

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ from pretok_assets.recipe.sandbox import Sandbox
 
 TODAY = datetime(2024, 7, 26)
 """The same text must come out on every day. Llama's templates fall back on this date."""
+_PROBE = "Qzqzq"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,23 @@ class ChatTemplate:
     def render(self, messages: list[dict[str, Any]]) -> Iterator[str]:
         empty = {"tools": None, "documents": None, "add_generation_prompt": False}
         return compiled(self.text).generate(messages=messages, **empty, **self.tokens)
+
+    def ignores(self, role: str) -> bool:
+        if role in ("system", "user", "assistant", "tool"):  # which may need others around them
+            return False
+        text = self._attempt([role])
+        return text is not None and _PROBE not in text
+
+    def with_turn_marks(self, added: list[str]) -> "ChatTemplate":
+        """DeepSeek's tokens for a turn are not marked special. Reasoning is a reply's own text."""
+        text = self._attempt(["user", "assistant"] * 2) or ""
+        marks = (t for t in added if t[:1] in "<[" and t in text and "think" not in t)
+        return replace(self, special=tuple(dict.fromkeys([*self.special, *marks])))
+
+    def _attempt(self, roles: list[str]) -> str | None:
+        with suppress(Exception):  # a template may raise anything at what it does not expect
+            return "".join(self.render([{"role": role, "content": _PROBE} for role in roles]))
+        return None
 
     def spelled_in(self, value: Any) -> str | None:
         """A special token that is in any string of the value."""

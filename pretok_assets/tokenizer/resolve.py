@@ -146,7 +146,8 @@ def _chat_template(
         compiled(text)
     except TemplateSyntaxError as error:
         raise RecipeError(f"{wrong}'s chat template is not valid Jinja: {error}") from None
-    return ChatTemplate(text, published.named_tokens, tuple(reference.special))
+    chat = ChatTemplate(text, published.named_tokens, tuple(reference.special))
+    return chat.with_turn_marks(reference.added)
 
 
 def _spelled_by(reference: Reference, text: str) -> int | None:

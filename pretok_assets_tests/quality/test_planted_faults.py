@@ -586,6 +586,13 @@ def no_two_signatures_meet(patch, folder):
     after(patch, minhash, "bands", lambda b: b + np.arange(len(b), dtype=np.uint64)[:, None])
 
 
+@plants("no_near_copies", **NEAR)
+def nothing_is_confirmed_in_a_corpus_larger_than_the_sample(patch, folder):
+    texts = words(1500, 9, 110, 120)
+    corpus(folder, [*texts, *(f"{text} a" for text in texts)])
+    patch.setattr(minhash, "similarity", lambda one, other: 0.0)
+
+
 @plants("near_duplicates_gone", **NEAR)
 def near_duplicates_are_found_and_kept(patch, folder):
     with_near_copies(folder)

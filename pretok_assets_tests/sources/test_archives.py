@@ -4,6 +4,7 @@ import gzip
 import io
 import lzma
 import random
+import re
 import tarfile
 import zipfile
 
@@ -119,6 +120,28 @@ def test_what_an_archive_cannot_give_is_said(tmp_path, members, message):
         texts(write(tmp_path / "a.zip", zipped(members)))
 
 
+@pytest.mark.parametrize("name", ["{}.txt", "d/{}/pos/1.txt", "wiki.{}.txt"])
+def test_split_chooses_among_members_and_is_asked_for(tmp_path, name):
+    members = {name.format(split): split.encode() for split in ("train", "test")}
+    path = write(tmp_path / "a.tar", tar(members))
+    with pytest.raises(PretokError, match="Set `split`"):
+        texts(path)
+    assert (texts(path, split="train"), texts(path, split="test")) == (["train"], ["test"])
+
+
+def test_members_that_are_left_out_are_told_of(tmp_path):
+    members = {"../a.txt": b"a", "b.rst": b"b", "SHA256SUMS.txt": b"0" * 64, "old/c.txt": b"c"}
+    path, notes = write(tmp_path / "a.tar", tar(members)), []
+    source = recipe(path, exclude="old").sources[0]
+    found = sources.read(listed(path).files[0], source, LIMIT, note=notes.append)
+    assert [record.text for record in found] == [b"a"]
+    assert [re.search(r"\*\S+|with old", note)[0] for note in notes] == [
+        "*.rst,",
+        "*.txt,",
+        "with old",
+    ]
+
+
 def test_a_member_is_held_to_the_size_limit(tmp_path):
     path = write(tmp_path / "a.zip", zipped({"big.txt": b"a" * 10**7, "small.txt": b"b"}))
     assert [r.text or r.problem.reason for r in records(path, 1000)] == ["too_large", b"b"]
@@ -128,7 +151,10 @@ def test_beside_other_corpus_files_an_archive_is_passed_over_as_it_always_was(tm
     write(tmp_path / "backup.zip", zipped({"a.txt": b"a"}))
     assert names(tmp_path) == ["backup.zip"]
     write(tmp_path / "a.txt", "a")
-    assert (names(tmp_path), listed(tmp_path).passed_over) == (["a.txt"], ("web: backup.zip",))
+    assert (names(tmp_path), listed(tmp_path).passed_over) == (
+        ["a.txt"],
+        ("web: backup.zip (to read it, name it in `path`)",),
+    )
 
 
 @pytest.mark.parametrize("pack", [lambda m: gzip.compress(tar(m)), zipped], ids=["a.tgz", "a.zip"])
@@ -181,6 +207,7 @@ def test_what_is_not_text_is_refused_with_the_reason(tmp_path, name, content, ki
 
 def test_a_stray_nul_or_a_separator_of_them_leaves_a_text_a_text(tmp_path):
     assert texts(write(tmp_path / "a.txt", "some text\0 and more")) == ["some text\0 and more"]
+    assert texts(write(tmp_path / "irc.txt", "\2bold\2 " * 99)) == ["\2bold\2 " * 99]
     assert texts(write(tmp_path / "b.txt", "abc\0" * 99), separator="\0") == ["abc"] * 99
 
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
-from pretok_assets_tests.sources.corpus import arrow, parquet, records, write
+from pretok_assets.sources.fields import named_fields
+from pretok_assets_tests.sources.corpus import arrow, parquet, recipe, records, write
 
 ROWS = [
     {"text": "a", "title": "A", "score": 4, "rank": 0.65, "meta": {"language": "en"}},
@@ -101,10 +102,26 @@ def test_where_reaches_lists_whole_objects_json_strings_and_plain_text(tmp_path)
         "len(list_filter(tags, lambda tag: tag.k = 'x')) > 0",
         "meta IS NOT NULL AND meta.n = 1",
         "(raw->>'n') = '2'",
+        "tags[1].k = 'x' OR absent[1].k = 'x'",
     ):
         assert outcomes(path, where=where) == ["a", "-"]
     text = write(tmp_path / "a.txt", "short\n\nsomewhat longer")
     assert outcomes(text, separator="\n\n", where="length(text) > 5") == ["-", "somewhat longer"]
+
+
+def test_a_cell_that_is_compared_with_a_string_is_text(tmp_path):
+    path = write(tmp_path / "a.csv", "text,v,up,down\na,1.10,10,9\nb,1.1,9,10\nc,007,nan,1\n")
+    kept = {"v = '1.10'": "a--", "v <> '7'": "abc", "v::TEXT LIKE '00%'": "--c", "v = 1.1": "ab-"}
+    kept["up > down AND v LIKE '1%'"] = "a--"
+    assert {where: "".join(outcomes(path, where=where)) for where in kept} == kept
+
+
+def test_a_null_has_no_fields_and_a_templates_own_variable_is_none(tmp_path):
+    path = write(tmp_path / "a.jsonl", lines({"md": None, "q": "a", "all": ["a", None]}))
+    template = "{% if q %}{% set own = 1 %}{% endif %}{{ own }}"
+    assert named_fields(recipe(path, template=template).sources[0]) == ["q"]
+    assert "md.x" not in records(path, where="md.x = 1")[0].names
+    assert outcomes(path, template="{{ all | join }}") == ["<missing_field>"]
 
 
 def test_of_parquet_only_the_named_columns_are_read(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from huggingface_hub import snapshot_download
 from transformers import PreTrainedTokenizerFast
 
 from pretok_assets import PretokError, verify
+from pretok_assets.tokenizer.chat import ChatTemplate
 from pretok_assets_tests.toys import (
     SMOL,
     TINY,
@@ -136,6 +137,13 @@ def test_a_message_that_spells_a_special_token_is_a_bad_record(tmp_path, run, wi
         "skipped_special_token": 1,
     }
     assert json.loads(run("plan", recipe, "--json").out)["tokens"] == ledger["tokens"]["encoded"]
+
+
+def test_a_turn_mark_that_is_not_special_and_a_role_that_is_ignored_are_caught():
+    text = "{% for m in messages if m.role == 'user' %}<User><think>{{ m.content }}{% endfor %}"
+    chat = ChatTemplate(text, {}, ()).with_turn_marks(["<User>", "<think>", "<tool>", "  "])
+    assert (chat.spelled_in(["a<User>"]), chat.spelled_in(["<think>  <tool>"])) == ("<User>", None)
+    assert (chat.ignores("human"), chat.ignores("user")) == (True, False)
 
 
 def test_chat_needs_a_tokenizer_that_has_a_template(tmp_path):

@@ -2,6 +2,7 @@
 
 import random
 import textwrap
+from itertools import permutations
 
 import pytest
 
@@ -80,6 +81,14 @@ class TestTheRule:
 
     def test_an_item_that_is_there_many_times_is_not_thereby_shared(self, tmp_path):
         assert len(leaks(tmp_path, ITEMS[:1] * 12, ITEMS[:1])) == 12
+
+    def test_items_that_differ_in_word_order_are_different_items(self, tmp_path):
+        items = [f"{ITEMS[0]} {' '.join(order)} {ITEMS[1]}" for order in permutations("wxyz")]
+        assert list(leaks(tmp_path, items, [ITEMS[0], items[5]])) == [(1, 5)]
+
+    def test_a_benchmark_without_items_is_an_error(self, tmp_path):
+        with pytest.raises(PretokError, match="quiz: the benchmark has no item"):
+            leaks(tmp_path, [], [])
 
     def test_any_texts_leak_what_plain_python_finds(self, tmp_path):
         rng, (common,) = random.Random(0), words(1, 5, 120, 120)

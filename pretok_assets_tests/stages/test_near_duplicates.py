@@ -1,7 +1,7 @@
 """Near-copies go, and each accident that other tools have had does not happen."""
 
 import random
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
@@ -116,6 +116,17 @@ def test_a_chain_of_small_edits_does_not_collapse_into_one(tmp_path):
         assert jaccard(texts[line], texts[kept]) >= 0.8
 
 
+def test_of_many_revisions_no_two_that_are_near_both_stay(tmp_path):
+    rng, own, texts = random.Random(0), words(1, 0, 600, 600)[0].split(), []
+    for _ in range(200):
+        own[rng.randrange(len(own))] = rng.choice("abcdefgh")
+        texts.append(" ".join(own))
+    dropped = dropped_from(tmp_path, texts, split={"test_fraction": 0.1})
+    kept = [text for line, text in enumerate(texts) if line not in dropped]
+    assert len(kept) > 5
+    assert max(jaccard(*pair) for pair in combinations(kept, 2)) < 0.9
+
+
 def test_a_shared_template_merges_nothing_and_hides_no_copy(tmp_path):
     (template,) = words(1, 1, 150, 150)
     texts = [f"{template} {own}" for own in words(300, 2, 40, 40)]
@@ -126,7 +137,7 @@ def test_texts_too_short_for_a_5_gram_are_left_to_dedup(tmp_path):
     assert dropped_from(tmp_path, ["a b c d", "a b c d", "e", "...", "?!", "a b c d e"]) == {}
 
 
-def test_many_copies_cost_a_few_comparisons_each(tmp_path, monkeypatch):
+def test_many_copies_cost_a_comparison_each(tmp_path, monkeypatch):
     (text,), compared, similarity = words(1, 0, 200, 200), [], minhash.similarity
     monkeypatch.setattr(
         minhash, "similarity", lambda *sets: compared.append(1) or similarity(*sets)
@@ -135,7 +146,7 @@ def test_many_copies_cost_a_few_comparisons_each(tmp_path, monkeypatch):
     assert set(dropped_from(tmp_path, [text] * 3000 + near).items()) == {
         (line, 0) for line in range(1, 3500)
     }
-    assert len(compared) <= 8 * len(near)
+    assert len(compared) <= len(near)
 
 
 @pytest.mark.parametrize("dedup", [False, True])

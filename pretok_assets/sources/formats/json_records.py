@@ -14,9 +14,9 @@ from pretok_assets.recipe import Source
 from pretok_assets.sources.faults import EncodingFault, lacks, too_large
 from pretok_assets.sources.fields import (
     MISSING,
+    fields_to_read,
     find,
     is_null,
-    named_fields,
     names_in,
     text_field_of,
 )
@@ -33,7 +33,7 @@ def value_limit(max_bytes: int) -> int:
 
 def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
     text_field, id_field = source.text_field, source.id_field
-    id_is_nested = "." in id_field
+    id_is_nested, is_shaped = "." in id_field, bool(fields_to_read(source))
 
     def parse(line: int, data: bytes) -> Record:
         try:
@@ -47,15 +47,17 @@ def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
         return Record(line, text, name if type(name) is str else _as_id(name))
 
     def parse_fully(line: int, data: bytes) -> Record:
-        return _parse_unusual(line, data, source, max_bytes)
+        return _parse_unusual(line, data, source, max_bytes, is_shaped)
 
-    return parse_fully if "." in text_field or named_fields(source) else parse
+    return parse_fully if "." in text_field or is_shaped else parse
 
 
-def _parse_unusual(line: int, data: bytes, source: Source, max_bytes: int) -> Record:
+def _parse_unusual(
+    line: int, data: bytes, source: Source, max_bytes: int, is_shaped: bool = False
+) -> Record:
     try:
         record = _record(line, value := _load(data), source, max_bytes)
-        return record._replace(fields=value) if type(value) is dict else record
+        return record._replace(fields=value) if is_shaped and type(value) is dict else record
     except UnicodeDecodeError:
         raise EncodingFault(source.encoding, line) from None
     except RecursionError:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources.faults import RAW_WARC, FileFault, lacks, too_large
-from pretok_assets.sources.fields import text_field_of
+from pretok_assets.sources.fields import fields_to_read, text_field_of
 from pretok_assets.sources.model import Problem, Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
 from pretok_assets.sources.unpacking import as_file
@@ -24,13 +24,15 @@ _CUT = "a record does not have the length that its header gives"
 def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:
     if text_field_of(source) not in (None, "text"):
         raise FileFault(lacks("field", source.text_field, ["text", *_FIELDS]))
+    is_shaped = bool(fields_to_read(source))
     for number, (fields, text) in enumerate(_conversions(file, source, max_bytes), 1):
         record = Record(number, b"", fields.get(source.id_field) or "")
         if len(text) > max_bytes:
             yield record._replace(problem=too_large(max_bytes))
             continue
         try:
-            yield record._replace(text=text, fields=fields | {"text": text.decode()})
+            fields["text"] = text.decode()
+            yield record._replace(text=text, fields=fields if is_shaped else None)
         except UnicodeDecodeError:
             yield record._replace(problem=Problem("not_text", "has text that is not UTF-8."))
 
