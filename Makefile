@@ -3,7 +3,7 @@ VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-ui lint bench bench-scaling bench-mixing bench-curation bench-accuracy bench-counts
+.PHONY: demo test test-ui lint bench bench-scaling bench-mixing bench-curation bench-accuracy bench-loading bench-counts
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -39,6 +39,10 @@ bench-curation: $(VENV)/.installed-dev $(PEERS_VENV)/.installed-peers
 
 bench-accuracy: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/accuracy.py "$(CORPUS)" "$(TOKENIZER)"
+
+bench-loading: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
+	$(BIN)/python benchmarks/loading.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
 bench-counts: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets

@@ -1,13 +1,14 @@
-# Included by the Makefile. The tests run in its environment, and the readers in this one.
-INTEROP_VENV ?= .venv-interop
+# Included by the Makefile. The tests run in its environment, and start programs in these others.
+OTHERS := readers trainer bare
 
 .PHONY: test-interop
 
-test-interop: $(VENV)/.installed-dev $(INTEROP_VENV)/.installed-readers
-	INTEROP_PYTHON=$(abspath $(INTEROP_VENV))/bin/python \
-		$(BIN)/pytest -m interop pretok_assets_tests/interop
+test-interop: $(VENV)/.installed-dev $(OTHERS:%=$(VENV)-%/.installed-other)
+	$(VENV)-trainer/bin/pip install --quiet --no-deps .
+	$(VENV)-bare/bin/pip install --quiet --no-deps .
+	INTEROP_VENVS=$(abspath $(VENV)) $(BIN)/pytest -m interop pretok_assets_tests/interop $(ARGS)
 
-$(INTEROP_VENV)/.installed-readers: pretok_assets_tests/interop/requirements.txt
-	$(PYTHON) -m venv $(INTEROP_VENV)
-	$(INTEROP_VENV)/bin/pip install --quiet --requirement $<
+$(VENV)-%/.installed-other: pretok_assets_tests/interop/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@

@@ -1,7 +1,7 @@
 """Turn raw text into a tokenized, shuffled and checked training dataset.
 
 The names in `__all__` are public. Each is imported on first use, so that `pretok --help` and
-the workers pay for none of them.
+the workers pay for none of them, and `Loader` works without the libraries that the others need.
 """
 
 from importlib import import_module
@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pretok_assets.api import build, verify
     from pretok_assets.errors import PretokError
+    from pretok_assets.loader import Loader
     from pretok_assets.orchestration.location import build_definitions
     from pretok_assets.recipe import Recipe
 
-__all__ = ["PretokError", "Recipe", "build", "build_definitions", "verify"]
+__all__ = ["Loader", "PretokError", "Recipe", "build", "build_definitions", "verify"]
 
 _HOMES = {
+    "Loader": "loader",
     "PretokError": "errors",
     "Recipe": "recipe",
     "build": "api",

@@ -10,8 +10,8 @@ from pretok_assets.errors import explaining_os_errors
 from pretok_assets.orchestration import building
 from pretok_assets.quality import verify as verifying
 from pretok_assets.recipe import Recipe
-from pretok_assets.store.dataset import read_manifest
 from pretok_assets.store.files import Store
+from pretok_assets.store.sealed import read_manifest
 
 _Location = str | os.PathLike[str]
 

@@ -1,10 +1,8 @@
-"""The one way to try a request again."""
+"""The one way to try a request again. It uses no library, since a trainer may have none."""
 
 from collections.abc import Callable
 from time import sleep
 from typing import TypeVar
-
-import tenacity
 
 T = TypeVar("T")
 
@@ -21,12 +19,9 @@ def with_retries(
     attempt: Callable[[], T], attempts: int, pause: Callable[[PassingFault, int], float]
 ) -> T:
     """`pause` gives the seconds to wait after a fault, from the number of attempts so far."""
-
-    def wait(state: tenacity.RetryCallState) -> float:
-        fault = state.outcome.exception() if state.outcome else None
-        assert isinstance(fault, PassingFault)
-        return pause(fault, state.attempt_number) if state.attempt_number < attempts else 0
-
-    retry = tenacity.retry_if_exception_type(PassingFault)
-    stop = tenacity.stop_after_attempt(attempts)
-    return tenacity.Retrying(sleep, stop, wait, retry, reraise=True)(attempt)
+    for made in range(1, attempts):
+        try:
+            return attempt()
+        except PassingFault as fault:
+            sleep(pause(fault, made))
+    return attempt()

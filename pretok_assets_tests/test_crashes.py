@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pretok_assets import PretokError, build
-from pretok_assets.store.dataset import card_patterns
 from pretok_assets.store.files import Sink, Store
+from pretok_assets.store.sealed import card_patterns
 from pretok_assets_tests.toys import (
     Watcher,
     contents_of,

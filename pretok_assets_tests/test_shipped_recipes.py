@@ -8,6 +8,7 @@ import pytest
 import yaml
 from huggingface_hub import hf_hub_download
 
+from pretok_assets import Loader
 from pretok_assets_tests.toys import (
     EOS,
     GPT2,
@@ -49,8 +50,6 @@ def test_pico_dolma_is_ten_thousand_files_of_420_billion_tokens(run):
 
 
 def test_pico_dolma(tmp_path, shipped, load_dataset):
-    from datasets.distributed import split_dataset_by_node
-
     urls = []
     for number in range(3):
         plain = write_jsonl(tmp_path / f"{number}.jsonl", words(800, number, 50, 150))
@@ -73,9 +72,9 @@ def test_pico_dolma(tmp_path, shipped, load_dataset):
         (["input_ids", "idx"], idx, 2049) for idx in range(24)
     ]
     assert all(EOS in row["input_ids"] for row in rows)
-    ranks = [[r["idx"] for r in split_dataset_by_node(loaded["train"], n, 4)] for n in range(4)]
-    assert sorted(idx for rank in ranks for idx in rank) == list(range(24))
-    assert {len(rank) for rank in ranks} == {6}
+    ranks = [Loader(folder, 8, rank=n, world_size=4, start_step=2) for n in range(4)]
+    found = [ids for rank in ranks for batch in rank for ids in batch["input_ids"].tolist()]
+    assert found == [row["input_ids"] for row in rows[16:]]
     header = yaml.safe_load((folder / "README.md").read_text().split("---")[1])
     assert (header["license"], header["language"]) == ("odc-by", ["en"])
     assert header["pretty_name"] == "Pretokenized Dolma"

@@ -6,6 +6,7 @@ budget for the whole build, and takes only stretches of a large document.
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby, islice
 from typing import Any
 
@@ -15,7 +16,9 @@ import pyarrow.compute as pc
 
 from pretok_assets.engine.database import Database
 from pretok_assets.recipe.model import source_named
-from pretok_assets.store.ranges import RowRange
+from pretok_assets.store.dataset import FOLDER
+from pretok_assets.store.ranges import RowReader
+from pretok_assets.store.row_groups import ListedFile
 from pretok_assets.store.runs import read_range, read_segments
 from pretok_assets.store.tables import TEXTS, documents_schema
 from pretok_assets.store.tokens import Ids
@@ -122,8 +125,16 @@ def encode_rows_again(database: Database, has_phases: bool) -> pa.Table:
         },
     )
     texts, folder = SourceTexts(database), database.context.folder
+    tables = {table.file.path: table for _, table in database.selection.tables("data")}
+
+    @lru_cache(maxsize=1)
+    def reader_of(path: str) -> RowReader:
+        table = tables[f"{FOLDER}/{path}"]
+        file = ListedFile(path, table.file.size, table.file.checksum, table.rows, table.row_groups)
+        return RowReader(folder, [file], ("input_ids",))
+
     for (path, row), spans in groupby(sample, lambda span: (span["path"], span["row"])):
-        (ids,) = RowRange([(path, range(row, row + 1))]).values(folder, "input_ids")
+        (ids,) = reader_of(path).values(range(row, row + 1), "input_ids")
         for span in spans:
             if not span["block"]:
                 span["differs"] = True

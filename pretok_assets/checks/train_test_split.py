@@ -189,7 +189,7 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         needs_store=True,
         evidence=encode_rows_again,
         values={"has_phases": bool(recipe.mix)},
-        evidence_reads=("facts", "provenance", "documents", "sampled_subset")
+        evidence_reads=("data", "facts", "provenance", "documents", "sampled_subset")
         + ("mixed",) * bool(recipe.mix),
         query="""
             SELECT shard, split, idx, source, line, CASE WHEN differs

@@ -1,5 +1,6 @@
 """The commands: each parses its arguments, makes one call, and prints the result."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -186,21 +187,30 @@ def trace(
 
 @app.command()
 def sql(
-    recipe: RecipePath,
+    target: Annotated[
+        str, Argument(metavar="RECIPE|DATASET", help="A recipe, or a dataset's folder or URL.")
+    ],
     query: Annotated[str, Argument(help="For example: FROM ledger")],
     out: Out = None,
+    full: Annotated[bool, Option("--full", help="Print every row, and long text whole.")] = False,
     json: Json = False,
 ) -> None:
-    """Query the stages with DuckDB."""
+    """Query a recipe's stages, or a dataset alone, with DuckDB."""
     from pretok_assets.cli import output
     from pretok_assets.engine.state import pinned_corpus, read_state
     from pretok_assets.graph import prepare
     from pretok_assets.quality import queries
 
-    context = prepare(*_load(recipe, out))
-    output.show_gaps(state := read_state(context, pinned_corpus(context)))
-    with queries.query(state, query) as cursor:
-        output.show_rows(cursor, json)
+    if "://" in target or os.path.isdir(os.path.expanduser(target)):
+        if out:
+            raise RecipeError("--out names a recipe's store, and a dataset is queried without one.")
+        result = queries.query_dataset(target, query)
+    else:
+        context = prepare(*_load(Path(target), out))
+        output.show_gaps(state := read_state(context, pinned_corpus(context)))
+        result = queries.query(state, query)
+    with result as cursor:
+        output.show_rows(cursor, json, full)
 
 
 @app.command()

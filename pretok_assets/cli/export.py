@@ -6,7 +6,7 @@ from typer import Option
 
 from pretok_assets.cli.options import Json, Out, RecipePath, Workers
 
-ExportName = Literal["datasets", "megatron", "nanotron", "olmo"]
+ExportName = Literal["datasets", "llmc", "megatron", "nanogpt", "nanotron", "olmo"]
 
 
 def export_build(

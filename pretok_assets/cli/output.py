@@ -22,6 +22,7 @@ from pretok_assets.quality.accounts import (
 from pretok_assets.quality.text import printable
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
+from pretok_assets.store.sealed import read_manifest
 
 if TYPE_CHECKING:
     from pretok_assets.engine.state import State
@@ -65,7 +66,7 @@ def _size(size: float) -> str:
 
 def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
     folder, units, skipped = built
-    manifest = dataset.read_manifest(Store(folder))
+    manifest = read_manifest(Store(folder))
     report = f"{folder}/{dataset.report_path(manifest.build)}"
     if as_json:
         shown = manifest.model_dump(
@@ -196,16 +197,23 @@ def show_gaps(state: "State") -> None:
         print(f"The views are incomplete: {stage} is missing or stale in {gap}.", file=sys.stderr)
 
 
-def show_rows(cursor: Any, as_json: bool) -> None:
+def show_rows(cursor: Any, as_json: bool, full: bool) -> None:
     names = [column[0] for column in cursor.description]
     if as_json:
         return _say_json([dict(zip(names, row, strict=True)) for row in cursor.fetchall()])
+    if full:
+        for number, row in enumerate(iter(cursor.fetchone, None), 1):
+            values = ("" if value is None else as_text(value) for value in row)
+            _say(f"=== {number:,}", *(f"{n}: {v}" for n, v in zip(names, values, strict=True)))
+        return None
     rows = cursor.fetchmany(_ROWS_SHOWN + 1)
     cells = [["" if value is None else as_text(value) for value in row] for row in rows]
     short = [
         [c if len(c) <= _CELL_WIDTH else f"{c[:_CELL_WIDTH]}..." for c in row] for row in cells
     ]
-    more = [f"Only {_ROWS_SHOWN:,} rows are shown. `--json` prints all."] * len(rows[_ROWS_SHOWN:])
+    more = [f"Only {_ROWS_SHOWN:,} rows are shown. `--full` prints all."] * len(rows[_ROWS_SHOWN:])
+    if short != cells:
+        print("Long values are cut. `--full` prints them whole.", file=sys.stderr)
     return _say(_table(names, short[:_ROWS_SHOWN]), *more)
 
 

@@ -6,14 +6,15 @@ import signal
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Container, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from pretok_assets.engine import detokenize
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.selection import Selection
 from pretok_assets.engine.views import (
@@ -43,6 +44,7 @@ class Database:
     ) -> None:
         self.connection, self.context, self.selection = connection, context, selection
         self._defined: set[str] = set()
+        self.cleanup = ExitStack()
 
     def execute(self, query: str, parameters: Mapping[str, Any] | None = None) -> Any:
         self._define_internal_views(query)
@@ -53,9 +55,18 @@ class Database:
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
-    def define_public_views(self, query: str) -> None:
+    def batches(self, query: str, parameters: Mapping[str, Any]) -> Iterator[pa.RecordBatch]:
+        self._define_internal_views(query)
+        yield from self.connection.sql(query, params=dict(parameters)).to_arrow_reader()
+
+    def define_public_names(self, query: str, views: Container[str] | None = None) -> None:
+        """The views and functions that a user's query may mean."""
+        if detokenize.NAME in query.lower() and detokenize.NAME not in self._defined:
+            self._defined.add(detokenize.NAME)
+            self.cleanup.enter_context(detokenize.detokenizing(self.connection, self.context))
         for name in public_views_in(self.context.graph, query):
-            self._define(name, Select(public_views(self.context.graph)[name]))
+            if views is None or name in views:
+                self._define(name, Select(public_views(self.context.graph)[name]))
 
     def _define_internal_views(self, query: str) -> None:
         for name in internal_views_in(query):
@@ -80,7 +91,9 @@ def connect(context: Context, selection: Selection, *, threads: int = 1) -> Iter
     """Views belong to the connection, so one engine can serve any number of selections."""
     remote = None if context.store.is_local else context.store
     with _cursor(_shared_engine(threading.get_ident(), threads, remote)) as connection:
-        yield Database(connection, context, selection)
+        database = Database(connection, context, selection)
+        with database.cleanup:
+            yield database
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def examine(
                         "evidence", check.evidence(database, **check.values)
                     )
                 if check.is_own:
-                    database.define_public_views(check.query)
+                    database.define_public_names(check.query)
                 find = _measure if check.has_limits else _count_faults
                 findings[key] = find(database, check)
             except duckdb.Error as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pretok_assets.engine.check import Check, Finding, brief
 from pretok_assets.engine.examine import OFFENDERS_KEPT
-from pretok_assets.store.dataset import CheckRecord, InapplicableCheck
+from pretok_assets.store.sealed import CheckRecord, InapplicableCheck
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from pretok_assets.store.files import PARTIAL, SCRATCH, DamagedFileError, Store
 from pretok_assets.store.lock import lock
 from pretok_assets.store.manifests import STAGES, UnitWriter, manifest_name
 from pretok_assets.store.records import save_record
+from pretok_assets.store.sealed import read_manifest, sealed_name
 from pretok_assets.store.sizes import Sizes
 
 
@@ -154,7 +155,7 @@ def _sweep(store: Store) -> None:
 def claim_store(context: Context) -> None:
     """Mark the store as this recipe's, unless that would put anyone's files at risk."""
     store, name = context.store, context.recipe.name
-    if (sealed := dataset.sealed_name(context.folder)) not in (None, name):
+    if (sealed := sealed_name(context.folder)) not in (None, name):
         raise RecipeError(
             f"{store.url} holds the dataset of the recipe {sealed}, which {name} would replace. "
             f"Nothing was changed.\nChoose another `--out`. To replace it on purpose, first move "
@@ -170,5 +171,5 @@ def claim_store(context: Context) -> None:
                     "Choose another `--out`."
                 )
     else:
-        dataset.read_manifest(context.folder)
+        read_manifest(context.folder)
     store.write(STORE_MARKER, b"This folder is a pretok store.\n")

@@ -25,6 +25,7 @@ from pretok_assets.sources import Corpus
 from pretok_assets.store import dataset
 from pretok_assets.store.manifests import runs_of, total
 from pretok_assets.store.records import content_fingerprint
+from pretok_assets.store.sealed import read_manifest
 
 Metadata = dict[str, Any]
 _ROWS_SHOWN = 50
@@ -82,7 +83,7 @@ def of_shard(
 
 def of_dataset(state: State, seal: Seal) -> Report:
     folder, figures = state.context.folder, seal.figures
-    manifest = dataset.read_manifest(folder)
+    manifest = read_manifest(folder)
     mix = []
     for name, source in manifest.ledger.sources.items():
         shares = [stretch.get(name, 0) for stretch in figures.source_mix]

@@ -18,7 +18,7 @@ from pretok_assets.quality.text import fenced, inline, markdown_table
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import validation_sides
 from pretok_assets.store import dataset
-from pretok_assets.store.dataset import DatasetManifest
+from pretok_assets.store.sealed import DatasetManifest
 from pretok_assets.tokenizer.shipping import encoding_example
 
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
@@ -131,6 +131,8 @@ def _usage(recipe: Recipe, manifest: DatasetManifest) -> str:
     chats = ", ".join(inline(source.name) for source in recipe.sources if source.chat)
     return (
         f"{fenced(code, 'python')}\n\n{columns}\n\n"
+        "`pretok_assets.Loader` divides these rows among any number of GPUs in their order, and "
+        "resumes at any step.\n\n"
         "The exact tokenizer is among the dataset's files. This gives a `text` the ids that it "
         f"would have here:\n\n{fenced(encoding, 'python')}"
         + (chats and f"\n\nThe conversations of {chats} have the ids of the model's chat template.")

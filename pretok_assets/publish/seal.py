@@ -27,16 +27,25 @@ from pretok_assets.quality.accounts import (
     list_phases,
 )
 from pretok_assets.quality.figures import FIGURES_READ, Figures, measure_figures
+from pretok_assets.quality.published import hash_prefixes, prefixes_to_list
 from pretok_assets.quality.report import render_report
 from pretok_assets.quality.trace import trace_rows
 from pretok_assets.recipe.public import public_location, public_recipe
 from pretok_assets.recipe.section import needs_format_2
 from pretok_assets.recipe.sides import splits_of
 from pretok_assets.store import dataset
-from pretok_assets.store.dataset import DatasetFile, DatasetManifest, RowFile, SplitFiles
 from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.manifests import STAGES, total
 from pretok_assets.store.records import content_fingerprint, fingerprint, load_record, save_record
+from pretok_assets.store.sealed import (
+    DatasetFile,
+    DatasetManifest,
+    RowFile,
+    SplitFiles,
+    TokenizerRecord,
+    card_patterns,
+    read_manifest,
+)
 from pretok_assets.tokenizer.shipping import shipped_files
 
 RECORD = ".pretok-seal.json"
@@ -99,7 +108,7 @@ def current_seal(state: State, results: list[Result]) -> Seal | None:
 def holds_current_data(state: State) -> bool:
     """Whether the folder was sealed on this data and recipe, perhaps under an earlier release's
     checks."""
-    sealed, now = dataset.read_manifest(state.context.folder), _manifest(state, [])
+    sealed, now = read_manifest(state.context.folder), _manifest(state, [])
     return (sealed.recipe, sealed.ledger, sealed.splits) == (now.recipe, now.ledger, now.splits)
 
 
@@ -115,13 +124,13 @@ def keep_seal(state: State) -> None:
 def is_sealed_for(context: Context) -> bool:
     """A quick guess that a build will find little to do."""
     with suppress(PretokError):
-        return dataset.read_manifest(context.folder).recipe == public_recipe(context.recipe)
+        return read_manifest(context.folder).recipe == public_recipe(context.recipe)
     return False
 
 
 def other_builds(folder: Store) -> list[str]:
     """The data files that neither the card nor the manifest leads to."""
-    wanted = " ".join(dataset.card_patterns(folder).values())
+    wanted = " ".join(card_patterns(folder).values())
     wanted += (folder.read_if_present(dataset.MANIFEST) or b"").decode(errors="replace")
     builds = {name: dataset.build_of(name) for name in folder.listing("data")}
     unwanted = {build for build in set(builds.values()) if build and f"data/{build}/" not in wanted}
@@ -160,6 +169,8 @@ def _write(session: Session, results: list[Result]) -> Seal:
     lengths = [m for r in results if r.check.name == "length_distribution" for m in r.measurements]
     measure = partial(measure_figures, context, selection.narrowed(FIGURES_READ), lengths)
     (figures,) = session.run("dataset", [measure])
+    hashing = context, selection.narrowed({"provenance"}), prefixes_to_list(manifest)
+    (prefix_hashes,) = session.run("dataset", [partial(hash_prefixes, *hashing)])
     train = manifest.splits["train"]
     shown = range(min(_ROWS_SHOWN, train.rows))
     rows = trace_rows(context.folder, train, "train", shown, context.reference())
@@ -169,7 +180,9 @@ def _write(session: Session, results: list[Result]) -> Seal:
     write(dataset.report_path(build), report.encode())
 
     other_files = [DatasetFile(**_listed(file)) for file in written]
-    manifest = manifest.model_copy(update={"other_files": other_files})
+    manifest = manifest.model_copy(
+        update={"other_files": other_files, "prefix_hashes": prefix_hashes}
+    )
     write(dataset.MANIFEST, manifest.model_dump_json(indent=1).encode())
     write(dataset.CARD, render_card(context.recipe, manifest).encode())
 
@@ -188,7 +201,10 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
 
     def files(kind: str, split: str) -> list[RowFile]:
         tables = [(shard, table) for shard, table in selection.tables(kind) if table.side == split]
-        return [RowFile(**_listed(t.file), rows=t.rows, shard=shard) for shard, t in tables]
+        return [
+            RowFile(**_listed(t.file), rows=t.rows, shard=shard, row_groups=t.row_groups)
+            for shard, t in tables
+        ]
 
     splits = {
         name: SplitFiles(
@@ -204,7 +220,7 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
         build=str(dataset.build_of(splits["train"].files[0].path)),
         versions={name: version(name) for name in ("pretok", "pyarrow", "tokenizers")},
         recipe=public_recipe(recipe),
-        tokenizer=dataset.TokenizerRecord(
+        tokenizer=TokenizerRecord(
             name=public_location(recipe.tokenize.tokenizer),
             file=vocabulary.file,
             sha256=vocabulary.sha256,

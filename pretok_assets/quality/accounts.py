@@ -5,14 +5,14 @@ from collections import Counter
 from pretok_assets.graph import graph_of
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import PHASE, splits_of
-from pretok_assets.store.dataset import (
+from pretok_assets.store.ledger import FLOWING, Item, Ledger, Quantity, named
+from pretok_assets.store.sealed import (
     BenchmarkRecord,
     LedgerRecord,
     PhaseRecord,
     PhaseSource,
     SourceLedger,
 )
-from pretok_assets.store.ledger import FLOWING, Item, Ledger, Quantity, named
 
 
 def _published_items(recipe: Recipe) -> list[Item]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -14,7 +15,12 @@ from pretok_assets.engine.selection import Selection, select_all
 from pretok_assets.engine.state import State, pinned_corpus, read_state
 from pretok_assets.engine.views import public_views
 from pretok_assets.errors import BadFile, RecipeError
+from pretok_assets.quality.published import context_of, select_published, shipped_tokenizer
 from pretok_assets.store import dataset
+from pretok_assets.store.fetching import pinned
+from pretok_assets.store.files import Store
+from pretok_assets.store.listed import as_listed
+from pretok_assets.store.sealed import read_manifest
 
 _READS_CATALOG = re.compile(
     r"^\s*desc(ribe)?\W*$|\b(show|pragma|information_schema|duckdb_|sqlite_|pg_)", re.IGNORECASE
@@ -27,16 +33,35 @@ def query(state: State, sql: str) -> Iterator[Any]:
     context = state.context
     if state.corpus is None:
         raise RecipeError(_explain_absence(context))
-    with connect(context, select_all(state), threads=usable_cores()) as database:
+    with _result(context, select_all(state), list(public_views(context.graph)), sql) as cursor:
+        yield cursor
+
+
+@contextmanager
+def query_dataset(location: str, sql: str) -> Iterator[Any]:
+    """The same over a dataset folder alone, with the views that need no stage's files."""
+    folder = pinned(Store.at(location))
+    manifest = read_manifest(folder)
+    context = context_of(manifest, as_listed(folder, manifest))
+    context = replace(context, resolved=shipped_tokenizer(folder, manifest))
+    stage = context.graph.last
+    views = [*(name for name in public_views(context.graph) if name in stage.views), "ledger"]
+    with _result(context, select_published(manifest, stage.name), views, sql) as cursor:
+        yield cursor
+
+
+@contextmanager
+def _result(context: Context, selection: Selection, views: list[str], sql: str) -> Iterator[Any]:
+    with connect(context, selection, threads=usable_cores()) as database:
         try:
             if not duckdb.extract_statements(sql):
                 raise RecipeError("The query is empty. `SHOW TABLES` lists the views.")
-            database.define_public_views(sql)
+            database.define_public_names(sql, views)
             if _READS_CATALOG.search(sql):
-                _list_other_views(database)
+                _list_other_views(database, views)
             yield database.execute(sql)
         except duckdb.Error as error:
-            raise RecipeError(_explain(error, context)) from None
+            raise RecipeError(_explain(error, context, views)) from None
 
 
 def skipped_files(context: Context) -> list[BadFile]:
@@ -47,13 +72,13 @@ def skipped_files(context: Context) -> list[BadFile]:
         return [BadFile(*row) for row in cursor.fetchall()]
 
 
-def _list_other_views(database: Database) -> None:
+def _list_other_views(database: Database, views: list[str]) -> None:
     """The views that the query does not name, with their columns and no rows. The real ones
     would open the store's files, and put the internal views in the catalog too."""
     defined = {row["name"] for row in database.rows("SHOW TABLES")}
     with connect(database.context, Selection({})) as empty:
-        for name in public_views(database.context.graph).keys() - defined:
-            empty.define_public_views(name)
+        for name in set(views) - defined:
+            empty.define_public_names(name)
             columns = ", ".join(
                 f'NULL::{column["column_type"]} AS "{column["column_name"]}"'
                 for column in empty.rows(f"DESCRIBE {name}")
@@ -83,16 +108,17 @@ def require_valid_checks(context: Context) -> None:
             try:
                 if len(duckdb.extract_statements(check.query)) != 1:
                     raise RecipeError(f"checks.sql[{number}].query: should be one SELECT.")
-                database.define_public_views(check.query)
+                database.define_public_names(check.query)
                 database.execute(f"DESCRIBE {check.query}")
             except duckdb.Error as error:
-                raise RecipeError(
-                    f"checks.sql[{number}].query: {_explain(error, context)}"
-                ) from None
+                problem = _explain(error, context, list(public_views(context.graph)))
+                raise RecipeError(f"checks.sql[{number}].query: {problem}") from None
 
 
-def _explain(error: duckdb.Error, context: Context) -> str:
-    if isinstance(error, duckdb.CatalogException):
-        views = ", ".join(public_views(context.graph))
-        return f"{str(error).splitlines()[0]}\nThe views are: {views}."
-    return str(error)
+def _explain(error: duckdb.Error, context: Context, views: list[str]) -> str:
+    if not isinstance(error, duckdb.CatalogException):
+        return str(error).partition("\n\nAt:")[0]  # what follows is a function's traceback
+    text = f"{str(error).splitlines()[0]}\nThe views are: {', '.join(views)}."
+    if len(views) < len(public_views(context.graph)):
+        text += " The others need the store: give the recipe in place of the dataset."
+    return text

@@ -10,7 +10,7 @@ from pretok_assets.quality.accounts import benchmark_lines, phase_lines
 from pretok_assets.quality.figures import Figures, length_bars
 from pretok_assets.quality.text import printable
 from pretok_assets.quality.trace import TracedRow
-from pretok_assets.store.dataset import DatasetManifest
+from pretok_assets.store.sealed import DatasetManifest
 
 
 def render_report(

@@ -1,15 +1,16 @@
 """Lead rows back to their documents. Each row costs two row groups, whatever the dataset's size."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 
 from pretok_assets.errors import PretokError, RecipeError
-from pretok_assets.store import dataset
-from pretok_assets.store.dataset import DatasetManifest
+from pretok_assets.quality.published import shipped_tokenizer
+from pretok_assets.store.fetching import pinned
 from pretok_assets.store.files import Store
-from pretok_assets.store.ranges import RowRange
-from pretok_assets.tokenizer.reference import Reference, load_reference
+from pretok_assets.store.ranges import RowReader
+from pretok_assets.store.sealed import SplitFiles, read_manifest
+from pretok_assets.store.split import require_split
+from pretok_assets.tokenizer.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -36,27 +37,25 @@ class TracedRow:
 
 
 def trace(location: str | os.PathLike[str], split: str, rows: range) -> list[TracedRow]:
-    folder = Store.at(location)
-    manifest = dataset.read_manifest(folder)
-    if split not in manifest.splits:
-        raise RecipeError(
-            f"This dataset has no {split} split. It has: {', '.join(manifest.splits)}."
-        )
+    folder = pinned(Store.at(location))
+    manifest = read_manifest(folder)
+    require_split(split, list(manifest.splits))
     files = manifest.splits[split]
     if rows[0] < 0 or rows[-1] >= files.rows:
         raise RecipeError(f"{split} has rows 0 to {files.rows - 1:,}, and no row {rows[-1]:,}.")
-    return trace_rows(folder, files, split, rows, _tokenizer(folder, manifest))
+    return trace_rows(folder, files, split, rows, shipped_tokenizer(folder, manifest))
 
 
 def trace_rows(
-    folder: Store, files: dataset.SplitFiles, split: str, rows: range, tokenizer: Reference
+    folder: Store, files: SplitFiles, split: str, rows: range, tokenizer: Reference
 ) -> list[TracedRow]:
     traced = []
-    data = RowRange.of(files.files, rows)
-    paths = [path for path, wanted in data.parts for _ in wanted]
-    tokens = data.values(folder, "input_ids")
-    provenance = RowRange.of(files.provenance, rows).values(folder, "spans")
-    for idx, path, ids, spans in zip(rows, paths, tokens, provenance, strict=True):
+    data = RowReader(folder, files.files, ("input_ids",))
+    provenance = RowReader(folder, files.provenance, ("spans",))
+    tokens, described = data.values(rows, "input_ids"), provenance.values(rows, "spans")
+    if not len(tokens) == len(described) == len(rows):
+        raise PretokError(f"The files of {split} lack some of its rows. Run `pretok verify`.")
+    for idx, ids, spans in zip(rows, tokens, described, strict=True):
         parts = [
             TracedSpan(
                 **{key: span[key] for key in ("source", "file", "line", "id", "copy", "start")},
@@ -67,13 +66,6 @@ def trace_rows(
             )
             for span in spans
         ]
-        traced.append(TracedRow(split, idx, path, len(ids) - sum(p.length for p in parts), parts))
+        padding = len(ids) - sum(part.length for part in parts)
+        traced.append(TracedRow(split, idx, data.path_of(idx), padding, parts))
     return traced
-
-
-def _tokenizer(folder: Store, manifest: DatasetManifest) -> Reference:
-    path = manifest.tokenizer_path
-    definition = folder.read_if_present(path) or b""
-    if hashlib.sha256(definition).hexdigest() != manifest.tokenizer.sha256:
-        raise PretokError(f"{path} is missing or altered.")
-    return load_reference(definition)

@@ -11,11 +11,9 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import ValidationError
 
 from pretok_assets.checks.scan import scan
 from pretok_assets.engine.context import Context
@@ -25,20 +23,27 @@ from pretok_assets.engine.results import Result
 from pretok_assets.engine.selection import Selection
 from pretok_assets.engine.verdicts import require_passed
 from pretok_assets.errors import PretokError
-from pretok_assets.graph import graph_of
 from pretok_assets.kernels.columns import dataset_schema, extra_columns
 from pretok_assets.quality.accounts import balances, list_phases
+from pretok_assets.quality.published import context_of, hash_prefixes, row_files
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import PHASE, splits_of
 from pretok_assets.store import dataset
-from pretok_assets.store.dataset import CARD, MANIFEST, DatasetFile, DatasetManifest, RowFile
+from pretok_assets.store.dataset import CARD, MANIFEST
+from pretok_assets.store.fetching import pinned
 from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import Entry, Ledger
 from pretok_assets.store.manifests import Manifest, Table, UnitWriter
 from pretok_assets.store.records import fingerprint
-from pretok_assets.store.sizes import Sizes
+from pretok_assets.store.row_groups import list_row_groups
+from pretok_assets.store.sealed import (
+    DatasetFile,
+    DatasetManifest,
+    RowFile,
+    card_patterns,
+    read_manifest,
+)
 from pretok_assets.store.tables import PROVENANCE
-from pretok_assets.tokenizer.resolve import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -52,16 +57,17 @@ class Verification:
 def verify(
     location: str | os.PathLike[str], workers: int | None, observer: Observer
 ) -> Verification:
-    folder = Store.at(location)
-    manifest = dataset.read_manifest(folder)
+    folder = pinned(Store.at(location))
+    manifest = read_manifest(folder)
     with (
         tempfile.TemporaryDirectory(prefix="pretok-verify-") as scratch,
         open_pool(workers, None, observer) as pool,
     ):
-        recipe = _recipe(manifest)
-        context = Context(recipe, graph_of(recipe), Store(scratch), _vocabulary(manifest), Sizes())
+        context = context_of(manifest, Store(scratch))
+        recipe, others = context.recipe, [(file, "", "", 0) for file in manifest.other_files]
         _require_consistent(folder, manifest, recipe)
-        tasks = [partial(_inspect, folder, context, *item) for item in _items(manifest)]
+        items = [*others, *row_files(manifest)]
+        tasks = [partial(_inspect, folder, context, *item) for item in items]
         by_shard = defaultdict(list)
         for shard, inspected in pool.run("reading files", tasks):
             by_shard[shard].append(inspected)
@@ -86,6 +92,8 @@ def verify(
         ]
         runs = [partial(examine, context, part, within) for part in parts]
         verdicts = pool.run("checks", [*runs, partial(examine, context, whole, across)])
+        listed = {split: sorted(hashes) for split, hashes in manifest.prefix_hashes.items()}
+        prefix_hashes = hash_prefixes(context, whole, listed)
     results = [
         Result(
             check, [found[name] for found in verdicts if name in found], inapplicable=reasons[name]
@@ -93,33 +101,11 @@ def verify(
         for name, check in checks.items()
     ]
     require_passed(results)
+    if prefix_hashes != manifest.prefix_hashes:
+        raise PretokError(f"{MANIFEST} has prefix hashes that are not those of its rows.")
     ran = {(check.asset, check.name) for check in checks.values()}
     not_run = [f"{c.asset}/{c.name}" for c in manifest.checks if (c.asset, c.name) not in ran]
     return Verification(len(tasks), results, not_run)
-
-
-def _recipe(manifest: DatasetManifest) -> Recipe:
-    try:
-        return Recipe.model_validate(manifest.recipe)
-    except ValidationError as error:
-        raise PretokError(
-            f"{MANIFEST} holds no valid recipe: {error.errors()[0]['msg']}."
-        ) from None
-
-
-def _vocabulary(manifest: DatasetManifest) -> Vocabulary:
-    t = manifest.tokenizer
-    return Vocabulary(t.sha256, t.vocab_size, t.eos_id, t.bos_id, t.pad_id)
-
-
-def _items(manifest: DatasetManifest) -> list[tuple[DatasetFile, str, str, int]]:
-    """Each file, with its kind, its split and its first `idx`."""
-    items: list[tuple[DatasetFile, str, str, int]] = [(f, "", "", 0) for f in manifest.other_files]
-    for name, split in manifest.splits.items():
-        firsts = accumulate((file.rows for file in split.files), initial=0)
-        items += [(file, "data", name, idx) for file, idx in zip(split.files, firsts, strict=False)]
-        items += [(file, "provenance", name, 0) for file in split.provenance]
-    return items
 
 
 def _inspect(
@@ -145,6 +131,9 @@ def _inspect(
         return 0, writer.save(finished=True)
     writer.add(Table(kind, copy.stored, file.rows, split, first_idx))
     try:
+        found = list_row_groups(partial(scratch.read, name), size)
+        if file.row_groups not in ("", found):
+            raise PretokError(f"{file.path} does not have the row groups that {MANIFEST} lists.")
         if kind == "data":
             ids = context.vocabulary.eos_id, context.vocabulary.bos_id
             with scratch.open(name) as fetched:
@@ -217,9 +206,7 @@ def _require_consistent(folder: Store, manifest: DatasetManifest, recipe: Recipe
         for number, file in enumerate(split.files):
             if file.path != (expected := dataset.data_path(build, name, number)):
                 raise PretokError(f"{MANIFEST} lists {file.path} where {expected} belongs.")
-    if dataset.card_patterns(folder) != {
-        name: dataset.data_pattern(build, name) for name in splits
-    }:
+    if card_patterns(folder) != {name: dataset.data_pattern(build, name) for name in splits}:
         raise PretokError(f"{CARD} is missing, or does not point at the files of {MANIFEST}.")
     if not folder.url.startswith("http"):  # a web server cannot be asked for its files
         listed = {file.path for file in manifest.listed_files()}

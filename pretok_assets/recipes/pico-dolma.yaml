@@ -1,16 +1,12 @@
 # Pico's pretokenized Dolma: 420B tokens, for 200,000 steps at a batch of 1,024 rows.
 #
 # Warning: pico-train divides rows among GPUs, and resumes, only when the dataset is named exactly
-# pico-lm/pretokenized-dolma. Under any other name every GPU gets the same rows. Divide them:
+# pico-lm/pretokenized-dolma. Under any other name every GPU gets the same rows. Use pretok's
+# loader instead, which does both:
 #
-#   from datasets import load_dataset
-#   from datasets.distributed import split_dataset_by_node
+#   from pretok_assets import Loader
 #
-#   rows = load_dataset("owner/name", split="train", streaming=True)
-#   rows = split_dataset_by_node(rows, rank=rank, world_size=world_size)
-#
-# Ranks get whole files when the number of files divides by the world size, as 10,000 does by
-# 8 and 16. For 32 or 64, replace `rows_per_file` with `files: 10240`.
+#   batches = Loader(dataset, 1024, rank=rank, world_size=world_size, start_step=step)
 name: pretokenized-dolma
 shards: 100
 

@@ -8,6 +8,7 @@ from threading import Lock
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
+from pretok_assets.hub_address import Address
 from pretok_assets.recipe import Source
 from pretok_assets.recipe.public import public_location
 from pretok_assets.sources import places
@@ -99,7 +100,7 @@ class Expander:
             return location, []
         from pretok_assets.sources.places import hub
 
-        at = hub.Address.parse(location)
+        at = Address.parse(location)
         with self._lock:
             if (key := (at.repo, at.revision)) not in self._revisions:
                 self._revisions[key] = hub.describe(*key)

@@ -6,14 +6,13 @@ Each file is then read back, so that its checks examine the bytes that a trainer
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from pretok_assets.checks.scan import scan
 from pretok_assets.checks.train_test_split import checks
@@ -147,31 +146,28 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 
 
 def _make(settings: Settings, file: _File, writer: UnitWriter) -> None:
-    name, rows = f"{dataset.FOLDER}/{file.path}", file.rows
     if not file.is_provenance:
-        _write_file(file.path, rows, settings, writer)
-    elif written := write_table(writer.store, name, _provenance(rows, settings, writer), "sha256"):
-        writer.add(Table("provenance", *written, rows.split))
+        _write_file(file.path, file.rows, settings, writer)
+        return
+    name, batches = f"{dataset.FOLDER}/{file.path}", _provenance(file.rows, settings, writer)
+    if written := write_table(
+        writer.store, name, batches, "provenance", file.rows.split, is_published=True
+    ):
+        writer.add(written)
 
 
 def _write_file(path: str, rows: _Rows, settings: Settings, writer: UnitWriter) -> None:
     name, extras = f"{dataset.FOLDER}/{path}", settings.extra_columns
     per_group = max(1, writer.sizes.geometry.row_group_tokens // settings.length)
-    with (
-        writer.store.create(name, "sha256") as sink,
-        pq.ParquetWriter(
-            sink,
-            schema_with(extras),
-            compression="zstd",
-            use_dictionary=False,
-            write_statistics=["idx"],
-            write_page_index=True,
-        ) as parquet,
+    groups = (
+        _row_group(rows.part(start, min(start + per_group, rows.stop)), settings, writer)
+        for start in range(rows.start, rows.stop, per_group)
+    )
+    indexes = {"write_statistics": ["idx"], "write_page_index": True}
+    if written := write_table(
+        writer.store, name, groups, "data", rows.split, is_published=True, **indexes
     ):
-        for start in range(rows.start, rows.stop, per_group):
-            group = rows.part(start, min(start + per_group, rows.stop))
-            parquet.write_batch(_row_group(group, settings, writer))
-    writer.add(Table("data", sink.stored, rows.stop - rows.start, rows.split, rows.start))
+        writer.add(replace(written, first_idx=rows.start))
     with writer.store.open(name) as file:
         facts = scan(
             file, rows.split, path, extras, settings.length, settings.eos_id, settings.bos_id

@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeVar
 
 import fsspec
-import xxhash
 from fsspec.implementations.local import LocalFileSystem
 
 from pretok_assets.errors import PretokError, RecipeError
@@ -25,7 +24,6 @@ from pretok_assets.errors import PretokError, RecipeError
 Algorithm = Literal["xxh3", "sha256"]
 PARTIAL = ".pretok-partial"
 SCRATCH = "stages/scratch"
-_HASHES: dict[str, Callable[[], Any]] = {"xxh3": xxhash.xxh3_128, "sha256": hashlib.sha256}
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -64,7 +62,7 @@ class Sink:
 
     def __init__(self, file: BinaryIO, algorithm: Algorithm) -> None:
         self._file = file
-        self.digest = _HASHES[algorithm]()
+        self.digest = _new_digest(algorithm)
 
     def write(self, data: bytes | memoryview) -> int:
         self.digest.update(data)
@@ -75,6 +73,11 @@ class Sink:
 
     def flush(self) -> None:
         self._file.flush()
+
+    def read_back(self, start: int, stop: int) -> bytes:
+        """From the local copy, so it costs a bucket no request."""
+        self._file.flush()
+        return os.pread(self._file.fileno(), stop - start, start)
 
 
 @dataclass(frozen=True)
@@ -94,14 +97,14 @@ class Store:
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
-        return _connect(self.url)[0]
+        return _connect(self.url, os.getpid())[0]
 
     def child(self, name: str) -> "Store":
         return Store(f"{self.url}/{name}")
 
     def path(self, name: str) -> str:
         """The name as `fs` knows it."""
-        return f"{_connect(self.url)[1]}/{name}"
+        return f"{_connect(self.url, os.getpid())[1]}/{name}"
 
     def scratch(self) -> str:
         """A local folder for spills: in the store if it is local, where `clean` can find them."""
@@ -116,7 +119,7 @@ class Store:
         folder.mkdir(parents=True, exist_ok=True)
         partial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
         try:
-            with partial.open("wb") as file:
+            with partial.open("w+b") as file:
                 sink = Sink(file, algorithm)
                 yield sink
                 size = file.tell()
@@ -148,14 +151,14 @@ class Store:
 
     def read_intact(self, file: StoredFile) -> bytes:
         content = self.read_if_present(file.path)
-        digest = _HASHES[file.algorithm]()
+        digest = _new_digest(file.algorithm)
         digest.update(content or b"")
         if content is None or digest.hexdigest() != file.checksum:
             raise DamagedFileError(file.path)
         return content
 
     def checksum(self, name: str, algorithm: Algorithm) -> str:
-        digest = _HASHES[algorithm]()
+        digest = _new_digest(algorithm)
         with self.open(name) as file:
             while chunk := file.read(1 << 22):
                 digest.update(chunk)
@@ -211,8 +214,17 @@ def is_unchanged(file: StoredFile, listed: dict[str, Any]) -> bool:
     return bool(listed["stamp"] == file.stamp)
 
 
+def _new_digest(algorithm: Algorithm) -> Any:
+    if algorithm == "sha256":
+        return hashlib.sha256()
+    import xxhash  # which a trainer's environment may lack
+
+    return xxhash.xxh3_128()
+
+
 @cache
-def _connect(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+def _connect(url: str, process: int) -> tuple[fsspec.AbstractFileSystem, str]:
+    """One for each process, since a connection does not survive a fork."""
     if "://" not in url:
         return LocalFileSystem(), url
     try:

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import SupportsInt
+from typing import Any, SupportsInt
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pretok_assets.store.files import Algorithm, Store, StoredFile
+from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.ledger import FLOWING, Entry, Item, Ledger, Quantity
 from pretok_assets.store.records import load_record, save_record
+from pretok_assets.store.row_groups import list_row_groups
 from pretok_assets.store.runs import Run, RunWriter, write_run
 from pretok_assets.store.sizes import Sizes
 
@@ -32,6 +33,8 @@ class Table:
     rows: int
     side: str = ""
     first_idx: int = 0
+    row_groups: str = ""
+    """Of a published file, the size and checksum of each."""
 
 
 @dataclass(frozen=True)
@@ -115,8 +118,8 @@ class UnitWriter:
         schema = self._schemas[kind]
         batches = _joined(batch.select(schema.names).cast(schema) for batch in batches)
         name = self._next_name(f"{kind}-{len(self._tables)}.parquet")
-        if written := write_table(self.store, name, batches):
-            self.add(Table(kind, *written, side))
+        if written := write_table(self.store, name, batches, kind, side):
+            self.add(written)
 
     def add(self, table: Table) -> None:
         self._tables.append(table)
@@ -166,17 +169,24 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def write_table(
-    store: Store, name: str, batches: Iterable[pa.RecordBatch], algorithm: Algorithm = "xxh3"
-) -> tuple[StoredFile, int] | None:
-    """Stream batches into a Parquet file, a row group each. Returns it and its row count."""
+    store: Store,
+    name: str,
+    batches: Iterable[pa.RecordBatch],
+    kind: str,
+    side: str,
+    *,
+    is_published: bool = False,
+    **options: Any,
+) -> Table | None:
+    """Stream batches into a Parquet file, a row group each. `options` are the writer's."""
     remaining, rows = iter(batches), 0
     if (first := next(remaining, None)) is None:
         return None
-    with (
-        store.create(name, algorithm) as sink,
-        pq.ParquetWriter(sink, first.schema, compression="zstd", use_dictionary=False) as writer,
-    ):
-        for batch in chain([first], remaining):
-            writer.write_batch(batch)
-            rows += len(batch)
-    return sink.stored, rows
+    options |= {"compression": "zstd", "use_dictionary": False}
+    with store.create(name, "sha256" if is_published else "xxh3") as sink:
+        with pq.ParquetWriter(sink, first.schema, **options) as writer:
+            for batch in chain([first], remaining):
+                writer.write_batch(batch)
+                rows += len(batch)
+        row_groups = list_row_groups(sink.read_back, sink.tell()) if is_published else ""
+    return Table(kind, sink.stored, rows, side, row_groups=row_groups)

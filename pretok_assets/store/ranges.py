@@ -1,52 +1,130 @@
-"""Read a range of a split's rows, at the cost of the row groups that hold them."""
+"""The one reader of a split's rows by number. It costs the row groups that hold them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import lru_cache, partial
+from itertools import accumulate, chain, starmap
+from typing import Any, Self, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from pretok_assets.errors import PretokError
-from pretok_assets.store.dataset import RowFile
 from pretok_assets.store.files import Store
+from pretok_assets.store.row_groups import ListedFile, RowGroups
+
+_FILES_AHEAD, _GROUPS_AHEAD = 2, 4
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class RowRange:
-    parts: Sequence[tuple[str, range]]
-    """Each file, and the rows wanted of it."""
+class Ranges:
+    """`length` rows from each of `starts`."""
+
+    starts: range
+    length: int
 
     @classmethod
-    def of(cls, files: Iterable[RowFile], rows: range) -> Self:
-        return cls(list(_overlaps(((file.path, file.rows) for file in files), rows)))
+    def of(cls, rows: range) -> Self:
+        return cls(rows[:1], len(rows))
 
-    def read(self, folder: Store, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        for path, rows in self.parts:
-            try:
-                with folder.open(path) as file:
-                    parquet = pq.ParquetFile(file, pre_buffer=False)
-                    if parquet.metadata.num_rows < rows.stop:
-                        raise ValueError("it has fewer rows than the manifest says")
-                    groups = range(parquet.num_row_groups)
-                    sizes = ((n, parquet.metadata.row_group(n).num_rows) for n in groups)
-                    for group, wanted in _overlaps(sizes, rows):
-                        table = parquet.read_row_group(group, columns, use_threads=False)
-                        yield from table[wanted.start : wanted.stop].to_batches()
-            except (OSError, ValueError) as error:
-                raise PretokError(f"Cannot read {path}: {error}\nRun `pretok verify`.") from None
+    def within(self, first: int, stop: int) -> Iterator[range]:
+        low, high = bisect_right(self.starts, first - self.length), bisect_left(self.starts, stop)
+        return (range(max(n, first), min(n + self.length, stop)) for n in self.starts[low:high])
 
-    def values(self, folder: Store, column: str) -> list[Any]:
+    def parts(self, edges: Sequence[int]) -> Iterator[int]:
+        """Of the parts between these edges, the numbers of those that hold any of the rows."""
+        if self.starts:
+            low = max(bisect_right(edges, self.starts[0]) - 1, 0)
+            high = min(bisect_left(edges, self.starts[-1] + self.length), len(edges) - 1)
+            yield from (n for n in range(low, high) if any(self.within(edges[n], edges[n + 1])))
+
+
+class RowReader:
+    """Files laid end to end, from the row `first`. It can be pickled."""
+
+    def __init__(
+        self,
+        folder: Store,
+        files: Iterable[Any],
+        columns: tuple[str, ...] = (),
+        first: int = 0,
+    ) -> None:
+        self._folder, self._columns = folder, columns
+        self._files = [ListedFile(f.path, f.size, f.sha256, f.rows, f.row_groups) for f in files]
+        self._edges = list(accumulate((file.rows for file in self._files), initial=first))
+        self._recent_file = lru_cache(4)(partial(RowGroups, folder))
+        self._recent_group = lru_cache(1)(RowGroups.read)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._folder, self._files, self._columns, self._edges[0])
+
+    def only(self, rows: range) -> Self:
+        """With just the files that hold these rows, to send to a task."""
+        numbers = list(Ranges.of(rows).parts(self._edges))
+        files = (self._files[number] for number in numbers)
+        return type(self)(self._folder, files, self._columns, self._edges[numbers[0]])
+
+    def path_of(self, row: int) -> str:
+        return self._files[bisect_right(self._edges, row) - 1].path
+
+    def values(self, rows: range, column: str) -> list[Any]:
+        return [value for batch in self.read(rows) for value in batch[column].to_pylist()]
+
+    def read(self, rows: range) -> Iterator[pa.RecordBatch]:
+        """The last row group is kept, since the next call often wants more of it."""
+        return self._read(Ranges.of(rows), self._recent_file, self._recent_group, _at_once)
+
+    def read_ahead(self, wanted: Ranges) -> Iterator[pa.RecordBatch]:
+        """Threads fetch and decode the next few row groups. No batch joins two ranges."""
+        return self._read(wanted, partial(RowGroups, self._folder), RowGroups.read, _ahead)
+
+    def _read(
+        self,
+        wanted: Ranges,
+        open_file: Callable[[ListedFile], RowGroups],
+        read_group: Callable[..., pa.Table],
+        run: Callable[..., Iterator[Any]],
+    ) -> Iterator[pa.RecordBatch]:
+        def groups_of(number: int) -> Iterator[tuple[RowGroups, int, int, int]]:
+            file = open_file(self._files[number])
+            edges = [self._edges[number] + edge for edge in file.edges]
+            return ((file, n, edges[n], edges[n + 1]) for n in wanted.parts(edges))
+
+        def decoded(file: RowGroups, number: int, first: int, stop: int) -> Iterator[Any]:
+            table = read_group(file, number, self._columns)
+            slices = (table[r.start - first : r.stop - first] for r in wanted.within(first, stop))
+            return (batch for part in slices for batch in part.to_batches())
+
+        files = run(groups_of, zip(wanted.parts(self._edges)), _FILES_AHEAD)
+        return chain.from_iterable(run(decoded, chain.from_iterable(files), _GROUPS_AHEAD))
+
+
+def _at_once(function: Callable[..., T], calls: Iterable[tuple[Any, ...]], _: int) -> Iterator[T]:
+    return starmap(function, calls)
+
+
+def _ahead(function: Callable[..., T], calls: Iterable[tuple[Any, ...]], count: int) -> Iterator[T]:
+    """A failure is raised in its turn, so all that comes before it is still handed out."""
+    threads, pending = ThreadPoolExecutor(count, "pretok"), deque[Future[T]]()
+
+    def submitted() -> Iterator[Future[T]]:
         try:
-            return [v for batch in self.read(folder, [column]) for v in batch[column].to_pylist()]
-        except KeyError:
-            raise PretokError(f"A file has no column {column}. Run `pretok verify`.") from None
+            yield from (threads.submit(function, *arguments) for arguments in calls)
+        except PretokError as error:
+            failed = Future[T]()
+            failed.set_exception(error)
+            yield failed
 
-
-def _overlaps(sizes: Iterable[tuple[Any, int]], rows: range) -> Iterator[tuple[Any, range]]:
-    """Of parts laid end to end, those that hold any of the rows, and which of their own."""
-    first = 0
-    for part, size in sizes:
-        if wanted := range(max(rows.start - first, 0), min(rows.stop - first, size)):
-            yield part, wanted
-        first += size
+    try:
+        for future in submitted():
+            pending.append(future)
+            if len(pending) > count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)

@@ -1,6 +1,6 @@
 """Read exports with the trainers' own code, set up from the lines that pretok printed.
 
-This runs in the readers' environment, where pretok is not installed:
+This runs in the readers' environment, and imports nothing of pretok:
 `python readers.py READER RESULT.json FOLDER...` saves what READER found in each folder.
 """
 

@@ -1,14 +1,13 @@
 """The trainers' own readers get from an export what went into it. Run by `make test-interop`."""
 
 import json
-import os
-import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from pretok_assets_tests import toys
+from pretok_assets_tests.interop.environments import run_in
 from pretok_assets_tests.publish.test_export_layouts import (
     MIXED,
     MIXED_TEXTS,
@@ -48,12 +47,8 @@ def read(builds, tmp_path):
             folders = [tmp_path / str(number) for number in range(len(builds))]
             for build, folder in zip(builds, folders, strict=True):
                 run_export(build.recipe, reader.partition("_")[0], folder, sizes=toys.TINY)
-        python = os.environ.get("INTEROP_PYTHON") or pytest.fail("Run `make test-interop`.")
         result, script = tmp_path / "result.json", Path(__file__).with_name("readers.py")
-        offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
-        subprocess.run(
-            [python, script, reader, result, *folders], env=os.environ | offline, check=True
-        )
+        run_in("readers", script, reader, result, *folders, folder=tmp_path)
         return zip(builds, json.loads(result.read_text()), strict=True)
 
     return run

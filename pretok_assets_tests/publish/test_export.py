@@ -22,6 +22,7 @@ from pretok_assets_tests.publish.test_export_layouts import run_export
 from pretok_assets_tests.toys import TINY
 
 BY_ROW = {"split": {"by": "row", "test_fraction": 0.1}}
+OF_DOCUMENTS = "llmc", "megatron", "nanogpt", "olmo"
 TRAIN_ROWS = {"output": {"train_rows": 5}}
 
 
@@ -63,8 +64,8 @@ def test_the_command_prints_the_configuration_or_the_record(built, tmp_path, mon
     ("name", "settings", "reason"),
     [
         *(("nanotron", {"pack": {"mode": m}}, "pads") for m in ("chunk", "truncate", "best_fit")),
-        *((name, BY_ROW, "split.by") for name in ("megatron", "olmo")),
-        *((name, TRAIN_ROWS, "train_rows") for name in ("megatron", "olmo")),
+        *((name, BY_ROW, "split.by") for name in OF_DOCUMENTS),
+        *((name, TRAIN_ROWS, "train_rows") for name in OF_DOCUMENTS),
         ("olmo", {"tokenize": {"eos": "none"}}, "EOS"),
     ],
 )
@@ -105,12 +106,13 @@ def test_an_altered_dataset_is_refused_and_the_earlier_export_stays(built, own, 
     assert toys.contents_of(tmp_path / "to") == before
 
 
-def test_a_count_that_differs_from_the_ledger_leaves_no_data(built, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", OF_DOCUMENTS)
+def test_a_count_that_differs_from_the_ledger_leaves_no_data(built, tmp_path, monkeypatch, name):
     in_order = documents.in_order
     monkeypatch.setattr(documents, "in_order", lambda *a: (in_order(*a)[0][1:], None))
     with pytest.raises(PretokError, match="train tokens where the ledger has"):
-        run_export(built, "megatron", tmp_path)
-    assert not (tmp_path / "train").exists()
+        run_export(built, name, tmp_path)
+    assert toys.contents_of(tmp_path).keys() <= {EXPORT_RECORD, LOCK}
     assert not json.loads((tmp_path / EXPORT_RECORD).read_text())["finished"]
 
 

@@ -153,13 +153,13 @@ def test_short_counts_have_three_digits():
     ("id_", "megatron", "nanotron", "olmo"),
     [(256, "<u2", "<u2", "<u2"), (65535, "<i4", "<u2", "<u2"), (70000, "<i4", "<u4", "<u4")],
 )
-def test_a_large_id_reads_back_from_every_export(tmp_path, id_, megatron, nanotron, olmo):
+def test_a_large_id_reads_back(tmp_path, id_, megatron, nanotron, olmo):
     toys.write_tokenizer(
         tmp_path / "toy.json", more_words={"?": id_}
     )  # which any long word becomes
     recipe = toys.write_recipe(tmp_path, ["a big"], pack={"length": 3})
     toys.quick_build(recipe)
-    for name in FORMATS:
+    for name in ("datasets", "megatron", "nanotron", "olmo"):
         run_export(recipe, name, tmp_path / name)
     expected = [[1, id_, EOS]]
     assert np.fromfile(tmp_path / "megatron/train/000000.bin", megatron).tolist() == expected[0]

@@ -18,6 +18,7 @@ from pretok_assets.recipe import Release
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import CARD, MANIFEST, data_path, report_path
 from pretok_assets.store.files import Store
+from pretok_assets.store.sealed import DatasetManifest
 from pretok_assets_tests.publish.hub_repos import Refusal
 from pretok_assets_tests.publish.hub_routes import READ_TOKEN, TOKEN
 from pretok_assets_tests.publish.hub_stand_in import HubStandIn
@@ -55,7 +56,7 @@ def seal(tmp_path, build, files=3, shards=1, words="", licence="mit"):
     paths = [dataset.provenance_path(build, "train", shard) for shard in range(shards)]
     provenance = [write(path, path.encode()) | counts for path in paths]
     special_ids = dict.fromkeys(["eos_id", "bos_id", "pad_id"])
-    manifest = dataset.DatasetManifest(
+    manifest = DatasetManifest(
         format_version=1,
         build=build,
         versions={},

@@ -47,6 +47,7 @@ def cover_tracks(folder):
             for file in split["files"] + split["provenance"]:
                 content = (folder / file["path"]).read_bytes()
                 file.update(size=len(content), sha256=hashlib.sha256(content).hexdigest())
+                file.pop("row_groups", None)
 
     edit_manifest(folder, rehash)
 
@@ -169,6 +170,8 @@ def first_file(manifest):
         (lambda m: m["splits"].pop("test"), "does not point at"),
         (lambda m: m["ledger"]["tokens"].update(train=1), "does not balance"),
         (lambda m: m["ledger"]["rows"].update(train=1), "ledger says otherwise"),
+        (lambda m: first_file(m).update(row_groups="9:0"), "does not have the row groups"),
+        (lambda m: m["prefix_hashes"]["train"].update({"1": "0"}), "prefix hashes"),
         (lambda m: m["tokenizer"].update(eos_id=1), "lacks the EOS"),
         (lambda m: m["tokenizer"].update(sha256="0"), "does not list its tokenizer"),
     ],

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import s3fs
 
-from pretok_assets import Recipe
+from pretok_assets import Loader, Recipe
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.graph import prepare
 from pretok_assets.publish.status import read_status
@@ -42,6 +42,10 @@ def test_nothing_is_made_again_and_a_fresh_build_gives_the_same_files(recipe):
     after = manifest_of(quick_build(recipe, watcher=(watcher := Watcher())))
     assert watcher.stage_tasks == {}
     fresh = manifest_of(quick_build(recipe, recipe.parent / "fresh"))
+    for split in (*after["splits"].values(), *fresh["splits"].values()):
+        for file in split["files"] + split["provenance"]:
+            del file["row_groups"]  # which release 1 did not list
+    assert after["prefix_hashes"] == fresh["prefix_hashes"]
     for key in ("build", "splits", "ledger"):
         assert before[key] == after[key] == fresh[key]
 
@@ -66,6 +70,8 @@ def test_every_command_works_without_a_build_first(recipe, run):
     counted = run("sql", recipe, "SELECT count(*) AS n FROM packed WHERE side = 'train'", "--json")
     assert (json.loads(counted.out), counted.err) == ([{"n": rows}], "")
     assert run("verify", folder, "--workers", 1).code == run("trace", folder, "--idx", 0).code == 0
+    assert [batch["input_ids"][0].tolist() for batch in Loader(folder, 1)] == rows_of(folder)
+    assert run("sql", folder, "SELECT detokenize(input_ids) FROM train_test_split").code == 0
     assert run("clean", recipe).code == 0
     for name in ("megatron", "nanotron"):
         exported = run(

@@ -6,22 +6,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pretok_assets.kernels.columns import dataset_schema
-from pretok_assets.publish.export.format import ExportFormat, Job, Written, split_in
+from pretok_assets.publish.export.format import ExportFormat, Job, Tokens, Written, split_in
 from pretok_assets.publish.export.rows import Rows, plan_rows
 from pretok_assets.store.records import fingerprint
 
 
-def _write(job: Job, part: Rows) -> int:
+def _write(job: Job, part: Rows) -> Tokens:
     recipe, tokens = job.context.recipe, 0
     schema = dataset_schema(recipe)
     with job.target.create(f"{part.stem}.arrow") as sink, pa.ipc.new_stream(sink, schema) as stream:
-        for batch in part.data.read(job.context.folder, schema.names):
+        for batch in part.data.read(part.idx):
             stream.write_batch(batch.cast(schema))
             if recipe.pack.pads:
                 tokens += pc.sum(batch["attention_mask"].flatten()).as_py()
             else:
                 tokens += len(batch["input_ids"].flatten())
-    return tokens
+    return {part.folder: tokens}
 
 
 def _listings(job: Job, written: Written) -> dict[str, object]:

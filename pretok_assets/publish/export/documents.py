@@ -20,6 +20,7 @@ from pretok_assets.publish.export.format import ExportPlan, Part, count_files, f
 from pretok_assets.stages import packed
 from pretok_assets.store.manifests import total
 from pretok_assets.store.tables import documents_schema
+from pretok_assets.store.tokens import Ids, flat_ids
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Documents(Part):
         first = next(batches, None)
         return None if first is None else chain([first], batches)
 
+    def ids(self, context: Context) -> Iterator[Ids]:
+        return (flat_ids(batch["tokens"])[0] for batch in self._batches(context))
+
     def _batches(self, context: Context) -> Iterator[pa.RecordBatch]:
         schema = documents_schema(context.vocabulary.dtype)
         for group in self.groups:
@@ -42,28 +46,36 @@ class Documents(Part):
                 del table  # before the next one is read
 
 
-def plan_documents(state: State) -> ExportPlan[Documents]:
+def plan_documents(state: State, file_tokens: int | None = None) -> ExportPlan[Documents]:
+    """With `file_tokens`, files are of about that size at most, and no more than that takes."""
     recipe, settings = state.context.recipe, {}
+    ledger, folders, tokens = total(state["packed"].manifests()), folders_of(recipe), Counter[str]()
+    for side, folder in folders.items():
+        counted = ledger.items("tokens", side=side)
+        tokens[folder] = counted["packed"] + counted["tail"] + counted["truncated"]
+
     groups: dict[str, dict[int, list[BucketGroup]]] = defaultdict(lambda: defaultdict(list))
     for unit in (unit for units in state["packed"].units.values() for unit in units.values()):
         group = (
             replace(unit.inputs, cuts=False) if isinstance(unit.inputs, PartGroup) else unit.inputs
         )
-        settings[group.buckets.side] = unit.settings
-        for number, share in _by_file(group.buckets, recipe.shards):
-            groups[share.side][number].append(replace(group, buckets=share))
+        side, files = group.buckets.side, count_files(group.buckets.total, recipe.shards)
+        if file_tokens:
+            files = min(-(-tokens[folders[side]] // file_tokens), group.buckets.total)
+        settings[side] = unit.settings
+        for number, share in _by_file(group.buckets, files):
+            groups[side][number].append(replace(group, buckets=share))
 
-    ledger, parts, tokens = total(state["packed"].manifests()), [], Counter[str]()
-    for side, folder in folders_of(recipe).items():
-        parts += [Documents(folder, n, own, settings[side]) for n, own in groups[side].items()]
-        counted = ledger.items("tokens", side=side)
-        tokens[folder] = counted["packed"] + counted["tail"] + counted["truncated"]
+    parts = [
+        Documents(folder, number, own, settings[side])
+        for side, folder in folders.items()
+        for number, own in sorted(groups[side].items())
+    ]
     return ExportPlan(parts, +tokens)
 
 
-def _by_file(buckets: Buckets, shards: int) -> Iterator[tuple[int, Buckets]]:
+def _by_file(buckets: Buckets, files: int) -> Iterator[tuple[int, Buckets]]:
     """Which buckets are read together depends on run sizes. Which share a file must not."""
-    files = count_files(buckets.total, shards)
     numbers = range(buckets.first, buckets.stop)
     for file, group in groupby(numbers, lambda bucket: bucket * files // buckets.total):
         held = list(group)

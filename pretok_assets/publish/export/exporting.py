@@ -15,7 +15,7 @@ from pretok_assets.engine.session import Session, open_session
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.graph import prepare
 from pretok_assets.markers import STORE_MARKER
-from pretok_assets.publish.export import dataset_dict, megatron, nanotron, olmo
+from pretok_assets.publish.export import dataset_dict, llmc, megatron, nanogpt, nanotron, olmo
 from pretok_assets.publish.export.folder import Export, earlier_files, require_apart
 from pretok_assets.publish.export.format import (
     TOKENIZER,
@@ -31,11 +31,14 @@ from pretok_assets.recipe import Recipe
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 from pretok_assets.store.lock import lock
+from pretok_assets.store.sealed import read_manifest
 from pretok_assets.tokenizer.shipping import SETTINGS_FILE
 
 FORMATS: dict[str, ExportFormat[Any]] = {
     "datasets": dataset_dict.FORMAT,
+    "llmc": llmc.FORMAT,
     "megatron": megatron.FORMAT,
+    "nanogpt": nanogpt.FORMAT,
     "nanotron": nanotron.FORMAT,
     "olmo": olmo.FORMAT,
 }
@@ -62,7 +65,7 @@ def export(
 
 def _replace(session: Session, name: str, target: Store) -> Export:
     format_ = FORMATS[name]
-    job = Job(session.context, target, dataset.read_manifest(session.context.folder).build)
+    job = Job(session.context, target, read_manifest(session.context.folder).build)
     plan, earlier = format_.plan(session.state), earlier_files(target)
     record = Export(format=name, build=job.build, folder=target.url, files=[])
 
@@ -80,7 +83,8 @@ def _replace(session: Session, name: str, target: Store) -> Export:
     small = _tokenizer_files(session, job)
     for path, listing in format_.listings(job, written).items():
         small[path] = json.dumps(listing, indent=1).encode()
-    files = [*files_of([stem for stems in written.values() for stem in stems]), *small]
+    stems = dict.fromkeys(stem for of_folder in written.values() for stem in of_folder)
+    files = [*files_of(list(stems)), *small]
     record.announce(target, files)
     for path, content in small.items():
         target.write(path, content)
@@ -97,9 +101,9 @@ def _write_parts(
 ) -> Written:
     counts = session.run("export", [partial(format_.write, job, part) for part in plan.parts])
     written: Written = {}
-    for part, tokens in zip(plan.parts, counts, strict=True):
-        if tokens:
-            written.setdefault(part.folder, {})[part.stem] = tokens
+    for part, by_folder in zip(plan.parts, counts, strict=True):
+        for folder, tokens in by_folder.items():
+            written.setdefault(folder, {})[part.stem] = tokens
     return written
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.state import State
@@ -42,7 +42,12 @@ class Part:
         return f"{self.folder}/{self.number:06d}"
 
 
-P = TypeVar("P", bound=Part)
+class Named(Protocol):
+    @property
+    def stem(self) -> str: ...
+
+
+P = TypeVar("P", bound=Named)
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class ExportPlan(Generic[P]):
     """What the ledger says that each folder holds."""
 
 
+Tokens = dict[str, int]
+"""By folder."""
 Written = dict[str, dict[str, int]]
 """By folder, the tokens under each stem, in order. A folder or a part with none is left out."""
 
@@ -59,7 +66,7 @@ Written = dict[str, dict[str, int]]
 @dataclass(frozen=True)
 class ExportFormat(Generic[P]):
     plan: Callable[[State], ExportPlan[P]]
-    write: Callable[[Job, P], int]
+    write: Callable[[Job, P], Tokens]
     """Writes a file for each suffix, and returns the tokens in them."""
     suffixes: tuple[str, ...]
     configuration: Callable[[Job, Written], str]

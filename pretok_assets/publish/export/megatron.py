@@ -7,7 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from pretok_assets.publish.export.documents import Documents, plan_documents, refusal_of_documents
-from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, Job, Written, split_in
+from pretok_assets.publish.export.format import (
+    TOKENIZER,
+    ExportFormat,
+    Job,
+    Tokens,
+    Written,
+    split_in,
+)
 from pretok_assets.store.tokens import Ints, edges_of, flat_ids
 
 _HEADER = struct.Struct("<9sQBQQ")
@@ -17,9 +24,9 @@ _WIDE_FROM = 65_500
 """Megatron's own threshold, so that these files merge with those that it writes."""
 
 
-def _write(job: Job, part: Documents) -> int:
+def _write(job: Job, part: Documents) -> Tokens:
     if (batches := part.read(job.context)) is None:
-        return 0
+        return {}
     dtype, lengths = "<u2" if job.context.vocabulary.size < _WIDE_FROM else "<i4", []
     with job.target.create(f"{part.stem}.bin") as tokens:
         for batch in batches:
@@ -29,7 +36,7 @@ def _write(job: Job, part: Documents) -> int:
     with job.target.create(f"{part.stem}.idx") as index:
         for section in index_sections(np.concatenate(lengths), dtype):
             index.write(section)
-    return tokens.stored.size // np.dtype(dtype).itemsize
+    return {part.folder: tokens.stored.size // np.dtype(dtype).itemsize}
 
 
 def index_sections(lengths: Ints, dtype: str) -> Iterator[bytes]:

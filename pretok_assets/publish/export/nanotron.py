@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import yaml
@@ -11,6 +12,7 @@ from pretok_assets.publish.export.format import (
     TOKENIZER,
     ExportFormat,
     Job,
+    Tokens,
     Written,
     split_in,
     write_arrays,
@@ -19,23 +21,21 @@ from pretok_assets.publish.export.rows import Rows, plan_rows
 from pretok_assets.store.tokens import Ints, flat_ids
 
 
-def _write(job: Job, part: Rows) -> int:
+def _write(job: Job, part: Rows) -> Tokens:
     context, name = job.context, f"{part.stem}.ds"
     width = context.vocabulary.width
-    ids = (
-        flat_ids(batch["input_ids"])[0] for batch in part.data.read(context.folder, ["input_ids"])
-    )
+    ids = (flat_ids(batch["input_ids"])[0] for batch in part.data.read(part.idx))
     tokens = write_arrays(job.target, name, ids, f"<u{width}")
-    write_arrays(job.target, f"{name}.index", _span_ends(context, part), "<u8")
+    write_arrays(job.target, f"{name}.index", _span_ends(part), "<u8")
     metadata = f"{job.url(TOKENIZER)}|{width}\n{tokens}\n{short_count(tokens)}"
     job.target.write(f"{name}.metadata", metadata.encode())
-    return tokens
+    return {part.folder: tokens}
 
 
-def _span_ends(context: Context, part: Rows) -> Iterator[Ints]:
+def _span_ends(part: Rows) -> Iterator[Ints]:
     """A row's end is a document's end too, since the next row comes from somewhere else."""
     position = 0
-    for batch in part.provenance.read(context.folder, ["spans.list.element.length"]):
+    for batch in part.span_lengths.read(part.idx):
         ends = position + np.cumsum(batch["spans"].flatten().field("length"), dtype=np.int64)
         position = ends[-1]
         yield ends
@@ -86,7 +86,7 @@ def _configuration(job: Job, written: Written) -> str:
 
 
 FORMAT = ExportFormat(
-    plan=plan_rows,
+    plan=partial(plan_rows, columns=("input_ids",)),
     write=_write,
     suffixes=(".ds", ".ds.index", ".ds.metadata"),
     configuration=_configuration,

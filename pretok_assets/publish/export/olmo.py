@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from pretok_assets.engine.context import Context
 from pretok_assets.publish.export.documents import Documents, plan_documents, refusal_of_documents
-from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, Job, Written
+from pretok_assets.publish.export.format import TOKENIZER, ExportFormat, Job, Tokens, Written
 from pretok_assets.store.tokens import Ints, edges_of, flat_ids
 
 _GZIP = 16 + zlib.MAX_WBITS
@@ -24,9 +24,9 @@ def _dtype(context: Context) -> np.dtype[np.generic]:
     return np.min_scalar_type(context.vocabulary.size - 1).newbyteorder("<")
 
 
-def _write(job: Job, part: Documents) -> int:
+def _write(job: Job, part: Documents) -> Tokens:
     if (batches := part.read(job.context)) is None:
-        return 0
+        return {}
     dtype, named = _dtype(job.context), job.context.recipe.output.source_names
     deflate = zlib.compressobj(wbits=_GZIP)
     with (
@@ -39,7 +39,7 @@ def _write(job: Job, part: Documents) -> int:
             table.write(deflate.compress(_describe(batch, edges, named)))
             tokens.write(ids.astype(dtype, copy=False).data)
         table.write(deflate.flush())
-    return tokens.stored.size // dtype.itemsize
+    return {part.folder: tokens.stored.size // dtype.itemsize}
 
 
 def _describe(batch: pa.RecordBatch, edges: Ints, named: bool) -> bytes:

@@ -8,29 +8,32 @@ from itertools import pairwise, zip_longest
 from pretok_assets.engine.state import State
 from pretok_assets.publish.export.format import ExportPlan, Part, count_files, folders_of, split_in
 from pretok_assets.recipe import Recipe
-from pretok_assets.store import dataset
-from pretok_assets.store.dataset import DatasetManifest
-from pretok_assets.store.ranges import RowRange
+from pretok_assets.store.ranges import RowReader
+from pretok_assets.store.sealed import DatasetManifest, read_manifest
+
+_SPAN_LENGTHS = "spans.list.element.length"
 
 
 @dataclass(frozen=True)
 class Rows(Part):
-    data: RowRange
-    provenance: RowRange
+    idx: range
+    data: RowReader
+    span_lengths: RowReader
 
 
-def plan_rows(state: State) -> ExportPlan[Rows]:
+def plan_rows(state: State, columns: tuple[str, ...] = ()) -> ExportPlan[Rows]:
     """Files within a row of equal, whatever size the recipe gave the Parquet files."""
-    recipe, manifest = state.context.recipe, dataset.read_manifest(state.context.folder)
+    recipe, manifest = state.context.recipe, read_manifest(state.context.folder)
     parts, tokens, length = [], Counter[str](), manifest.row_length
     for folder, rows, amount in _stretches(recipe, manifest):
         split, tokens[folder] = manifest.splits[split_in(folder)], amount
         buckets = state.context.sizes.geometry.buckets(len(rows) * length, 0, length, recipe.shards)
         files = min(count_files(buckets, recipe.shards), len(rows))
+        data = RowReader(state.context.folder, split.files, columns)
+        span_lengths = RowReader(state.context.folder, split.provenance, (_SPAN_LENGTHS,))
         edges = (len(rows) * number // files for number in range(files + 1))
         for number, own in enumerate(rows[i:j] for i, j in pairwise(edges)):
-            ranges = RowRange.of(split.files, own), RowRange.of(split.provenance, own)
-            parts.append(Rows(folder, number, *ranges))
+            parts.append(Rows(folder, number, own, data.only(own), span_lengths.only(own)))
     return ExportPlan(parts, tokens)
 
 

@@ -13,8 +13,9 @@ import xxhash
 from huggingface_hub import CommitOperationAdd, RepoFile
 
 from pretok_assets.errors import PretokError
-from pretok_assets.store.dataset import CARD, CARD_MARK, MANIFEST, DatasetManifest, read_manifest
+from pretok_assets.store.dataset import CARD, CARD_MARK, MANIFEST
 from pretok_assets.store.files import DamagedFileError, Store
+from pretok_assets.store.sealed import DatasetManifest, read_manifest
 
 BLOCK_BYTES = 8 << 20
 

@@ -6,43 +6,21 @@ version is the hash of its content, so a commit that leaves it alone does not ma
 
 import errno
 import io
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, Self, TypeVar
-from urllib.parse import unquote
+from typing import Any, TypeVar
 
 import httpx2
 from huggingface_hub import HfApi, RepoFile, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
+from pretok_assets.hub_address import Address
 from pretok_assets.retries import PassingFault
 from pretok_assets.sources.places.base import Node, Place
 from pretok_assets.sources.places.web import Download, require_success, retrying
 
-_ADDRESS = re.compile(
-    r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*))?", re.DOTALL
-)
-
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Address:
-    repo: str
-    revision: str
-    path: str
-
-    @classmethod
-    def parse(cls, url: str) -> Self:
-        if not (found := _ADDRESS.fullmatch(url)):
-            raise OSError(errno.EINVAL, "it should read hf://datasets/owner/name[@revision]/path")
-        return cls(found[1], unquote(found[2] or "main"), (found[3] or "").strip("/"))
-
-    def __str__(self) -> str:
-        return f"hf://datasets/{self.repo}@{self.revision}/{self.path}".rstrip("/")
 
 
 def describe(repo: str, revision: str) -> tuple[str, list[dict[str, Any]]]:

@@ -1,0 +1,73 @@
+"""Train a tiny GPT-2 on the CPU. Stop it, and it goes on with any number of processes.
+
+torchrun --nproc-per-node 2 examples/train_gpt2.py builds/demo/dataset run.pt --until 10
+torchrun --nproc-per-node 1 examples/train_gpt2.py builds/demo/dataset run.pt --until 20
+"""
+
+import argparse
+import json
+import os
+from itertools import islice
+
+import fsspec
+import torch
+import torch.distributed as dist
+from transformers import GPT2Config, GPT2LMHeadModel
+
+from pretok_assets import Loader
+
+parser = argparse.ArgumentParser()
+parser.add_argument("dataset", help="a dataset folder or URL, packed with `concat`")
+parser.add_argument("checkpoint", help="a file to resume from if it is there, and to save to")
+parser.add_argument("--until", type=int, default=20, help="the step to stop before")
+parser.add_argument("--batch-size", type=int, default=4, help="rows, on all processes together")
+parser.add_argument("--validation-steps", type=int, default=4)
+args = parser.parse_args()
+
+dist.init_process_group("gloo")
+rank, world_size = dist.get_rank(), dist.get_world_size()
+with fsspec.open(f"{args.dataset}/manifest.json") as file:
+    manifest = json.load(file)
+
+torch.manual_seed(0)
+sizes = {"vocab_size": manifest["tokenizer"]["vocab_size"], "n_positions": manifest["row_length"]}
+no_dropout = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}  # it would differ between ranks
+gpt2 = GPT2LMHeadModel(GPT2Config(n_embd=64, n_layer=2, n_head=2, **sizes, **no_dropout))
+model = torch.nn.parallel.DistributedDataParallel(gpt2)
+optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
+loader = Loader(args.dataset, args.batch_size, rank=rank, world_size=world_size)
+
+saved = {"model": gpt2, "optimizer": optimizer, "loader": loader}
+if os.path.exists(args.checkpoint):
+    for name, state in torch.load(args.checkpoint).items():
+        saved[name].load_state_dict(state)
+
+
+def loss_of(batch: dict) -> torch.Tensor:
+    ids = torch.from_numpy(batch["input_ids"]).long()
+    return model(input_ids=ids, labels=ids).loss
+
+
+def report(name: str, loss: torch.Tensor) -> None:
+    dist.all_reduce(loss)
+    if rank == 0:
+        print(f"{name}: loss {loss.item() / world_size:.5f}", flush=True)
+
+
+for step, batch in zip(range(loader.start_step, args.until), loader, strict=False):
+    loss = loss_of(batch)
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    report(f"step {step}", loss.detach())
+
+if rank == 0:
+    torch.save({name: part.state_dict() for name, part in saved.items()}, f"{args.checkpoint}.new")
+    os.replace(f"{args.checkpoint}.new", args.checkpoint)
+
+for split in (name for name in manifest["splits"] if name != "train"):
+    rows = Loader(args.dataset, args.batch_size, rank=rank, world_size=world_size, split=split)
+    with torch.no_grad():
+        losses = [loss_of(batch) for batch in islice(rows, args.validation_steps)]
+    report(split, torch.stack(losses).mean())
+dist.destroy_process_group()

@@ -1,0 +1,36 @@
+"""`detokenize(ids)` in SQL: the text of a list of token ids, by the dataset's own tokenizer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb.func import PythonUDFType
+
+from pretok_assets.engine.context import Context
+
+NAME = "detokenize"
+
+
+@contextmanager
+def detokenizing(connection: duckdb.DuckDBPyConnection, context: Context) -> Iterator[None]:
+    """A function belongs to the engine, which outlasts this tokenizer, so it is removed again."""
+    decode, size = context.reference().decode, context.vocabulary.size
+
+    def text_of(ids: pa.Array) -> str:
+        ids = ids.filter(pc.greater_equal(ids, 0))  # `labels` has -100 on padding
+        if len(ids) and (largest := pc.max(ids).as_py()) >= size:
+            raise ValueError(
+                f"{NAME}: this tokenizer has ids 0 to {size - 1:,}, and no {largest:,}"
+            )
+        return decode(ids.to_numpy().tolist())
+
+    def texts_of(lists: pa.ChunkedArray) -> pa.Array:
+        return pa.array((text_of(ids.values) for ids in lists), pa.large_string())
+
+    connection.create_function(NAME, texts_of, ["BIGINT[]"], "VARCHAR", type=PythonUDFType.ARROW)
+    try:
+        yield
+    finally:
+        connection.remove_function(NAME)

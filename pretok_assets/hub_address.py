@@ -1,0 +1,27 @@
+"""Addresses on the Hugging Face Hub: `hf://datasets/owner/name[@revision]/path`."""
+
+import errno
+import re
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import unquote
+
+_ADDRESS = re.compile(
+    r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*))?", re.DOTALL
+)
+
+
+@dataclass(frozen=True)
+class Address:
+    repo: str
+    revision: str
+    path: str
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        if not (found := _ADDRESS.fullmatch(url)):
+            raise OSError(errno.EINVAL, "it should read hf://datasets/owner/name[@revision]/path")
+        return cls(found[1], unquote(found[2] or "main"), (found[3] or "").strip("/"))
+
+    def __str__(self) -> str:
+        return f"hf://datasets/{self.repo}@{self.revision}/{self.path}".rstrip("/")

@@ -1,0 +1,198 @@
+"""Hand a trainer its rows, step by step. It needs only NumPy, pyarrow and fsspec.
+
+A step's rows follow from its number alone, so there is nothing to replay when a run resumes, and
+nothing that depends on the number of ranks.
+"""
+
+import operator
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pretok_assets.errors import PretokError
+from pretok_assets.store.ranges import Ranges
+from pretok_assets.store.split import open_split
+
+Batch = dict[str, NDArray[Any]]
+_STATE_VERSION = 1
+
+
+class _NoSuchStep(PretokError, IndexError):
+    pass
+
+
+class Loader:
+    """One rank's batches of a dataset folder or URL, each a dict of NumPy arrays.
+
+    `batch_size` counts the rows of a step on all ranks together. Step `s` is the rows from
+    `s * batch_size`, and rank `r` has the `r`th consecutive part of them. A last, short step is
+    left out. Each loop over the loader begins at `start_step`.
+    """
+
+    def __init__(
+        self,
+        dataset: str | os.PathLike[str],
+        batch_size: int,
+        *,
+        rank: int = 0,
+        world_size: int = 1,
+        start_step: int = 0,
+        split: str = "train",
+    ) -> None:
+        self._batch_size = _whole("batch_size", batch_size, least=1)
+        ranks, rank = _whole("world_size", world_size, least=1), _whole("rank", rank, least=0)
+        if rank >= ranks:
+            raise PretokError(f"rank is {rank}, but {ranks} ranks are numbered 0 to {ranks - 1}.")
+        if self._batch_size % ranks:
+            raise PretokError(
+                f"A batch of {batch_size:,} rows cannot be divided among {ranks:,} ranks. "
+                "`batch_size` counts the rows on all ranks together."
+            )
+        self._own_rows = self._batch_size // ranks
+        self._offset = rank * self._own_rows
+        self._split = open_split(dataset, split)
+        if not len(self):
+            raise PretokError(
+                f"{split} has {self._split.rows:,} rows, which do not fill a batch of "
+                f"{batch_size:,}. Give this split a smaller `batch_size`."
+            )
+        self._start_at(start_step)
+
+    @property
+    def start_step(self) -> int:
+        """Where a loop begins: as it was given, or as the state that was loaded says."""
+        return self._start_step
+
+    def __len__(self) -> int:
+        """The steps of the whole split, whatever `start_step` is."""
+        return self._split.rows // self._batch_size
+
+    def __getitem__(self, step: int) -> Batch:
+        step = self._valid(step, len(self) - 1)
+        if step < self._start_step:
+            self._object_to(step)
+        first = step * self._batch_size + self._offset
+        return self._arrays(step, self._split.data.read(range(first, first + self._own_rows)))
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._next_step = self._start_step
+        return self._batches(range(self._start_step, len(self)))
+
+    def state_dict(self, step: int | None = None) -> dict[str, Any]:
+        """Where to resume: after the last batch that a loop was handed, or else at `step`.
+
+        It is plain JSON, the same on every rank, and reads nothing.
+        """
+        step = self._next_step if step is None else self._valid(step, len(self))
+        return {
+            "format_version": _STATE_VERSION,
+            "build": self._split.build,
+            "split": self._split.name,
+            "batch_size": self._batch_size,
+            "step": step,
+            "prefix": self._split.prefix_covering(step * self._batch_size),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Start at the state's step. One from another build must have had the same rows so far."""
+        own = self.state_dict()
+        if not isinstance(state, Mapping) or not own.keys() <= state.keys():
+            raise PretokError("This is not what `Loader.state_dict()` returns.")
+        if state["format_version"] != _STATE_VERSION:
+            raise PretokError("This state is of a later version of pretok. Upgrade pretok.")
+        trained = state["step"] * state["batch_size"]
+        for key in ("split", "batch_size"):
+            if state[key] != own[key]:
+                raise PretokError(
+                    f"This state was saved with {key}={state[key]!r}, after {trained:,} rows, "
+                    f"and this loader has {key}={own[key]!r}. To change that on purpose, give "
+                    "`start_step` instead of a state."
+                )
+        if trained and state["build"] != own["build"]:
+            self._require_same_start(state["build"], state["prefix"], trained)
+        self._start_at(state["step"])
+
+    def _require_same_start(self, build: str, prefix: list[Any] | None, trained: int) -> None:
+        if not (prefix and self._split.begins_with(*prefix)):
+            fault = "does not begin with the same rows"
+            if not prefix:
+                fault = "cannot be compared with it, since release 1 sealed that build"
+            raise PretokError(
+                f"This state was saved after {trained:,} rows of the build {build}. The dataset "
+                f"is now the build {self._split.build}, which {fault}.\nOpen the dataset that the "
+                "run began on, or give `start_step` instead of a state to go on regardless."
+            )
+
+    def _start_at(self, step: int) -> None:
+        self._start_step: int = self._valid(step, len(self))
+        self._next_step = self._start_step
+        self._process = os.getpid()
+
+    def _valid(self, step: int, last: int) -> int:
+        if not 0 <= (number := _whole("A step", step)) <= last:
+            raise _NoSuchStep(
+                f"There is no step {number:,}: {self._split.name} has steps 0 to "
+                f"{len(self) - 1:,} at a batch of {self._batch_size:,}."
+            )
+        return number
+
+    def _object_to(self, step: int) -> None:
+        """A `DataLoader` counts from 0 unless it is told, and would repeat the run's rows."""
+        message = (
+            f"Step {step:,} was asked of a loader that starts at step {self._start_step:,}. Give "
+            "a `DataLoader` `sampler=range(loader.start_step, len(loader))`."
+        )
+        if os.getpid() != self._process:
+            raise PretokError(message)
+        warnings.warn(message, stacklevel=3)
+
+    def _batches(self, steps: range) -> Iterator[Batch]:
+        size = self._batch_size
+        starts = range(steps.start * size + self._offset, steps.stop * size, size)
+        parts = self._split.data.read_ahead(Ranges(starts, self._own_rows))
+        for step in steps:
+            batch = self._arrays(step, parts)
+            self._next_step = step + 1
+            yield batch
+
+    def _arrays(self, step: int, parts: Iterable[pa.RecordBatch]) -> Batch:
+        """Takes a step's rows from `parts`, and copies them, so that the trainer may write."""
+        batch: Batch = {}
+        filled = 0
+        for part in parts:
+            for name, column in zip(part.schema.names, part.columns, strict=True):
+                rows = _view(column)
+                if not filled:
+                    batch[name] = np.empty((self._own_rows, *rows.shape[1:]), rows.dtype)
+                batch[name][filled : filled + len(part)] = rows
+            if (filled := filled + len(part)) == self._own_rows:
+                break
+        first = step * self._batch_size + self._offset
+        if not np.array_equal(batch.get("idx", ()), np.arange(first, first + self._own_rows)):
+            raise PretokError(
+                f"The files do not hold row {first:,} where the manifest says. Run `pretok verify`."
+            )
+        return batch
+
+
+def _view(column: pa.Array) -> NDArray[Any]:
+    """`to_numpy` would import pandas, which takes longer than all else before the first batch."""
+    if pa.types.is_list(column.type):
+        return _view(column.flatten()).reshape(len(column), -1)
+    dtype = np.dtype(str(column.type))
+    return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
+
+
+def _whole(name: str, value: Any, least: int | None = None) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise PretokError(f"{name} should be a whole number, not {value!r}.") from None
+    if least is not None and number < least:
+        raise PretokError(f"{name} should be at least {least}, not {number}.")
+    return number

@@ -1,0 +1,109 @@
+"""llm.c's shards, which modded-nanogpt reads too: a header, then end-of-text before each document.
+
+Files are alike in size, since one that holds less than a global batch stops the trainer.
+Cost: the header counts the tokens, so they wait in a temporary file.
+"""
+
+import glob
+import shlex
+import shutil
+import tempfile
+from dataclasses import dataclass
+
+import numpy as np
+
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.state import State
+from pretok_assets.publish.export.documents import Documents, plan_documents, refusal_of_documents
+from pretok_assets.publish.export.format import (
+    ExportFormat,
+    ExportPlan,
+    Job,
+    Tokens,
+    Written,
+    split_in,
+)
+
+_FILE_TOKENS = 100_000_000
+_HEADER_VALUES = 256
+_MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
+"""By the bytes of a token. The second is llm.c's variant for Llama 3."""
+
+
+@dataclass(frozen=True)
+class _Shard:
+    stem: str
+    documents: Documents
+
+
+def _prefix(context: Context, folder: str) -> str:
+    """Phases sort in their order, and all that is held out matches `NAME_val_*`."""
+    kind = folder.replace("/", "_") if split_in(folder) == "train" else f"val_{folder}"
+    return f"{context.recipe.name}_{kind}_"
+
+
+def _plan(state: State) -> ExportPlan[_Shard]:
+    plan = plan_documents(state, _FILE_TOKENS)
+    shards = [_Shard(f"{_prefix(state.context, p.folder)}{p.number:06d}", p) for p in plan.parts]
+    return ExportPlan(shards, plan.tokens)
+
+
+def _write(job: Job, shard: _Shard) -> Tokens:
+    vocabulary, last = job.context.vocabulary, b""
+    dtype = np.dtype(f"<u{vocabulary.width}")
+    with tempfile.TemporaryFile(dir=job.context.store.scratch()) as stream:
+        for ids in shard.documents.ids(job.context):
+            stream.write(ids.astype(dtype, copy=False).data)
+            last = ids[-1:].astype(dtype).tobytes() if ids[-1] == vocabulary.eos_id else b""
+        if not (size := stream.tell()):
+            return {}
+        header = np.zeros(_HEADER_VALUES, "<i4")
+        header[:3] = *_MAGIC_AND_VERSION[dtype.itemsize], size // dtype.itemsize
+        # With the last EOS moved to the front, each stands before a document.
+        stream.truncate(size - len(last))
+        stream.seek(0)
+        with job.target.create(f"{shard.stem}.bin") as sink:
+            sink.write(header.tobytes() + last)
+            shutil.copyfileobj(stream, sink, 1 << 22)
+    return {shard.documents.folder: (sink.stored.size - header.nbytes) // dtype.itemsize}
+
+
+def _refusal(context: Context) -> str | None:
+    if context.vocabulary.eos_id is None and context.vocabulary.bos_id is None:
+        return (
+            "it marks where each document starts, and this recipe adds neither EOS nor BOS.\n"
+            "Set `tokenize.eos`, or export as `megatron`, whose index marks the ends."
+        )
+    return refusal_of_documents(context)
+
+
+def _configuration(job: Job, written: Written) -> str:
+    def pattern(prefix: str) -> str:
+        return shlex.quote(f"{glob.escape(job.url(prefix))}*.bin")
+
+    context, vocabulary = job.context, job.context.vocabulary
+    phases = [folder for folder in written if folder.startswith("train/")]
+    held_out = any(split_in(folder) != "train" for folder in written)
+    smallest = min(tokens for stems in written.values() for tokens in stems.values())
+    mark = vocabulary.bos_id if vocabulary.eos_id is None else vocabulary.eos_id
+    lines = [
+        f"--input_bin {pattern(_prefix(context, 'train'))}",
+        *[f"--input_val_bin {pattern(f'{context.recipe.name}_val_')}"] * held_out,
+    ]
+    notes = [
+        "The C trainer calls these -i and -j, and modded-nanogpt train_files and val_files.",
+        f"There are {vocabulary.size:,} ids, and {mark} comes before each document.",
+        f"A global batch must be under {smallest:,} tokens, the size of the smallest file.",
+        *["Nothing is held out, so give the trainer validation files of your own."]
+        * (not held_out),
+        *["Ids need 32 bits, so only llm.c's trainer for Llama 3 reads these files."]
+        * (vocabulary.width > 2),
+        *["The C trainer shuffles its files, so give it one phase at a time:"] * bool(phases),
+        *(f"  {pattern(_prefix(context, phase))}" for phase in phases),
+    ]
+    return "\n".join([" \\\n".join(lines), *(f"# {note}" for note in notes)])
+
+
+FORMAT = ExportFormat(
+    plan=_plan, write=_write, suffixes=(".bin",), configuration=_configuration, refusal=_refusal
+)

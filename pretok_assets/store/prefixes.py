@@ -1,0 +1,31 @@
+"""A hash of a split's first rows, which tells whether two builds begin alike.
+
+It is a sum with a term for each row, so it goes on from any shorter prefix whose hash is known.
+The manifest has it for a few dozen prefixes, and the provenance has every row's own hash.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+COLUMNS = ("idx", "hash")
+_STRETCHES = 64
+
+
+def listed_prefixes(rows: int, phase_starts: Iterable[int]) -> list[int]:
+    even = (rows * number // _STRETCHES for number in range(_STRETCHES + 1))
+    return sorted({*even, *phase_starts} - {0})
+
+
+def hash_prefixes(
+    batches: Iterable[pa.RecordBatch], prefixes: Sequence[int], before: str = "0"
+) -> dict[int, str]:
+    """The rows may come in any order. `before` is the hash of those that are left out."""
+    sums = np.zeros(len(prefixes) + 1, np.uint64)
+    sums[0] = int(before, 16)
+    for batch in batches:
+        idx, hashes = (batch[name].to_numpy() for name in COLUMNS)
+        terms = hashes * (2 * idx + 1).astype(np.uint64)
+        np.add.at(sums, np.searchsorted(prefixes, idx, "right"), terms)
+    return {rows: f"{sum_:016x}" for rows, sum_ in zip(prefixes, sums.cumsum(), strict=False)}

@@ -1,0 +1,130 @@
+"""Read one row group of a published file, and prove that it holds the bytes that were sealed.
+
+A file's SHA-256 cannot vouch for a part of it. So the manifest also lists its row groups, and then
+its footer, each as `size:crc32`. Together they cover every byte.
+Cost: a file that release 1 wrote has no such list, and is read whole once to make it.
+"""
+
+import hashlib
+import io
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pretok_assets.errors import PretokError
+from pretok_assets.store.fetching import fetch_range
+from pretok_assets.store.files import Store
+
+Read = Callable[[int, int], bytes]
+"""A file's bytes from a start to a stop."""
+
+
+class ListedFile(NamedTuple):
+    path: str
+    size: int
+    sha256: str
+    rows: int
+    row_groups: str
+
+
+def list_row_groups(read: Read, size: int) -> str:
+    """It reads each byte once and in order, after the footer."""
+    length = int.from_bytes(read(size - 8, size - 4), "little")
+    metadata = pq.read_metadata(pa.BufferReader(read(max(size - 8 - length, 0), size)))
+    edges = [0, *_ends(metadata), size]
+    return " ".join(_entry(read(start, stop)) for start, stop in pairwise(edges))
+
+
+def _ends(metadata: pq.FileMetaData) -> Iterator[int]:
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        last = group.column(group.num_columns - 1)
+        yield (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+
+
+def _entry(content: bytes) -> str:
+    return f"{len(content)}:{zlib.crc32(content):08x}"
+
+
+class RowGroups:
+    """An open file. Any number of threads may read it."""
+
+    def __init__(self, folder: Store, file: ListedFile) -> None:
+        self._folder, self._file = folder, file
+        try:
+            self._entries = (file.row_groups or self._list()).split()
+            sizes = (int(entry.partition(":")[0]) for entry in self._entries)
+            self._offsets = list(accumulate(sizes, initial=0))
+            footer = self._checked(len(self._entries) - 1)
+            self._metadata = pq.read_metadata(pa.BufferReader(footer))
+        except (OSError, ValueError, pa.ArrowException):
+            raise self._damaged() from None
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        self.edges = list(accumulate((group.num_rows for group in groups), initial=0))
+        """The first row of each group, and then the number of rows."""
+        if (self.edges[-1], len(self.edges)) != (file.rows, len(self._entries)):
+            raise self._damaged()
+
+    def read(self, number: int, columns: tuple[str, ...]) -> pa.Table:
+        """With every column, if none is named."""
+        window = _Window(self._checked(number), self._offsets[number], self._file.size)
+        try:
+            parquet = pq.ParquetFile(window, metadata=self._metadata, pre_buffer=False)
+            return parquet.read_row_group(number, list(columns) or None, use_threads=False)
+        except (OSError, pa.ArrowInvalid):
+            raise self._damaged() from None
+
+    def _list(self) -> str:
+        digest, hashed = hashlib.sha256(), 0
+
+        def read(start: int, stop: int) -> bytes:
+            nonlocal hashed
+            content = self._fetch(start, stop)
+            if start == hashed:
+                digest.update(content)
+                hashed = stop
+            return content
+
+        listed = list_row_groups(read, self._file.size)
+        if digest.hexdigest() != self._file.sha256:
+            raise self._damaged()
+        return listed
+
+    def _checked(self, number: int) -> bytes:
+        content = self._fetch(*self._offsets[number : number + 2])
+        if _entry(content) != self._entries[number]:
+            raise self._damaged()
+        return content
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        if not 0 <= start < stop <= self._file.size:
+            raise self._damaged()
+        return fetch_range(self._folder, self._file.path, self._file.size, start, stop)
+
+    def _damaged(self) -> PretokError:
+        return PretokError(
+            f"{self._file.path} in {self._folder.url} is damaged or was replaced: it is not the "
+            "file that the manifest lists.\nRestore it, or build again. `pretok verify` examines "
+            "every file."
+        )
+
+
+class _Window(io.RawIOBase):
+    """A file of which only one stretch is at hand."""
+
+    def __init__(self, content: bytes, start: int, size: int) -> None:
+        self._content, self._start, self._size, self._position = content, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        first, self._position = self._position - self._start, self._position + size
+        return self._content[first : first + size] if first >= 0 else b""

@@ -1,0 +1,166 @@
+"""What a sealed folder says of itself: `manifest.json`, and the header of its card.
+
+A manifest may come from a stranger, so reading one proves that its paths stay in the folder.
+"""
+
+import json
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pretok_assets.errors import PretokError
+from pretok_assets.store.dataset import CARD, MANIFEST, SPLIT, manifest_json, tokenizer_path
+from pretok_assets.store.files import Store
+
+SplitName = Annotated[str, Field(pattern=f"^{SPLIT}$")]
+BuildName = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class DatasetFile(_Record):
+    path: str = Field(pattern=r"^data/[0-9a-f]{16}(/[A-Za-z0-9_][A-Za-z0-9_.-]*)+$")
+    size: Count
+    sha256: str
+
+
+class RowFile(DatasetFile):
+    rows: Count
+    shard: Count
+    row_groups: str = ""
+    """As `store/row_groups.py` lists them. A file that release 1 wrote has no list."""
+
+
+class SplitFiles(_Record):
+    rows: Count
+    files: list[RowFile]
+    provenance: list[RowFile]
+
+
+class TokenizerRecord(_Record):
+    name: str
+    file: Literal["tokenizer.json", "tokenizer.model"] = "tokenizer.json"
+    sha256: str
+    vocab_size: Count
+    """One more than the largest id."""
+    eos_id: Count | None
+    bos_id: Count | None
+    pad_id: Count | None
+
+
+class CheckRecord(_Record):
+    name: str
+    asset: str
+    blocking: bool
+    passed: bool
+    figure: float | None
+    limit: str
+    summary: str
+
+    @property
+    def outcome(self) -> str:
+        return "passed" if self.passed else "warning"
+
+
+class InapplicableCheck(_Record):
+    name: str
+    asset: str
+    reason: str
+
+
+class SourceLedger(_Record):
+    documents: dict[str, Count]
+    tokens: dict[str, Count]
+    share: float
+    """Of the tokens in the dataset."""
+
+
+class LedgerRecord(_Record):
+    documents: dict[str, Count]
+    tokens: dict[str, Count]
+    rows: dict[str, Count]
+    sources: dict[str, SourceLedger]
+
+
+class PhaseSource(_Record):
+    tokens: Count
+    share: float
+    epochs: float = Field(ge=0, allow_inf_nan=False)
+    """The passes over the source that this phase makes."""
+
+
+class PhaseRecord(_Record):
+    name: str
+    first_idx: Count
+    rows: Count
+    sources: dict[str, PhaseSource]
+
+
+class BenchmarkRecord(_Record):
+    name: str
+    items_indexed: Count
+    items_too_short: Count
+    items_found: Count
+    documents_dropped: Count
+
+
+class DatasetManifest(_Record):
+    format_version: int
+    build: BuildName
+    versions: dict[str, str]
+    recipe: dict[str, Any]
+    tokenizer: TokenizerRecord
+    row_length: int = Field(ge=1)
+    columns: list[str]
+    ledger: LedgerRecord
+    checks: list[CheckRecord]
+    not_applicable: list[InapplicableCheck] = []
+    splits: dict[SplitName, SplitFiles]
+    prefix_hashes: dict[SplitName, dict[Count, str]] = {}
+    """For some numbers of rows, a hash of that many from a split's start."""
+    phases: list[PhaseRecord] = []
+    benchmarks: list[BenchmarkRecord] = []
+    other_files: list[DatasetFile]
+    """The tokenizer and the report."""
+
+    @property
+    def tokenizer_path(self) -> str:
+        return tokenizer_path(self.build, self.tokenizer.file)
+
+    def warnings(self) -> list[str]:
+        return [f"Warning from {c.name}: {c.summary}" for c in self.checks if not c.passed]
+
+    def listed_files(self) -> list[DatasetFile]:
+        """Everything under `data/<build>`."""
+        rows = [file for split in self.splits.values() for file in split.files + split.provenance]
+        return [*rows, *self.other_files]
+
+
+def read_manifest(folder: Store) -> DatasetManifest:
+    try:
+        return DatasetManifest.model_validate(manifest_json(folder))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise PretokError(f"{MANIFEST} is not valid at {key}: {first['msg']}.") from None
+
+
+def card_patterns(folder: Store) -> dict[str, str]:
+    """The glob that the card gives each split: what `load_dataset` would read."""
+    try:
+        header = yaml.safe_load(folder.read(CARD).decode("utf-8-sig").split("\n---")[0])
+        return {entry["split"]: entry["path"] for entry in header["configs"][0]["data_files"]}
+    except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError, yaml.YAMLError):
+        return {}
+
+
+def sealed_name(folder: Store) -> str | None:
+    """The name of the recipe whose dataset this is, in any version of the format."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return str(json.loads(folder.read_if_present(MANIFEST) or b"")["recipe"]["name"])
+    return None

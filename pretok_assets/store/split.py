@@ -1,0 +1,67 @@
+"""One split of a sealed dataset, opened from just what a reader needs of the manifest."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.store import dataset, prefixes
+from pretok_assets.store.fetching import pinned
+from pretok_assets.store.files import Store
+from pretok_assets.store.ranges import RowReader
+from pretok_assets.store.row_groups import ListedFile
+
+
+@dataclass(frozen=True)
+class SealedSplit:
+    build: str
+    name: str
+    rows: int
+    data: RowReader
+    row_hashes: RowReader
+    prefix_hashes: dict[int, str]
+
+    def prefix_covering(self, rows: int) -> list[Any] | None:
+        """The length and hash of the shortest listed prefix with these rows. None is listed past
+        the end of their phase."""
+        length = min((length for length in self.prefix_hashes if length >= rows), default=0)
+        return [length, self.prefix_hashes[length]] if length else None
+
+    def begins_with(self, length: int, expected: str) -> bool:
+        if length > self.rows:
+            return False
+        known = max((rows for rows in self.prefix_hashes if rows <= length), default=0)
+        rest, before = self.row_hashes.read(range(known, length)), self.prefix_hashes.get(known)
+        return prefixes.hash_prefixes(rest, [length], before or "0")[length] == expected
+
+
+def open_split(location: str | os.PathLike[str], name: str) -> SealedSplit:
+    folder = pinned(Store.at(location))
+    manifest = dataset.manifest_json(folder)
+    try:
+        require_split(name, list(manifest["splits"]))
+        build, split = manifest["build"], manifest["splits"][name]
+        data, provenance = (_listed(split[kind], build) for kind in ("files", "provenance"))
+        if split["rows"] != (rows := sum(file.rows for file in data)):
+            raise ValueError("a split has more or fewer rows than its files")
+        hashes = manifest.get("prefix_hashes", {}).get(name, {})
+        readers = RowReader(folder, data), RowReader(folder, provenance, prefixes.COLUMNS)
+        return SealedSplit(build, name, rows, *readers, {int(n): h for n, h in hashes.items()})
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise PretokError(f"{dataset.MANIFEST} in {folder.url} is not valid: {error!r}") from None
+
+
+def require_split(name: str, splits: list[str]) -> None:
+    if name not in splits:
+        raise RecipeError(f"This dataset has no {name} split. It has: {', '.join(splits)}.")
+
+
+def _listed(entries: list[dict[str, Any]], build: str) -> list[ListedFile]:
+    files = [
+        ListedFile(e["path"], int(e["size"]), e["sha256"], int(e["rows"]), e.get("row_groups", ""))
+        for e in entries
+    ]
+    for file in files:
+        if dataset.build_of(file.path) != build:
+            raise ValueError(f"{file.path} is not a file of its build")
+    return files

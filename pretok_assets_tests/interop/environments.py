@@ -1,0 +1,18 @@
+"""The Pythons of the environments that `make test-interop` makes."""
+
+import os
+import subprocess
+
+import pytest
+
+
+def run_in(environment, *arguments, folder, **variables):
+    """In `folder`, so that the pretok which it imports is the one that was installed there."""
+    venvs = os.environ.get("INTEROP_VENVS") or pytest.fail("Run `make test-interop`.")
+    variables = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "hub")} | variables
+    command = [f"{venvs}-{environment}/bin/python", *map(str, arguments)]
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
