@@ -15,7 +15,7 @@ from pretok_assets.errors import PretokError
 from pretok_assets.store.files import Store
 from pretok_assets.store.row_groups import ListedFile, RowGroups
 
-_FILES_AHEAD, _GROUPS_AHEAD = 2, 4
+_THREADS = 2
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class RowReader:
         self._files = [ListedFile(f.path, f.size, f.sha256, f.rows, f.row_groups) for f in files]
         self._edges = list(accumulate((file.rows for file in self._files), initial=first))
         self._recent_file = lru_cache(4)(partial(RowGroups, folder))
-        self._recent_group = lru_cache(1)(RowGroups.read)
+        self._recent_group = lru_cache(1)(lambda *group: list(RowGroups.read(*group)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._folder, self._files, self._columns, self._edges[0])
@@ -76,17 +76,17 @@ class RowReader:
 
     def read(self, rows: range) -> Iterator[pa.RecordBatch]:
         """The last row group is kept, since the next call often wants more of it."""
-        return self._read(Ranges.of(rows), self._recent_file, self._recent_group, _at_once)
+        return self._read(Ranges.of(rows), self._recent_file, self._recent_group, starmap)
 
     def read_ahead(self, wanted: Ranges) -> Iterator[pa.RecordBatch]:
-        """Threads fetch and decode the next few row groups. No batch joins two ranges."""
+        """Threads fetch and decode the next row groups. No batch joins two ranges."""
         return self._read(wanted, partial(RowGroups, self._folder), RowGroups.read, _ahead)
 
     def _read(
         self,
         wanted: Ranges,
         open_file: Callable[[ListedFile], RowGroups],
-        read_group: Callable[..., pa.Table],
+        read_group: Callable[..., Iterable[pa.RecordBatch]],
         run: Callable[..., Iterator[Any]],
     ) -> Iterator[pa.RecordBatch]:
         def groups_of(number: int) -> Iterator[tuple[RowGroups, int, int, int]]:
@@ -94,22 +94,22 @@ class RowReader:
             edges = [self._edges[number] + edge for edge in file.edges]
             return ((file, n, edges[n], edges[n + 1]) for n in wanted.parts(edges))
 
-        def decoded(file: RowGroups, number: int, first: int, stop: int) -> Iterator[Any]:
-            table = read_group(file, number, self._columns)
-            slices = (table[r.start - first : r.stop - first] for r in wanted.within(first, stop))
-            return (batch for part in slices for batch in part.to_batches())
+        def decoded(file: RowGroups, number: int, first: int, stop: int) -> list[pa.RecordBatch]:
+            slices = []
+            for batch in read_group(file, number, self._columns):
+                own = wanted.within(first, first + len(batch))
+                slices += [batch[rows.start - first : rows.stop - first] for rows in own]
+                if not any(wanted.within(first := first + len(batch), stop)):
+                    break
+            return slices
 
-        files = run(groups_of, zip(wanted.parts(self._edges)), _FILES_AHEAD)
-        return chain.from_iterable(run(decoded, chain.from_iterable(files), _GROUPS_AHEAD))
+        files = run(groups_of, zip(wanted.parts(self._edges)))
+        return chain.from_iterable(run(decoded, chain.from_iterable(files)))
 
 
-def _at_once(function: Callable[..., T], calls: Iterable[tuple[Any, ...]], _: int) -> Iterator[T]:
-    return starmap(function, calls)
-
-
-def _ahead(function: Callable[..., T], calls: Iterable[tuple[Any, ...]], count: int) -> Iterator[T]:
+def _ahead(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
     """A failure is raised in its turn, so all that comes before it is still handed out."""
-    threads, pending = ThreadPoolExecutor(count, "pretok"), deque[Future[T]]()
+    threads, pending = ThreadPoolExecutor(_THREADS, "pretok"), deque[Future[T]]()
 
     def submitted() -> Iterator[Future[T]]:
         try:
@@ -122,7 +122,7 @@ def _ahead(function: Callable[..., T], calls: Iterable[tuple[Any, ...]], count: 
     try:
         for future in submitted():
             pending.append(future)
-            if len(pending) > count:
+            if len(pending) > _THREADS:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

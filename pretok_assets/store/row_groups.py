@@ -19,6 +19,8 @@ from pretok_assets.errors import PretokError
 from pretok_assets.store.fetching import fetch_range
 from pretok_assets.store.files import Store
 
+_BATCH_VALUES = 2**18
+
 Read = Callable[[int, int], bytes]
 """A file's bytes from a start to a stop."""
 
@@ -68,12 +70,17 @@ class RowGroups:
         if (self.edges[-1], len(self.edges)) != (file.rows, len(self._entries)):
             raise self._damaged()
 
-    def read(self, number: int, columns: tuple[str, ...]) -> pa.Table:
-        """With every column, if none is named."""
+    def read(self, number: int, columns: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
+        """With every column, if none is named. Decoding it in parts takes far less memory."""
         window = _Window(self._checked(number), self._offsets[number], self._file.size)
+        group = self._metadata.row_group(number)
+        values = sum(group.column(n).num_values for n in range(group.num_columns))
+        rows = max(1, group.num_rows * _BATCH_VALUES // max(1, values))
         try:
             parquet = pq.ParquetFile(window, metadata=self._metadata, pre_buffer=False)
-            return parquet.read_row_group(number, list(columns) or None, use_threads=False)
+            yield from parquet.iter_batches(
+                rows, [number], list(columns) or None, use_threads=False
+            )
         except (OSError, pa.ArrowInvalid):
             raise self._damaged() from None
 
