@@ -65,7 +65,9 @@ if rank == 0:
     torch.save({name: part.state_dict() for name, part in saved.items()}, f"{args.checkpoint}.new")
     os.replace(f"{args.checkpoint}.new", args.checkpoint)
 
-for split in (name for name in manifest["splits"] if name != "train"):
+for split, listed in manifest["splits"].items():
+    if split == "train" or listed["rows"] < args.batch_size:
+        continue
     rows = Loader(args.dataset, args.batch_size, rank=rank, world_size=world_size, split=split)
     with torch.no_grad():
         losses = [loss_of(batch) for batch in islice(rows, args.validation_steps)]

@@ -62,3 +62,28 @@ def explaining_os_errors() -> Iterator[None]:
         raise PretokError(
             f"{error}\nFinished work is kept. Mend this, and run the same command again."
         ) from error
+
+
+class CallbackFailures:
+    """DuckDB turns what a callback raises into text. Around a query, this raises it as it was."""
+
+    def __init__(self) -> None:
+        self._raised: list[BaseException] = []
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except (PretokError, KeyboardInterrupt) as error:
+            self._raised.append(error)
+            raise
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        self._raised.clear()
+        try:
+            yield
+        except Exception:
+            if self._raised:
+                raise self._raised[0] from None
+            raise

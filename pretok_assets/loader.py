@@ -8,6 +8,7 @@ import operator
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,15 @@ _STATE_VERSION = 1
 
 class _NoSuchStep(PretokError, IndexError):
     pass
+
+
+@dataclass
+class _Position:
+    start_step: int
+    process: int
+    """That which set it. A copy in any other is a `DataLoader`'s."""
+    next_step: int | None = None
+    """Once a loop has begun."""
 
 
 class Loader:
@@ -44,8 +54,8 @@ class Loader:
         start_step: int = 0,
         split: str = "train",
     ) -> None:
-        self._batch_size = _whole("batch_size", batch_size, least=1)
-        ranks, rank = _whole("world_size", world_size, least=1), _whole("rank", rank, least=0)
+        self._batch_size = _integer("batch_size", batch_size, least=1)
+        ranks, rank = _integer("world_size", world_size, least=1), _integer("rank", rank, least=0)
         if rank >= ranks:
             raise PretokError(f"rank is {rank}, but {ranks} ranks are numbered 0 to {ranks - 1}.")
         if self._batch_size % ranks:
@@ -66,7 +76,7 @@ class Loader:
     @property
     def start_step(self) -> int:
         """Where a loop begins: as it was given, or as the state that was loaded says."""
-        return self._start_step
+        return self._position.start_step
 
     def __len__(self) -> int:
         """The steps of the whole split, whatever `start_step` is."""
@@ -74,37 +84,43 @@ class Loader:
 
     def __getitem__(self, step: int) -> Batch:
         step = self._valid(step, len(self) - 1)
-        if step < self._start_step:
-            self._object_to(step)
+        if step < self.start_step:
+            self._report_restart(step)
         first = step * self._batch_size + self._offset
         return self._arrays(step, self._split.data.read(range(first, first + self._own_rows)))
 
     def __iter__(self) -> Iterator[Batch]:
-        self._next_step = self._start_step
-        return self._batches(range(self._start_step, len(self)))
+        self._position.next_step = self.start_step
+        return self._batches(self._position)
 
     def state_dict(self, step: int | None = None) -> dict[str, Any]:
         """Where to resume: after the last batch that a loop was handed, or else at `step`.
 
         It is plain JSON, the same on every rank, and reads nothing.
         """
-        step = self._next_step if step is None else self._valid(step, len(self))
+        if step is None and (step := self._position.next_step) is None:
+            step = self.start_step
+            warnings.warn(
+                f"No loop over this loader has begun, so its state is at step {step:,}. Behind a "
+                "`DataLoader`, say how far you are, with `state_dict(step=...)`.",
+                stacklevel=2,
+            )
+        step = self._valid(step, len(self))
+        prefix_rows = self._split.prefix_covering(step * self._batch_size)
         return {
             "format_version": _STATE_VERSION,
             "build": self._split.build,
             "split": self._split.name,
             "batch_size": self._batch_size,
             "step": step,
-            "prefix": self._split.prefix_covering(step * self._batch_size),
+            "prefix_rows": prefix_rows,
+            "prefix_hash": self._split.prefix_hashes.get(prefix_rows, ""),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Start at the state's step. One from another build must have had the same rows so far."""
-        own = self.state_dict()
-        if not isinstance(state, Mapping) or not own.keys() <= state.keys():
-            raise PretokError("This is not what `Loader.state_dict()` returns.")
-        if state["format_version"] != _STATE_VERSION:
-            raise PretokError("This state is of a later version of pretok. Upgrade pretok.")
+        own = self.state_dict(step=0)
+        _require_state(state)
         trained = state["step"] * state["batch_size"]
         for key in ("split", "batch_size"):
             if state[key] != own[key]:
@@ -114,11 +130,12 @@ class Loader:
                     "`start_step` instead of a state."
                 )
         if trained and state["build"] != own["build"]:
-            self._require_same_start(state["build"], state["prefix"], trained)
+            self._require_same_start(state, trained)
         self._start_at(state["step"])
 
-    def _require_same_start(self, build: str, prefix: list[Any] | None, trained: int) -> None:
-        if not (prefix and self._split.begins_with(*prefix)):
+    def _require_same_start(self, state: Mapping[str, Any], trained: int) -> None:
+        build, prefix = state["build"], state["prefix_rows"]
+        if not (prefix and self._split.begins_with(prefix, state["prefix_hash"])):
             fault = "does not begin with the same rows"
             if not prefix:
                 fault = "cannot be compared with it, since release 1 sealed that build"
@@ -129,35 +146,35 @@ class Loader:
             )
 
     def _start_at(self, step: int) -> None:
-        self._start_step: int = self._valid(step, len(self))
-        self._next_step = self._start_step
-        self._process = os.getpid()
+        self._position: _Position = _Position(self._valid(step, len(self)), os.getpid())
 
     def _valid(self, step: int, last: int) -> int:
-        if not 0 <= (number := _whole("A step", step)) <= last:
+        if not 0 <= (number := _integer("A step", step)) <= last:
             raise _NoSuchStep(
                 f"There is no step {number:,}: {self._split.name} has steps 0 to "
                 f"{len(self) - 1:,} at a batch of {self._batch_size:,}."
             )
         return number
 
-    def _object_to(self, step: int) -> None:
+    def _report_restart(self, step: int) -> None:
         """A `DataLoader` counts from 0 unless it is told, and would repeat the run's rows."""
         message = (
-            f"Step {step:,} was asked of a loader that starts at step {self._start_step:,}. Give "
+            f"Step {step:,} was asked of a loader that starts at step {self.start_step:,}. Give "
             "a `DataLoader` `sampler=range(loader.start_step, len(loader))`."
         )
-        if os.getpid() != self._process:
+        if os.getpid() != self._position.process:
             raise PretokError(message)
         warnings.warn(message, stacklevel=3)
 
-    def _batches(self, steps: range) -> Iterator[Batch]:
-        size = self._batch_size
+    def _batches(self, position: _Position) -> Iterator[Batch]:
+        size, steps = self._batch_size, range(position.start_step, len(self))
         starts = range(steps.start * size + self._offset, steps.stop * size, size)
         parts = self._split.data.read_ahead(Ranges(starts, self._own_rows))
         for step in steps:
+            if position is not self._position:
+                raise PretokError("A state was loaded during this loop. Begin a new loop.")
             batch = self._arrays(step, parts)
-            self._next_step = step + 1
+            position.next_step = step + 1
             yield batch
 
     def _arrays(self, step: int, parts: Iterable[pa.RecordBatch]) -> Batch:
@@ -180,6 +197,22 @@ class Loader:
         return batch
 
 
+def _require_state(state: object) -> None:
+    match state:
+        case {"format_version": int(version)} if version > _STATE_VERSION:
+            raise PretokError("This state is of a later version of pretok. Upgrade pretok.")
+        case {
+            "build": str(),
+            "split": str(),
+            "batch_size": int(),
+            "step": int(),
+            "prefix_rows": int(),
+            "prefix_hash": str(),
+        }:
+            return
+    raise PretokError("This is not what `Loader.state_dict()` returns.")
+
+
 def _view(column: pa.Array) -> NDArray[Any]:
     """`to_numpy` would import pandas, which takes longer than all else before the first batch."""
     if pa.types.is_list(column.type):
@@ -188,7 +221,7 @@ def _view(column: pa.Array) -> NDArray[Any]:
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
 
 
-def _whole(name: str, value: Any, least: int | None = None) -> int:
+def _integer(name: str, value: Any, least: int | None = None) -> int:
     try:
         number = operator.index(value)
     except TypeError:

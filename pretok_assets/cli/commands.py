@@ -205,6 +205,8 @@ def sql(
         if out:
             raise RecipeError("--out names a recipe's store, and a dataset is queried without one.")
         result = queries.query_dataset(target, query)
+    elif not os.path.exists(os.path.expanduser(target)):
+        raise RecipeError(f"{target} is neither a recipe nor a dataset folder: it does not exist.")
     else:
         context = prepare(*_load(Path(target), out))
         output.show_gaps(state := read_state(context, pinned_corpus(context)))

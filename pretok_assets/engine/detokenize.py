@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from duckdb.func import PythonUDFType
 
 from pretok_assets.engine.context import Context
+from pretok_assets.errors import CallbackFailures, RecipeError
 
 NAME = "detokenize"
 
@@ -17,20 +18,23 @@ NAME = "detokenize"
 def detokenizing(connection: duckdb.DuckDBPyConnection, context: Context) -> Iterator[None]:
     """A function belongs to the engine, which outlasts this tokenizer, so it is removed again."""
     decode, size = context.reference().decode, context.vocabulary.size
+    failures = CallbackFailures()
 
     def text_of(ids: pa.Array) -> str:
         ids = ids.filter(pc.greater_equal(ids, 0))  # `labels` has -100 on padding
         if len(ids) and (largest := pc.max(ids).as_py()) >= size:
-            raise ValueError(
+            raise RecipeError(
                 f"{NAME}: this tokenizer has ids 0 to {size - 1:,}, and no {largest:,}"
             )
         return decode(ids.to_numpy().tolist())
 
+    @failures.noting()
     def texts_of(lists: pa.ChunkedArray) -> pa.Array:
         return pa.array((text_of(ids.values) for ids in lists), pa.large_string())
 
     connection.create_function(NAME, texts_of, ["BIGINT[]"], "VARCHAR", type=PythonUDFType.ARROW)
     try:
-        yield
+        with failures.raising():
+            yield
     finally:
         connection.remove_function(NAME)

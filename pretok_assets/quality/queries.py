@@ -42,12 +42,13 @@ def query_dataset(location: str, sql: str) -> Iterator[Any]:
     """The same over a dataset folder alone, with the views that need no stage's files."""
     folder = pinned(Store.at(location))
     manifest = read_manifest(folder)
-    context = context_of(manifest, as_listed(folder, manifest))
-    context = replace(context, resolved=shipped_tokenizer(folder, manifest))
-    stage = context.graph.last
-    views = [*(name for name in public_views(context.graph) if name in stage.views), "ledger"]
-    with _result(context, select_published(manifest, stage.name), views, sql) as cursor:
-        yield cursor
+    tokenizer = shipped_tokenizer(folder, manifest)
+    with as_listed(folder, manifest) as store:
+        context = replace(context_of(manifest, store), resolved=tokenizer)
+        stage = context.graph.last
+        views = [*(name for name in public_views(context.graph) if name in stage.views), "ledger"]
+        with _result(context, select_published(manifest, stage.name), views, sql) as cursor:
+            yield cursor
 
 
 @contextmanager
@@ -116,8 +117,10 @@ def require_valid_checks(context: Context) -> None:
 
 
 def _explain(error: duckdb.Error, context: Context, views: list[str]) -> str:
+    if "getvariable(" in str(error):  # the line of pretok's own SQL that reads the files
+        return f"{str(error).splitlines()[0]}\nA file is missing or damaged: run `pretok verify`."
     if not isinstance(error, duckdb.CatalogException):
-        return str(error).partition("\n\nAt:")[0]  # what follows is a function's traceback
+        return str(error)
     text = f"{str(error).splitlines()[0]}\nThe views are: {', '.join(views)}."
     if len(views) < len(public_views(context.graph)):
         text += " The others need the store: give the recipe in place of the dataset."

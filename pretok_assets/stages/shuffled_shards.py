@@ -103,6 +103,10 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
         remedies.append("use `pack.mode: best_fit`")
     if any(source.where for source in recipe.sources):
         remedies.append("loosen `where`")
+    if recipe.sample.near_dedup:
+        remedies.append("raise `sample.near_dedup`")
+    if recipe.decontaminate:
+        remedies.append("see in the view `contamination` whether leaks took the text")
     if recipe.sample.fraction < 1:
         remedies.append("raise `sample.fraction`")
     if recipe.split.document_fraction:

@@ -8,18 +8,18 @@ import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pretok_assets.errors import PretokError
 from pretok_assets.hub_address import Address
 from pretok_assets.retries import PassingFault, with_retries
 from pretok_assets.store.files import Store
 
-_ATTEMPTS = 10
+_attempts = ContextVar("attempts", default=10)
 _LONGEST_PAUSE_SECONDS, _LONGEST_ASKED_SECONDS, _SILENCE_SECONDS = 30, 600, 60
-_LASTING = PermissionError, IsADirectoryError, ImportError, ValueError
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ def pinned(folder: Store) -> Store:
         return Store(str(replace(at, revision=str(info.sha))))
 
     try:
-        return _patiently(folder.url, pin)
+        return _retried(folder.url, pin)
     except FileNotFoundError:
         raise PretokError(
             f"The Hub has no {folder.url}. If it is private, set HF_TOKEN to a token that may "
@@ -51,13 +51,15 @@ def fetch(
     """A file or a range of it, in one request. `None` if there is no such file."""
     read = partial(_from_hub, folder) if _is_on_hub(folder) else folder.read
     with suppress(FileNotFoundError):
-        return _patiently(f"{folder.url}/{name}", partial(read, name, start, stop))
+        return _retried(f"{folder.url}/{name}", partial(read, name, start, stop))
     return None
 
 
 def fetch_range(folder: Store, name: str, size: int, start: int, stop: int) -> bytes:
     """Of a file that the manifest lists with this size."""
     content = fetch(folder, name, start, stop)
+    if content is not None and len(content) < stop - start:  # the answer was cut, or the file is
+        content = fetch(folder, name, start, stop)
     if content is None:
         raise PretokError(
             f"{name} is missing from {folder.url}. A new build deletes the files of the one "
@@ -85,7 +87,11 @@ def _from_hub(folder: Store, name: str, start: int | None, stop: int | None) -> 
     return response.content
 
 
-def _patiently(url: str, request: Callable[[], T]) -> T:
+def stop_retrying_in_this_thread() -> None:
+    _attempts.set(1)
+
+
+def _retried(url: str, request: Callable[[], T]) -> T:
     def attempt() -> T:
         try:
             return request()
@@ -100,32 +106,40 @@ def _patiently(url: str, request: Callable[[], T]) -> T:
         return seconds
 
     try:
-        return with_retries(attempt, _ATTEMPTS, pause)
+        return with_retries(attempt, _attempts.get(), pause)
     except PassingFault as fault:
-        raise PretokError(f"Cannot read {url}, after {_ATTEMPTS} attempts: {fault}") from None
+        raise PretokError(f"Cannot read {url}, after {_attempts.get()} attempts: {fault}") from None
 
 
 def _classify(url: str, error: Exception) -> Exception:
+    """A `PassingFault` if it may not come again."""
     response = getattr(error, "response", error)
     status = getattr(response, "status_code", None) or getattr(response, "status", None)
-    if status in (401, 404, 410) and url.startswith("hf://"):
-        return FileNotFoundError(url)
-    if status:  # the error's own text may hold a signed address
-        reason, is_lasting = f"the server answered with HTTP {status}", status < 500
-        is_lasting &= status not in (408, 425, 429)
-    else:
+    if not status:
         reason = f"{type(error).__name__}: {error}"
-        is_lasting = "://" not in url or isinstance(error, _LASTING) or _is_setup(error)
-    if is_lasting:
+        if "://" in url and not _is_users_to_mend(error):
+            return PassingFault(reason)
         return PretokError(f"Cannot read {url}: {reason}")
+    reason = f"the server answered with HTTP {status}"  # its own text may hold a signed address
+    if status in (408, 425, 429) or status >= 500:
+        return PassingFault(reason, _asked_seconds(response) if status in (429, 503) else 0)
+    if status in (404, 410):
+        return FileNotFoundError(url)
+    if status in (401, 403) and url.startswith("hf://"):
+        reason += ". If it exists, set HF_TOKEN to a token that may read it."
+    return PretokError(f"Cannot read {url}: {reason}")
+
+
+def _asked_seconds(response: Any) -> int:
     headers = getattr(response, "headers", None) or {}
     asked = re.search(r"(?:^|;t=)(\d+)", headers.get("Retry-After") or headers.get("RateLimit", ""))
-    waits = asked and status in (429, 503) and min(int(asked[1]) + 1, _LONGEST_ASKED_SECONDS)
-    return PassingFault(reason, waits or 0)
+    return min(int(asked[1]) + 1, _LONGEST_ASKED_SECONDS) if asked else 0
 
 
-def _is_setup(error: Exception) -> bool:
-    """No credentials, the Hub client's offline mode, or an address or a range that is wrong."""
-    names = ("Credential", "OfflineMode")
-    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL
-    return is_invalid or any(name in type(error).__name__ for name in names)
+def _is_users_to_mend(error: Exception) -> bool:
+    """No permission or credentials, no driver, offline mode, or a wrong address or range."""
+    return (
+        isinstance(error, PermissionError | IsADirectoryError | ImportError | ValueError)
+        or (isinstance(error, OSError) and error.errno == errno.EINVAL)
+        or any(name in type(error).__name__ for name in ("Credential", "OfflineMode"))
+    )

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeVar
 
 import fsspec
+import fsspec.asyn
 from fsspec.implementations.local import LocalFileSystem
 
 from pretok_assets.errors import PretokError, RecipeError
@@ -27,6 +28,9 @@ SCRATCH = "stages/scratch"
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+if hasattr(os, "register_at_fork"):  # after which an older fsspec would wait on a dead event loop
+    os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,10 @@ class Sink:
 
     def read_back(self, start: int, stop: int) -> bytes:
         """From the local copy, so it costs a bucket no request."""
-        self._file.flush()
-        return os.pread(self._file.fileno(), stop - start, start)
+        self._file.seek(start)
+        content = self._file.read(stop - start)
+        self._file.seek(0, os.SEEK_END)
+        return content
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,15 @@
 The manifest answers those questions, so only the reads reach the network, and they are retried.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
+from pretok_assets.errors import CallbackFailures
 from pretok_assets.store.fetching import fetch_range
 from pretok_assets.store.files import Store
 from pretok_assets.store.sealed import DatasetManifest
@@ -19,9 +22,9 @@ _URL = "listed://dataset"
 class _Files(AbstractFileSystem):  # type: ignore[misc]
     protocol, cachable = "listed", False
 
-    def __init__(self, folder: Store, sizes: dict[str, int]) -> None:
+    def __init__(self, folder: Store, sizes: dict[str, int], failures: CallbackFailures) -> None:
         super().__init__()
-        self._folder, self._sizes = folder, sizes
+        self._folder, self._sizes, self._failures = folder, sizes, failures
 
     def _name(self, path: str) -> str:
         return str(self._strip_protocol(path)).partition("/")[2]
@@ -35,7 +38,8 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
         return datetime.fromtimestamp(0, UTC)
 
     def cat_file(self, path: str, start: int, end: int, **_: Any) -> bytes:
-        return fetch_range(self._folder, self._name(path), self.size(path), start, end)
+        with self._failures.noting():
+            return fetch_range(self._folder, self._name(path), self.size(path), start, end)
 
     def _open(self, path: str, *_: Any, **__: Any) -> AbstractBufferedFile:
         return AbstractBufferedFile(self, path, cache_type="none")
@@ -50,6 +54,8 @@ class _ListedFolder(Store):
         return self.files
 
 
-def as_listed(folder: Store, manifest: DatasetManifest) -> Store:
-    sizes = {file.path: file.size for file in manifest.listed_files()}
-    return folder if folder.is_local else _ListedFolder(_URL, _Files(folder, sizes))
+@contextmanager
+def as_listed(folder: Store, manifest: DatasetManifest) -> Iterator[Store]:
+    sizes, failures = {f.path: f.size for f in manifest.listed_files()}, CallbackFailures()
+    with failures.raising():
+        yield folder if folder.is_local else _ListedFolder(_URL, _Files(folder, sizes, failures))

@@ -1,23 +1,17 @@
 """The one reader of a split's rows by number. It costs the row groups that hold them."""
 
 from bisect import bisect_left, bisect_right
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from itertools import accumulate, chain, starmap
-from typing import Any, Self, TypeVar
+from functools import lru_cache
+from itertools import accumulate, chain
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from pretok_assets.errors import PretokError
+from pretok_assets.store.ahead import map_ahead
 from pretok_assets.store.files import Store
 from pretok_assets.store.row_groups import ListedFile, RowGroups
-
-_THREADS = 2
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -42,6 +36,24 @@ class Ranges:
             high = min(bisect_left(edges, self.starts[-1] + self.length), len(edges) - 1)
             yield from (n for n in range(low, high) if any(self.within(edges[n], edges[n + 1])))
 
+    def select(
+        self, batches: Iterable[pa.RecordBatch], first: int, stop: int
+    ) -> Iterator[pa.RecordBatch]:
+        """From batches of the rows `first` to `stop`. None is taken after the last that counts."""
+        for batch in batches:
+            for rows in self.within(first, first + len(batch)):
+                yield batch[rows.start - first : rows.stop - first]
+            first += len(batch)
+            if not any(self.within(first, stop)):
+                return
+
+
+class _Group(NamedTuple):
+    file: RowGroups
+    number: int
+    first: int
+    stop: int
+
 
 class RowReader:
     """Files laid end to end, from the row `first`. It can be pickled."""
@@ -56,8 +68,8 @@ class RowReader:
         self._folder, self._columns = folder, columns
         self._files = [ListedFile(f.path, f.size, f.sha256, f.rows, f.row_groups) for f in files]
         self._edges = list(accumulate((file.rows for file in self._files), initial=first))
-        self._recent_file = lru_cache(4)(partial(RowGroups, folder))
-        self._recent_group = lru_cache(1)(lambda *group: list(RowGroups.read(*group)))
+        self._recent_file = lru_cache(4)(self._open)
+        self._recent_group = lru_cache(1)(lambda group: list(self._decode(group)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._folder, self._files, self._columns, self._edges[0])
@@ -76,55 +88,28 @@ class RowReader:
 
     def read(self, rows: range) -> Iterator[pa.RecordBatch]:
         """The last row group is kept, since the next call often wants more of it."""
-        return self._read(Ranges.of(rows), self._recent_file, self._recent_group, starmap)
+        wanted = Ranges.of(rows)
+        for group in _holding(wanted, map(self._recent_file, wanted.parts(self._edges))):
+            yield from wanted.select(self._recent_group(group), group.first, group.stop)
 
     def read_ahead(self, wanted: Ranges) -> Iterator[pa.RecordBatch]:
         """Threads fetch and decode the next row groups. No batch joins two ranges."""
-        return self._read(wanted, partial(RowGroups, self._folder), RowGroups.read, _ahead)
 
-    def _read(
-        self,
-        wanted: Ranges,
-        open_file: Callable[[ListedFile], RowGroups],
-        read_group: Callable[..., Iterable[pa.RecordBatch]],
-        run: Callable[..., Iterator[Any]],
-    ) -> Iterator[pa.RecordBatch]:
-        def groups_of(number: int) -> Iterator[tuple[RowGroups, int, int, int]]:
-            file = open_file(self._files[number])
-            edges = [self._edges[number] + edge for edge in file.edges]
-            return ((file, n, edges[n], edges[n + 1]) for n in wanted.parts(edges))
+        def selected(group: _Group) -> list[pa.RecordBatch]:
+            return list(wanted.select(self._decode(group), group.first, group.stop))
 
-        def decoded(file: RowGroups, number: int, first: int, stop: int) -> list[pa.RecordBatch]:
-            slices = []
-            for batch in read_group(file, number, self._columns):
-                own = wanted.within(first, first + len(batch))
-                slices += [batch[rows.start - first : rows.stop - first] for rows in own]
-                if not any(wanted.within(first := first + len(batch), stop)):
-                    break
-            return slices
+        files = map_ahead(self._open, wanted.parts(self._edges))
+        return chain.from_iterable(map_ahead(selected, _holding(wanted, files)))
 
-        files = run(groups_of, zip(wanted.parts(self._edges)))
-        return chain.from_iterable(run(decoded, chain.from_iterable(files)))
+    def _open(self, number: int) -> tuple[RowGroups, list[int]]:
+        """A file, with the edges of its row groups among all the rows."""
+        file = RowGroups(self._folder, self._files[number])
+        return file, [self._edges[number] + edge for edge in file.edges]
+
+    def _decode(self, group: _Group) -> Iterator[pa.RecordBatch]:
+        return group.file.read(group.number, self._columns)
 
 
-def _ahead(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
-    """A failure is raised in its turn, so all that comes before it is still handed out."""
-    threads, pending = ThreadPoolExecutor(_THREADS, "pretok"), deque[Future[T]]()
-
-    def submitted() -> Iterator[Future[T]]:
-        try:
-            yield from (threads.submit(function, *arguments) for arguments in calls)
-        except PretokError as error:
-            failed = Future[T]()
-            failed.set_exception(error)
-            yield failed
-
-    try:
-        for future in submitted():
-            pending.append(future)
-            if len(pending) > _THREADS:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+def _holding(wanted: Ranges, files: Iterable[tuple[RowGroups, list[int]]]) -> Iterator[_Group]:
+    for file, edges in files:
+        yield from (_Group(file, n, edges[n], edges[n + 1]) for n in wanted.parts(edges))

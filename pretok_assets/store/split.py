@@ -21,11 +21,10 @@ class SealedSplit:
     row_hashes: RowReader
     prefix_hashes: dict[int, str]
 
-    def prefix_covering(self, rows: int) -> list[Any] | None:
-        """The length and hash of the shortest listed prefix with these rows. None is listed past
-        the end of their phase."""
-        length = min((length for length in self.prefix_hashes if length >= rows), default=0)
-        return [length, self.prefix_hashes[length]] if length else None
+    def prefix_covering(self, rows: int) -> int:
+        """The shortest listed prefix with these rows, which ends with their phase at the latest.
+        It is 0 if the manifest lists none."""
+        return min((length for length in self.prefix_hashes if length >= rows), default=0)
 
     def begins_with(self, length: int, expected: str) -> bool:
         if length > self.rows:

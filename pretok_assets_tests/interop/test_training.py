@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from pretok_assets_tests import toys
 from pretok_assets_tests.interop.environments import run_in
 from pretok_assets_tests.publish.hub_stand_in import HubStandIn
+from pretok_assets_tests.sources.servers import Server
 
 pytestmark = pytest.mark.interop
 LOADING = Path(__file__).with_name("loading.py")
@@ -44,6 +46,15 @@ def test_an_old_hub_client_reads_them_in_forked_workers(dataset, tmp_path):
         printed = run_in(
             "trainer", LOADING, "fork", "hf://datasets/ada/toy", folder=tmp_path, **online
         )
+    assert json.loads(printed) == steps_of_the_second_rank(dataset)
+
+
+def test_an_old_fsspec_reads_them_from_a_server_in_forked_workers(dataset, tmp_path):
+    with Server() as server:
+        server.files = {f"/{name}": data for name, data in toys.contents_of(dataset).items()}
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        printed = run_in("trainer", LOADING, "fork", server.url, folder=tmp_path)
+        server.shutdown()
     assert json.loads(printed) == steps_of_the_second_rank(dataset)
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import shutil
+import threading
 
 import pyarrow.parquet as pq
 import pytest
@@ -112,9 +113,18 @@ def test_a_release_during_a_run_changes_nothing(hub, sealed):
 def test_passing_faults_are_sat_out_for_as_long_as_the_hub_asks(hub, sealed):
     hub.inject("info", Refusal(502))
     hub.inject("resolve", HangUp(), times=2)
-    hub.inject("resolve", Refusal(429, headers={"RateLimit": '"resolvers";r=0;t=200'}), skip=9)
-    assert rows_in(Loader(ON_HUB, 1)) == toys.rows_of(sealed)
+    loader = Loader(ON_HUB, 1)
+    hub.inject("resolve", Refusal(429, headers={"RateLimit": '"resolvers";r=0;t=200'}))
+    assert loader[0]["idx"] == 0
     assert hub.waits == [0.5, 0.5, 1, 201]
+
+
+def test_only_the_trainers_own_thread_waits_so_that_it_can_always_exit(hub, sealed, monkeypatch):
+    waiting = []
+    monkeypatch.setattr(retries, "sleep", lambda _: waiting.append(threading.current_thread()))
+    hub.inject("resolve", Refusal(503), skip=8, times=9)
+    assert rows_in(Loader(ON_HUB, 1)) == toys.rows_of(sealed)
+    assert set(waiting) == {threading.current_thread()}
 
 
 def test_a_lasting_fault_is_an_error_and_a_refusal_is_one_at_once(hub):
@@ -123,7 +133,7 @@ def test_a_lasting_fault_is_an_error_and_a_refusal_is_one_at_once(hub):
         with pytest.raises(PretokError, match=r"The Hub has no|should read hf://datasets/"):
             Loader(address, 1)
     hub.inject("resolve", Refusal(403))
-    with pytest.raises(PretokError, match="HTTP 403"):
+    with pytest.raises(PretokError, match=r"HTTP 403.* HF_TOKEN"):
         loader[0]
     assert not hub.waits
     hub.inject("resolve", Refusal(503), times=10)

@@ -53,6 +53,16 @@ def test_a_dataset_is_queried_wherever_it_is(sealed, sql, s3_prefix, hub):  # no
     server.shutdown()
 
 
+def test_a_file_that_cannot_be_read_is_named_and_no_more(sealed, folder, run, hub):  # noqa: F811
+    (lost := toys.files_of(folder)[1]).unlink()
+    hub.repos["ada/toy"].push({str(lost.relative_to(folder)): None})
+    for dataset in (folder, ON_HUB):
+        result = run("sql", dataset, "SELECT max(idx) FROM train_test_split")
+        assert result.code
+        assert lost.name in result.err
+        assert len(result.err.splitlines()) <= 2
+
+
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     texts = ["The needle — 針 — is here.\n" + "And more. " * 20, *toys.words(30)]

@@ -16,7 +16,7 @@ TEXTS = toys.words(300)
 
 def state_after(dataset, steps, **options):
     loader = Loader(dataset, 4, **options)
-    assert len(list(islice(loader, steps))) == steps
+    assert len(list(islice(iter(loader), steps))) == steps
     return json.loads(json.dumps(loader.state_dict()))
 
 
@@ -39,8 +39,19 @@ def test_a_state_counts_what_was_handed_out_and_loads_on_other_ranks(sealed):
     assert state == state_after(sealed, 3) == Loader(sealed, 4).state_dict(step=3)
     assert (state["build"], state["step"]) == (toys.manifest_of(sealed)["build"], 3)
     loader = resumed(sealed, state, rank=1, world_size=2)
-    assert (loader.start_step, loader.state_dict()) == (3, state)
+    assert loader.start_step == 3
+    with pytest.warns(UserWarning, match="Behind a `DataLoader`"):
+        assert loader.state_dict() == state
     assert next(iter(loader))["idx"].tolist() == [14, 15]
+
+
+def test_a_loop_that_is_under_way_cannot_ignore_a_loaded_state(sealed):
+    loader = Loader(sealed, 4)
+    next(batches := iter(loader))
+    loader.load_state_dict(state_after(sealed, 5))
+    with pytest.raises(PretokError, match="Begin a new loop"):
+        next(batches)
+    assert next(iter(loader))["idx"][0] == 20
 
 
 def test_a_finished_run_resumes_with_nothing_left(sealed):
@@ -53,6 +64,7 @@ def test_a_state_of_another_batch_size_split_or_kind_is_refused(sealed):
         ({"batch_size": 2}, state, "saved with batch_size=4, after 12 rows"),
         ({"split": "test"}, state, "saved with split='train'"),
         ({}, {"step": 3}, "not what `Loader.state_dict"),
+        ({}, state | {"step": None}, "not what `Loader.state_dict"),
         ({}, state | {"format_version": 2}, "Upgrade pretok"),
     ]:
         with pytest.raises(PretokError, match=message):

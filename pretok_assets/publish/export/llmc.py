@@ -83,25 +83,26 @@ def _configuration(job: Job, written: Written) -> str:
 
     context, vocabulary = job.context, job.context.vocabulary
     phases = [folder for folder in written if folder.startswith("train/")]
-    held_out = any(split_in(folder) != "train" for folder in written)
     smallest = min(tokens for stems in written.values() for tokens in stems.values())
     mark = vocabulary.bos_id if vocabulary.eos_id is None else vocabulary.eos_id
-    lines = [
-        f"--input_bin {pattern(_prefix(context, 'train'))}",
-        *[f"--input_val_bin {pattern(f'{context.recipe.name}_val_')}"] * held_out,
-    ]
+    flags = f"--input_bin {pattern(_prefix(context, 'train'))}"
     notes = [
         "The C trainer calls these -i and -j, and modded-nanogpt train_files and val_files.",
-        f"There are {vocabulary.size:,} ids, and {mark} comes before each document.",
+        f"There are {vocabulary.size:,} ids. modded-nanogpt's BOS_ID must be {mark}.",
         f"A global batch must be under {smallest:,} tokens, the size of the smallest file.",
-        *["Nothing is held out, so give the trainer validation files of your own."]
-        * (not held_out),
-        *["Ids need 32 bits, so only llm.c's trainer for Llama 3 reads these files."]
-        * (vocabulary.width > 2),
-        *["The C trainer shuffles its files, so give it one phase at a time:"] * bool(phases),
-        *(f"  {pattern(_prefix(context, phase))}" for phase in phases),
     ]
-    return "\n".join([" \\\n".join(lines), *(f"# {note}" for note in notes)])
+    if any(split_in(folder) != "train" for folder in written):
+        flags += f" \\\n--input_val_bin {pattern(f'{context.recipe.name}_val_')}"
+    else:
+        notes.append("Nothing is held out, so give the trainer validation files of your own.")
+    if vocabulary.width > 2:
+        notes.append("Ids need 32 bits, so only llm.c's trainer for Llama 3 reads these files.")
+    if phases:
+        notes.append("The C trainer shuffles its files, so give it one phase at a time:")
+        notes += [f"  {pattern(_prefix(context, phase))}" for phase in phases]
+    if not job.target.is_local:
+        notes.append("These trainers read only from disk: copy the files there first.")
+    return "\n# ".join([flags, *notes])
 
 
 FORMAT = ExportFormat(

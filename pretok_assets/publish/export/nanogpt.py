@@ -66,6 +66,8 @@ def _configuration(job: Job, written: Written) -> str:
         lines.append(
             "# The phases are in order, but nanoGPT draws its batches from all of the file."
         )
+    if not job.target.is_local:
+        lines.append("# nanoGPT reads only from disk: copy the files there first.")
     return "\n".join(lines)
 
 
