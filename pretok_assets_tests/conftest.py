@@ -1,5 +1,6 @@
 """Keep every library on this machine, apart from downloading a tokenizer by name."""
 
+import gc
 import os
 import sys
 import uuid
@@ -22,6 +23,7 @@ os.environ.update(
 for name in ("DAGSTER_HOME", "PRETOK_RECIPE", "PRETOK_OUT", "PRETOK_WORKERS", "PRETOK_CLUSTER"):
     os.environ.pop(name, None)
 
+gc.set_threshold(100_000)  # as the command does: the libraries hold a million objects
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -36,8 +38,11 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def s3_endpoint():
+    from moto import backends
     from moto.server import ThreadedMotoServer
 
+    # It lists its own package's folder for each request, which is half of a request's time.
+    backends.list_of_moto_modules = partial(list, list(backends.list_of_moto_modules()))
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     yield "http://{}:{}".format(*server.get_host_and_port())
@@ -58,9 +63,9 @@ def s3_prefix(s3_endpoint, monkeypatch):
 
 @pytest.fixture
 def without_checks():
-    """They are two thirds of a small build's time, which a test of something else need not pay."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pretok_assets.engine.stage.Stage.checks_of", lambda stage, recipe: [])
+    from pretok_assets_tests.toys import checks_left_out
+
+    with checks_left_out() as patch:
         yield patch
 
 

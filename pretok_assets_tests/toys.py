@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 import yaml
 from tokenizers import Regex, Tokenizer, models, normalizers, processors
 
@@ -151,6 +152,14 @@ class Watcher(Silent):
     @property
     def stage_tasks(self):
         return {label: count for label, count in self.tasks.items() if label in STAGES}
+
+
+@contextmanager
+def checks_left_out():
+    """They are two thirds of a small build's time, which a test of something else need not pay."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pretok_assets.engine.stage.Stage.checks_of", lambda stage, recipe: [])
+        yield patch
 
 
 @contextmanager

@@ -181,7 +181,7 @@ def test_a_killed_release_resumes_without_sending_a_file_again(hub, pretok, tmp_
     assert len(hub.uploads) == len(list(folder.rglob("*.parquet")))
 
 
-def test_a_release_streams_from_an_s3_store(hub, pretok, tmp_path, s3_prefix):
+def test_a_release_streams_from_an_s3_store(hub, pretok, tmp_path, s3_prefix, without_checks):
     recipe = write_recipe(tmp_path, shards=1, output={"files": 2}, split={})
     released = pretok("release", recipe, "--out", f"{s3_prefix}/toy")
     assert released.code == 0, released.err

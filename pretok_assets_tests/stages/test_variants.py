@@ -123,8 +123,8 @@ def test_what_is_damaged_or_gone_in_the_other_store_is_made_afresh(tmp_path, mon
 
 def test_reuse_names_any_store(tmp_path, run, s3_prefix, without_checks):
     without_checks.undo()
-    quick_build(recipe := write_recipe(tmp_path, words(60)), s3_prefix)
-    write_recipe(tmp_path, pack={"length": 9})
+    quick_build(recipe := write_recipe(tmp_path, words(60), shards=1), s3_prefix)
+    write_recipe(tmp_path, shards=1, pack={"length": 9})
     built = run("build", recipe, "--reuse", s3_prefix, "--workers", 1, "--json")
     stages = json.loads(built.out)["stages"]
     assert (stages["tokenized"], stages["packed"]["reused"]) == ({"made": 0, "reused": 1}, 0)

@@ -21,22 +21,22 @@ _ASSUMED_IDS = 50_304
 
 
 @dataclass(frozen=True)
-class _File:
+class _Joined:
     stem: str
     parts: list[Documents]
 
 
-def _plan(state: State) -> ExportPlan[_File]:
+def _plan(state: State) -> ExportPlan[_Joined]:
     plan = plan_documents(state)
     train = [part for part in plan.parts if split_in(part.folder) == "train"]
     held_out = [part for part in plan.parts if split_in(part.folder) != "train"]
-    files = [_File("train", train), _File("val", held_out)]
+    files = [_Joined("train", train), _Joined("val", held_out)]
     return ExportPlan(
         [f for f in files if any(plan.tokens[p.folder] for p in f.parts)], plan.tokens
     )
 
 
-def _write(job: Job, file: _File) -> Tokens:
+def _write(job: Job, file: _Joined) -> Tokens:
     tokens = Counter[str]()
     with job.target.create(f"{file.stem}.bin") as sink:
         for part in file.parts:
