@@ -20,6 +20,8 @@ from pretok_assets_tests.orchestration.screen import Screen
 from pretok_assets_tests.orchestration.server import pretok_ui, until
 from pretok_assets_tests.toys import (
     contents_of,
+    edited,
+    manifest_of,
     pretok,
     quick_build,
     words,
@@ -74,6 +76,25 @@ def test_clicks_build_the_same_bytes_and_stale_shards_say_so(tmp_path, page, hub
         screen.see("Missing or stale in shard", "Press Materialize all")
         screen.see_shards("tokenized", materialized=3, missing=0)
     assert all(url.startswith((server.url, "blob:", "data:")) for url in requests)
+
+
+def test_the_assets_that_choose_and_mix_run_from_the_ui(tmp_path, page, hub):
+    texts = words(40, shortest=60, longest=80)
+    write_jsonl(tmp_path / "quiz.jsonl", [texts[0][:50]])
+    recipe = write_recipe(
+        tmp_path,
+        [*texts, edited(texts[1], 1)],
+        sample={"near_dedup": 0.8},
+        decontaminate=[{"name": "quiz", "path": "quiz.jsonl"}],
+        mix=[{"name": "main", "tokens": 800, "weights": {"web": 1}}],
+    )
+    with pretok_ui(recipe, hub) as server:
+        screen = Screen(page, server)
+        assert screen.run_job("build").is_success
+        for asset in ("near_duplicates", "contamination", "mixed"):
+            screen.see_shards(asset, materialized=2, missing=0)
+    dropped = manifest_of(tmp_path / "builds/toy/dataset")["ledger"]["documents"]
+    assert (dropped["near_duplicate"], dropped["contaminated"]) == (1, 1)
 
 
 def test_a_failed_check_stops_the_release_and_ctrl_c_stops_everything(tmp_path, page, hub):
