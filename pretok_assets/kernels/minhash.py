@@ -24,12 +24,12 @@ def rows_per_band(threshold: float) -> int:
     return max(rows for rows in range(1, 9) if (1 - threshold**rows) ** (BINS // rows) < 0.055)
 
 
-def signatures(words: Words) -> tuple[Ints, Hashes]:
-    """The texts that have a 5-gram, and a row of bins for each."""
+def signatures(words: Words) -> tuple[Ints, Hashes, Hashes]:
+    """The texts that have a 5-gram; and for each a row of bins, and the sum of its 5-grams."""
     shingles, edges = words.ngrams(SHINGLE_WORDS)
     texts = np.flatnonzero(counts := np.diff(edges))
     bins, counts = np.full((len(texts), BINS), _EMPTY), counts[texts]
-    unfilled = np.arange(len(texts))
+    unfilled, sums = np.arange(len(texts)), np.add.reduceat(shingles, edges[texts])
     for throw in range(_THROWS):
         first_bin = np.repeat((unfilled * BINS).astype(np.int32), counts)
         for start in range(0, len(shingles), _STEP):
@@ -44,7 +44,7 @@ def signatures(words: Words) -> tuple[Ints, Hashes]:
         drawn, starts = scramble(shingles), edges_of(counts)[:-1]
         own = np.array([np.minimum.reduceat(drawn * salt, starts) for salt in _SALTS]).T
         bins[unfilled] = np.minimum(bins[unfilled], (own >> 1) | np.uint64(2**63))
-    return texts, scramble(bins)
+    return texts, scramble(bins), sums
 
 
 def bands(bins: Hashes, rows: int) -> Hashes:

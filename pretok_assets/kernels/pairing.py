@@ -21,7 +21,8 @@ from pretok_assets.store.tables import ORIGIN, ORIGIN_NAMES, integers
 WHERE = [*ORIGIN, ("block", pa.string()), *integers("position")]
 """A document, and its place in `sampled_subset`."""
 _SKETCH = ("sketch", pa.binary(BINS * SKETCH_BITS // 8))
-SIGNATURES = pa.schema([*WHERE, _SKETCH, ("bands", pa.list_(pa.uint64()))])
+_SIGNED = [*WHERE, _SKETCH, ("sum", pa.uint64())]
+SIGNATURES = pa.schema([*_SIGNED, ("bands", pa.list_(pa.uint64()))])
 _SIMILARITY = ("similarity", pa.float64())
 _KEPT = [(f"kept_{field.name}", field.type) for field in pa.schema(WHERE)]
 NEAR_DUPLICATES = pa.schema([*WHERE, *_KEPT, _SIMILARITY])
@@ -34,16 +35,19 @@ _MARGIN = 0.1
 """Three standard deviations of a similarity that is estimated from two sketches."""
 
 _WHERE = [*ORIGIN_NAMES, "block", "position"]
-# Of equal texts only the first, their `original`, is compared. `claim` numbers a validation set.
+# Of texts with the same 5-grams only the first, their `original`, is compared. `claim` numbers a
+# validation set.
 _NUMBER = f"""
     CREATE TEMP TABLE numbered AS
     WITH placed AS (
         SELECT {", ".join(_WHERE)}, (block_number << 32) + position AS key,
+               "sum", hash(sketch) AS sketch_hash,
                if(side IS NULL, 0, list_position($sources, source)) AS claim, row_number() OVER (
                    ORDER BY is_whole DESC NULLS LAST, is_test AND side IS NULL DESC,
                             list_position($sources, source), file, ordinal) AS number
         FROM documents LEFT JOIN held_out USING (source, text_hash) JOIN blocks USING (block))
-    SELECT *, min(number) OVER (PARTITION BY text_hash, claim) AS original FROM placed"""
+    SELECT *, min(number) OVER (PARTITION BY "sum", sketch_hash, claim) AS original
+    FROM placed"""
 
 _ORIGINALS = """
     CREATE TEMP TABLE originals AS SELECT number, key, claim, sketch, COLUMNS('^band_')
@@ -78,7 +82,7 @@ def flattened(signatures: pa.RecordBatch, is_test: Any) -> pa.RecordBatch:
 
 def flat_schema(bands: int) -> pa.Schema:
     of_bands = ((f"band_{number}", pa.uint64()) for number in range(bands))
-    return pa.schema([*WHERE, _SKETCH, ("is_test", pa.bool_()), *of_bands])
+    return pa.schema([*_SIGNED, ("is_test", pa.bool_()), *of_bands])
 
 
 def find_shared_bands(connection: DuckDBPyConnection, sources: list[str], bands: int) -> None:

@@ -30,6 +30,10 @@ class Absent(StrictUndefined):
     def __bool__(self) -> bool:  # type: ignore[override]
         return False
 
+    def __repr__(self) -> str:
+        """Within a list that is printed whole."""
+        return str(self)
+
 
 def _printable(value: Any) -> Any:
     if value is None or (callable(value) and not isinstance(value, Absent)):

@@ -41,6 +41,12 @@ def members(file: SourceFile, source: Source, note: Note) -> Iterator[Member]:
             if splits.takes(member.name.removeprefix(f"{file.name}/")):
                 is_empty = False
                 yield member
+            else:
+                note(
+                    f"{source.name}: `split: {source.split}` left out the archive members whose "
+                    "names mention another split."
+                )
+    splits.finish()
     if is_empty and source.split:
         note(f"{source.name}: an archive has no member of the split {source.split}.")
     elif is_empty:

@@ -41,8 +41,11 @@ class Filter:
         self._texts = {".".join(path) for path in paths_of_texts(expression)}
 
     def values_in(self, fields: dict[str, Any]) -> Values:
-        found = ((name, _plain(find(fields, name))) for name in self._names)
-        return tuple(str(v) if type(v) is Cell and name in self._texts else v for name, v in found)
+        found = ((name, find(fields, name)) for name in self._names)
+        return tuple(
+            str(value) or None if type(value) is Cell and name in self._texts else _plain(value)
+            for name, value in found
+        )
 
     def verdicts(self, records: Sequence[Values]) -> list[bool | Problem]:
         groups = defaultdict(list)

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from fsspec.utils import glob_translate
 
@@ -119,8 +119,12 @@ class MemberSplits:
     def __init__(self, wanted: str | None, archive: str) -> None:
         self._wanted, self._own = wanted, _named(archive)
         self._seen: dict[str, str] = {}
+        self._mentioned: dict[str, str] = {}
+        """A member for each split that a path mentions, and under "" one that mentions none."""
 
     def takes(self, path: str) -> bool:
+        for split in _named(path) or [""]:
+            self._mentioned.setdefault(split, path)
         if self._wanted:
             return self._wanted in (_named(path) or self._own or ["train"])
         is_plain = _IN_FOLDER.search(path) or _DOTTED.search(path) or _NUMBERED.search(path)
@@ -128,12 +132,22 @@ class MemberSplits:
             self._seen.setdefault(split, path)
             is_stray = split not in self._own and _has_held_out_file([path])
             if is_stray or ("train" in self._seen and len(self._seen) > 1):
-                held_out = next(path for name, path in self._seen.items() if name != "train")
-                raise FileFault(
-                    f"holds {held_out}, which is named for a held-out split.\n"
-                    "Set `split` to the one to read, or name the others in `exclude`."
-                )
+                _refuse_member(self._seen)
         return True
+
+    def finish(self) -> None:
+        """As in a folder, files that are all named for splits are those splits."""
+        splits = self._mentioned
+        if not self._wanted and "train" in splits and "" not in splits and len(splits) > 1:
+            _refuse_member(splits)
+
+
+def _refuse_member(by_split: dict[str, str]) -> NoReturn:
+    held_out = next(path for name, path in by_split.items() if name != "train")
+    raise FileFault(
+        f"holds {held_out}, which is named for a held-out split.\n"
+        "Set `split` to the one to read, or name the others in `exclude`."
+    )
 
 
 def _has_held_out_file(paths: Iterable[str]) -> bool:

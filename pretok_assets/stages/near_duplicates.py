@@ -82,14 +82,14 @@ def _make(settings: Any, inputs: Run | _Signed, writer: UnitWriter) -> None:
 
 def _sign(rows_per_band: int, block: Run, writer: UnitWriter) -> None:
     def signed(texts: pa.RecordBatch) -> pa.RecordBatch:
-        long_enough, bins = minhash.signatures(Words.of(text_bytes(texts)))
+        long_enough, bins, sums = minhash.signatures(Words.of(text_bytes(texts)))
         chosen = texts.select(["key", *ORIGIN_NAMES]).take(long_enough)
         columns = {name: chosen[name] for name in ORIGIN_NAMES}
         columns |= {"block": pa.repeat(block.data.checksum, len(bins)), "position": chosen["key"]}
         bands = minhash.bands(bins, rows_per_band)
         columns["bands"] = as_lists(bands.ravel(), np.full(len(bins), bands.shape[1]))
         columns["sketch"] = pa.array(minhash.sketches(bins), pa.binary())
-        return pa.record_batch(columns)
+        return pa.record_batch(columns | {"sum": sums})
 
     writer.table("signatures", map(signed, read_segments(writer.store, block, TEXTS)))
 

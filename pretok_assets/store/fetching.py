@@ -49,9 +49,9 @@ def fetch(
     folder: Store, name: str, start: int | None = None, stop: int | None = None
 ) -> bytes | None:
     """A file or a range of it, in one request. `None` if there is no such file."""
-    read = partial(_from_hub, folder) if _is_on_hub(folder) else folder.read
+    read = _from_hub if _is_on_hub(folder) else _from_store
     with suppress(FileNotFoundError):
-        return _retried(f"{folder.url}/{name}", partial(read, name, start, stop))
+        return _retried(f"{folder.url}/{name}", partial(read, folder, name, start, stop))
     return None
 
 
@@ -71,6 +71,15 @@ def fetch_range(folder: Store, name: str, size: int, start: int, stop: int) -> b
 
 def _is_on_hub(folder: Store) -> bool:
     return folder.url.startswith("hf://")
+
+
+def _from_store(folder: Store, name: str, start: int | None, stop: int | None) -> bytes:
+    """A range is small, so a driver that takes long over it has met a silent server."""
+    if not (stop and folder.fs.async_impl):
+        return folder.read(name, start, stop)
+    return bytes(
+        folder.fs.cat_file(folder.path(name), start=start, end=stop, timeout=_SILENCE_SECONDS)
+    )
 
 
 def _from_hub(folder: Store, name: str, start: int | None, stop: int | None) -> bytes:

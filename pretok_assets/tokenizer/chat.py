@@ -32,26 +32,34 @@ class ChatTemplate:
         return compiled(self.text).generate(messages=messages, **empty, **self.tokens)
 
     def ignores(self, role: str) -> bool:
-        if role in ("system", "user", "assistant", "tool"):  # which may need others around them
-            return False
-        text = self._attempt([role])
-        return text is not None and _PROBE not in text
+        return _ignores(self.text, tuple(self.tokens.items()), role)
 
     def with_turn_marks(self, added: list[str]) -> "ChatTemplate":
         """DeepSeek's tokens for a turn are not marked special. Reasoning is a reply's own text."""
-        text = self._attempt(["user", "assistant"] * 2) or ""
+        text = self.attempt(["user", "assistant"] * 2) or ""
         marks = (t for t in added if t[:1] in "<[" and t in text and "think" not in t)
         return replace(self, special=tuple(dict.fromkeys([*self.special, *marks])))
 
-    def _attempt(self, roles: list[str]) -> str | None:
+    def attempt(self, roles: list[str], probed: str = "") -> str | None:
         with suppress(Exception):  # a template may raise anything at what it does not expect
-            return "".join(self.render([{"role": role, "content": _PROBE} for role in roles]))
+            messages = [{"role": r, "content": _PROBE if r == probed else "Hi"} for r in roles]
+            return "".join(self.render(messages))
         return None
 
     def spelled_in(self, value: Any) -> str | None:
         """A special token that is in any string of the value."""
         found = _any_of(self.special).search(json.dumps(value, ensure_ascii=False, default=str))
         return json.loads(f'"{found[0]}"') if found else None
+
+
+@lru_cache(maxsize=256)
+def _ignores(text: str, tokens: tuple[tuple[str, str], ...], role: str) -> bool:
+    """A role may count only with others around it, so it is tried in each usual place."""
+    template = ChatTemplate(text, dict(tokens), ())
+    places = [role], [role, "user"], ["user", role], [role, "user", "assistant"]
+    attempts = (template.attempt(roles, role) for roles in (*places, ["user", "assistant", role]))
+    texts = [text for text in attempts if text is not None]
+    return bool(texts) and not any(_PROBE in text for text in texts)
 
 
 @lru_cache(maxsize=1)

@@ -120,13 +120,22 @@ def test_what_an_archive_cannot_give_is_said(tmp_path, members, message):
         texts(write(tmp_path / "a.zip", zipped(members)))
 
 
-@pytest.mark.parametrize("name", ["{}.txt", "d/{}/pos/1.txt", "wiki.{}.txt"])
+@pytest.mark.parametrize("name", ["{}.txt", "d/{}/pos/1.txt", "wiki.{}.txt", "d/{}_sft.txt"])
 def test_split_chooses_among_members_and_is_asked_for(tmp_path, name):
     members = {name.format(split): split.encode() for split in ("train", "test")}
     path = write(tmp_path / "a.tar", tar(members))
     with pytest.raises(PretokError, match="Set `split`"):
         texts(path)
     assert (texts(path, split="train"), texts(path, split="test")) == (["train"], ["test"])
+
+
+def test_members_that_split_leaves_out_are_told_of(tmp_path):
+    path, notes = write(tmp_path / "a.tar", tar({"a.txt": b"a", "Turing test.txt": b"b"})), []
+    assert texts(path) == ["a", "b"]
+    source = recipe(path, split="train").sources[0]
+    found = sources.read(listed(path).files[0], source, LIMIT, note=notes.append)
+    assert [record.text for record in found] == [b"a"]
+    assert "`split: train` left out the archive members" in notes[0]
 
 
 def test_members_that_are_left_out_are_told_of(tmp_path):

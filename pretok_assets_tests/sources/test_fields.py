@@ -112,6 +112,7 @@ def test_where_reaches_lists_whole_objects_json_strings_and_plain_text(tmp_path)
 def test_a_cell_that_is_compared_with_a_string_is_text(tmp_path):
     path = write(tmp_path / "a.csv", "text,v,up,down\na,1.10,10,9\nb,1.1,9,10\nc,007,nan,1\n")
     kept = {"v = '1.10'": "a--", "v <> '7'": "abc", "v::TEXT LIKE '00%'": "--c", "v = 1.1": "ab-"}
+    kept |= {"up IN ('nan', '9')": "-bc", "up > 0": "ab-"}
     kept["up > down AND v LIKE '1%'"] = "a--"
     assert {where: "".join(outcomes(path, where=where)) for where in kept} == kept
 
@@ -121,7 +122,8 @@ def test_a_null_has_no_fields_and_a_templates_own_variable_is_none(tmp_path):
     template = "{% if q %}{% set own = 1 %}{% endif %}{{ own }}"
     assert named_fields(recipe(path, template=template).sources[0]) == ["q"]
     assert "md.x" not in records(path, where="md.x = 1")[0].names
-    assert outcomes(path, template="{{ all | join }}") == ["<missing_field>"]
+    for printed in ("{{ all | join }}", "{{ all }}"):
+        assert outcomes(path, template=printed) == ["<missing_field>"]
 
 
 def test_of_parquet_only_the_named_columns_are_read(tmp_path, monkeypatch):

@@ -174,3 +174,14 @@ def test_a_large_file_that_breaks_at_its_end_gives_no_document(tmp_path, without
     recipe = write_recipe(tmp_path, words(60), sources=source(on_bad_file="skip"))
     ledger = manifest_of(quick_build(recipe, sizes=TINY))["ledger"]
     assert ledger["documents"]["read"] == 60
+
+
+def test_a_role_is_left_out_only_if_the_template_shows_it_in_no_place():
+    turns = "{% for m in messages if m.role in ('user', 'assistant') %}{{ m.content }}{% endfor %}"
+    system = "{{ messages[0].content if messages[0].role == 'system' and messages[1] }}"
+    roles = "system", "user", "assistant", "tool", "human"
+    for text, left_out in (
+        (turns, ["system", "tool", "human"]),
+        (system + turns, ["tool", "human"]),
+    ):
+        assert list(filter(ChatTemplate(text, {}, ()).ignores, roles)) == left_out

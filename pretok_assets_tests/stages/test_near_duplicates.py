@@ -85,7 +85,7 @@ def test_a_long_text_has_the_words_of_its_parts():
 @pytest.mark.parametrize("length", [12, 100, 400, 3000])
 def test_signatures_agree_as_often_as_the_texts_are_similar(length):
     pairs = [(t, edited(t, 1 + length // 60)) for t in words(100, 0, length, length)]
-    _, bins = minhash.signatures(Words.of([text.encode() for pair in pairs for text in pair]))
+    _, bins, _ = minhash.signatures(Words.of([text.encode() for pair in pairs for text in pair]))
     errors = (bins[0::2] == bins[1::2]).mean(axis=1) - [jaccard(*pair) for pair in pairs]
     assert abs(errors.mean()) < 0.015
     assert errors.std() < 0.055
@@ -93,7 +93,7 @@ def test_signatures_agree_as_often_as_the_texts_are_similar(length):
 
 def test_the_signatures_are_those_of_every_earlier_release():
     """They decide which pairs near the threshold are found, and so which rows a recipe gives."""
-    _, bins = minhash.signatures(Words.of([text.encode() for text in words(3, 0, 9, 2000)]))
+    _, bins, _ = minhash.signatures(Words.of([text.encode() for text in words(3, 0, 9, 2000)]))
     assert minhash.bands(bins, 8).sum(dtype=np.uint64) == 15963170360644583784
 
 
@@ -206,3 +206,10 @@ def test_a_mix_is_solved_on_what_is_left(tmp_path):
     web = manifest_of(folder := quick_build(recipe))["phases"][0]["sources"]["web"]
     assert (web["tokens"], web["epochs"]) == (8000, 8000 / sum(len(t.split()) + 1 for t in texts))
     assert max(span["line"] for row in spans_of(folder) for span in row) == 40
+
+
+def test_the_same_words_are_found_in_a_crowd_of_texts_that_are_nearly_them(tmp_path):
+    (form,) = words(1, 0, 600, 600)
+    crowd = [f"{opening} {form}" for opening in words(200, 1, 6, 6)]
+    twins = [text.replace(" ", "\n") for text in crowd[:20]]
+    assert len(dropped_from(tmp_path, crowd + twins, sample={"near_dedup": 1})) == 20
