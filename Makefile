@@ -9,6 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/pretok demo
 
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/pytest -n auto --maxprocesses 4
 
 test-ui: $(VENV)/.installed-dev
