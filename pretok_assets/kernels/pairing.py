@@ -2,7 +2,8 @@
 
 DuckDB finds the bands that several documents share, and spills to disk. So do the lists of each
 band's kept documents, which are mapped files. Documents are numbered so that of two the lower wins.
-Cost: a document meets only a band's latest few, and is confirmed against the likeliest of them.
+To keep the cost linear, a document meets only a band's latest few, and is confirmed against the
+likeliest of them. If too many are likely it is in a crowd, which `crowds` searches more finely.
 """
 
 import tempfile
@@ -14,9 +15,13 @@ import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
+from pretok_assets.kernels import minhash
+from pretok_assets.kernels.crowds import Crowd
 from pretok_assets.kernels.minhash import BINS, SKETCH_BITS, differing_bins
 from pretok_assets.kernels.relations import stream
+from pretok_assets.kernels.words import Hashes
 from pretok_assets.store.tables import ORIGIN, ORIGIN_NAMES, integers
+from pretok_assets.store.tokens import Ints
 
 WHERE = [*ORIGIN, ("block", pa.string()), *integers("position")]
 """A document, and its place in `sampled_subset`."""
@@ -28,8 +33,8 @@ _KEPT = [(f"kept_{field.name}", field.type) for field in pa.schema(WHERE)]
 NEAR_DUPLICATES = pa.schema([*WHERE, *_KEPT, _SIMILARITY])
 _BEATEN = pa.schema([*integers("later", "earlier"), _SIMILARITY])
 
-Similarity = Callable[[int, int], float]
-"""Of two documents, each given as its block's number times 2^32 plus its position there."""
+ShinglesOf = Callable[[int], Hashes]
+"""The 5-grams of a document, given as its block's number times 2^32 plus its position there."""
 _MET_IN_A_BAND, _CONFIRMED = 32, 8
 _MARGIN = 0.1
 """Three standard deviations of a similarity that is estimated from two sketches."""
@@ -102,7 +107,7 @@ def _sizes(connection: DuckDBPyConnection) -> tuple[int, int]:
 
 
 def decide(
-    connection: DuckDBPyConnection, threshold: float, similarity: Similarity, scratch: str
+    connection: DuckDBPyConnection, threshold: float, shingles_of: ShinglesOf, scratch: str
 ) -> Iterator[pa.RecordBatch]:
     """The documents that are dropped, each with the kept one that it is near."""
     with ExitStack() as stack:
@@ -111,7 +116,7 @@ def decide(
         for batch in stream(connection, "SELECT bucket FROM members ORDER BY number"):
             buckets.write(batch["bucket"].to_numpy())
         buckets.seek(0)
-        kept = _Kept(files, *_sizes(connection), threshold, similarity)
+        kept = _Kept(files, *_sizes(connection), threshold, shingles_of)
         with pa.ipc.new_stream(spill, _BEATEN) as beaten:
             for batch in stream(connection, _CONTENDERS):
                 found = []
@@ -134,27 +139,35 @@ class _Kept:
         buckets: int,
         members: int,
         threshold: float,
-        similarity: Similarity,
+        shingles_of: ShinglesOf,
     ) -> None:
         def mapped(dtype: Any, count: int) -> Any:
             return np.memmap(next(files), dtype, "w+", shape=count + 1).view(np.ndarray)
 
-        facts = [(name, "i8") for name in ("number", "key", "claim")]
+        facts = [("number", "i8"), ("key", "i8"), ("claim", "i8"), ("has_joined", "?")]
         self._latest, self._entries = mapped("i8", buckets).data, mapped("i8", 2 * members + 1).data
         self._documents = mapped([*facts, ("sketch", f"V{_SKETCH[1].byte_width}")], members)
         self._entry = self._document = 0
-        self._threshold, self._similarity = threshold, similarity
+        self._threshold, self._shingles_of, self._crowd = threshold, shingles_of, Crowd(threshold)
         self._most_differing = BINS * (1 - threshold + _MARGIN) * (1 - 2**-SKETCH_BITS)
 
     def offer(
         self, number: int, key: int, claim: int, sketch: bytes, buckets: list[int]
     ) -> list[dict[str, Any]]:
         """Keep the document, or return the one that it gives way to."""
-        for other in self._likeliest(claim, sketch, buckets):
-            if (found := self._similarity(key, int(other["key"]))) >= self._threshold:
-                return [{"later": number, "earlier": int(other["number"]), "similarity": found}]
+        likely = self._likeliest_by_bands(claim, sketch, buckets)
+        is_crowded = len(likely) > _CONFIRMED
+        match = self._confirm(key, likely)
+        if is_crowded and not match:
+            self._join_crowd(likely)
+            nearest = self._crowd.likeliest(self._shingles_of(key))
+            match = self._confirm(key, nearest[self._may_win(nearest, claim)])
+        if match:
+            return [{"later": number, **match}]
         self._document += 1
-        self._documents[self._document] = number, key, claim, sketch
+        self._documents[self._document] = number, key, claim, False, sketch
+        if is_crowded:
+            self._join_crowd(np.array([self._document]))
         for bucket in buckets:
             self._entry += 2
             self._entries[self._entry] = self._document
@@ -162,17 +175,33 @@ class _Kept:
             self._latest[bucket] = self._entry
         return []
 
-    def _likeliest(self, claim: int, sketch: bytes, buckets: list[int]) -> Any:
-        """A document of a validation set gives way only to another of that set."""
+    def _likeliest_by_bands(self, claim: int, sketch: bytes, buckets: list[int]) -> Ints:
         met = set()
         for bucket in buckets:
             entry, left = self._latest[bucket], _MET_IN_A_BAND
             while entry and left:
                 met.add(self._entries[entry])
                 entry, left = self._entries[entry + 1], left - 1
+        others = np.array(sorted(met), np.int64)
         if not met:
-            return ()
-        others = self._documents[sorted(met)]
-        differing = differing_bins(sketch, others["sketch"].tobytes())
-        is_likely = (differing <= self._most_differing) & ((others["claim"] == claim) | (not claim))
-        return others[is_likely][np.argsort(differing[is_likely], kind="stable")[:_CONFIRMED]]
+            return others
+        differing = differing_bins(sketch, self._documents["sketch"][others].tobytes())
+        is_likely = (differing <= self._most_differing) & self._may_win(others, claim)
+        return np.asarray(others[is_likely][np.argsort(differing[is_likely], kind="stable")])
+
+    def _may_win(self, others: Ints, claim: int) -> Any:
+        """A document of a validation set gives way only to another of that set."""
+        return (self._documents["claim"][others] == claim) | (not claim)
+
+    def _confirm(self, key: int, likeliest: Ints) -> dict[str, Any] | None:
+        for number, other, *_ in self._documents[likeliest[:_CONFIRMED]].tolist():
+            found = minhash.similarity(self._shingles_of(key), self._shingles_of(other))
+            if found >= self._threshold:
+                return {"earlier": number, "similarity": found}
+        return None
+
+    def _join_crowd(self, documents: Ints) -> None:
+        has_joined, keys = self._documents["has_joined"], self._documents["key"]
+        for document in np.sort(documents[~has_joined[documents]]).tolist():
+            self._crowd.add(document, self._shingles_of(int(keys[document])))
+            has_joined[document] = True

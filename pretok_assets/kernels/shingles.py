@@ -22,10 +22,7 @@ class Shingles:
         self._sets, self._bytes = OrderedDict[int, Hashes](), 0
         self._segments = deque[tuple[int, pa.Array]](maxlen=2)
 
-    def similarity(self, key: int, other: int) -> float:
-        return minhash.similarity(self._set(key), self._set(other))
-
-    def _set(self, key: int) -> Hashes:
+    def of(self, key: int) -> Hashes:
         if key not in self._sets:
             while self._bytes > _HELD_BYTES:
                 self._bytes -= self._sets.popitem(last=False)[1].nbytes + _OVERHEAD_BYTES

@@ -112,8 +112,8 @@ def _decide(settings: Settings, signed: _Signed, writer: UnitWriter) -> None:
         numbers = ((block.data.checksum, number) for number, block in enumerate(blocks))
         register_rows(connection, "blocks", _BLOCKS, numbers)
         pairing.find_shared_bands(connection, list(settings.sources), bands)
-        similarity = Shingles(store, blocks).similarity
-        dropped = pairing.decide(connection, settings.threshold, similarity, store.scratch())
+        shingles = Shingles(store, blocks)
+        dropped = pairing.decide(connection, settings.threshold, shingles.of, store.scratch())
         writer.table("near_duplicates", dropped)
 
 
@@ -125,7 +125,7 @@ _KEPT_SQL = ", ".join(f"kept_{name}" for name in ORIGIN_SQL.split(", "))
 STAGE = Stage(
     name="near_duplicates",
     description="Each document that is nearly the same as one that is kept. Shard 0 holds it all.",
-    version=2,
+    version=3,
     inputs={"sampled_subset": "all shards"},
     is_wanted=_is_wanted,
     settings=_settings,

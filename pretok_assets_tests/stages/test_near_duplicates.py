@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pretok_assets import verify
 from pretok_assets.checks.plain_words import ngrams_in, words_in
-from pretok_assets.kernels import minhash
+from pretok_assets.kernels import crowds, minhash
 from pretok_assets.kernels.words import Words
 from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests.toys import (
@@ -206,6 +206,40 @@ def test_a_mix_is_solved_on_what_is_left(tmp_path):
     web = manifest_of(folder := quick_build(recipe))["phases"][0]["sources"]["web"]
     assert (web["tokens"], web["epochs"]) == (8000, 8000 / sum(len(t.split()) + 1 for t in texts))
     assert max(span["line"] for row in spans_of(folder) for span in row) == 40
+
+
+@pytest.mark.parametrize(("threshold", "fields"), [(0.9, 4), (0.95, 2)])
+def test_a_crowd_of_filled_in_forms_hides_no_pair(tmp_path, threshold, fields):
+    def filled_in(text, places, values):
+        own = text.split()
+        for place, value in zip(places, values, strict=True):
+            own[place] = value
+        return " ".join(own)
+
+    (form,), places = words(1, 0, 300, 300), range(50, 300, 50)[:fields]
+    values = ["".join(text.split()) for text in words(1300, 1, 6, 6)]
+    crowd = [filled_in(form, places, values[n * 4 :][:fields]) for n in range(300)]
+    twins = [
+        filled_in(crowd[n], places[1:], values[1200 + n * 3 :][: fields - 1]) for n in range(30)
+    ]
+    assert jaccard(*crowd[:2]) < threshold <= jaccard(crowd[0], twins[0]) < threshold + 0.02
+    dropped = dropped_from(tmp_path, crowd + twins, sample={"near_dedup": threshold})
+    assert dropped == {300 + n: n for n in range(30)}
+
+
+@pytest.mark.parametrize("threshold", [0.5, 0.8, 0.95, 1])
+def test_a_crowd_rules_out_no_near_member_among_its_latest(monkeypatch, threshold):
+    monkeypatch.setattr(crowds, "_MEMBERS", 40)
+    rng, crowd, sets, found = np.random.default_rng(0), crowds.Crowd(threshold), [], 0
+    for number in range(100):
+        own = np.flatnonzero(rng.random(80) >= rng.uniform(0, 1.05 - threshold)).astype(np.uint64)
+        latest = range(max(number - 40, 0), number)
+        near = {other for other in latest if minhash.similarity(own, sets[other]) >= threshold}
+        assert near == set(crowd.likeliest(own)[: len(near)].tolist()) <= set(latest)
+        crowd.add(number, own)
+        sets.append(own)
+        found += len(near)
+    assert found > 100
 
 
 def test_the_same_words_are_found_in_a_crowd_of_texts_that_are_nearly_them(tmp_path):

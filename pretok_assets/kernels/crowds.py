@@ -1,0 +1,55 @@
+"""Find a document's near-copy in a crowd: many kept documents that are all almost near it.
+
+Filled-in forms are such a crowd. They share most bands, and MinHash is too coarse to rank them.
+So each also gets odd sketches (Mitzenmacher, Pagh and Pham, 2014), in which every 5-gram flips
+one bit. The 5-grams that two texts share cancel out, so their sketches differ in at most as many
+bits as the texts differ in 5-grams, and in nearly that many while those are few.
+"""
+
+import numpy as np
+
+from pretok_assets.kernels.words import Hashes, scramble
+from pretok_assets.store.tokens import Ints
+
+_SKETCHES, _BITS, _MEMBERS = 4, 2048, 2**14
+
+
+class Crowd:
+    """The latest documents to have joined, of any crowd. It holds 17 MB, whatever the corpus."""
+
+    def __init__(self, threshold: float) -> None:
+        self._sketches = np.zeros((_SKETCHES, _BITS // 64, _MEMBERS), np.uint64)
+        self._documents, self._sizes = np.zeros((2, _MEMBERS), np.int64)
+        self._joined = 0
+        self._share_that_may_differ = (1 - threshold) / (1 + threshold) + 1e-12
+
+    def add(self, document: int, shingles: Hashes) -> None:
+        place = self._joined % _MEMBERS
+        self._sketches[:, :, place] = _odd_sketches(shingles)
+        self._documents[place], self._sizes[place] = document, len(shingles)
+        self._joined += 1
+
+    def likeliest(self, shingles: Hashes) -> Ints:
+        """Every member that may reach the threshold with this text, the likeliest first."""
+        own, sizes = _odd_sketches(shingles)[:, :, None], self._sizes[: self._joined]
+        allowed = self._share_that_may_differ * (sizes + len(shingles))
+        # The first sketch alone rules out most members.
+        first = _differing_bits(self._sketches[0, :, : self._joined], own[0])
+        places = np.flatnonzero(np.maximum(first, abs(sizes - len(shingles))) <= allowed)
+        others = _differing_bits(self._sketches[1:].take(places, axis=2), own[1:])
+        differing, allowed = np.vstack([first[places], others]), allowed[places]
+        at_threshold = _BITS / 2 * (1 - np.exp(-2 * allowed / _BITS))
+        order = np.argsort(differing.mean(axis=0) - at_threshold, kind="stable")
+        is_possible = differing.max(axis=0) <= allowed
+        return np.asarray(self._documents[places[order[is_possible[order]]]])
+
+
+def _odd_sketches(shingles: Hashes) -> Hashes:
+    drawn = scramble(shingles)
+    bits = ((drawn >> 16 * number) % _BITS for number in range(_SKETCHES))
+    flips = np.array([np.bincount(each.view(np.int64), minlength=_BITS) for each in bits])
+    return np.packbits(flips & 1, axis=1).view(np.uint64)
+
+
+def _differing_bits(theirs: Hashes, own: Hashes) -> Ints:
+    return np.asarray(np.bitwise_count(theirs ^ own).sum(axis=-2, dtype=np.uint16))
