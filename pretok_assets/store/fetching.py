@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 from pretok_assets.errors import PretokError
 from pretok_assets.hub_address import Address
 from pretok_assets.retries import PassingFault, with_retries
-from pretok_assets.store.files import Store
+from pretok_assets.store.files import SILENCE_SECONDS, Store
 
 _attempts = ContextVar("attempts", default=10)
-_LONGEST_PAUSE_SECONDS, _LONGEST_ASKED_SECONDS, _SILENCE_SECONDS = 30, 600, 60
+_LONGEST_PAUSE_SECONDS, _LONGEST_ASKED_SECONDS = 30, 600
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def pinned(folder: Store) -> Store:
         from huggingface_hub import HfApi
 
         at = Address.parse(folder.url)
-        info = HfApi().dataset_info(at.repo, revision=at.revision, timeout=_SILENCE_SECONDS)
+        info = HfApi().dataset_info(at.repo, revision=at.revision, timeout=SILENCE_SECONDS)
         return Store(str(replace(at, revision=str(info.sha))))
 
     try:
@@ -49,9 +49,9 @@ def fetch(
     folder: Store, name: str, start: int | None = None, stop: int | None = None
 ) -> bytes | None:
     """A file or a range of it, in one request. `None` if there is no such file."""
-    read = _from_hub if _is_on_hub(folder) else _from_store
+    read = partial(_from_hub, folder) if _is_on_hub(folder) else folder.read
     with suppress(FileNotFoundError):
-        return _retried(f"{folder.url}/{name}", partial(read, folder, name, start, stop))
+        return _retried(f"{folder.url}/{name}", partial(read, name, start, stop))
     return None
 
 
@@ -73,15 +73,6 @@ def _is_on_hub(folder: Store) -> bool:
     return folder.url.startswith("hf://")
 
 
-def _from_store(folder: Store, name: str, start: int | None, stop: int | None) -> bytes:
-    """A range is small, so a driver that takes long over it has met a silent server."""
-    if not (stop and folder.fs.async_impl):
-        return folder.read(name, start, stop)
-    return bytes(
-        folder.fs.cat_file(folder.path(name), start=start, end=stop, timeout=_SILENCE_SECONDS)
-    )
-
-
 def _from_hub(folder: Store, name: str, start: int | None, stop: int | None) -> bytes:
     """fsspec's driver would also ask the Hub's API about the file, which has far lower limits."""
     from huggingface_hub import get_session, hf_hub_url, utils
@@ -91,7 +82,7 @@ def _from_hub(folder: Store, name: str, start: int | None, stop: int | None) -> 
     headers = utils.build_hf_headers()  # type: ignore[attr-defined]
     if stop:
         headers["Range"] = f"bytes={start}-{stop - 1}"
-    response = get_session().get(url, headers=headers, timeout=_SILENCE_SECONDS)
+    response = get_session().get(url, headers=headers, timeout=SILENCE_SECONDS)
     response.raise_for_status()
     return response.content
 

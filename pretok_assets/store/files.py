@@ -8,6 +8,7 @@ import hashlib
 import os
 import tempfile
 import uuid
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -25,6 +26,7 @@ from pretok_assets.errors import PretokError, RecipeError
 Algorithm = Literal["xxh3", "sha256"]
 PARTIAL = ".pretok-partial"
 SCRATCH = "stages/scratch"
+SILENCE_SECONDS = 60
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -234,12 +236,23 @@ def _connect(url: str, process: int) -> tuple[fsspec.AbstractFileSystem, str]:
     if "://" not in url:
         return LocalFileSystem(), url
     try:
-        fs, root = fsspec.url_to_fs(url, use_listings_cache=False)
+        fs, root = fsspec.url_to_fs(url, use_listings_cache=False, **_time_limits(url))
     except ImportError as error:
         raise RecipeError(f"{error}. For s3://, install pretok with its `s3` extra.") from None
     except ValueError as error:
         raise RecipeError(f"{url}: {error}.") from None
     return fs, root.rstrip("/")
+
+
+def _time_limits(url: str) -> dict[str, Any]:
+    """aiohttp would limit a whole request, however lively. S3's driver limits silence by itself."""
+    if not url.startswith(("http://", "https://")):
+        return {}
+    from aiohttp import ClientTimeout
+
+    limits = ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
+    own = (fsspec.config.conf.get(key, {}).get("client_kwargs", {}) for key in ("https", "http"))
+    return {"client_kwargs": dict(ChainMap(*own, {"timeout": limits}))}
 
 
 def _stamp(info: dict[str, Any]) -> str:

@@ -4,15 +4,18 @@ import multiprocessing
 import shutil
 import threading
 
+import fsspec
 import pyarrow.parquet as pq
 import pytest
 
 from pretok_assets import Loader, PretokError, retries
+from pretok_assets.store import files
 from pretok_assets.store.files import Store
 from pretok_assets_tests import toys
 from pretok_assets_tests.publish.hub_repos import Refusal
 from pretok_assets_tests.publish.hub_stand_in import HangUp, HubStandIn
 from pretok_assets_tests.quality.test_verify import edit_manifest
+from pretok_assets_tests.sources.servers import Server
 
 ON_HUB = "hf://datasets/ada/toy"
 
@@ -140,6 +143,25 @@ def test_a_lasting_fault_is_an_error_and_a_refusal_is_one_at_once(hub):
     with pytest.raises(PretokError, match=r"after 10 attempts: .* 503"):
         loader[0]
     assert loader[0]["idx"] == 0
+
+
+def test_a_web_server_that_falls_silent_is_asked_again(sealed, monkeypatch):
+    waits, is_over = [], threading.Event()
+    monkeypatch.setattr(files, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(retries, "sleep", waits.append)
+    with Server() as server:
+        server.files = {f"/{name}": content for name, content in toys.contents_of(sealed).items()}
+        server.faults = [lambda: is_over.wait(30)]
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        rows = rows_in(Loader(server.url, 1))
+        is_over.set()
+        server.shutdown()
+    assert (rows, waits[:1]) == (toys.rows_of(sealed), [0.5])
+
+
+def test_the_limit_on_silence_keeps_the_users_own_settings(monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "http", {"client_kwargs": {"trust_env": True}})
+    assert Store("http://127.0.0.1/proxied").fs.client_kwargs.keys() == {"trust_env", "timeout"}
 
 
 def test_a_bucket_that_drops_requests_is_asked_again(sealed, monkeypatch):
