@@ -43,8 +43,8 @@ def members(file: SourceFile, source: Source, note: Note) -> Iterator[Member]:
                 yield member
             else:
                 note(
-                    f"{source.name}: `split: {source.split}` left out the archive members whose "
-                    "names mention another split."
+                    f"{source.name}: `split: {source.split}` left out the archive members that "
+                    "their paths put in another split."
                 )
     splits.finish()
     if is_empty and source.split:

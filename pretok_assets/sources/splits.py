@@ -109,7 +109,7 @@ def refuse_mixing(
         if len(held) < len(paths)
         and (is_all_named or any(_NUMBERED.search(p) or _IN_FOLDER.search(p) for p in held))
     ]
-    if any(_NAMED["train"].search(f"{name}/") for name in plain):
+    if any(map(_is_train, plain)):
         choose_split(None, plain)
 
 
@@ -131,19 +131,27 @@ class MemberSplits:
         for split in _named(path) if is_plain or _has_held_out_file([path]) else ():
             self._seen.setdefault(split, path)
             is_stray = split not in self._own and _has_held_out_file([path])
-            if is_stray or ("train" in self._seen and len(self._seen) > 1):
+            if is_stray or _mixes_train(self._seen):
                 _refuse_member(self._seen)
         return True
 
     def finish(self) -> None:
         """As in a folder, files that are all named for splits are those splits."""
         splits = self._mentioned
-        if not self._wanted and "train" in splits and "" not in splits and len(splits) > 1:
+        if not self._wanted and "" not in splits and _mixes_train(splits):
             _refuse_member(splits)
 
 
+def _is_train(split: str) -> bool:
+    return bool(_NAMED["train"].search(f"{split}/"))
+
+
+def _mixes_train(splits: Iterable[str]) -> bool:
+    return len(set(map(_is_train, splits))) > 1
+
+
 def _refuse_member(by_split: dict[str, str]) -> NoReturn:
-    held_out = next(path for name, path in by_split.items() if name != "train")
+    held_out = next(path for name, path in by_split.items() if not _is_train(name))
     raise FileFault(
         f"holds {held_out}, which is named for a held-out split.\n"
         "Set `split` to the one to read, or name the others in `exclude`."

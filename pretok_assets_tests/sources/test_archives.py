@@ -129,6 +129,19 @@ def test_split_chooses_among_members_and_is_asked_for(tmp_path, name):
     assert (texts(path, split="train"), texts(path, split="test")) == (["train"], ["test"])
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("sft_train/a.txt", "sft_test/b.txt"),
+        ("train_data/a.txt", "train_data/test_a.txt"),
+        ("data/train_sft-00000-of-00001.txt", "data/test_sft-00000-of-00001.txt"),
+    ],
+)
+def test_an_archive_whose_paths_mention_train_and_test_needs_a_split(tmp_path, names):
+    with pytest.raises(PretokError, match="named for a held-out split"):
+        texts(write(tmp_path / "a.tar", tar(dict.fromkeys(names, b"a"))))
+
+
 def test_members_that_split_leaves_out_are_told_of(tmp_path):
     path, notes = write(tmp_path / "a.tar", tar({"a.txt": b"a", "Turing test.txt": b"b"})), []
     assert texts(path) == ["a", "b"]
