@@ -17,7 +17,7 @@ from pretok_assets.sources.model import Problem, Record, encode_text
 class Chat(Protocol):
     def render(self, messages: list[dict[str, Any]]) -> Iterator[str]: ...
     def spelled_in(self, value: Any) -> str | None: ...
-    def ignores(self, role: str) -> bool: ...
+    def left_out(self, messages: list[dict[str, Any]]) -> int | None: ...
 
 
 def composed(record: Record, source: Source, chat: Chat | None, max_bytes: int) -> Record:
@@ -25,7 +25,8 @@ def composed(record: Record, source: Source, chat: Chat | None, max_bytes: int) 
     try:
         if source.template:
             template, _, names = record_template(source.template)
-            pieces = template.generate(_without_nulls({name: fields.get(name) for name in names}))
+            values = {name: fields.get(name) for name in names}
+            pieces = template.generate(_without_nulls(values, Absent("an item of a list is null")))
         else:
             assert chat, "the tokenizer was resolved without its chat template"
             messages = _messages(record, str(source.chat), chat)
@@ -41,6 +42,7 @@ def composed(record: Record, source: Source, chat: Chat | None, max_bytes: int) 
         detail = f"lacks what `{key}` needs: {error} (it has: {has})."
         if source.template:
             detail += '\nFor a field that may be missing or null, write `title | default("")`.'
+            detail += ' For a list with nulls, write `choices | select("defined") | list`.'
         problem = Problem("missing_field", detail)
     except Exception as error:  # a template may compute anything from its values
         problem = Problem(f"{key}_failed", f"makes `{key}` fail ({str(error)[:300]}).")
@@ -57,13 +59,13 @@ def _joined(pieces: Iterator[str], max_bytes: int) -> str:
     return "".join(taken)
 
 
-def _without_nulls(value: Any, but: str | None = None) -> Any:
+def _without_nulls(value: Any, in_lists: Any, but: str | None = None) -> Any:
     """A table has a null where JSON has no key, and both should give the same text."""
     if type(value) is dict:
-        return {k: _without_nulls(v) for k, v in value.items() if k == but or not is_null(v)}
+        kept = (key for key in value if key == but or not is_null(value[key]))
+        return {key: _without_nulls(value[key], in_lists) for key in kept}
     if type(value) is list:
-        absent = None if but else Absent(hint="an item of a list is null")
-        return [absent if is_null(inner) else _without_nulls(inner, but) for inner in value]
+        return [in_lists if is_null(item) else _without_nulls(item, in_lists) for item in value]
     return value
 
 
@@ -80,13 +82,15 @@ def _messages(record: Record, field: str, chat: Chat) -> list[dict[str, Any]]:
     if type(messages) is not list or not all(map(_is_message, messages)):
         detail = f'has no list of messages in "{field}": each needs a "role" and a "content".'
         raise RecordFault(Problem("not_a_chat", detail))
-    if role := next((m["role"] for m in messages if chat.ignores(m["role"])), None):
-        detail = f'has a message with the role "{role[:60]}", which the chat template leaves out.'
+    messages = [_without_nulls(message, None, but="content") for message in messages]
+    if (number := chat.left_out(messages)) is not None:
+        which = f'number {number + 1}, with the role "{messages[number]["role"][:60]}"'
+        detail = f"has a message that the chat template leaves out ({which})."
         raise RecordFault(Problem("not_a_chat", detail))
     if token := chat.spelled_in(messages):
         detail = f"has a message that spells the special token {token}, which would forge a turn."
         raise RecordFault(Problem("special_token", detail))
-    return list(_without_nulls(messages, but="content"))
+    return messages
 
 
 def _is_message(value: Any) -> bool:

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, nodes
@@ -17,7 +17,9 @@ from pretok_assets.recipe.sandbox import Sandbox
 
 TODAY = datetime(2024, 7, 26)
 """The same text must come out on every day. Llama's templates fall back on this date."""
-_PROBE = "Qzqzq"
+_MARK = "Qzqzq{}q"
+_OF_A_PART = {"type", "image", "video", "audio"}
+"""An object without any of these keys is data, such as a tool's result."""
 
 
 @dataclass(frozen=True)
@@ -31,18 +33,30 @@ class ChatTemplate:
         empty = {"tools": None, "documents": None, "add_generation_prompt": False}
         return compiled(self.text).generate(messages=messages, **empty, **self.tokens)
 
-    def ignores(self, role: str) -> bool:
-        return _ignores(self.text, tuple(self.tokens.items()), role)
+    def left_out(self, messages: list[dict[str, Any]]) -> int | None:
+        """The first message whose text the template would not show, which may depend on its place
+        and on the other messages. So this conversation is rendered with a mark for each text."""
+        owners: list[int] = []
+
+        def mark(owner: int) -> str:
+            owners.append(owner)
+            return _MARK.format(len(owners) - 1)
+
+        marked = [_marked(message, partial(mark, n)) for n, message in enumerate(messages)]
+        if (text := self._attempt(marked)) is None:
+            return None
+        shown = set(map(int, re.findall(_MARK.format(r"(\d+)"), text)))
+        return next((owner for n, owner in enumerate(owners) if n not in shown), None)
 
     def with_turn_marks(self, added: list[str]) -> "ChatTemplate":
         """DeepSeek's tokens for a turn are not marked special. Reasoning is a reply's own text."""
-        text = self.attempt(["user", "assistant"] * 2) or ""
+        messages = [{"role": role, "content": "Hi"} for role in ("user", "assistant") * 2]
+        text = self._attempt(messages) or ""
         marks = (t for t in added if t[:1] in "<[" and t in text and "think" not in t)
         return replace(self, special=tuple(dict.fromkeys([*self.special, *marks])))
 
-    def attempt(self, roles: list[str], probed: str = "") -> str | None:
+    def _attempt(self, messages: list[dict[str, Any]]) -> str | None:
         with suppress(Exception):  # a template may raise anything at what it does not expect
-            messages = [{"role": r, "content": _PROBE if r == probed else "Hi"} for r in roles]
             return "".join(self.render(messages))
         return None
 
@@ -52,14 +66,26 @@ class ChatTemplate:
         return json.loads(f'"{found[0]}"') if found else None
 
 
-@lru_cache(maxsize=256)
-def _ignores(text: str, tokens: tuple[tuple[str, str], ...], role: str) -> bool:
-    """A role may count only with others around it, so it is tried in each usual place."""
-    template = ChatTemplate(text, dict(tokens), ())
-    places = [role], [role, "user"], ["user", role], [role, "user", "assistant"]
-    attempts = (template.attempt(roles, role) for roles in (*places, ["user", "assistant", role]))
-    texts = [text for text in attempts if text is not None]
-    return bool(texts) and not any(_PROBE in text for text in texts)
+def _marked(message: dict[str, Any], mark: Callable[[], str]) -> dict[str, Any]:
+    """Many templates show a tool call in place of the text beside it, so its name is marked."""
+
+    def marked(value: Any, *keys: str) -> Any:
+        match value:
+            case dict():
+                keys = keys or (("text", "content") if _OF_A_PART & value.keys() else tuple(value))
+                return value | {key: marked(value[key]) for key in keys if key in value}
+            case list():
+                return [marked(item) for item in value]
+        return value if value is None or not str(value).strip() else mark()
+
+    def named(call: Any) -> Any:
+        if type(call) is dict and "function" in call:
+            return call | {"function": named(call["function"])}
+        return marked(call, "name")
+
+    if type(calls := message.get("tool_calls")) is list and calls:
+        return message | {"tool_calls": list(map(named, calls))}
+    return dict(marked(message, "content"))
 
 
 @lru_cache(maxsize=1)

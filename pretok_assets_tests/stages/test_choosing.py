@@ -9,6 +9,9 @@ from huggingface_hub import snapshot_download
 from transformers import PreTrainedTokenizerFast
 
 from pretok_assets import PretokError, verify
+from pretok_assets.recipe.source import Source
+from pretok_assets.sources.composing import composed
+from pretok_assets.sources.model import Record
 from pretok_assets.tokenizer.chat import ChatTemplate
 from pretok_assets_tests.toys import (
     SMOL,
@@ -139,11 +142,19 @@ def test_a_message_that_spells_a_special_token_is_a_bad_record(tmp_path, run, wi
     assert json.loads(run("plan", recipe, "--json").out)["tokens"] == ledger["tokens"]["encoded"]
 
 
-def test_a_turn_mark_that_is_not_special_and_a_role_that_is_ignored_are_caught():
+def test_a_null_in_a_list_reaches_the_chat_template_and_a_null_key_does_not():
+    call = {"role": "assistant", "tool_calls": [{"name": "f"}]}
+    turns = [call, call | {"content": None}, {"role": "tool", "content": {"a": [1, None]}}]
+    record = Record(1, b"", fields={"turns": [turn | {"name": None} for turn in turns]})
+    chat = ChatTemplate("{{ messages | tojson }}", {}, ())
+    text = composed(record, Source(name="a", path="a", chat="turns"), chat, 1000).text
+    assert json.loads(text) == turns
+
+
+def test_a_turn_mark_that_is_not_special_is_caught():
     text = "{% for m in messages if m.role == 'user' %}<User><think>{{ m.content }}{% endfor %}"
     chat = ChatTemplate(text, {}, ()).with_turn_marks(["<User>", "<think>", "<tool>", "  "])
     assert (chat.spelled_in(["a<User>"]), chat.spelled_in(["<think>  <tool>"])) == ("<User>", None)
-    assert (chat.ignores("human"), chat.ignores("user")) == (True, False)
 
 
 def test_chat_needs_a_tokenizer_that_has_a_template(tmp_path):
@@ -176,12 +187,29 @@ def test_a_large_file_that_breaks_at_its_end_gives_no_document(tmp_path, without
     assert ledger["documents"]["read"] == 60
 
 
-def test_a_role_is_left_out_only_if_the_template_shows_it_in_no_place():
-    turns = "{% for m in messages if m.role in ('user', 'assistant') %}{{ m.content }}{% endfor %}"
-    system = "{{ messages[0].content if messages[0].role == 'system' and messages[1] }}"
-    roles = "system", "user", "assistant", "tool", "human"
-    for text, left_out in (
-        (turns, ["system", "tool", "human"]),
-        (system + turns, ["tool", "human"]),
-    ):
-        assert list(filter(ChatTemplate(text, {}, ()).ignores, roles)) == left_out
+def test_a_message_is_left_out_if_the_template_does_not_show_it_in_its_place():
+    chat = ChatTemplate(
+        """{% for m in messages %}{% if m.tool_calls and m.role == 'assistant' %}
+        {{ m.tool_calls[0].function.name }}
+        {% elif m.role in ('user', 'assistant') or (m.role == 'system' and loop.first)
+            or (m.role == 'tool' and loop.previtem.tool_calls) %}
+        {% for part in m.content %}{{ part.text }}{% endfor %}{% endif %}{% endfor %}""",
+        {},
+        (),
+    )
+
+    def said(role, content=({"type": "image"}, {"type": "text", "text": "a"})):
+        return {"role": role, "content": content if isinstance(content, str) else list(content)}
+
+    system, user, reply, tool, human = map(said, ("system", "user", "assistant", "tool", "human"))
+    call = reply | {"tool_calls": [{"function": {"name": "f"}}]}
+    assert chat.left_out([system, user, call, tool, reply, said("system", "")]) is None
+    assert chat.left_out([system, user, reply, system, user]) == 3
+    assert chat.left_out([user, reply, tool]) == 2
+    assert chat.left_out([human, reply]) == 0
+    assert chat.left_out([user, said("assistant", "not in parts")]) == 1
+    assert chat.left_out([user, call | {"role": "gpt"}]) == 1
+    assert chat.left_out([user, call, tool | {"content": {"degrees": 22}}]) == 2
+    assert chat.left_out([said("human", [{"type": "input_text", "text": "a"}])]) == 0
+    assert chat.left_out([said("user", [{"text": "a"}, {"type": "result", "content": "b"}])]) == 0
+    assert chat.left_out([said("user", [{"image": "a.png"}, {"text": "a"}])]) is None
