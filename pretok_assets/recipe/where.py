@@ -18,6 +18,7 @@ _BEYOND_THE_RECORD = {
     "WINDOW": "a window function",
 }
 _TEXT_TYPE = re.compile(r'"(varchar|text|string)"', re.IGNORECASE)
+_FLOAT_TYPE = re.compile(r'"(double|float[48]?)"', re.IGNORECASE)
 # DuckDB itself refuses `random()` and its like inside TRY, but not the clock.
 _CLOCK = re.compile(r"(get_)?current_\w+|local(time|timestamp)|now|today|ago|transaction_timestamp")
 
@@ -97,20 +98,44 @@ def _parsed(expression: str) -> Any:
 
 
 def paths_of_texts(expression: str) -> set[FieldPath]:
-    """The fields that it compares with a string, or casts to one."""
-    found, pending = set[FieldPath](), [_parsed(expression)]
-    while pending:
-        node = pending.pop()
-        inner = node.values() if isinstance(node, dict) else node
-        pending += (children := [child for child in inner if isinstance(child, dict | list)])
-        kind = str(node.get("type")) if isinstance(node, dict) else ""
-        if kind.startswith("COMPARE"):
-            operands = [c for c in node.get("children") or children if isinstance(c, dict)]
+    """The fields that it compares with a string, joins into one or casts to one."""
+    found = set[FieldPath]()
+    for node in _nodes(_parsed(expression)):
+        if str(node.get("type")).startswith("COMPARE"):
+            operands = [c for c in node.get("children") or node.values() if isinstance(c, dict)]
             if any(operand.get("literal", {}).get("kind") == "STRING" for operand in operands):
                 found.update(map(_own_path, operands))
-        elif kind == "OPERATOR_CAST" and _TEXT_TYPE.search(json.dumps(node | {"child": None})):
+        elif node.get("function_name") in ("||", "concat", "concat_ws"):
+            found.update(_own_path(argument["expression"]) for argument in node["arguments"])
+        elif _casts_to(_TEXT_TYPE, node):
             found.add(_own_path(node["child"]))
     return found
+
+
+def paths_converted(expression: str) -> set[FieldPath]:
+    """The fields that it casts to a type other than text, and all within a cast to a float."""
+    found = set[FieldPath]()
+    for node in _nodes(_parsed(expression)):
+        if _casts_to(_FLOAT_TYPE, node):
+            found.update(_paths(node["child"], frozenset()))
+        elif node.get("type") == "OPERATOR_CAST" and not _casts_to(_TEXT_TYPE, node):
+            found.add(_own_path(node["child"]))
+    return found
+
+
+def _casts_to(kind: re.Pattern[str], node: dict[str, Any]) -> bool:
+    is_cast = node.get("type") == "OPERATOR_CAST"
+    return is_cast and bool(kind.search(json.dumps(node | {"child": None})))
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    pending = [tree]
+    while pending:
+        if isinstance(node := pending.pop(), dict):
+            yield node
+            pending += node.values()
+        elif isinstance(node, list):
+            pending += node
 
 
 def _paths(node: Any, parameters: frozenset[str]) -> Iterator[FieldPath]:

@@ -19,6 +19,7 @@ import pyarrow as pa
 from pretok_assets.recipe.where import (
     evaluate,
     nest,
+    paths_converted,
     paths_in,
     paths_of_texts,
     sealed_connection,
@@ -29,6 +30,8 @@ from pretok_assets.sources.model import Problem
 
 Values = tuple[Any, ...]
 _NUMBER = re.compile(r"\s*[-+]?(?:(?P<whole>\d{1,18})|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
+_NAN, _NO_NUMBER = ("nan", "NaN"), pa.nulls(1, pa.int64())[0]
+"""DuckDB ranks NaN above every number, so as a number such a cell is null. It is a language too."""
 _MAX_READINGS = 64
 _UNTYPABLE = (pa.ArrowException, UnicodeError)
 _connection = lru_cache(maxsize=8)(lambda thread: sealed_connection())
@@ -39,13 +42,17 @@ class Filter:
         self._expression, self._paths = expression, paths_in(expression)
         self._names = [".".join(path) for path in self._paths]
         self._texts = {".".join(path) for path in paths_of_texts(expression)}
+        self._converted = {".".join(path) for path in paths_converted(expression)}
 
     def values_in(self, fields: dict[str, Any]) -> Values:
-        found = ((name, find(fields, name)) for name in self._names)
-        return tuple(
-            str(value) or None if type(value) is Cell and name in self._texts else _plain(value)
-            for name, value in found
-        )
+        return tuple(self._value(name, _plain(find(fields, name))) for name in self._names)
+
+    def _value(self, name: str, value: Any) -> Any:
+        if type(value) is not Cell:
+            return value
+        if value in _NAN and name in self._converted:
+            return None
+        return str(value) if name in self._texts else value
 
     def verdicts(self, records: Sequence[Values]) -> list[bool | Problem]:
         groups = defaultdict(list)
@@ -97,20 +104,21 @@ class Filter:
 
 def _readings(values: Values) -> Iterator[tuple[bool, ...]]:
     """Which cells to take as text. One that looks like a number is first tried as a number."""
-    choices = (
-        (False, True) if _type_of(v) in ((Cell, int), (Cell, float)) else (True,) for v in values
-    )
+    is_number = (type(value) is Cell and _number(value) is not value for value in values)
+    choices = ((False, True) if each else (True,) for each in is_number)
     return islice(product(*choices), _MAX_READINGS)
 
 
-def _number(cell: str) -> int | float | str:
+def _number(cell: str) -> Any:
+    if cell in _NAN:
+        return _NO_NUMBER
     found = _NUMBER.fullmatch(cell)
     return cell if not found else int(cell) if found["whole"] else float(cell)
 
 
 def _plain(value: Any) -> Any:
     """As Arrow can hold it."""
-    if is_null(value) or (type(value) is Cell and value in ("", "nan", "NaN")):
+    if is_null(value) or (type(value) is Cell and not value):
         return None
     if type(value) is dict:
         return {key: _plain(inner) for key, inner in value.items()} or None

@@ -112,9 +112,39 @@ def test_where_reaches_lists_whole_objects_json_strings_and_plain_text(tmp_path)
 def test_a_cell_that_is_compared_with_a_string_is_text(tmp_path):
     path = write(tmp_path / "a.csv", "text,v,up,down\na,1.10,10,9\nb,1.1,9,10\nc,007,nan,1\n")
     kept = {"v = '1.10'": "a--", "v <> '7'": "abc", "v::TEXT LIKE '00%'": "--c", "v = 1.1": "ab-"}
-    kept |= {"up IN ('nan', '9')": "-bc", "up > 0": "ab-"}
     kept["up > down AND v LIKE '1%'"] = "a--"
     assert {where: "".join(outcomes(path, where=where)) for where in kept} == kept
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("v > 2", "-b-"),
+        ("v IS NULL", "a-c"),
+        ("v <> '' AND try_cast(v AS DOUBLE) > 2", "-b-"),
+        ("v <> 'n/a' AND trim(v)::DOUBLE > 2", "-b-"),
+        ("v IN ('nan', '9')", "a--"),
+        ("v IN ['nan', 'en']", "a--"),
+        ("v LIKE 'na%'", "a--"),
+        ("lower(v) <> 'en'", "ab-"),
+        ("regexp_matches(v, '^n')", "a--"),
+        ("(v = 'nan') IS TRUE", "a--"),
+        ("(v = 'nan')::INT + (v LIKE 'n%')::INT = 2", "a--"),
+        ("v || '_x' = 'nan_x'", "a--"),
+        ("concat(v, '_x') = 'nan_x'", "a--"),
+        ("v & 1 = 1", "-b-"),
+        ("v <> '' AND v::INT > 2", "-b-"),
+        ("v <> '' AND split_part(v, '/', 1)::REAL > 2", "-b-"),
+    ],
+)
+def test_a_cell_with_nan_is_null_as_a_number_and_itself_as_text(tmp_path, where, kept):
+    path = write(tmp_path / "a.csv", "text,v\na,nan\nb,3\nc,\n")
+    assert "".join(outcomes(path, where=where)) == kept
+
+
+def test_the_advice_for_a_list_with_nulls_leaves_out_only_them(tmp_path):
+    path = write(tmp_path / "a.jsonl", lines({"choices": [0, "", None, 2]}))
+    assert outcomes(path, template='{{ choices | select("defined") | list }}') == ["[0, '', 2]"]
 
 
 def test_a_null_has_no_fields_and_a_templates_own_variable_is_none(tmp_path):
