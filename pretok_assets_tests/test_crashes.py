@@ -141,3 +141,9 @@ def test_no_room_for_dagsters_own_database_is_a_clear_error_too(tmp_path):
     assert (result.returncode, len(result.stderr.splitlines())) == (1, 2)
     assert "Is the disk full?" in result.stderr
     assert pretok("build", recipe, "--workers", 1).returncode == 0
+
+
+def test_an_unforeseen_error_in_a_stage_ends_the_build_as_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr("pretok_assets.engine.session.Session.make", lambda *arguments: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        build(write_recipe(tmp_path, words(10)), workers=1)

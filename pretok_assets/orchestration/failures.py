@@ -21,6 +21,10 @@ def explained() -> Iterator[None]:
 
 def error_behind(error: BaseException | None) -> PretokError | None:
     """The error that `explained` turned into a failure, however Dagster has wrapped it since."""
-    while error and not isinstance(error, dg.Failure):
+    seen = set()  # Dagster raises any other error from its own wrapper, which closes a ring
+    while error and id(error) not in seen:
+        if isinstance(error, dg.Failure):
+            return error.__context__ if isinstance(error.__context__, PretokError) else None
+        seen.add(id(error))
         error = error.__cause__ or error.__context__
-    return error.__context__ if error and isinstance(error.__context__, PretokError) else None
+    return None
