@@ -3,14 +3,17 @@ VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-ui lint bench bench-scaling bench-mixing bench-curation bench-accuracy bench-loading bench-counts
+.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-mixing bench-curation bench-accuracy bench-loading bench-counts
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 -m slow
 
 test-ui: $(VENV)/.installed-dev
 	$(BIN)/pytest -m ui

@@ -81,6 +81,7 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize("victim", ["parent", "worker", "ctrl-c"])
+@pytest.mark.slow
 def test_a_killed_process_leaves_no_worker_and_the_next_build_finishes(slow_recipe, victim):
     process, children = start_build(slow_recipe, "tokenized")
     workers = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
@@ -100,6 +101,7 @@ def test_a_killed_process_leaves_no_worker_and_the_next_build_finishes(slow_reci
     )
 
 
+@pytest.mark.slow
 def test_two_builds_on_one_store_take_turns(slow_recipe):
     first, _ = start_build(slow_recipe, "sampled_subset")
     first.suspend()

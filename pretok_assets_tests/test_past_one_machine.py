@@ -54,6 +54,7 @@ def cluster(tmp_path, s3_prefix):
         yield address, workers
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_a_local_builds_bytes(tmp_path, s3_prefix, cluster):
     address, workers = cluster
     for number in range(12):
@@ -68,6 +69,7 @@ def test_a_cluster_that_loses_a_worker_gives_a_local_builds_bytes(tmp_path, s3_p
     assert stored_contents(s3_prefix) == contents_of(quick_build(recipe))
 
 
+@pytest.mark.slow
 def test_every_reading_command_works_on_s3(tmp_path, s3_prefix, run):
     recipe, out = write_recipe(tmp_path, ["a b c d e f g"]), ("--out", s3_prefix)
     quick_build(recipe, s3_prefix)

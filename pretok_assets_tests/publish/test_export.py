@@ -185,6 +185,7 @@ def test_files_are_bounded_and_depend_on_neither_workers_nor_run_sizes(tmp_path)
         assert max(tokens) < 1.25 * 16 * TINY.geometry.bucket_tokens
 
 
+@pytest.mark.slow
 def test_the_store_and_the_export_may_be_on_s3(tmp_path, s3_prefix):
     built = toys.write_recipe(tmp_path, toys.words(10), shards=1)
     store = toys.quick_build(built).parent

@@ -157,6 +157,7 @@ def test_three_files_over_five_leave_three_and_a_strangers_files(hub, tmp_path):
     assert set(done.deleted) == files_of(old).keys() - {CARD, MANIFEST}
 
 
+@pytest.mark.slow
 def test_ten_thousand_files_come_and_go_within_the_limits_of_one_hour(hub, tmp_path):
     folder = seal(tmp_path, A, files=10_000, shards=200)
     files = files_of(folder)

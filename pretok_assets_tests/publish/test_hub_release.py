@@ -169,6 +169,7 @@ def test_the_command_rebuilds_what_is_stale_and_the_old_tag_still_loads(hub, pre
     assert load(old_tag) == old_rows != toys.rows_of(folder) == load()
 
 
+@pytest.mark.slow
 def test_a_killed_release_resumes_without_sending_a_file_again(hub, pretok, tmp_path):
     folder = toys.quick_build(recipe := write_recipe(tmp_path, output={"files": 30}))
     command = [sys.executable, "-m", "pretok_assets", "release", recipe, "--workers", "1"]
@@ -181,6 +182,7 @@ def test_a_killed_release_resumes_without_sending_a_file_again(hub, pretok, tmp_
     assert len(hub.uploads) == len(list(folder.rglob("*.parquet")))
 
 
+@pytest.mark.slow
 def test_a_release_streams_from_an_s3_store(hub, pretok, tmp_path, s3_prefix, without_checks):
     recipe = write_recipe(tmp_path, shards=1, output={"files": 2}, split={})
     released = pretok("release", recipe, "--out", f"{s3_prefix}/toy")

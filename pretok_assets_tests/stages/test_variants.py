@@ -121,6 +121,7 @@ def test_what_is_damaged_or_gone_in_the_other_store_is_made_afresh(tmp_path, mon
     assert rotten.read_bytes() == damaged
 
 
+@pytest.mark.slow
 def test_reuse_names_any_store(tmp_path, run, s3_prefix, without_checks):
     without_checks.undo()
     quick_build(recipe := write_recipe(tmp_path, words(60), shards=1), s3_prefix)
