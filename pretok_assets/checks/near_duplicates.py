@@ -13,7 +13,6 @@ from pretok_assets.engine.database import Database
 from pretok_assets.recipe import Recipe
 
 _PAIRS, _BUDGET_BYTES = 100, 2_000_000
-_SURELY_FOUND = 0.95
 _FAULTS = pa.schema({"source": "string", "file": "string", "line": "int64", "fault": "string"})
 _whole = partial(Check, scope="all")
 
@@ -63,6 +62,10 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
 
 
+def _surely_found(threshold: float) -> float:
+    return max(threshold, 0.95)
+
+
 def find_near_copies(database: Database, threshold: float) -> pa.Table:
     """Two validation sets may share a text, since each is judged alone."""
     sample: list[tuple[set[Ngram], dict[str, Any]]] = [
@@ -70,7 +73,7 @@ def find_near_copies(database: Database, threshold: float) -> pa.Table:
         for document in published_sample(database, with_likes=True)
     ]
     sample.sort(key=lambda pair: len(pair[0]))
-    least, rows = max(threshold, _SURELY_FOUND), []
+    least, rows = _surely_found(threshold), []
     for number, (ngrams, document) in enumerate(sample):
         splits = list(document["splits"]) if ngrams else []
         for smaller, other in sample[:number] if ngrams else ():
@@ -109,7 +112,7 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
     yield _whole(
         name="no_near_copies",
         description="In a sample of the published documents, plain Python finds at most two, or "
-        f"1%, with a similarity of {max(recipe.sample.near_dedup, _SURELY_FOUND):g} to another. "
+        f"1%, with a similarity of {_surely_found(recipe.sample.near_dedup):g} to another. "
         "The figure is their share.",
         needs_store=True,
         at_most=0.01,

@@ -13,6 +13,8 @@ from pretok_assets.sources.faults import RecordFault, lacks, shown_names, too_la
 from pretok_assets.sources.fields import MISSING, find, is_null, names_in
 from pretok_assets.sources.model import Problem, Record, encode_text
 
+_NULL_ITEM = Absent(hint="an item of a list is null")
+
 
 class Chat(Protocol):
     def render(self, messages: list[dict[str, Any]]) -> Iterator[str]: ...
@@ -26,7 +28,7 @@ def composed(record: Record, source: Source, chat: Chat | None, max_bytes: int) 
         if source.template:
             template, _, names = record_template(source.template)
             values = {name: fields.get(name) for name in names}
-            pieces = template.generate(_without_nulls(values, Absent("an item of a list is null")))
+            pieces = template.generate(_without_nulls(values, _NULL_ITEM))
         else:
             assert chat, "the tokenizer was resolved without its chat template"
             messages = _messages(record, str(source.chat), chat)

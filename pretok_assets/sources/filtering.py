@@ -104,8 +104,9 @@ class Filter:
 
 def _readings(values: Values) -> Iterator[tuple[bool, ...]]:
     """Which cells to take as text. One that looks like a number is first tried as a number."""
-    is_number = (type(value) is Cell and _number(value) is not value for value in values)
-    choices = ((False, True) if each else (True,) for each in is_number)
+    choices = (
+        (False, True) if type(v) is Cell and _number(v) is not v else (True,) for v in values
+    )
     return islice(product(*choices), _MAX_READINGS)
 
 
