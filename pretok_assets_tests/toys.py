@@ -49,6 +49,8 @@ TINY = Sizes(
     min_read_bytes=40,
 )
 """Sizes at which a few dozen documents take every out-of-core path."""
+ROOMY = Sizes(geometry=TINY.geometry)
+"""The same rows as TINY, from work that is cut at its usual sizes."""
 WITH_EVERY_CHECK = [
     {"split": {"test_fraction": 0.3}},
     {"sample": {"dedup": True}, "pack": {"mode": "best_fit"}},

@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from dataclasses import replace
 from typing import get_args
 
 import fsspec
@@ -16,10 +15,9 @@ from pretok_assets.markers import EXPORT_RECORD
 from pretok_assets.publish.export import FORMATS, documents
 from pretok_assets.store.files import PARTIAL, Store
 from pretok_assets.store.lock import LOCK
-from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests import toys
 from pretok_assets_tests.publish.test_export_layouts import run_export
-from pretok_assets_tests.toys import TINY
+from pretok_assets_tests.toys import ROOMY, TINY
 
 BY_ROW = {"split": {"by": "row", "test_fraction": 0.1}}
 OF_DOCUMENTS = "llmc", "megatron", "nanogpt", "olmo"
@@ -168,11 +166,10 @@ def test_an_export_stopped_at_any_write_is_replaced_whole(built, tmp_path, monke
 
 def test_files_are_bounded_and_depend_on_neither_workers_nor_run_sizes(tmp_path):
     recipe, to = toys.write_recipe(tmp_path, toys.words(120), shards=1), tmp_path / "to"
-    roomy = replace(Sizes(), geometry=TINY.geometry)
-    toys.quick_build(recipe, tmp_path / "roomy", sizes=roomy)
+    toys.quick_build(recipe, tmp_path / "roomy", sizes=ROOMY)
     toys.quick_build(recipe, tmp_path / "tiny", sizes=TINY)
     for name, suffix, width in (("olmo", "npy", 1), ("nanotron", "ds", 2)):
-        run_export(recipe, name, to, out=tmp_path / "roomy", sizes=roomy, workers=2)
+        run_export(recipe, name, to, out=tmp_path / "roomy", sizes=ROOMY, workers=2)
         first = toys.contents_of(to)
         run_export(recipe, name, to, out=tmp_path / "tiny", sizes=TINY)
         assert toys.contents_of(to / "train") == {

@@ -14,8 +14,8 @@ from pretok_assets.engine.pool import Silent
 from pretok_assets.publish.clean import clean
 from pretok_assets.publish.seal import seal_dataset
 from pretok_assets.stages import sampled_subset
-from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests.toys import (
+    ROOMY,
     TINY,
     Watcher,
     contents_of,
@@ -52,7 +52,7 @@ def test_workers_sizes_and_places_change_no_byte(recipe, tmp_path_factory):
     moved = shutil.copytree(recipe.parent, tmp_path_factory.mktemp("moved") / "here")
     shutil.rmtree(moved / "builds")
     assert published(quick_build(moved / "recipe.yaml", sizes=TINY, workers=3)) == expected
-    roomy = quick_build(recipe, moved / "roomy", sizes=Sizes(geometry=TINY.geometry))
+    roomy = quick_build(recipe, moved / "roomy", sizes=ROOMY)
     assert sorted(published(roomy).values()) == sorted(expected.values())
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from pretok_assets import PretokError, Recipe, verify
 from pretok_assets.kernels.quotas import quotas_of
-from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests.toys import (
     GPT2,
+    ROOMY,
     TINY,
     Watcher,
     manifest_of,
@@ -26,7 +26,6 @@ pytestmark = pytest.mark.usefixtures("without_checks")
 MAIN = {"name": "main", "tokens": 2001, "weights": {"web": 70, "code": 20, "wiki": 10}}
 ANNEAL = {"name": "anneal", "tokens": "1k", "weights": {"web": 3, "code": 5, "wiki": 2}}
 SIZES = {"web": 300, "code": 60, "wiki": 20}
-SMALL_BUCKETS = Sizes(geometry=TINY.geometry)
 SOURCES = [{"name": name, "path": name} for name in SIZES]
 
 
@@ -55,7 +54,7 @@ def ids_in(folder, split):
 
 @pytest.mark.parametrize("mode", ["concat", "chunk", "truncate", "best_fit"])
 def test_each_phase_has_its_tokens_and_each_source_its_share(tmp_path, mode):
-    folder = quick_build(write_mix(tmp_path, pack={"mode": mode}), sizes=SMALL_BUCKETS)
+    folder = quick_build(write_mix(tmp_path, pack={"mode": mode}), sizes=ROOMY)
     phases, listed = spans_by_phase(folder), manifest_of(folder)["phases"]
     main = {"web": 1405, "code": 402, "wiki": 201}  # of 251 rows of 8
     assert tokens_by_source(phases["main"]) == (
@@ -107,18 +106,18 @@ def test_the_shape_of_smollm3_passes_every_check(tmp_path, without_checks):
 @pytest.mark.parametrize("mode", ["concat", "best_fit"])
 def test_a_later_phase_changes_no_earlier_row_and_nothing_is_encoded(tmp_path, mode):
     settings = {"pack": {"mode": mode}, "sample": {"dedup": True}}
-    before = rows_of(quick_build(write_mix(tmp_path, mix=[MAIN], **settings), sizes=SMALL_BUCKETS))
+    before = rows_of(quick_build(write_mix(tmp_path, mix=[MAIN], **settings), sizes=ROOMY))
     longer = ANNEAL | {"tokens": 1500, "weights": {"web": 1}}
     for later in ([ANNEAL], [longer, ANNEAL | {"name": "last", "tokens": 9}]):
         recipe = write_mix(tmp_path, mix=[MAIN, *later], **settings)
-        folder = quick_build(recipe, sizes=SMALL_BUCKETS, watcher=(watcher := Watcher()))
+        folder = quick_build(recipe, sizes=ROOMY, watcher=(watcher := Watcher()))
         assert rows_of(folder)[: len(before)] == before
         assert not watcher.stage_tasks.keys() & {"sampled_subset", "tokenized"}
     write_jsonl(tmp_path / "math/part.jsonl", words(30, 9))
     sources = [*SOURCES, {"name": "math", "path": "math"}]
     mix = [MAIN, {"name": "math", "tokens": 8, "weights": {"math": 1}}]
     recipe = write_mix(tmp_path, sources=sources, mix=mix, **settings)
-    folder = quick_build(recipe, sizes=SMALL_BUCKETS, watcher=(watcher := Watcher()))
+    folder = quick_build(recipe, sizes=ROOMY, watcher=(watcher := Watcher()))
     assert rows_of(folder)[: len(before)] == before
     assert watcher.tasks["packed"] == watcher.tasks["shuffled_shards"] == 1
 
@@ -140,8 +139,7 @@ def test_a_plain_store_takes_a_mix_without_encoding_and_the_phases_order_names_t
 def test_the_bytes_do_not_depend_on_the_sizes_of_runs(tmp_path):
     recipe = write_mix(tmp_path, sample={"dedup": True}, split={"validation_documents": 2})
     write_jsonl(tmp_path / "web/again.jsonl", words(100, 0, shortest=6) * 2)
-    roomy = Sizes(geometry=TINY.geometry)
-    small, other = quick_build(recipe, sizes=TINY), quick_build(recipe, tmp_path / "b", sizes=roomy)
+    small, other = quick_build(recipe, sizes=TINY), quick_build(recipe, tmp_path / "b", sizes=ROOMY)
     assert sorted(published(small).values()) == sorted(published(other).values())
     for key in ("phases", "ledger"):
         assert manifest_of(small)[key] == manifest_of(other)[key]

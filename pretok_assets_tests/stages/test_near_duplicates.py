@@ -12,8 +12,8 @@ from pretok_assets import verify
 from pretok_assets.checks.plain_words import ngrams_in, words_in
 from pretok_assets.kernels import crowds, minhash
 from pretok_assets.kernels.words import Words
-from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests.toys import (
+    ROOMY,
     TINY,
     Watcher,
     edited,
@@ -178,10 +178,10 @@ def test_workers_and_sizes_change_no_byte_and_the_work_is_shared(tmp_path):
     texts += [edited(text, count) for text in texts for count in (0, 1, 2)]
     random.Random(0).shuffle(texts)
     plain = write_recipe(tmp_path, texts, pack={"length": 64}, sample={"dedup": True})
-    quick_build(plain, sizes=(roomy := Sizes(geometry=TINY.geometry)))
+    quick_build(plain, sizes=ROOMY)
     near = {"dedup": True, "near_dedup": 0.7}
     recipe = write_recipe(tmp_path, pack={"length": 64}, sample=near)
-    folder = quick_build(recipe, sizes=roomy, watcher=(watcher := Watcher()))
+    folder = quick_build(recipe, sizes=ROOMY, watcher=(watcher := Watcher()))
     assert {"sampled_subset", "tokenized"}.isdisjoint(watcher.tasks)
     assert manifest_of(folder)["ledger"]["documents"]["near_duplicate"] > 15
     other = quick_build(recipe, tmp_path / "other", sizes=TINY, workers=2)
@@ -190,7 +190,7 @@ def test_workers_and_sizes_change_no_byte_and_the_work_is_shared(tmp_path):
     (variant := tmp_path / "v.yaml").write_text(
         "extends: recipe.yaml\nname: v\ntokenize: {eos: <s>}"
     )
-    quick_build(variant, sizes=roomy, watcher=(watcher := Watcher()))
+    quick_build(variant, sizes=ROOMY, watcher=(watcher := Watcher()))
     assert next(iter(watcher.stage_tasks)) == "tokenized"
     assert "near_duplicates" not in watcher.tasks
 
