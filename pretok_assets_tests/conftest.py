@@ -2,8 +2,8 @@
 
 import gc
 import os
+import shutil
 import sys
-import uuid
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,13 +11,15 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+from pretok_assets_tests import s3
+
 os.environ.update(
     DAGSTER_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     AWS_EC2_METADATA_DISABLED="true",
-    AWS_ACCESS_KEY_ID="testing",
-    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_ACCESS_KEY_ID=s3.KEY,
+    AWS_SECRET_ACCESS_KEY=s3.SECRET,
     AWS_DEFAULT_REGION="us-east-1",
 )
 for name in ("DAGSTER_HOME", "PRETOK_RECIPE", "PRETOK_OUT", "PRETOK_WORKERS", "PRETOK_CLUSTER"):
@@ -37,16 +39,12 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def s3_endpoint():
-    from moto import backends
-    from moto.server import ThreadedMotoServer
-
-    # It lists its own package's folder for each request, which is half of a request's time.
-    backends.list_of_moto_modules = partial(list, list(backends.list_of_moto_modules()))
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield "http://{}:{}".format(*server.get_host_and_port())
-    server.stop()
+def s3_endpoint(tmp_path_factory):
+    if not shutil.which("minio"):
+        stop = pytest.fail if os.environ.get("PRETOK_TESTS_NEED_MINIO") else pytest.skip
+        stop("`minio` is not on the PATH. conda-forge has it as `minio-server`.")
+    with s3.minio(tmp_path_factory.mktemp("minio")) as endpoint:
+        yield endpoint
 
 
 @pytest.fixture
@@ -56,9 +54,16 @@ def s3_prefix(s3_endpoint, monkeypatch):
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
     s3fs.S3FileSystem.clear_instance_cache()
-    s3fs.S3FileSystem().mkdir(bucket := f"bucket-{uuid.uuid4().hex}")
-    yield f"s3://{bucket}/store"
+    yield f"s3://{s3.new_bucket(s3_endpoint)}/store"
     s3fs.S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def s3_proxy(s3_endpoint, s3_prefix, monkeypatch):
+    """The proxy through which `s3_prefix` is reached, if nothing has connected to it before."""
+    with s3.proxy(s3_endpoint) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        yield proxy
 
 
 @pytest.fixture
