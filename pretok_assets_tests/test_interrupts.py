@@ -44,7 +44,7 @@ def test_it_is_not_taken_for_a_fault_of_a_query(tmp_path):
 def test_a_worker_that_is_still_starting_leaves_it_to_the_parent():
     with open_pool(2, None, Silent()) as pool:
         pool.warm_up(int)
-        for pid in pool.executor._processes:
+        for pid in pool.workers.executor._processes:
             os.kill(pid, signal.SIGINT)
         assert pool.run("after", [partial(abs, -1)]) == [1]
 

@@ -1,24 +1,35 @@
 """The one way to run work in parallel: in this process, in a pool of them, or on Dask."""
 
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from queue import Empty, SimpleQueue
+from typing import Any, Protocol, TypeVar
 
-from pretok_assets.engine.processes import spawn, starting_workers
+from pretok_assets.engine.machine import default_workers
+from pretok_assets.engine.processes import spawn
+from pretok_assets.engine.stopping import POLL_SECONDS, Guard, WorkersError, run_guarded
 from pretok_assets.errors import ERRORS_SHOWN, InputError, PretokError, RecipeError
 from pretok_assets.store.files import DamagedFileError
 
 R = TypeVar("R")
 Task = Callable[[], R]
 _SECONDS_BETWEEN_LINES = 10
-_DIED = (
-    "A worker process died, most often for lack of memory. Finished work is kept: "
-    "run the command again"
-)
+_TASKS_AHEAD = 64
+"""Sent beyond two for each worker. An adaptive cluster grows by the tasks that wait."""
+
+
+class Workers(Protocol):
+    """Their futures have `add_done_callback`, and are otherwise their own affair."""
+
+    def submit(self, task: Task[Any]) -> Any: ...
+    def result(self, future: Any) -> Any: ...
+    def cancel(self, future: Any) -> None: ...
+    def width(self) -> int:
+        """How many tasks can run at once just now."""
 
 
 class Observer(Protocol):
@@ -53,51 +64,73 @@ class Lines:
 
 @dataclass(frozen=True)
 class Pool:
-    executor: Executor | None
+    workers: Workers | None
     """`None` runs each task in this process."""
     observer: Observer
     processes: int = 0
     """How many workers are processes of this machine."""
+    guards: tuple[Guard, ...] = ()
+
+    def guarded(self, guard: Guard) -> "Pool":
+        """The same workers, whose tasks are given up as soon as `guard` raises."""
+        return replace(self, guards=(*self.guards, guard))
+
+    def require_wanted(self) -> None:
+        for guard in self.guards:
+            guard()
 
     def warm_up(self, task: Task[object]) -> None:
         """Start this machine's workers on loading what they will need, and do not wait."""
-        self._submit([task] * self.processes)
-
-    def _submit(self, tasks: Sequence[Task[R]]) -> list[Future[R]]:
-        with _explaining_deaths(), starting_workers():
-            return [self.executor.submit(task) for task in tasks] if self.executor else []
+        if self.workers:
+            for _ in range(self.processes):
+                self.workers.submit(task)
 
     def run(self, label: str, tasks: Sequence[Task[R]]) -> list[R]:
         """Run every task. Bad input to one stops no other, so their work is kept for next time."""
+        self.require_wanted()
         if not tasks:
             return []
         results: dict[int, R] = {}
         errors: dict[int, PretokError] = {}
         self.observer.progress(label, 0, len(tasks))
-        futures = {future: number for number, future in enumerate(self._submit(tasks))}
-        finished = ((futures[done], done.result) for done in as_completed(futures))
-        try:
-            with _explaining_deaths():
-                for number, outcome in finished if futures else enumerate(tasks):
-                    try:
-                        results[number] = outcome()
-                    except PretokError as error:
-                        errors[number] = error
-                    self.observer.progress(label, len(results), len(tasks))
-        finally:
-            for future in futures:
-                future.cancel()
+        with closing(self._outcomes(tasks)) as outcomes:
+            for number, outcome in outcomes:
+                try:
+                    results[number] = outcome()
+                except WorkersError:
+                    raise
+                except PretokError as error:
+                    errors[number] = error
+                finally:
+                    self.require_wanted()  # which may be why it failed
+                self.observer.progress(label, len(results), len(tasks))
         if errors:
             raise _combine([errors[number] for number in sorted(errors)])
         return [results[number] for number in range(len(tasks))]
 
-
-@contextmanager
-def _explaining_deaths() -> Iterator[None]:
-    try:
-        yield
-    except BrokenExecutor:
-        raise PretokError(f"{_DIED}, with fewer `--workers` if memory is short.") from None
+    def _outcomes(self, tasks: Sequence[Task[R]]) -> Generator[tuple[int, Task[R]], None, None]:
+        """Each task's number, and what gives its result. Tasks are sent in order, a few ahead."""
+        unsent, workers = enumerate(tasks), self.workers
+        if workers is None:
+            yield from ((n, partial(run_guarded, task, self.require_wanted)) for n, task in unsent)
+            return
+        sent: dict[Any, int] = {}
+        finished = SimpleQueue[Any]()
+        try:
+            while True:
+                room = 2 * workers.width() + _TASKS_AHEAD - len(sent)
+                for number, task in islice(unsent, max(room, 0)):
+                    sent[future := workers.submit(task)] = number
+                    future.add_done_callback(finished.put)
+                if not sent:
+                    return
+                with suppress(Empty):
+                    done = finished.get(timeout=POLL_SECONDS)
+                    yield sent.pop(done), partial(workers.result, done)
+                self.require_wanted()
+        finally:
+            for future in sent:
+                workers.cancel(future)
 
 
 def _combine(errors: list[PretokError]) -> PretokError:
@@ -121,35 +154,14 @@ def open_pool(workers: int | None, cluster: str | None, observer: Observer) -> I
     if workers is not None and workers < 1:
         raise RecipeError(f"workers: should be at least 1, but is {workers}.")
     if cluster:
-        with _connect(cluster) as executor:
-            yield Pool(executor, observer)
-    elif (workers := workers or usable_cores()) == 1:
+        try:
+            from pretok_assets.engine.cluster import connect
+        except ImportError:
+            raise RecipeError("`--cluster` needs pretok's `cluster` extra.") from None
+        with connect(cluster, observer.note) as remote:
+            yield Pool(remote, observer)
+    elif (workers := workers or default_workers()) == 1:
         yield Pool(None, observer)
     else:
-        with spawn(workers) as executor:
-            yield Pool(executor, observer, workers)
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-@contextmanager
-def _connect(address: str) -> Iterator[Executor]:
-    try:
-        from distributed import Client, KilledWorker
-        from distributed.comm.addressing import get_address_host
-    except ImportError:
-        raise RecipeError("`--cluster` needs pretok's `cluster` extra.") from None
-    try:
-        get_address_host(address)
-        client = Client(address, set_as_default=False, timeout=10)
-    except (OSError, ValueError) as error:
-        raise PretokError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
-    with client:
-        try:
-            yield client.get_executor(pure=False)
-        except KilledWorker:
-            raise PretokError(f"{_DIED}, with more memory for each Dask worker.") from None
+        with spawn(workers) as processes:
+            yield Pool(processes, observer, workers)

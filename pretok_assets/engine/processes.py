@@ -9,12 +9,13 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
+from pretok_assets.engine.stopping import WorkersError
 from pretok_assets.environment import environment_defaults
 
 _ENVIRONMENT = {
@@ -35,19 +36,42 @@ _may_stop = threading.Lock()
 would leave its parent waiting for the rest."""
 
 
-class _Processes(ProcessPoolExecutor):
-    def submit(self, task: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(_stoppable, partial(task, *args, **kwargs))
+@dataclass(frozen=True)
+class Processes:
+    executor: ProcessPoolExecutor
+    count: int
+
+    def submit(self, task: Callable[[], Any]) -> Future[Any]:
+        with _explaining_deaths(), _starting_workers():
+            return self.executor.submit(_stoppable, task)
+
+    def result(self, future: Future[Any]) -> Any:
+        with _explaining_deaths():
+            return future.result()
+
+    def cancel(self, future: Future[Any]) -> None:
+        future.cancel()
+
+    def width(self) -> int:
+        return self.count
 
 
 @contextmanager
-def spawn(workers: int) -> Iterator[Executor]:
+def _explaining_deaths() -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor:
+        raise WorkersError.of_death("with fewer `--workers` if memory is short") from None
+
+
+@contextmanager
+def spawn(workers: int) -> Iterator[Processes]:
     context = multiprocessing.get_context("spawn")
     lifeline, held_by_parent = context.Pipe(duplex=False)
-    with starting_workers():
-        executor = _Processes(workers, context, _become_worker, (lifeline,))
+    with _starting_workers():
+        executor = ProcessPoolExecutor(workers, context, _become_worker, (lifeline,))
     try:
-        yield executor
+        yield Processes(executor, workers)
     finally:
         held_by_parent.close()
         executor.shutdown(cancel_futures=True)
@@ -55,7 +79,7 @@ def spawn(workers: int) -> Iterator[Executor]:
 
 
 @contextmanager
-def starting_workers() -> Iterator[None]:
+def _starting_workers() -> Iterator[None]:
     """Processes start as tasks are submitted, and take what they find around them.
 
     They would run the caller's script again, of which no task needs anything. And Ctrl-C is

@@ -10,7 +10,7 @@ import duckdb
 
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import Database, connect
-from pretok_assets.engine.pool import usable_cores
+from pretok_assets.engine.machine import usable_cores
 from pretok_assets.engine.selection import Selection, select_all
 from pretok_assets.engine.state import State, pinned_corpus, read_state
 from pretok_assets.engine.views import public_views

@@ -1,0 +1,78 @@
+"""A task as a Dask worker runs it: only with the driver's software, and only while it is wanted.
+
+Dask cannot stop a task that has started, so each one watches for its own cancellation.
+"""
+
+import hashlib
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from pretok_assets.engine.stopping import WorkersError, run_guarded
+
+_LIBRARIES = ("pyarrow", "tokenizers", "fastokens", "sentencepiece", "transformers")
+SAME_SOFTWARE = "Install the same versions on every machine, and restart the workers."
+
+
+@dataclass(frozen=True)
+class _Call:
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _run, self.arguments
+
+
+def packed(task: Callable[[], Any], key: str) -> bytes:
+    """Bytes that run the task when they are unpickled, and give its result.
+
+    So the scheduler needs no pretok, and a worker with the wrong one fails in the task, where the
+    driver hears of it, and before it has loaded anything that may have changed.
+    """
+    import cloudpickle
+
+    return pickle.dumps(_Call((software(), key, cloudpickle.dumps(task))))
+
+
+@cache
+def software() -> dict[str, str]:
+    """pretok is known by its code, since two checkouts can have one version."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
+    own = f"{_version('pretok')} (code {digest.hexdigest()[:8]})"
+    return {"pretok": own} | {name: _version(name) for name in _LIBRARIES}
+
+
+def _version(name: str) -> str:
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return "not installed"
+
+
+def _run(wanted: dict[str, str], key: str, pickled: bytes) -> Any:
+    """Every release must keep this name and these arguments, to be told from the others."""
+    from distributed import get_worker
+
+    worker, found = get_worker(), software()
+    if differences := [
+        f"{name} {found.get(name)} where this machine has {wanted[name]}"
+        for name in wanted
+        if found.get(name) != wanted[name]
+    ]:
+        raise WorkersError(
+            f"The Dask worker at {worker.address} has {', and '.join(differences)}, so it could "
+            f"write other bytes.\n{SAME_SOFTWARE}"
+        )
+
+    def require_wanted() -> None:
+        # The scheduler cancels the tasks of a driver whose connection has closed.
+        task = worker.state.tasks.get(key)
+        if task is None or task.state == "cancelled":
+            raise WorkersError(f"The task was cancelled on the Dask worker at {worker.address}.")
+
+    return run_guarded(pickle.loads(pickled), require_wanted)
