@@ -6,6 +6,7 @@ with minio(folder) as endpoint, proxy(endpoint, delay_seconds=0.04) as slow:
 """
 
 import http.client
+import json
 import os
 import socket
 import subprocess
@@ -39,6 +40,25 @@ def new_bucket(endpoint):
     options = {"endpoint_url": endpoint, "key": KEY, "secret": SECRET, "skip_instance_cache": True}
     s3fs.S3FileSystem(**options).mkdir(bucket := f"bucket-{uuid.uuid4().hex}")
     return bucket
+
+
+def read_only_environment(endpoint):
+    """The same, with keys that MinIO lets read and list, and nothing else."""
+    import botocore.session
+
+    allowed = {"Effect": "Allow", "Action": ["s3:GetObject", "s3:ListBucket"]}
+    policy = {"Version": "2012-10-17", "Statement": [allowed | {"Resource": ["arn:aws:s3:::*"]}]}
+    keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET}
+    sts = botocore.session.Session().create_client(
+        "sts", "us-east-1", endpoint_url=endpoint, **keys
+    )
+    role = {"RoleArn": "arn:aws:iam:::role/reader", "RoleSessionName": "reader"}
+    given = sts.assume_role(Policy=json.dumps(policy), **role)["Credentials"]
+    return environment(endpoint) | {
+        "AWS_ACCESS_KEY_ID": given["AccessKeyId"],
+        "AWS_SECRET_ACCESS_KEY": given["SecretAccessKey"],
+        "AWS_SESSION_TOKEN": given["SessionToken"],
+    }
 
 
 @contextmanager

@@ -17,8 +17,9 @@ from pretok_assets.markers import STORE_MARKER
 from pretok_assets.sources import Corpus
 from pretok_assets.store import dataset
 from pretok_assets.store.files import PARTIAL, SCRATCH, DamagedFileError, Store
-from pretok_assets.store.lock import lock
+from pretok_assets.store.lock import Hold, lock
 from pretok_assets.store.manifests import STAGES, UnitWriter, manifest_name
+from pretok_assets.store.read_only import ReadOnlyStore
 from pretok_assets.store.records import save_record
 from pretok_assets.store.sealed import read_manifest, sealed_name
 from pretok_assets.store.sizes import Sizes
@@ -29,6 +30,7 @@ class Session:
     pool: Pool
     state: State
     """Replaced whenever this session changes the store."""
+    hold: Hold
     has_looked: bool = False
     """Whether this session has seen the sources, and found them as they are pinned."""
     checked: set[str] = field(default_factory=set)
@@ -108,6 +110,7 @@ class Session:
 
     def _read(self, corpus: Corpus | None, changed: str | None = None) -> None:
         """Read the stage that changed and those that depend on it, or else all of them."""
+        self.hold.require()
         known = {
             name: state
             for name, state in self.state.stages.items()
@@ -131,21 +134,21 @@ def open_session(context: Context, pool: Pool) -> Iterator[Session]:
     store, folder = context.store, context.folder
     claim_store(context)
     waiting = f"Another run is writing to {store.url}. Waiting for it to finish."
-    with lock(store, partial(pool.observer.note, waiting)):
+    with lock(store, partial(pool.observer.note, waiting)) as hold:
         claim_store(context)  # the other run may have sealed a dataset
         _sweep(store)
         if not store.is_intact(file := tokenizer_file(context.vocabulary)):
             store.write(file.path, context.reference().definition)
         if folder.read_if_present(dataset.CARD) is None:
             folder.write(dataset.CARD, dataset.PLACEHOLDER_CARD.encode())
-        session = Session(pool, State(context, None, {}))
+        session = Session(pool.guarded(hold.require), State(context, None, {}), hold)
         session._read(pinned_corpus(context))
         yield session
 
 
 def _sweep(store: Store) -> None:
     """Remove what a killed run left half written. Only local disk has any."""
-    if store.is_local:
+    if store.is_local and not isinstance(store, ReadOnlyStore):
         shutil.rmtree(store.path(SCRATCH), ignore_errors=True)
         for folder in (STAGES, dataset.FOLDER):
             for path in Path(store.path(folder)).rglob(f".*{PARTIAL}"):

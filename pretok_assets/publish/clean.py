@@ -5,11 +5,13 @@ What cannot be planned yet is not known to be stale, and stays.
 
 import re
 from dataclasses import dataclass
+from functools import partial
 
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Observer, Pool
 from pretok_assets.engine.session import open_session
 from pretok_assets.engine.state import State
+from pretok_assets.engine.stopping import run_guarded
 from pretok_assets.engine.verdicts import plan_checks
 from pretok_assets.errors import RecipeError
 from pretok_assets.graph import prepare
@@ -39,7 +41,8 @@ def clean(recipe: Recipe, options: RunOptions, observer: Observer, *, everything
         keep_seal(session.state)
         listing = store.listing(STAGES) | store.listing(dataset.FOLDER)
         stale = _stale(session.state, list(listing), everything, observer)
-        store.remove(stale)
+        session.hold.confirm()
+        run_guarded(partial(store.remove, stale), session.hold.require)
     return Freed(len(stale), sum(listing[name]["size"] for name in stale))
 
 

@@ -15,6 +15,7 @@ from pretok_assets.engine.results import Result, records_of
 from pretok_assets.engine.selection import select_all
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.state import State, intact
+from pretok_assets.engine.stopping import run_guarded
 from pretok_assets.engine.verdicts import named_files, require_sound
 from pretok_assets.errors import PretokError
 from pretok_assets.kernels.columns import dataset_schema
@@ -74,9 +75,11 @@ def seal_dataset(session: Session, *, may_grow: bool = True) -> Seal:
         session.context.folder,
     )
     seal = current_seal(state, results) or _write(session, results)
+    superseded = other_builds(folder)
+    session.hold.confirm()
     if seal.origin != (now := origin(state)):
         save_record(state.context.store, RECORD, seal := replace(seal, origin=now))
-    folder.remove(other_builds(folder))
+    run_guarded(partial(folder.remove, superseded), session.hold.require)
     return seal
 
 
@@ -161,6 +164,7 @@ def _write(session: Session, results: list[Result]) -> Seal:
         written.append(context.store.write(f"{dataset.FOLDER}/{path}", content, "sha256"))
         return written[-1]
 
+    session.hold.confirm()
     # Otherwise a kill before the new record is written would look like tampering.
     context.store.remove([RECORD, _RECORD_OF_RELEASE_1])
     for name, content in shipped_files(context.vocabulary, context.reference()).items():
@@ -183,6 +187,7 @@ def _write(session: Session, results: list[Result]) -> Seal:
     manifest = manifest.model_copy(
         update={"other_files": other_files, "prefix_hashes": prefix_hashes}
     )
+    session.hold.confirm()
     write(dataset.MANIFEST, manifest.model_dump_json(indent=1).encode())
     write(dataset.CARD, render_card(context.recipe, manifest).encode())
 

@@ -1,101 +1,73 @@
 """Let one run write to a store at a time, and make a second wait.
 
 On local disk this is the kernel's lock, which dies with its process. An object store has none,
-so there it is a lease: an object created only if absent, and rewritten as a heartbeat. One that
-stops changing has lost its owner. No two clocks are ever compared.
+so there it is a lease, which a run can lose while it lives.
 """
 
-import threading
-import time
-import uuid
+import errno
+import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import count
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 
 from filelock import FileLock, Timeout
 
 from pretok_assets.store.files import Store
+from pretok_assets.store.lease import Lease
+from pretok_assets.store.read_only import ReadOnlyError, ReadOnlyStore
 
 LOCK = ".pretok-lock"
-HEARTBEAT_SECONDS = 3.0
-LEASE_SECONDS = 30.0
 
 
-def lock(store: Store, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
-    return (_kernel_lock if store.is_local else _lease)(store, on_wait)
+@dataclass(frozen=True)
+class Hold:
+    """Each raises `LostLockError` once another run may have the store."""
 
-
-def is_locked(store: Store) -> bool:
-    """Whether a live run holds the lock. Of a lease, only time can tell."""
-    if (holder := store.read_if_present(LOCK)) is None:
-        return False
-    if store.is_local:
-        with suppress(Timeout), FileLock(store.path(LOCK), blocking=False):
-            return False
-        return True
-    deadline = time.monotonic() + LEASE_SECONDS
-    while time.monotonic() < deadline:
-        time.sleep(HEARTBEAT_SECONDS / 3)
-        if (now := store.read_if_present(LOCK)) != holder:
-            return now is not None
-    return False
+    require: Callable[[], None] = lambda: None
+    """Makes no request, so it can be called all the time."""
+    confirm: Callable[[], None] = lambda: None
+    """Asks the server. It comes before each write or removal that could undo another run's work."""
 
 
 @contextmanager
-def _kernel_lock(store: Store, on_wait: Callable[[], None]) -> Iterator[None]:
+def lock(store: Store, on_wait: Callable[[], None]) -> Iterator[Hold]:
+    with ExitStack() as stack:
+        try:
+            hold = _take(stack, store, on_wait)
+        except OSError as error:
+            if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
+                raise
+            raise ReadOnlyError(
+                f"Cannot write {store.url}/{LOCK}: {error.strerror or error}\n"
+                f"This command needs permission to write to {store.url}."
+            ) from None
+        yield hold
+
+
+def is_locked(store: Store) -> bool:
+    """Whether a live run holds the lock."""
+    if not store.is_local:
+        return Lease(store, LOCK).is_live()
+    if store.read_if_present(LOCK) is None:
+        return False
+    with suppress(Timeout), FileLock(store.path(LOCK), blocking=False):
+        return False
+    return True
+
+
+def _take(stack: ExitStack, store: Store, on_wait: Callable[[], None]) -> Hold:
+    if isinstance(store, ReadOnlyStore):
+        return Hold()
+    if not store.is_local:
+        stack.enter_context((lease := Lease(store, LOCK)).held(on_wait))
+        return Hold(lease.require, lease.renew)
+    if os.path.isdir(store.url) and not os.access(store.url, os.W_OK):
+        raise PermissionError("The folder is read-only.")
     file_lock = FileLock(store.path(LOCK), thread_local=False)
     try:
         file_lock.acquire(blocking=False)
     except Timeout:
         on_wait()
         file_lock.acquire()
-    try:
-        yield
-    finally:
-        file_lock.release()
-
-
-@contextmanager
-def _lease(store: Store, on_wait: Callable[[], None]) -> Iterator[None]:
-    owner, released = uuid.uuid4().hex.encode(), threading.Event()
-    if not _create(store, owner):
-        on_wait()
-        _await_lease(store, owner)
-
-    def beat() -> None:
-        for number in count():
-            if released.wait(HEARTBEAT_SECONDS):
-                return
-            with suppress(Exception):  # whatever the cause, the lease outlasts several missed beats
-                store.fs.pipe_file(store.path(LOCK), b"%s %d" % (owner, number))
-
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
-    try:
-        yield
-    finally:
-        released.set()
-        heart.join()
-        if (store.read_if_present(LOCK) or b"").startswith(owner):
-            store.remove([LOCK])
-
-
-def _await_lease(store: Store, owner: bytes) -> None:
-    seen, since = None, time.monotonic()
-    while not _create(store, owner):
-        if (holder := store.read_if_present(LOCK)) != seen:
-            seen, since = holder, time.monotonic()
-        elif time.monotonic() - since > LEASE_SECONDS:
-            # Every waiter overwrites the dead lease. Whoever wrote last finds its own name.
-            store.fs.pipe_file(store.path(LOCK), owner)
-            time.sleep(HEARTBEAT_SECONDS)
-            if store.read_if_present(LOCK) == owner:
-                return
-        time.sleep(HEARTBEAT_SECONDS / 3)
-
-
-def _create(store: Store, owner: bytes) -> bool:
-    with suppress(FileExistsError):
-        store.fs.pipe_file(store.path(LOCK), owner, mode="create")
-        return True
-    return False
+    stack.callback(file_lock.release)
+    return Hold()

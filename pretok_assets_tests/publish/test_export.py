@@ -186,13 +186,12 @@ def test_files_are_bounded_and_depend_on_neither_workers_nor_run_sizes(tmp_path)
 def test_the_store_and_the_export_may_be_on_s3(tmp_path, s3_prefix):
     built = toys.write_recipe(tmp_path, toys.words(10), shards=1)
     store = toys.quick_build(built).parent
-    (store / LOCK).unlink(missing_ok=True)  # on S3 it would be a lease to wait out
     fsspec.filesystem("s3").put(str(store), f"{s3_prefix}/store", recursive=True)
     target, local = Store.at(f"{s3_prefix}/to"), tmp_path / "to"
     for name in ("megatron", "datasets"):
         done = run_export(built, name, target.url, out=f"{s3_prefix}/store")
         run_export(built, name, local)
-        assert set(target.listing("")) == {*done.files, EXPORT_RECORD}
+        assert set(target.listing("")) == {*done.files, EXPORT_RECORD, LOCK}
         for file in done.files:
             content = target.read(file).replace(target.url.encode(), bytes(local))
             assert content == (local / file).read_bytes()

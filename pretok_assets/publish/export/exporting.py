@@ -6,11 +6,14 @@ An earlier export stays until the gate has passed. Cost: an export that is run a
 import json
 import os
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pretok_assets.engine.context import RunOptions
-from pretok_assets.engine.pool import Observer, open_pool
+from pretok_assets.engine.context import Context, RunOptions
+from pretok_assets.engine.pool import Observer, Pool, open_pool
 from pretok_assets.engine.session import Session, open_session
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.graph import prepare
@@ -26,11 +29,13 @@ from pretok_assets.publish.export.format import (
     split_in,
 )
 from pretok_assets.publish.gate import require_releasable
+from pretok_assets.publish.seal import Seal, last_seal
 from pretok_assets.quality.queries import require_valid_checks
 from pretok_assets.recipe import Recipe
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
-from pretok_assets.store.lock import lock
+from pretok_assets.store.lock import Hold, lock
+from pretok_assets.store.read_only import ReadOnlyError, ReadOnlyStore
 from pretok_assets.store.sealed import read_manifest
 from pretok_assets.tokenizer.shipping import SETTINGS_FILE
 
@@ -57,13 +62,35 @@ def export(
 
     waiting = f"Another export is writing to {target.url}. Waiting for it to finish."
     require_valid_checks(context)
-    with open_pool(options.workers, None, observer) as pool, open_session(context, pool) as session:
-        require_releasable(session, "export", with_card=False)
-        with lock(target, partial(observer.note, waiting)):
-            return _replace(session, name, target)
+    with open_pool(options.workers, None, observer) as pool, _reading(context, pool) as session:
+        seal = require_releasable(session, "export", with_card=False)
+        with lock(target, partial(observer.note, waiting)) as hold:
+            guarded = replace(session, pool=session.pool.guarded(hold.require))
+            return _replace(guarded, name, target, partial(_confirm, session, seal, hold))
 
 
-def _replace(session: Session, name: str, target: Store) -> Export:
+@contextmanager
+def _reading(context: Context, pool: Pool) -> Iterator[Session]:
+    """An export needs the store's lock only to keep builds away, so it can do without."""
+    with ExitStack() as stack:
+        try:
+            session = stack.enter_context(open_session(context, pool))
+        except ReadOnlyError:
+            unlocked = replace(context, store=ReadOnlyStore(context.store.url), reuse=())
+            session = stack.enter_context(open_session(unlocked, pool))
+        yield session
+
+
+def _confirm(session: Session, seal: Seal, target: Hold) -> None:
+    """That the target is still this export's, and the dataset still the one that passed."""
+    target.confirm()
+    if last_seal(store := session.context.store) != seal:
+        raise PretokError(
+            f"A build changed {store.url} during the export. Export again once it has finished."
+        )
+
+
+def _replace(session: Session, name: str, target: Store, confirm: Callable[[], None]) -> Export:
     format_ = FORMATS[name]
     job = Job(session.context, target, read_manifest(session.context.folder).build)
     plan, earlier = format_.plan(session.state), earlier_files(target)
@@ -73,9 +100,11 @@ def _replace(session: Session, name: str, target: Store) -> Export:
         return [stem + suffix for stem in stems for suffix in format_.suffixes]
 
     planned = files_of([part.stem for part in plan.parts])
+    confirm()
     record.announce(target, earlier + planned)
     target.remove(earlier)
     written = _write_parts(session, job, format_, plan)
+    confirm()
     if mismatch := _mismatch(written, plan):
         target.remove(planned)
         raise PretokError(f"{mismatch}, so its files were removed. This is a fault in pretok.")

@@ -1,0 +1,180 @@
+"""The lock of an object store: one object, which its owner rewrites as a heartbeat.
+
+Every write is conditional on the version last seen. A lease that has not changed for
+`LEASE_SECONDS` may be taken, and by then its owner has given it up by its own clock, so no two
+clocks are compared. It is released by emptying it, since MinIO ignores `If-Match` on a delete.
+Cost: after a kill, the next run waits `LEASE_SECONDS`.
+"""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from pretok_assets.errors import PretokError
+from pretok_assets.store.files import Store
+
+HEARTBEAT_SECONDS = 10.0
+LEASE_SECONDS = 30.0
+"""Release 1 takes a lease over after this long too."""
+_POLLS_PER_HEARTBEAT = 5
+_ANSWER_SECONDS = 10
+_REFUSALS = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
+
+
+class LostLockError(PretokError):
+    """Another run may be writing to the store, so this one must not."""
+
+
+class _Seen(NamedTuple):
+    version: Any = None
+    """`None` if there is no object."""
+    is_free: bool = True
+    owner: str | None = None
+
+
+class Lease:
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._name, self._owner = store, name, uuid.uuid4().hex
+        self._version: Any = None
+        self._writing = threading.Lock()
+        self._expires = 0.0
+        self._lost = self._fault = ""
+
+    @contextmanager
+    def held(self, on_wait: Callable[[], None]) -> Iterator[None]:
+        self._take(on_wait)
+        released = threading.Event()
+        threading.Thread(target=self._beat, args=(released,), daemon=True).start()
+        try:
+            yield
+        finally:
+            released.set()
+            with suppress(Exception), self._writing:  # whatever the cause, the lease will run out
+                try:
+                    self._rewrite(release=True)
+                finally:
+                    self._lost = self._lost or "it was released"
+
+    def is_live(self) -> bool:
+        """Whether anyone holds it. Only time can tell."""
+        first, deadline = self._look(), _now() + LEASE_SECONDS
+        while not first.is_free and _now() < deadline:
+            _pause()
+            if (seen := self._look()) != first:
+                return not seen.is_free
+        return False
+
+    def require(self) -> None:
+        """Raise if it is lost, as far as is known without a request."""
+        if not self._lost and _now() > self._expires:
+            cause = self._fault or "the process was suspended, or the server was slow"
+            self._lost = f"it could not be renewed for {LEASE_SECONDS:.0f} seconds ({cause})"
+        if self._lost:
+            raise LostLockError(
+                f"This run stopped because it lost its lock on {self._store.url}: {self._lost}.\n"
+                "Finished work is kept. Run the same command again."
+            )
+
+    def renew(self) -> None:
+        """Raise unless the server confirms it, with its whole length still to run."""
+        with self._writing:
+            self.require()
+            if not self._rewrite():
+                self._lost = "another run has taken it"
+            self.require()
+
+    def _take(self, on_wait: Callable[[], None]) -> None:
+        last, since, has_waited = None, _now(), False
+        while True:
+            asked = _now()
+            if (seen := self._look()) != last:
+                last, since = seen, _now()
+            if seen.is_free or seen.owner == self._owner or asked - since > LEASE_SECONDS:
+                if self._write(seen.version):
+                    return
+            elif not has_waited:
+                has_waited = True
+                on_wait()
+            _pause()
+
+    def _beat(self, released: threading.Event) -> None:
+        while not (self._lost or released.wait(self._seconds_to_beat())):
+            try:
+                self.renew()
+                self._fault = ""
+            except Exception as error:  # whatever the cause, there is time to try again
+                self._fault = str(error) or "the server did not answer"
+
+    def _seconds_to_beat(self) -> float:
+        return HEARTBEAT_SECONDS / (_POLLS_PER_HEARTBEAT if self._fault else 1)
+
+    def _rewrite(self, *, release: bool = False) -> bool:
+        """False if it is no longer this owner's. A write is also refused when it met another
+        request, or when it or the one before had landed without an answer."""
+        while not self._write(self._version, release=release):
+            if (seen := self._look()).owner != self._owner or seen.is_free:
+                return False
+            if seen.version == self._version:
+                self.require()
+                _pause()
+            self._version = seen.version
+        return True
+
+    def _write(self, version: Any, *, release: bool = False) -> bool:
+        sent = _now()
+        content = b"" if release else f"{self._owner} {uuid.uuid4().hex}".encode()
+        if (written := self._put(content, version)) is not None:
+            self._version, self._expires = written, sent + LEASE_SECONDS
+        return written is not None
+
+    def _put(self, content: bytes, version: Any) -> Any:
+        """The new version, or `None` if the object was not at `version`."""
+        if not self._is_on_s3():  # where only creating it can be made conditional
+            with suppress(FileExistsError):
+                if self._look().version == version:
+                    mode = "create" if version is None else "overwrite"
+                    self._store.fs.pipe_file(self._store.path(self._name), content, mode=mode)
+                    return content
+            return None
+        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
+        try:
+            owner = {"owner": self._owner}
+            return self._call("put_object", Body=content, Metadata=owner, **condition)["ETag"]
+        except OSError as error:
+            # s3fs gives these as EINVAL or EIO, which a real fault may be too.
+            if getattr(error.__cause__, "response", {}).get("Error", {}).get("Code") in _REFUSALS:
+                return None
+            raise
+
+    def _look(self) -> _Seen:
+        with suppress(FileNotFoundError):
+            if not self._is_on_s3():
+                content = self._store.fs.cat_file(self._store.path(self._name))
+                return _Seen(content, not content, content.decode().partition(" ")[0])
+            found = self._call("head_object")
+            metadata = {key.lower(): value for key, value in found["Metadata"].items()}
+            return _Seen(found["ETag"], not found["ContentLength"], metadata.get("owner"))
+        return _Seen()
+
+    def _is_on_s3(self) -> bool:
+        return "s3" in self._store.fs.protocol
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        fs = self._store.fs
+        bucket, key, _ = fs.split_path(self._store.path(self._name))
+        try:
+            return fs.call_s3(method, Bucket=bucket, Key=key, timeout=_ANSWER_SECONDS, **arguments)
+        except TimeoutError:
+            raise TimeoutError(f"{self._store.url} did not answer a request for its lock") from None
+
+
+def _pause() -> None:
+    time.sleep(HEARTBEAT_SECONDS / _POLLS_PER_HEARTBEAT)
+
+
+def _now() -> float:
+    """Unlike `time.monotonic`, it goes on while the machine sleeps."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))

@@ -1,0 +1,210 @@
+"""One writer at a time. On S3 the lease meets a real server, through a proxy that can fail it."""
+
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.pool import Silent, open_pool
+from pretok_assets.publish import clean, seal
+from pretok_assets.recipe import Recipe
+from pretok_assets.store import lease
+from pretok_assets.store.files import Store
+from pretok_assets.store.lease import LostLockError
+from pretok_assets.store.lock import LOCK, is_locked, lock
+from pretok_assets_tests.s3 import Fault
+from pretok_assets_tests.toys import quick_build, wait_for, words, write_recipe
+
+HEARTBEAT_SECONDS, LEASE_SECONDS = 0.1, 2
+HOLDER = f"""
+import sys, time
+from pretok_assets.store import files, lease, lock
+lease.HEARTBEAT_SECONDS, lease.LEASE_SECONDS = {HEARTBEAT_SECONDS}, {LEASE_SECONDS}
+with lock.lock(files.Store(sys.argv[1]), print) as hold:
+    print("held", flush=True)
+    while True:
+        hold.require()
+        time.sleep(0.05)
+"""
+
+
+@pytest.fixture
+def short_lease(monkeypatch):
+    monkeypatch.setattr(lease, "HEARTBEAT_SECONDS", HEARTBEAT_SECONDS)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", LEASE_SECONDS)
+
+
+@pytest.fixture
+def bucket(s3_proxy, s3_prefix):
+    return Store(s3_prefix)
+
+
+@pytest.fixture(params=["disk", "s3", "memory"])
+def store(request, tmp_path):
+    if request.param == "s3":
+        return request.getfixturevalue("bucket")
+    return Store.at(tmp_path if request.param == "disk" else f"memory://{tmp_path.name}")
+
+
+@pytest.fixture
+def holder(bucket):
+    """Another process, which has the lease."""
+    command = [sys.executable, "-c", HOLDER, bucket.url]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        try:
+            assert process.stdout.readline() == "held\n"
+            yield process
+        finally:
+            process.kill()
+
+
+def fail_writes(proxy, fault, numbers):
+    """Fail the writes that have these numbers, counting from 0."""
+
+    def choose(request):
+        writes = sum(each.method == "PUT" for each in proxy.requests)
+        return fault if request.method == "PUT" and writes - 1 in numbers else None
+
+    proxy.fault = choose
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_a_second_writer_waits_for_the_first(store):
+    events, waiting = [], threading.Event()
+
+    def second():
+        with lock(store, waiting.set):
+            events.append("second in")
+
+    with lock(store, lambda: events.append("first waited")):
+        (thread := threading.Thread(target=second)).start()
+        assert waiting.wait(30)
+        assert is_locked(store)
+        time.sleep(0 if store.is_local else LEASE_SECONDS * 1.2)
+        events.append("first out")
+    thread.join()
+    assert events == ["first out", "second in"]
+    assert not is_locked(store)
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_those_that_wait_for_a_dead_lease_of_release_1_take_turns(bucket):
+    bucket.write(LOCK, b"3f2a0c5e9d7b4e6f8a1b2c3d4e5f6a7b 17")
+    inside = []
+
+    def write(_):
+        with lock(bucket, lambda: None) as hold:
+            inside.append(hold)
+            time.sleep(0.1)
+            hold.confirm()
+            company = len(inside) - 1
+            inside.remove(hold)
+        return company
+
+    started = time.monotonic()
+    with ThreadPoolExecutor(5) as threads:
+        assert list(threads.map(write, range(5))) == [0] * 5
+    assert time.monotonic() - started > LEASE_SECONDS
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_the_lease_of_a_killed_run_is_taken_over(bucket, holder):
+    holder.kill()
+    with lock(bucket, (waited := threading.Event()).set):
+        assert waited.is_set()
+        assert is_locked(bucket)
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_a_suspended_run_stops_and_leaves_the_next_owner_alone(bucket, holder):
+    holder.send_signal(signal.SIGSTOP)
+    with lock(bucket, lambda: None) as hold:
+        holder.send_signal(signal.SIGCONT)
+        assert "lost its lock" in holder.communicate(timeout=30)[1]
+        hold.confirm()
+        assert is_locked(bucket)
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_a_lease_that_was_taken_is_neither_taken_back_nor_released(bucket):
+    with lock(bucket, pytest.fail) as hold:
+        bucket.write(LOCK, b"usurper")
+        with pytest.raises(LostLockError, match="another run has taken it"):
+            hold.confirm()
+        time.sleep(3 * HEARTBEAT_SECONDS)
+    assert bucket.read(LOCK) == b"usurper"
+
+
+@pytest.mark.usefixtures("short_lease")
+@pytest.mark.parametrize("number", [0, 1, 2], ids=["take", "renew", "release"])
+@pytest.mark.parametrize(
+    "fault",
+    [Fault(409, "ConditionalRequestConflict"), Fault(lands=True)],
+    ids=["conflict", "lost answer"],
+)
+def test_a_write_that_conflicts_or_loses_its_answer_changes_nothing(
+    bucket, s3_proxy, monkeypatch, fault, number
+):
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 30)
+    monkeypatch.setattr(lease.Lease, "_seconds_to_beat", lambda _: 30)
+    fail_writes(s3_proxy, fault, {number})
+    with lock(bucket, pytest.fail) as hold:
+        hold.confirm()
+    assert {409, 412} & {request.status for request in s3_proxy.requests}
+    assert bucket.read(LOCK) == b""
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_a_lease_outlives_some_failed_heartbeats(bucket, s3_proxy):
+    fail_writes(s3_proxy, Fault(400, "InvalidRequest"), {1, 2, 3})
+    with lock(bucket, pytest.fail) as hold:
+        time.sleep(LEASE_SECONDS * 1.2)
+        hold.confirm()
+    assert [request.status for request in s3_proxy.requests].count(400) == 3
+
+
+@pytest.mark.usefixtures("short_lease")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_tasks_are_given_up_when_the_lease_cannot_be_renewed(bucket, s3_proxy, workers):
+    with open_pool(workers, None, Silent()) as pool, lock(bucket, pytest.fail) as hold:
+        s3_proxy.fault, started = lambda _: Fault(), time.monotonic()
+        with pytest.raises(LostLockError, match="could not be renewed for 2 seconds"):
+            pool.guarded(hold.require).run("long", [partial(wait_for, bool)] * 3)
+        assert time.monotonic() - started < LEASE_SECONDS + 5
+        s3_proxy.fault = lambda _: None
+
+
+def test_a_short_run_makes_three_requests_for_its_lock(bucket, s3_proxy):
+    with lock(bucket, pytest.fail):
+        time.sleep(0.5)
+    assert [request.method for request in s3_proxy.requests] == ["HEAD", "PUT", "PUT"]
+
+
+@pytest.mark.usefixtures("without_checks")
+def test_a_run_that_lost_its_lease_neither_seals_nor_cleans(tmp_path, s3_prefix, monkeypatch):
+    def usurping(function):
+        def call(*arguments):
+            store.write(LOCK, b"usurper")
+            return function(*arguments)
+
+        return call
+
+    store, recipe = Store(s3_prefix), write_recipe(tmp_path, words(9), shards=1)
+    monkeypatch.setattr(seal, "render_report", usurping(seal.render_report))
+    with pytest.raises(LostLockError):
+        quick_build(recipe, s3_prefix)
+    assert store.read_if_present("dataset/manifest.json") is None
+
+    store.remove([LOCK])
+    before = store.listing("stages")
+    monkeypatch.setattr(clean, "keep_seal", usurping(clean.keep_seal))
+    with pytest.raises(LostLockError):
+        clean.clean(Recipe.load(recipe), RunOptions(s3_prefix), Silent(), everything=True)
+    assert store.listing("stages") == before != {}
