@@ -6,7 +6,7 @@ This runs in trainers' environments, so it assumes little of the versions of its
 import errno
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -15,11 +15,18 @@ from typing import Any, TypeVar
 
 from pretok_assets.errors import PretokError
 from pretok_assets.hub_address import Address
-from pretok_assets.retries import PassingFault, with_retries
+from pretok_assets.hub_links import get_file
+from pretok_assets.retries import (
+    LONGEST_READ_WAIT_SECONDS,
+    PassingFault,
+    failure_of,
+    is_bad_certificate,
+    with_retries,
+)
 from pretok_assets.store.files import SILENCE_SECONDS, Store
 
 _attempts = ContextVar("attempts", default=10)
-_LONGEST_PAUSE_SECONDS, _LONGEST_ASKED_SECONDS = 30, 600
+_LONGEST_PAUSE_SECONDS = 30
 
 T = TypeVar("T")
 
@@ -75,16 +82,15 @@ def _is_on_hub(folder: Store) -> bool:
 
 def _from_hub(folder: Store, name: str, start: int | None, stop: int | None) -> bytes:
     """fsspec's driver would also ask the Hub's API about the file, which has far lower limits."""
-    from huggingface_hub import get_session, hf_hub_url, utils
+    from huggingface_hub import get_session
 
-    at = Address.parse(f"{folder.url}/{name}")
-    url = hf_hub_url(at.repo, at.path, repo_type="dataset", revision=at.revision)
-    headers = utils.build_hf_headers()  # type: ignore[attr-defined]
-    if stop:
-        headers["Range"] = f"bytes={start}-{stop - 1}"
-    response = get_session().get(url, headers=headers, timeout=SILENCE_SECONDS)
+    def send(method: str, url: str, headers: Mapping[str, str]) -> Any:
+        return get_session().request(method, url, headers=headers, timeout=SILENCE_SECONDS)
+
+    wanted = {"Range": f"bytes={start}-{stop - 1}"} if stop else {}
+    response = get_file(Address.parse(f"{folder.url}/{name}"), send, wanted)
     response.raise_for_status()
-    return response.content
+    return bytes(response.content)
 
 
 def stop_retrying_in_this_thread() -> None:
@@ -101,7 +107,8 @@ def _retried(url: str, request: Callable[[], T]) -> T:
             raise _classify(url, error) from None
 
     def pause(fault: PassingFault, attempts: int) -> float:
-        seconds = fault.asked_seconds or min(2.0**attempts / 4, _LONGEST_PAUSE_SECONDS)
+        asked = min(fault.asked_seconds, LONGEST_READ_WAIT_SECONDS)
+        seconds = asked or min(2.0**attempts / 4, _LONGEST_PAUSE_SECONDS)
         logging.getLogger("pretok").warning("Waiting %g s to read %s: %s", seconds, url, fault)
         return seconds
 
@@ -116,30 +123,25 @@ def _classify(url: str, error: Exception) -> Exception:
     response = getattr(error, "response", error)
     status = getattr(response, "status_code", None) or getattr(response, "status", None)
     if not status:
-        reason = f"{type(error).__name__}: {error}"
+        reason = re.sub(r"\?\S*=\S+", "", f"{type(error).__name__}: {error}")  # or its signature
         if "://" in url and not _is_users_to_mend(error):
             return PassingFault(reason)
         return PretokError(f"Cannot read {url}: {reason}")
-    reason = f"the server answered with HTTP {status}"  # its own text may hold a signed address
-    if status in (408, 425, 429) or status >= 500:
-        return PassingFault(reason, _asked_seconds(response) if status in (429, 503) else 0)
-    if status in (404, 410):
-        return FileNotFoundError(url)
-    if status in (401, 403) and url.startswith("hf://"):
-        reason += ". If it exists, set HF_TOKEN to a token that may read it."
+    failure = failure_of(status, getattr(response, "headers", None) or {})
+    if isinstance(failure, PassingFault | FileNotFoundError):
+        return failure
+    reason = f"{failure.strerror}."
+    if status in (401, 403) and url.startswith("hf://") and failure.errno != errno.EACCES:
+        reason += " If it exists, set HF_TOKEN to a token that may read it."
     return PretokError(f"Cannot read {url}: {reason}")
 
 
-def _asked_seconds(response: Any) -> int:
-    headers = getattr(response, "headers", None) or {}
-    asked = re.search(r"(?:^|;t=)(\d+)", headers.get("Retry-After") or headers.get("RateLimit", ""))
-    return min(int(asked[1]) + 1, _LONGEST_ASKED_SECONDS) if asked else 0
-
-
 def _is_users_to_mend(error: Exception) -> bool:
-    """No permission or credentials, no driver, offline mode, or a wrong address or range."""
+    """No permission or credentials, no driver, offline mode, or a wrong address, range or
+    certificate."""
     return (
         isinstance(error, PermissionError | IsADirectoryError | ImportError | ValueError)
         or (isinstance(error, OSError) and error.errno == errno.EINVAL)
         or any(name in type(error).__name__ for name in ("Credential", "OfflineMode"))
+        or is_bad_certificate(error)
     )

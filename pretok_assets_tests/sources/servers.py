@@ -3,8 +3,11 @@
 import hashlib
 import json
 import re
+import threading
+import uuid
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 REPO = "owner/corpus"
 
@@ -19,11 +22,16 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = {}
         self.faults = []
-        """What happens to the next requests: an HTTP status, "drop" halfway through, or a
-        function to call first."""
+        """What happens to the next requests: an HTTP status, one with its headers, "drop" halfway
+        through, or a function to call first."""
         self.has_ranges = self.has_lengths = True
         self.stamps = None
-        """The headers to send in place of an ETag of the content."""
+        """The headers to send in place of an ETag of the content, or a function for them."""
+        self.storage = None
+        """Another server, to which the Hub then redirects."""
+        self.signed = {}
+        """As that storage: by each address that has not expired, its content and only range."""
+        self.entries_per_page = 1000
         self.requests = []
         self.commits = {}
 
@@ -36,6 +44,16 @@ class Server(ThreadingHTTPServer):
         """A reader that seeks hangs up in the middle of an answer."""
 
 
+@contextmanager
+def serving(server):
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.path, self.headers))
@@ -46,18 +64,28 @@ class Handler(BaseHTTPRequestHandler):
         try:
             if isinstance(self.fault, int):
                 self.answer(self.fault, b"", {"Retry-After": "7"})
+            elif isinstance(self.fault, tuple):
+                self.answer(self.fault[0], b"", self.fault[1])
+            elif path == "/signed":
+                self.send_signed()
+            elif "/datasets/" in path:
+                self.hub(path)
             else:
-                self.send_file(self.hub(path) if "/datasets/" in path else self.server.files[path])
+                self.send_file(self.server.files[path])
         except KeyError:
             self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
+
+    do_HEAD = do_GET
 
     def hub(self, path):
         route = re.fullmatch(rf"(?:/api)?/datasets/{REPO}/(\w+)/(\w+)/?(.*)", path)
         sha, files, configs = self.server.commits[route and route[2]]
         if route[1] == "resolve":
-            return files[route[3]]
+            return self.resolve(files[route[3]])
         if route[1] == "revision":
-            return json.dumps({"id": REPO, "sha": sha, "cardData": {"configs": configs}}).encode()
+            info = {"id": REPO, "sha": sha, "cardData": {"configs": configs}}
+            info |= {"private": False, "downloads": 0, "likes": 0, "tags": []}  # for older clients
+            return self.send_file(json.dumps(info).encode())
         folder = route[3] and f"{route[3]}/"
         below = {folder + p[len(folder) :].split("/")[0] for p in files if p.startswith(folder)}
         if not below:
@@ -66,12 +94,31 @@ class Handler(BaseHTTPRequestHandler):
             {"type": "file", "path": p, "size": len(files[p]), "oid": digest(files[p])}
             if p in files
             else {"type": "directory", "path": p, "oid": sha}
-            for p in below
+            for p in sorted(below)
         ]
-        return json.dumps(tree).encode()
+        url = urlsplit(self.path)
+        start = int(parse_qs(url.query).get("cursor", [0])[0])
+        stop = start + self.server.entries_per_page
+        link = {"Link": f'<{self.server.url}{url.path}?cursor={stop}>; rel="next"'}
+        return self.answer(200, json.dumps(tree[start:stop]).encode(), link if tree[stop:] else {})
+
+    def resolve(self, content):
+        """The Hub signs the request's `Range`, if it has one, into the address."""
+        if not (storage := self.server.storage):
+            return self.send_file(content)
+        path = f"/signed?signature=secret{uuid.uuid4().hex}"
+        storage.signed[path] = content, self.headers["Range"]
+        return self.answer(302, b"", {"Location": storage.url + path})
+
+    def send_signed(self):
+        content, only_range = self.server.signed.get(self.path, (None, None))
+        if content is None or only_range not in (None, self.headers["Range"]):
+            return self.answer(403, b"", {})
+        return self.send_file(content)
 
     def send_file(self, content):
         stamps, size = self.server.stamps, len(content)
+        stamps = stamps() if callable(stamps) else stamps
         headers = {"ETag": digest(content)} if stamps is None else dict(stamps)
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         if not (wanted and self.server.has_ranges):
@@ -89,7 +136,8 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body[: len(body) // 2] if self.fault == "drop" else body)
+        if self.command == "GET":
+            self.wfile.write(body[: len(body) // 2] if self.fault == "drop" else body)
 
     def log_message(self, *args):
         """Keep the test output quiet."""

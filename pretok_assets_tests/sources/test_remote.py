@@ -1,7 +1,6 @@
 """Web servers, the Hub and S3, all on loopback."""
 
 import random
-import threading
 
 import fsspec
 import pytest
@@ -11,7 +10,7 @@ from pretok_assets import retries, sources
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets_tests.sources import corpus
 from pretok_assets_tests.sources.corpus import jsonl, listed, names, sliced_records, texts, write
-from pretok_assets_tests.sources.servers import REPO, Server
+from pretok_assets_tests.sources.servers import REPO, Server, serving
 
 DOCS = [random.Random(n).randbytes(10_000).hex() for n in range(20)]
 FILES = {
@@ -33,16 +32,14 @@ def waits(monkeypatch):
 
 @pytest.fixture
 def server(monkeypatch, waits):
-    with Server() as running:
+    with serving(Server()) as running:
         running.files = {f"/{name}": content for name, content in FILES.items()}
         monkeypatch.setattr(constants, "ENDPOINT", running.url)
         template = running.url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setenv("HF_TOKEN", "hf_testing")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
-        running.shutdown()
 
 
 def read(file):
@@ -58,7 +55,7 @@ def test_a_download_outlasts_passing_faults(server, waits, name, has_ranges):
     server.faults = [429, "drop", 502, "drop"]
     assert read(file) == DOCS
     assert not server.faults
-    assert waits[:2] == [7, 7]
+    assert waits[:2] == [8, 8]
 
 
 def test_a_stream_takes_one_request_and_resumes_where_it_broke(server):

@@ -6,26 +6,27 @@ Its exceptions hold the request, token and all, so none of them is passed on or 
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 from huggingface_hub import get_session, get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, OIDCError
-from huggingface_hub.utils import (  # type: ignore[attr-defined]
-    disable_progress_bars,
-    httpx,
-    parse_ratelimit_headers,
-)
+from huggingface_hub.utils import disable_progress_bars, httpx  # type: ignore[attr-defined]
 
 from pretok_assets.errors import PretokError
-from pretok_assets.retries import PassingFault, with_retries
+from pretok_assets.retries import PassingFault, failure_of, is_bad_certificate, with_retries
 
 SILENCE_SECONDS = 120.0
 """The Hub gives up on a commit after 60."""
 MAX_UNTOLD_WAIT_SECONDS = 1200
 """For a 429 that names no time. All the attempts together outlast an hourly limit."""
+FREE_PRIVATE_BYTES = 100 * 10**9
+FREE_STORAGE = (
+    f"A free account has {FREE_PRIVATE_BYTES // 10**9} GB for all its private repositories, "
+    "earlier releases included."
+)
 
 _TRANSIENT = (
     httpx.TimeoutException,
@@ -35,6 +36,8 @@ _TRANSIENT = (
     TimeoutError,
     json.JSONDecodeError,  # The client parses some replies before it looks at their status.
 )
+_XET_STATUS = re.compile(r"HTTP status \w+ error \((\d{3}) ?([^)]*)\)")
+"""hf_xet raises a ConnectionError for any HTTP error, and keeps the status only in its text."""
 _SECRET = re.compile(r"\bhf_[\w.-]{20,}|(?<=://)[^/\s]+(?=@)|(?<=\?)\S*=\S+")
 
 T = TypeVar("T")
@@ -63,10 +66,7 @@ class Caller:
             if isinstance(cause, PretokError):
                 cause.__context__ = None
                 raise cause
-            status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else None
-            if (asked := _asked_seconds(cause)) is None:
-                raise HubError(f"Could not {action}: {_describe(cause)}.", status)
-            raise PassingFault(_describe(cause), asked, status)
+            raise _failure(action, cause)
 
         def pause(fault: PassingFault, attempts: int) -> int:
             backoff = (60 if fault.status == 429 else 1) << (attempts - 1)
@@ -87,29 +87,32 @@ def _cause(error: BaseException) -> BaseException:
     return error.__cause__ or error if type(error) is RuntimeError else error
 
 
-def _asked_seconds(error: BaseException) -> int | None:
-    """0 when the Hub names no time to wait, and None when trying again would not help."""
-    if not isinstance(error, HfHubHTTPError):
-        is_transient = isinstance(error, _TRANSIENT) and not isinstance(error, OfflineModeIsEnabled)
-        return 0 if is_transient else None
-    status, headers = error.response.status_code, error.response.headers
-    if status not in (408, 429) and status < 500:
-        return None
-    limit = parse_ratelimit_headers(headers)
-    if status == 429 and limit and limit.remaining == 0:
-        return limit.reset_in_seconds + 1
-    told = headers.get("Retry-After", "")
-    return int(told) + 1 if told.isdecimal() else 0
-
-
-def _describe(error: BaseException) -> str:
+def _failure(action: str, error: BaseException) -> PassingFault | HubError:
     if isinstance(error, HfHubHTTPError):
         said = error.server_message or error.response.reason_phrase
-        text = f"the Hub answered {error.response.status_code} ({said})"
-    elif isinstance(error, httpx.TransportError):
-        text = f"no answer from the Hub ({str(error) or type(error).__name__})"
-    else:
-        text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        return _refusal(action, error.response.status_code, said, error.response.headers)
+    if isinstance(error, ConnectionError) and (found := _XET_STATUS.search(str(error))):
+        return _refusal(action, int(found[1]), found[2], {})
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if isinstance(error, httpx.TransportError):
+        text = f"no answer from the Hub ({text})"
+    is_lasting = isinstance(error, OfflineModeIsEnabled) or is_bad_certificate(error)
+    if isinstance(error, _TRANSIENT) and not is_lasting:
+        return PassingFault(_shown(text))
+    return HubError(f"Could not {action}: {_shown(text)}.")
+
+
+def _refusal(
+    action: str, status: int, said: str, headers: Mapping[str, str]
+) -> PassingFault | HubError:
+    reason = _shown(f"the Hub answered {status} ({said})")
+    if isinstance(failure := failure_of(status, headers), PassingFault):
+        return PassingFault(reason, failure.asked_seconds, status)
+    advice = f"\nThe token lacks permission, or the account's storage is full. {FREE_STORAGE}"
+    return HubError(f"Could not {action}: {reason}.{advice * (status == 403)}", status)
+
+
+def _shown(text: str) -> str:
     return without_secrets(text)[:500].rstrip(".")
 
 

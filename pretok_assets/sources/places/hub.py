@@ -2,31 +2,30 @@
 
 An address is pinned to a commit before it is listed, so what it names can never change. A file's
 version is the hash of its content, so a commit that leaves it alone does not make it stale.
+
+It calls the Hub's HTTP API itself, because the client's listing takes no time limit.
 """
 
 import errno
 import io
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
+from urllib.parse import quote
 
-import httpx2
-from huggingface_hub import HfApi, RepoFile, hf_hub_url
-from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+from huggingface_hub import constants, is_offline_mode
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from pretok_assets.hub_address import Address
-from pretok_assets.retries import PassingFault
+from pretok_assets.hub_links import get_file
 from pretok_assets.sources.places.base import Node, Place
-from pretok_assets.sources.places.web import Download, require_success, retrying
-
-T = TypeVar("T")
+from pretok_assets.sources.places.download import Download, require_success, retrying, send
 
 
 def describe(repo: str, revision: str) -> tuple[str, list[dict[str, Any]]]:
     """The commit that a revision stands for now, and the `configs` of its card."""
-    info = _ask(lambda: HfApi().dataset_info(repo, revision=revision, expand=["sha", "cardData"]))
-    return str(info.sha), (info.card_data.get("configs") if info.card_data else None) or []
+    info = next(_pages(f"{repo}/revision/{quote(revision, safe='')}?expand=sha&expand=cardData"))
+    return info["sha"], (info.get("cardData") or {}).get("configs") or []
 
 
 class Hub(Place):
@@ -43,9 +42,7 @@ class Hub(Place):
         return list(_tree(folder.url).values())
 
     def open(self, url: str, size: int, version: str) -> io.BufferedReader:
-        at = Address.parse(url)
-        link = hf_hub_url(at.repo, at.path, repo_type="dataset", revision=at.revision)
-        return io.BufferedReader(Download(link, size, build_hf_headers()))
+        return io.BufferedReader(Download(partial(get_file, Address.parse(url), send), size))
 
     def is_unchanged(self, url: str, size: int, version: str) -> bool:
         return True
@@ -53,29 +50,29 @@ class Hub(Place):
 
 @lru_cache(maxsize=256)
 def _tree(folder: str) -> dict[str, Node]:
-    at = Address.parse(folder)
-    tree = partial(HfApi().list_repo_tree, revision=at.revision, repo_type="dataset")
-    nodes = {}
-    for item in _ask(lambda: list(tree(at.repo, at.path or None))):
-        name = item.path.rpartition("/")[2]
-        if isinstance(item, RepoFile):
-            version = item.lfs.sha256 if item.lfs else item.blob_id
-            nodes[name] = Node(name, f"{folder}/{name}", "file", item.size, version)
+    at, nodes = Address.parse(folder), {}
+    pages = _pages(f"{at.repo}/tree/{at.revision}/{quote(at.path, safe='')}".rstrip("/"))
+    for item in (item for page in pages for item in page):
+        name = item["path"].rpartition("/")[2]
+        if item["type"] == "file":
+            version = (item.get("lfs") or item)["oid"]
+            nodes[name] = Node(name, f"{folder}/{name}", "file", item["size"], version)
         else:
             nodes[name] = Node(name, f"{folder}/{name}", "folder")
     return nodes
 
 
-def _ask(question: Callable[[], T]) -> T:
-    def attempt() -> T:
-        try:
-            return question()
-        except HfHubHTTPError as error:
-            require_success(error.response.status_code, error.response.headers)
-            raise
-        except OfflineModeIsEnabled:
-            raise OSError(errno.ENETDOWN, "HF_HUB_OFFLINE is set") from None
-        except httpx2.TransportError as error:
-            raise PassingFault(f"the connection failed ({type(error).__name__})") from None
+def _pages(route: str) -> Iterator[Any]:
+    """A fault repeats only its own page, so a long listing gets past the rate limit."""
+    if is_offline_mode():
+        raise OSError(errno.ENETDOWN, "HF_HUB_OFFLINE is set")
+    url: str | None = f"{constants.ENDPOINT}/api/datasets/{route}"
+    while url:
+        page, url = retrying(partial(_page, url))
+        yield page
 
-    return retrying(attempt)
+
+def _page(url: str) -> tuple[Any, str | None]:
+    with send("GET", url, build_hf_headers()) as response:
+        require_success(response)
+        return response.json(), response.links.get("next", {}).get("url")

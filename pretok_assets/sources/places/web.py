@@ -1,178 +1,86 @@
-"""Files on a web server, each streamed in one request that resumes where it broke off.
+"""Files on a web server. A file's version comes from the stamps that the server sends with it.
 
-The HTTP libraries quote the address in their errors, and an address may hold credentials. So
-only a status or a kind of failure leaves this module, with no exception chained to it.
+Some servers stamp each answer with the time of the request. There the version is a hash of the
+content. Cost: such a file is downloaded whenever it is listed, and is read from a checked copy on
+local disk.
 """
 
 import errno
 import hashlib
 import io
+import logging
 import os
+import tempfile
 from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any, TypeVar
+from email.utils import mktime_tz, parsedate_tz
+from functools import partial
+from time import sleep, time
 from urllib.parse import unquote, urlsplit
 
 import requests
-import urllib3
 
-from pretok_assets.retries import PassingFault, with_retries
 from pretok_assets.sources.places.base import Node, Place
+from pretok_assets.sources.places.download import (
+    CHANGED,
+    Download,
+    require_success,
+    retrying,
+    send,
+    size_in,
+)
 
-ATTEMPTS = 6
-MAX_WAIT_SECONDS = 300
-TIMEOUT_SECONDS = (15, 60)
-_PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
-
-T = TypeVar("T")
+_BY_CONTENT = "content:"
+_RECENT_SECONDS = 5
+_hosts_that_stamp_now: set[str] = set()
 
 
 class Web(Place):
     def find(self, url: str) -> Node | None:
         try:
-            response = retrying(lambda: _probe(url))
+            response = _probe(url)
         except FileNotFoundError:
             return None
         name = unquote(urlsplit(url).path).rstrip("/").rpartition("/")[2]
-        size, version = _size(response), _version(url, response)
+        size, version = size_in(response), _version(url, response)
+        if _is_stamped_now(url, response):
+            version = _content_version(url, size or 0)
         return Node(name or "index", url, "file", size or 0, version, has_size=size is not None)
 
     def children(self, folder: Node) -> list[Node]:
         raise NotADirectoryError(errno.ENOTDIR, "a web server cannot be listed")
 
     def open(self, url: str, size: int, version: str) -> io.BufferedReader:
-        return io.BufferedReader(Download(url, size, {}, version))
+        if version.startswith(_BY_CONTENT):
+            return _checked_copy(url, size, version)
+        return io.BufferedReader(Download(partial(_get_listed, url, version), size))
 
     def can_seek(self, url: str) -> bool:
-        return retrying(lambda: _probe(url)).status_code == 206
+        response = _probe(url)
+        return response.status_code == 206 and not _is_stamped_now(url, response)
 
-
-def retrying(request: Callable[[], T]) -> T:
-    def attempt() -> T:
-        try:
-            return request()
-        except (requests.exceptions.SSLError, requests.TooManyRedirects, ValueError) as error:
-            failure: Exception = OSError(errno.EIO, f"the request failed ({type(error).__name__})")
-        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            failure = PassingFault(f"the connection failed ({type(error).__name__})")
-        raise failure
-
-    try:
-        return with_retries(attempt, ATTEMPTS, lambda fault, n: max(2**n / 4, fault.asked_seconds))
-    except PassingFault as fault:
-        reason = str(fault)
-    raise OSError(errno.EAGAIN, reason)
-
-
-def require_success(status: int, headers: Mapping[str, str]) -> None:
-    reason = f"the server answered with HTTP {status}"
-    if status in _PASSING_STATUSES:
-        asked = headers.get("Retry-After", "")
-        raise PassingFault(reason, min(int(asked), MAX_WAIT_SECONDS) if asked.isdecimal() else 0)
-    if status not in (200, 206):
-        raise OSError(errno.ENOENT if status in (404, 410) else errno.EIO, reason)
-
-
-class Download(io.RawIOBase):
-    """A seekable remote file, all of one version. A `size` of 0 may mean that none was given."""
-
-    def __init__(self, url: str, size: int, headers: Mapping[str, str], version: str = "") -> None:
-        self._url, self._size, self._headers, self._version = url, size, headers, version
-        self._validator: str | None = None
-        """The first answer's `ETag`, or else its `Last-Modified`."""
-        self._response: requests.Response | None = None
-        self._position = self._received = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if 0 < self._size <= self._position:
-            return 0
-        data = retrying(lambda: self._receive(len(buffer)))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def close(self) -> None:
-        if self._response is not None:
-            self._response.close()
-        super().close()
-
-    def _receive(self, size: int) -> bytes:
-        # It is put back only after a read that went well, so the next attempt starts afresh.
-        response, self._response = self._response, None
-        if response is None or self._received != self._position:
-            if response is not None:
-                response.close()
-            response = self._request()
-        data: bytes = response.raw.read(size)
-        if not data and self._position < self._size:
-            raise PassingFault("the download ended early")
-        self._response, self._received = response, self._position + len(data)
-        return data
-
-    def _request(self) -> requests.Response:
-        wanted = {"Range": f"bytes={self._position}-"} if self._position else {}
-        if wanted and self._validator and not self._validator.startswith("W/"):
-            wanted["If-Range"] = self._validator
-        response = _get(self._url, {**self._headers, **wanted})
-        if response.status_code != 416:  # which says that the file has become shorter
-            require_success(response.status_code, response.headers)
-        if response.status_code == 416 or self._is_other_version(response):
-            response.close()
-            raise OSError(errno.ESTALE, "it changed on the server while it was being downloaded")
-        # A server that knows no ranges sends the file from its start.
-        unwanted = self._position if response.status_code == 200 else 0
-        while unwanted:
-            if not (skipped := len(response.raw.read(min(unwanted, 1 << 20)))):
-                raise PassingFault("the download ended early")
-            unwanted -= skipped
-        return response
-
-    def _is_other_version(self, response: requests.Response) -> bool:
-        """Not every server heeds `If-Range`, and none can tell two workers' requests apart."""
-        tag = response.headers.get("ETag")
-        validator = tag or response.headers.get("Last-Modified")
-        self._validator = self._validator or validator
-        return bool(
-            (validator and validator != self._validator)
-            or (self._size and _size(response) not in (None, self._size))
-            or (tag and self._version and _version(self._url, response) != self._version)
-        )
-
-
-@cache
-def _session(process: int) -> requests.Session:
-    """One for each process, since a forked worker must not share its parent's connections."""
-    session = requests.Session()
-    session.headers["Accept-Encoding"] = "identity"
-    return session
-
-
-def _get(url: str, headers: Mapping[str, str]) -> requests.Response:
-    return _session(os.getpid()).get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS)
+    def is_unchanged(self, url: str, size: int, version: str) -> bool:
+        """`open` holds every byte to a hash of the content, so that needs no second download."""
+        return version.startswith(_BY_CONTENT) or super().is_unchanged(url, size, version)
 
 
 def _probe(url: str) -> requests.Response:
     """Ask for one byte. HEAD would not do: a signed address is valid for GET alone."""
-    with _get(url, {"Range": "bytes=0-0"}) as response:
-        if response.status_code != 416:  # An empty file has no first byte.
-            require_success(response.status_code, response.headers)
-        return response
+
+    def attempt() -> requests.Response:
+        with send("GET", url, {"Range": "bytes=0-0"}) as response:
+            require_success(response, 416)  # An empty file has no first byte.
+            return response
+
+    return retrying(attempt)
 
 
-def _size(response: requests.Response) -> int | None:
-    header = "Content-Length" if response.status_code == 200 else "Content-Range"
-    size = response.headers.get(header, "").rpartition("/")[2]
-    return int(size) if size.isdigit() else None
+def _get_listed(url: str, version: str, wanted: Mapping[str, str]) -> requests.Response:
+    """Only the listed version can show that two workers read the same file."""
+    response = send("GET", url, wanted)
+    if response.ok and response.headers.get("ETag") and _version(url, response) != version:
+        response.close()
+        raise OSError(errno.ESTALE, CHANGED)
+    return response
 
 
 def _version(url: str, response: requests.Response) -> str:
@@ -183,6 +91,49 @@ def _version(url: str, response: requests.Response) -> str:
     """
     at, tag = urlsplit(url), response.headers.get("ETag")
     stamp = tag or (at.query, response.headers.get("Last-Modified"))
-    return hashlib.sha256(
-        ascii((at.netloc.rpartition("@")[2], at.path, stamp)).encode()
-    ).hexdigest()
+    return hashlib.sha256(ascii((_host(url), at.path, stamp)).encode()).hexdigest()
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def _is_stamped_now(url: str, response: requests.Response) -> bool:
+    """A file that was just written looks the same at first, but keeps its date a second later."""
+    modified, now = _date(response, "Last-Modified"), _date(response, "Date") or time()
+    if response.headers.get("ETag") or not modified or abs(now - modified) > _RECENT_SECONDS:
+        return False
+    if (host := _host(url)) not in _hosts_that_stamp_now:
+        sleep(1)
+        if _date(_probe(url), "Last-Modified") == modified:
+            return False
+        if host not in _hosts_that_stamp_now:  # another thread may have said it meanwhile
+            _hosts_that_stamp_now.add(host)
+            logging.getLogger("pretok").warning(
+                "%s dates its files with the time of the request, so each is downloaded whenever "
+                "pretok looks for changes. A local copy would be faster.",
+                host,
+            )
+    return True
+
+
+def _date(response: requests.Response, header: str) -> int | None:
+    parsed = parsedate_tz(response.headers.get(header, ""))
+    return mktime_tz(parsed) if parsed and 1970 <= parsed[0] <= 9999 else None
+
+
+def _content_version(url: str, size: int, keep: Callable[[bytes], object] = len) -> str:
+    digest = hashlib.sha256()
+    with Download(partial(send, "GET", url), size, trusts_dates=False) as download:
+        while block := download.read(1 << 20):
+            digest.update(block)
+            keep(block)
+    return _BY_CONTENT + digest.hexdigest()
+
+
+def _checked_copy(url: str, size: int, version: str) -> io.BufferedReader:
+    with tempfile.TemporaryFile() as copy:
+        if _content_version(url, size, copy.write) != version:
+            raise OSError(errno.ESTALE, "it changed on the server after it was listed")
+        copy.seek(0)
+        return open(os.dup(copy.fileno()), "rb")

@@ -1,0 +1,63 @@
+"""Read a file on the Hub, and ask the Hub where it is only once.
+
+The Hub limits its `/resolve/` requests. It answers one with a redirect to a signed address on
+another host, which serves any number of requests until it expires. So each process keeps that
+address, and resolves again only when it fails. This runs in trainers' environments too, so it
+works with the client of any version of `huggingface_hub`.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from pretok_assets.hub_address import Address
+
+Send = Callable[[str, str, Mapping[str, str]], Any]
+"""Takes a method, an address and headers. It follows redirects, as `requests` and `httpx` do,
+without taking the `Authorization` header to another host."""
+
+_MAX_LINKS = 10_000
+_EXPIRED = (400, 401, 403, 404, 410)
+_links: dict[str, str] = {}
+
+
+def get_file(at: Address, send: Send, wanted: Mapping[str, str]) -> Any:
+    """The response, whatever its status, to a GET with the `wanted` headers."""
+    from huggingface_hub import hf_hub_url, utils
+
+    url = hf_hub_url(at.repo, at.path, repo_type="dataset", revision=at.revision)
+    token = utils.build_hf_headers()  # type: ignore[attr-defined]
+
+    def get(link: str) -> Any:
+        response = None
+        try:
+            response = send("GET", link, {**(token if _is_same_host(link, url) else {}), **wanted})
+            return response
+        finally:
+            if link != url and (response is None or response.status_code >= 400):
+                _links.pop(url, None)
+
+    if link := _links.get(url):
+        response = get(link)
+        if link == url or response.status_code not in _EXPIRED:
+            return response
+        response.close()
+    # An address that was resolved with a `Range` is signed for that range alone.
+    response = send("HEAD" if wanted else "GET", url, token)
+    link = str(response.url)
+    # Some stores sign for GET alone, so only the Hub's own refusal of a HEAD counts.
+    if response.status_code >= 400 and (not wanted or _is_same_host(link, url)):
+        return response
+    if re.fullmatch("[0-9a-f]{40}", at.revision):  # a branch may move
+        if len(_links) >= _MAX_LINKS:
+            _links.clear()
+        _links[url] = link
+    if not wanted:
+        return response
+    response.close()
+    return get(link)
+
+
+def _is_same_host(one: str, other: str) -> bool:
+    return urlsplit(one)[:2] == urlsplit(other)[:2]
