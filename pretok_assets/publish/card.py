@@ -85,7 +85,7 @@ def _metadata(recipe: Recipe, manifest: DatasetManifest) -> dict[str, Any]:
             "dataset_size": rows * row_bytes,
         },
     }
-    return {key: value for key, value in metadata.items() if value}
+    return {key: value for key, value in metadata.items() if value} | card.metadata
 
 
 def size_category(rows: int) -> str:

@@ -6,7 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 from pretok_assets.errors import RecipeError
 from pretok_assets.recipe.extending import Base, read_extended
@@ -19,6 +26,7 @@ from pretok_assets.recipe.section import (
     TokenCount,
     listed,
     since_format_2,
+    with_booleans,
 )
 from pretok_assets.recipe.sides import validation_sides
 from pretok_assets.recipe.source import Benchmark, Source
@@ -26,6 +34,11 @@ from pretok_assets.recipe.source import Benchmark, Source
 Column = Literal["attention_mask", "labels", "position_ids", "segment_ids"]
 NAME = r"^\w[\w.-]*$"
 _MAX_SPLIT_NAME = 120
+WRITTEN_METADATA = (
+    *("pretty_name", "license", "language", "size_categories"),
+    *("task_categories", "tags", "configs", "dataset_info"),
+)
+"""The keys of a card's header that pretok writes."""
 
 
 class Sample(Section):
@@ -194,6 +207,16 @@ class Card(Section):
     """The card's title."""
     description: Text | None = None
     """The card's opening paragraph, in Markdown."""
+    metadata: dict[Text, JsonValue] = since_format_2({})
+    """More keys for the card's header, such as `extra_gated_prompt`."""
+
+    @field_validator("metadata")
+    @classmethod
+    def _adds_to_the_header(cls, metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if key := next((key for key in metadata if key in WRITTEN_METADATA), None):
+            advice = f"Set `card.{key}` instead" if key in cls.model_fields else "Remove it"
+            raise ValueError(f"cannot set `{key}`, which pretok writes itself. {advice}")
+        return {key: with_booleans(value) for key, value in metadata.items() if value is not None}
 
 
 class Release(Section):

@@ -15,6 +15,15 @@ def listed(value: object) -> object:
     return [value] if isinstance(value, str | Path) else value
 
 
+def with_booleans(value: Any) -> Any:
+    """A recipe's scalars are read as text, and in a free mapping no declaration types them."""
+    if isinstance(value, dict):
+        return {key: with_booleans(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(with_booleans, value))
+    return {"true": True, "false": False}.get(str(value).lower(), value)
+
+
 def _path_as_text(value: object) -> object:
     return str(value) if isinstance(value, Path) else value
 

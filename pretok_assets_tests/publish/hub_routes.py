@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -31,10 +32,11 @@ ROUTES = {
     "preupload": rf"POST {_API}/preupload/main",
     "batch": rf"POST /datasets/{_REPO}\.git/info/lfs/objects/batch",
     "put": r"PUT /storage/(?P<oid>\w+)",
+    "xet_token": rf"GET {_API}/xet-write-token/main",
     "commit": rf"POST {_API}/commit/main",
     "tag": rf"POST {_API}/tag/(?P<revision>[^/]+)",
 }
-_WRITES = {"create", "auth_check", "preupload", "batch", "commit", "tag"}
+_WRITES = {"create", "auth_check", "preupload", "batch", "xet_token", "commit", "tag"}
 
 
 @dataclass
@@ -55,6 +57,8 @@ class Hub:
         self.objects: dict[str, bytes] = {}
         self.uploads: list[str] = []
         """The SHA-256 of each large file received, repeats included."""
+        self.xet_store = None
+        """The address of the storage that hf_xet is sent to."""
         self.waits: list[float] = []
         self._commit_times: list[float] = []
 
@@ -177,6 +181,9 @@ class Hub:
         self.objects[oid] = request.body
         self.uploads.append(oid)
         return {}
+
+    def _xet_token(self, request):
+        return {"casUrl": self.xet_store, "accessToken": "xet", "exp": int(time.time()) + 3600}
 
     def _commit(self, request):
         repo, limits, now = request.repo, self.limits, sum(self.waits)

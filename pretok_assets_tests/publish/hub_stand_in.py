@@ -1,4 +1,4 @@
-"""A Hugging Face Hub on loopback, for the real client. It speaks Git LFS, not Xet.
+"""A Hugging Face Hub on loopback, for the real client. It speaks Git LFS, and gives out Xet tokens.
 
 It enforces the Hub's documented limits, keeps every commit, and fails on request. Its clock moves
 only when the code under test sleeps, so an hour's wait takes no time.

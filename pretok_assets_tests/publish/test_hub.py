@@ -39,7 +39,7 @@ def rows_of(build, files):
     return [[int(build[0], 16), number] for number in range(files)]
 
 
-def seal(tmp_path, build, files=3, shards=1, words="", licence="mit"):
+def seal(tmp_path, build, files=3, shards=1, words="", licence="mit", **more_metadata):
     folder = Store.at(tmp_path / f"{build}-{files}{words}")
 
     def write(path, content):
@@ -77,6 +77,7 @@ def seal(tmp_path, build, files=3, shards=1, words="", licence="mit"):
     metadata = {
         "license": licence,
         "configs": [{"config_name": "default", "data_files": data_files}],
+        **more_metadata,
     }
     write(CARD, f"---\n{json.dumps(metadata)}\n---\n{dataset.CARD_MARK}\n{words}\n".encode())
     return folder

@@ -4,12 +4,14 @@ At every commit a reader gets the whole old release, the whole new one, or (befo
 error. All state is on the Hub, so any machine that has the store can finish an interrupted release.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from pretok_assets.errors import PretokError
 from pretok_assets.publish.hub.access import NoAccessError, require_access
+from pretok_assets.publish.hub.calls import FREE_PRIVATE_BYTES, FREE_STORAGE
 from pretok_assets.publish.hub.contents import Contents
+from pretok_assets.publish.hub.edits import lost_edits
 from pretok_assets.publish.hub.plan import PLACEHOLDER, Commit, Snapshot, plan_release, require_ours
 from pretok_assets.publish.hub.repository import Repository
 from pretok_assets.publish.publication import Publication
@@ -46,14 +48,15 @@ def publish(
     repo = Repository(release.repo, note)
     repo.require_valid(contents.card_text)
     is_private = repo.is_private()
-    if is_private is False and release.private:
-        note(f"{repo.name} is public, and stays so: `private` applies to a new repository only.")
-    if len(contents.files) >= ADVISED_FILES_PER_REPO:
-        note("The Hub advises under 100,000 files a repository. Raise `output.rows_per_file`.")
     if is_private is None and not dry_run:
         repo.create(private=release.private)
     start = Snapshot() if is_private is None and dry_run else repo.snapshot()
     require_ours(repo.name, contents, start)
+    for warning in (
+        *_cautions(release, is_private, contents, start),
+        *lost_edits(repo, contents, start),
+    ):
+        note(warning)
     plan = plan_release(contents, start)
 
     head, commits = None, sum(map(len, plan.phases))
@@ -61,6 +64,27 @@ def publish(
         run = _Run(repo, contents, start, progress, total=len(plan.added))
         head, commits = run.finish(), run.commits
     return Publication(repo.name, repo.url, head, contents.tag, plan.added, plan.deleted, commits)
+
+
+def _cautions(
+    release: Release, is_private: bool | None, contents: Contents, start: Snapshot
+) -> Iterator[str]:
+    if is_private is False and release.private:
+        yield f"{release.repo} is public, and stays so: `private` applies to a new repository only."
+    if len(contents.files) >= ADVISED_FILES_PER_REPO:
+        yield "The Hub advises under 100,000 files a repository. Raise `output.rows_per_file`."
+    # The files that a release replaces stay in the history, where they still count.
+    new = [file for file in contents.data if file.path not in start.files]
+    size = sum(file.size for file in new) + sum(file.size for file in start.files.values())
+    if (
+        new
+        and size > FREE_PRIVATE_BYTES
+        and (release.private if is_private is None else is_private)
+    ):
+        yield (
+            f"{release.repo} is private, and will hold at least {size / 1e9:,.0f} GB. "
+            f"{FREE_STORAGE} Without a paid plan, the repository must be public."
+        )
 
 
 @dataclass

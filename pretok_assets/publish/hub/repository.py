@@ -121,11 +121,14 @@ class Repository:
 
     def tag(self, tag: str, commit: str) -> bool:
         """False when the tag exists already. It then stays where it is."""
-        if any(existing.name == tag for existing in self._refs().tags):
+        if tag in self.tags():
             return False
         request = partial(self._api.create_tag, self.name, repo_type="dataset", exist_ok=True)
         self._call(f"tag {self.name}", partial(request, tag=tag, revision=commit))
         return True
+
+    def tags(self) -> list[str]:
+        return [tag.name for tag in self._refs().tags]
 
     def _refs(self) -> GitRefs:
         request = partial(self._api.list_repo_refs, self.name, repo_type="dataset")
