@@ -8,6 +8,8 @@ import json
 import shlex
 import sys
 import tempfile
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 
@@ -16,31 +18,40 @@ def configuration(folder):
 
 
 def megatron(folder):
+    """Each flag is taken as Megatron-LM's `pretrain_gpt.py` takes it."""
     from megatron.core.datasets.blended_megatron_dataset_builder import (
         BlendedMegatronDatasetBuilder,
     )
     from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
-    from megatron.core.datasets.indexed_dataset import IndexedDataset
     from megatron.core.datasets.utils import get_blend_from_list
     from megatron.core.tokenizers import MegatronTokenizer
+    from torch import distributed
 
-    words = shlex.split(configuration(folder).replace("\\\n", ""))
-    lists = json.loads(Path(words[words.index("--per-split-data-args-path") + 1]).read_text())
+    words = shlex.split(configuration(folder).replace("\\\n", ""), comments=True)
+    flags = dict(pairwise(words))
+    lists = json.loads(Path(flags["--per-split-data-args-path"]).read_text())
+    assert Path(flags["--tokenizer-model"]).is_dir()
     blends = [get_blend_from_list(lists[split]) for split in ("train", "valid", "test")]
-    found = {  # a slice is a view, valid only while its file is referred to
-        split: [ids.tolist() for file in map(IndexedDataset, prefixes) for ids in file[:]]
-        for split, (prefixes, _) in zip(("train", "test"), blends[:2], strict=True)
-    }
     null = {"library": "null"}
     config = GPTDatasetConfig(
         random_seed=0,
         sequence_length=8,
         blend_per_split=blends,
+        path_to_cache=flags.get("--data-cache-path"),
+        object_storage_cache_path=flags.get("--object-storage-cache-path"),
+        mmap_bin_files="--no-mmap-bin-files" not in words,
         tokenizer=MegatronTokenizer.from_pretrained(metadata_path=null, vocab_size=70001),
         reset_position_ids=False,
         reset_attention_mask=False,
         eod_mask_loss=False,
     )
+    if config.path_to_cache:  # which Megatron then writes on rank 0
+        distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    opened = partial(GPTDataset.build_low_level_dataset, config=config)
+    found = {  # a slice is a view, valid only while its file is referred to
+        split: [ids.tolist() for file in map(opened, prefixes) for ids in file[:]]
+        for split, (prefixes, _) in zip(("train", "test"), blends[:2], strict=True)
+    }
     builder = BlendedMegatronDatasetBuilder(GPTDataset, [1000, 10, 0], lambda: True, config)
     train, *_ = builder.build()
     return found | {"samples": [train[n]["tokens"].tolist() for n in range(1000)]}

@@ -15,6 +15,7 @@ from pretok_assets_tests.publish.test_export_layouts import (
     naive_documents,
     run_export,
 )
+from pretok_assets_tests.publish.test_export_s3 import copy_as_printed
 
 pytestmark = pytest.mark.interop
 SPLITS = ("train", "test")
@@ -59,6 +60,17 @@ def test_megatron_core_reads_the_documents_and_blends_them_past_one_epoch(read):
         assert {split: found[split] for split in SPLITS} == build.documents
         seen = {id_ for sample in found["samples"] for id_ in sample}
         assert seen == {id_ for ids in build.documents["train"] for id_ in ids}
+
+
+def test_megatron_core_reads_an_export_on_s3_as_the_printed_lines_say(builds, tmp_path, s3_prefix):
+    done = run_export(builds[0].recipe, "megatron", s3_prefix, sizes=toys.TINY)
+    copy, script = copy_as_printed(done, tmp_path), Path(__file__).with_name("readers.py")
+    run_in(
+        "readers", script, "megatron", "result.json", copy, folder=tmp_path, GLOO_SOCKET_IFNAME="lo"
+    )
+    (found,) = json.loads((tmp_path / "result.json").read_text())
+    assert {split: found[split] for split in SPLITS} == builds[0].documents
+    assert len(found["samples"]) == 1000
 
 
 def test_datatrove_reads_the_rows_and_restarts_positions_at_each_document(read):

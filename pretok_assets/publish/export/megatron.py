@@ -73,11 +73,27 @@ def _listings(job: Job, written: Written) -> dict[str, object]:
 
 def _configuration(job: Job, written: Written) -> str:
     names, blocks = _blends(written), []
+    home, on_s3 = job.target.url, []
+    if home.startswith("s3://"):
+        # A folder for each build, or Megatron would use the indexes that it cached for another.
+        home = f"megatron-{job.build}"
+        blocks.append(
+            "# Megatron opens the blend and the tokenizer on disk. In a folder that all nodes "
+            "share, first run:\n"
+            f"#   aws s3 cp --recursive {shlex.quote(job.target.url)} {home} "
+            "--exclude '*.bin' --exclude '*.idx'"
+        )
+        on_s3 = [
+            f"--object-storage-cache-path {home}/indexes",
+            f"--data-cache-path {home}/cache",
+            "--no-mmap-bin-files",
+        ]
     for folder, name in names.items():
         flags = [
-            f"--per-split-data-args-path {shlex.quote(job.url(name))}",
+            f"--per-split-data-args-path {shlex.quote(f'{home}/{name}')}",
             "--tokenizer-type HuggingFaceTokenizer",
-            f"--tokenizer-model {shlex.quote(job.url(TOKENIZER))}",
+            f"--tokenizer-model {shlex.quote(f'{home}/{TOKENIZER}')}",
+            *on_s3,
             *(["--eval-iters 0"] if len(written) == len(names) else []),
         ]
         title = f"# {folder}, for {sum(written[folder].values()):,} tokens\n"
