@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+import time
 from functools import partial
 
 import pytest
@@ -14,7 +16,9 @@ from distributed import LocalCluster
 from pretok_assets.engine.pool import Silent, open_pool
 from pretok_assets.errors import PretokError, explaining_os_errors
 from pretok_assets.store.files import Store
+from pretok_assets_tests.dask_cluster import ROOT, dask_cluster
 from pretok_assets_tests.toys import (
+    Watcher,
     contents_of,
     pretok,
     quick_build,
@@ -25,38 +29,20 @@ from pretok_assets_tests.toys import (
 )
 
 
+@pytest.fixture
+def cluster(tmp_path):
+    with dask_cluster(tmp_path) as cluster:
+        yield cluster
+
+
 def stored_contents(url):
     store = Store.at(url)
     return {n.removeprefix("dataset/"): store.read(n) for n in store.listing("dataset")}
 
 
-@pytest.fixture
-def cluster(tmp_path, s3_prefix):
-    """A scheduler's address, and its two workers."""
-    from distributed import Client
-
-    with ExitStack() as stack:
-
-        def start(*arguments):
-            local = ["--host", "127.0.0.1", "--no-dashboard", "--scheduler-file", str(contact)]
-            command = [sys.executable, "-m", "dask", *arguments, *local]
-            process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-            stack.callback(process.kill)
-            return process
-
-        contact, loopback = tmp_path / "scheduler.json", ["--dashboard-address", "127.0.0.1:0"]
-        start("scheduler", "--port", "0", *loopback)
-        workers = [start("worker", "--nthreads", "1", "--no-nanny", *loopback) for _ in range(2)]
-        wait_for(lambda: contact.exists() and contact.read_text().endswith("}"))
-        address = json.loads(contact.read_text())["address"]
-        with Client(address, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=120)
-        yield address, workers
-
-
 @pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_a_local_builds_bytes(tmp_path, s3_prefix, cluster):
-    address, workers = cluster
+    address, workers = cluster.address, cluster.add_workers(2)
     for number in range(12):
         write_jsonl(tmp_path / "data" / f"{number}.jsonl", words(300, number))
     recipe = write_recipe(tmp_path, split={"test_fraction": 0.1}, pack={"length": 16})
@@ -107,3 +93,83 @@ def test_a_task_that_keeps_killing_its_worker_is_a_clear_error():
         open_pool(None, one.scheduler_address, Silent()) as pool,
     ):
         pool.run("fatal", [partial(os._exit, 1)])
+
+
+DRIVER = """
+import sys
+from functools import partial
+from pathlib import Path
+from pretok_assets.engine.pool import Silent, open_pool
+from pretok_assets.errors import PretokError
+from pretok_assets_tests.dask_cluster import scribble
+try:
+    with open_pool(None, sys.argv[1], Silent()) as pool:
+        pool.run("endless", [partial(scribble, Path(sys.argv[2]))] * 100)
+except PretokError as error:
+    sys.exit(str(error))
+"""
+
+
+@pytest.fixture
+def driver(cluster, tmp_path):
+    """Another process, whose endless task is writing to the file `scribbled`."""
+    cluster.add_workers(1)
+    command = [sys.executable, "-c", DRIVER, cluster.address, tmp_path / "scribbled"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=ROOT) as process:
+        try:
+            wait_for((tmp_path / "scribbled").exists)
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.mark.slow
+def test_a_killed_drivers_tasks_stop_and_leave_the_worker_to_the_next(cluster, driver, tmp_path):
+    driver.kill()
+    started = time.monotonic()
+    with open_pool(None, cluster.address, Silent()) as pool:
+        assert pool.run("next", [partial(abs, -n) for n in range(300)]) == list(range(300))
+    assert time.monotonic() - started < 30
+    size = (tmp_path / "scribbled").stat().st_size
+    time.sleep(0.3)
+    assert (tmp_path / "scribbled").stat().st_size == size
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("end", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
+def test_a_lost_scheduler_is_one_line(cluster, driver, end):
+    cluster.scheduler.send_signal(end)
+    (line,) = driver.communicate(timeout=60)[1].splitlines()
+    assert line.startswith(f"Lost the Dask scheduler at {cluster.address}.")
+
+
+@pytest.mark.slow
+def test_a_run_says_that_it_waits_and_refuses_other_software_that_joins(cluster, tmp_path):
+    def first_worker_has(name, message):
+        def join(note):
+            notes.append(note)
+            joined.extend(cluster.add_workers(1, first_on_path=tmp_path / name))
+
+        notes, joined, watcher = [], [], Watcher()
+        watcher.note = join
+        with (
+            open_pool(None, cluster.address, watcher) as pool,
+            pytest.raises(PretokError, match=message),
+        ):
+            pool.run("refused", [(tmp_path / "ran").touch] * 3)
+        assert notes == [
+            f"The Dask scheduler at {cluster.address} has no workers. Waiting for one to join."
+        ]
+        assert not (tmp_path / "ran").exists()
+        cluster.remove(*joined)
+
+    shutil.copytree(ROOT / "pretok_assets", tmp_path / "edited/pretok_assets")
+    (tmp_path / "edited/pretok_assets/markers.py").write_text("")
+    for library in ("pyarrow", "tokenizers"):
+        (about := tmp_path / f"edited/{library}-0.1.dist-info").mkdir()
+        (about / "METADATA").write_text(f"Name: {library}\nVersion: 0.1\n")
+    first_worker_has("edited", r"has pretok .* \(code .*pyarrow 0.1 where .*tokenizers 0.1 where")
+
+    (tmp_path / "older/pretok_assets").mkdir(parents=True)
+    (tmp_path / "older/pretok_assets/__init__.py").touch()
+    first_worker_has("older", "has another pretok than this machine")

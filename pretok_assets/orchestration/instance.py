@@ -1,6 +1,7 @@
 """The Dagster instance that `pretok build` records to and `pretok ui` shows."""
 
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,12 +11,15 @@ import dagster as dg
 from filelock import FileLock
 from sqlalchemy import Engine, event
 
+from pretok_assets.engine.machine import is_on_network
 from pretok_assets.environment import environment_defaults
-from pretok_assets.store.files import Store
+from pretok_assets.errors import PretokError
+from pretok_assets.store.files import PARTIAL, Store
 from pretok_assets.store.records import fingerprint
 from pretok_assets.tokenizer.published import cache_folder
 
 _SETTINGS = "telemetry:\n  enabled: false\n"
+_SHARED_FOLDERS = (Path("/var/tmp"), Path("/tmp"))
 _FOR_COMMANDS = {
     "telemetry": {"enabled": False},
     # Dagster's capture of standard output would fight the progress bars.
@@ -30,20 +34,54 @@ _SHARDS_PLANNED_SINGLY = 16
 
 
 def own_home(store: Store) -> Path:
-    """A local folder that belongs to this store alone."""
+    """A folder that belongs to this store alone."""
     # Dagster puts the path unescaped into a SQLite URL, where `?` and `%` mean something else.
     fits = store.is_local and set(store.url).isdisjoint("?%")
-    cached = cache_folder() / "dagster" / fingerprint(store.url)[:16]
-    return Path(store.path(".dagster")) if fits else cached
+    return Path(store.path(".dagster")) if fits else cache_folder() / _name_of(store)
 
 
 def dagster_home(store: Store) -> Path:
     """`DAGSTER_HOME` if it is set. Otherwise the store has an instance of its own."""
-    if home := os.environ.get("DAGSTER_HOME"):
-        return Path(home).expanduser().absolute()
-    if not (own_home(store) / "dagster.yaml").exists():
-        Store(str(own_home(store))).write("dagster.yaml", _SETTINGS.encode())
-    return own_home(store)
+    if named := os.environ.get("DAGSTER_HOME"):
+        return Path(named).expanduser().absolute()
+    if is_on_network(home := own_home(store)):
+        # Dagster puts SQLite in WAL mode, which needs memory that is shared through the file.
+        earlier, home = home, _local_folder() / _name_of(store)
+        _copy_once(earlier, home)
+    if not (home / "dagster.yaml").exists():
+        Store(str(home)).write("dagster.yaml", _SETTINGS.encode())
+    return home
+
+
+def _name_of(store: Store) -> str:
+    return f"dagster/{fingerprint(store.url)[:16]}"
+
+
+def _local_folder() -> Path:
+    """On a cluster, the home folder and its cache are usually on the network too."""
+    if not is_on_network(cache_folder()):
+        return cache_folder()
+    for shared in _SHARED_FOLDERS:
+        folder = shared / f"pretok-{os.getuid()}"
+        with suppress(OSError):
+            if not is_on_network(shared):
+                folder.mkdir(mode=0o700, exist_ok=True)
+                if folder.lstat().st_uid == os.getuid():  # Dagster runs what its settings name
+                    return folder
+    raise PretokError(
+        "Dagster's SQLite files do not work on a network file system, and no local folder was "
+        "found for them.\nSet DAGSTER_HOME to a folder on a local disk."
+    )
+
+
+def _copy_once(earlier: Path, home: Path) -> None:
+    """The history goes on from a copy, and the original is left as it is."""
+    home.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{home}.copying"):
+        if (earlier / "dagster.yaml").exists() and not home.exists():
+            shutil.rmtree(unfinished := home.with_suffix(PARTIAL), ignore_errors=True)
+            shutil.copytree(earlier, unfinished, ignore=shutil.ignore_patterns("*-shm"))
+            unfinished.rename(home)
 
 
 def open_instance(store: Store) -> dg.DagsterInstance:
