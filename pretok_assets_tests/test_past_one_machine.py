@@ -145,10 +145,10 @@ def test_a_lost_scheduler_is_one_line(cluster, driver, end):
 
 @pytest.mark.slow
 def test_a_run_says_that_it_waits_and_refuses_other_software_that_joins(cluster, tmp_path):
-    def first_worker_has(name, message):
+    def require_refusal(message):
         def join(note):
             notes.append(note)
-            joined.extend(cluster.add_workers(1, first_on_path=tmp_path / name))
+            joined.extend(cluster.add_workers(1, first_on_path=tmp_path / "edited"))
 
         notes, joined, watcher = [], [], Watcher()
         watcher.note = join
@@ -168,8 +168,7 @@ def test_a_run_says_that_it_waits_and_refuses_other_software_that_joins(cluster,
     for library in ("pyarrow", "tokenizers"):
         (about := tmp_path / f"edited/{library}-0.1.dist-info").mkdir()
         (about / "METADATA").write_text(f"Name: {library}\nVersion: 0.1\n")
-    first_worker_has("edited", r"has pretok .* \(code .*pyarrow 0.1 where .*tokenizers 0.1 where")
+    require_refusal(r"has pretok .* \(code .*pyarrow 0.1 where .*tokenizers 0.1 where")
 
-    (tmp_path / "older/pretok_assets").mkdir(parents=True)
-    (tmp_path / "older/pretok_assets/__init__.py").touch()
-    first_worker_has("older", "has another pretok than this machine")
+    (tmp_path / "edited/pretok_assets/engine/cluster_task.py").unlink()  # as in release 1
+    require_refusal("has another pretok than this machine")

@@ -59,12 +59,16 @@ class Lease:
                     self._lost = self._lost or "it was released"
 
     def is_live(self) -> bool:
-        """Whether anyone holds it. Only time can tell."""
+        """Whether anyone holds it. Only time can tell, so a dead one is released for the next."""
         first, deadline = self._look(), _now() + LEASE_SECONDS
-        while not first.is_free and _now() < deadline:
+        if first.is_free:
+            return False
+        while _now() < deadline:
             _pause()
             if (seen := self._look()) != first:
                 return not seen.is_free
+        with suppress(PermissionError):
+            return not (self._write(first.version, release=True) or self._look().is_free)
         return False
 
     def require(self) -> None:

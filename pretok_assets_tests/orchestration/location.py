@@ -73,9 +73,9 @@ def cells(table):
 
 
 class Location:
-    def __init__(self, recipe, instance):
+    def __init__(self, recipe, instance, out=None):
         self.recipe, self.instance = recipe, instance
-        self.pipeline = Pipeline(Recipe.load(recipe), RunOptions(workers=1), path=recipe)
+        self.pipeline = Pipeline(Recipe.load(recipe), RunOptions(out, workers=1), path=recipe)
         self.definitions = define(self.pipeline)
         self.store = recipe.parent / "builds" / "toy"
 

@@ -12,7 +12,7 @@ from pretok_assets.errors import RecipeError
 from pretok_assets.orchestration import activity
 from pretok_assets.orchestration.activity import BUSY, claim
 from pretok_assets.publish.clean import clean
-from pretok_assets.store.lock import lock
+from pretok_assets.store.lock import LOCK, lock
 from pretok_assets_tests.orchestration.location import EVERY_ROW_OFFENDS, Location, units_made
 from pretok_assets_tests.toys import manifest_of, quick_build, words, write_jsonl, write_recipe
 
@@ -99,6 +99,25 @@ def test_a_killed_run_is_marked_as_failed_and_a_live_one_is_not(location):
     assert not location.instance.get_run_by_id(run.run_id).is_finished
     assert location.tick() == CURRENT
     assert location.instance.get_run_by_id(run.run_id).is_failure
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_checks")
+def test_on_s3_a_tick_frees_a_killed_runs_lease(tmp_path, instance, s3_prefix, monkeypatch):
+    recipe = write_recipe(tmp_path, words(9), shards=1, schedule=NIGHTLY)
+    location = Location(recipe, instance, s3_prefix)
+    killed = started_run(location)
+    instance.add_run_tags(killed.run_id, {location.pipeline.store_tag: killed.run_id})
+    location.pipeline.store.write(LOCK, b"an owner that no longer beats")
+    monkeypatch.setattr("pretok_assets.store.lease.HEARTBEAT_SECONDS", 0.5)
+    with monkeypatch.context() as patch:
+        patch.setattr("pretok_assets.store.lease.LEASE_SECONDS", 1)
+        request = location.tick()
+    assert instance.get_run_by_id(killed.run_id).is_failure
+    with lock(location.pipeline.store, on_wait=pytest.fail):
+        assert location.tick() == BUSY
+    assert location.run(tags=request.tags).success
+    assert (location.tick(), location.mirror()) == (CURRENT, CURRENT)
 
 
 def test_a_run_that_inherits_a_killed_runs_tags_is_not_taken_for_it(location):

@@ -5,19 +5,21 @@ import socket
 
 import pytest
 
+from pretok_assets.orchestration.instance import own_home
 from pretok_assets.store.files import Store
 from pretok_assets.store.lock import lock
 from pretok_assets_tests.orchestration.browser import HOST, open_browser
 from pretok_assets_tests.orchestration.location import (
     EVERY_ROW_OFFENDS,
     failure_of,
+    shown_check,
     shown_shards,
     stale_assets,
     units_made,
     write_corpus,
 )
 from pretok_assets_tests.orchestration.screen import Screen
-from pretok_assets_tests.orchestration.server import pretok_ui, until
+from pretok_assets_tests.orchestration.server import pretok_ui, serving, until
 from pretok_assets_tests.toys import (
     contents_of,
     edited,
@@ -148,6 +150,24 @@ def test_the_daemon_backfills_what_moved_and_publishes(tmp_path, hub):
     expected = contents_of(quick_build(recipe, tmp_path / "direct"))
     assert contents_of(store / "dataset") == expected
     assert expected.items() <= hub.repos["ada/toy"].files().items()
+
+
+def test_the_sensor_and_a_click_work_on_s3(tmp_path, page, s3_prefix):
+    corpus, store = Store(f"{s3_prefix}-corpus"), Store(s3_prefix)
+    recipe = write_corpus(tmp_path, files=2, sources=[{"name": "web", "path": corpus.url}])
+    corpus.write("0.jsonl", (tmp_path / "data/0.jsonl").read_bytes())
+    quick_build(recipe, store.url)
+    arguments = "ui", recipe, "--out", store.url, "--workers", 1
+    with serving("pretok_assets", *arguments, home=own_home(store)) as server:
+        screen, instance = Screen(page, server), server.instance
+        until(lambda: shown_check(instance, "dataset", "up_to_date"), "the sensor's report")
+        assert stale_assets(instance, ["tokenized", "dataset"]) == []
+        corpus.write("1.jsonl", (tmp_path / "data/1.jsonl").read_bytes())
+        assert screen.run_job("build").is_success
+        screen.open("/assets/dataset")
+        screen.see(f"{store.url}/dataset")
+    expected, folder = contents_of(quick_build(recipe, tmp_path / "direct")), store.child("dataset")
+    assert {name: folder.read(name) for name in folder.listing("")} == expected
 
 
 def test_a_new_name_gets_its_own_store_and_the_terminal_stays_readable(tmp_path, page, hub, capfd):
