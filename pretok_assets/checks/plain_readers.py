@@ -10,9 +10,12 @@ import gzip
 import io
 import json
 import lzma
+import mmap
 import re
+import sys
 import tarfile
 import zipfile
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import product
@@ -28,6 +31,7 @@ from pretok_assets.sources.unpacking import open_zstd
 
 Records = list[dict[str, Any]]
 _HEADER_LINES = 1000
+_HELD_BYTES = 2**26
 UNPACK: dict[str | None, Callable[[Any], Any]] = {
     None: lambda stream: stream,
     "gzip": gzip.open,
@@ -57,14 +61,14 @@ def open_member(stream: Any, path: str, is_zip: bool) -> Any:
     return None
 
 
-def read_head(head: bytes, kind: str, source: Source) -> list[Records]:
+def read_head(head: bytes, kind: str, source: Source, is_cut: bool) -> list[Records]:
     """The records under each way in which the text could be read."""
     text = head.decode(source.encoding, "replace").removeprefix("\ufeff")
     if kind == "wet":
         return [list(_from_wet(text.encode() if source.encoding != "utf-8" else head))]
     if kind == "text":
         return _from_text(text, source)
-    return _from_delimited(text, source) if kind in ("csv", "tsv") else [_from_json(text)]
+    return _from_delimited(text, source) if kind in ("csv", "tsv") else [_from_json(text, is_cut)]
 
 
 def _from_text(text: str, source: Source) -> list[Records]:
@@ -75,13 +79,14 @@ def _from_text(text: str, source: Source) -> list[Records]:
     return [[{"text": part} for part in parts], [{"text": part.strip("\r\n")} for part in parts]]
 
 
-def _from_json(text: str) -> Records:
+def _from_json(text: str, is_cut: bool) -> Records:
     found, decoder, start, at = [], json.JSONDecoder(), re.compile(r'\{\s*"'), 0
     while match := start.search(text, at):
         try:
             record, at = decoder.raw_decode(text, match.start())
         except (ValueError, RecursionError) as error:
-            if str(error).startswith("Unterminated"):  # the head ends here
+            is_at_end = is_cut and getattr(error, "pos", 0) >= len(text) - len("-Infinity")
+            if is_at_end or str(error).startswith("Unterminated"):  # the head ends here
                 break
             at = match.start() + 1
         else:
@@ -143,25 +148,42 @@ def _valid_rows(reader: Iterator[list[str]]) -> Iterator[list[str]]:
             return
 
 
-def read_rows(stream: BinaryIO, kind: str, source: Source, rows: set[int]) -> Records:
-    words = words_of_settings(source)
-    if kind == "parquet":
-        parquet = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-        batches = parquet.iter_batches(16, columns=words, use_threads=False)
-    else:
-        is_file = stream.read(6) == b"ARROW1"
-        stream.seek(0)
-        reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-        batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-    found, first = [], 0
-    for batch in batches:
-        columns = list(zip(batch.column_names, batch.columns, strict=True))[::-1]
-        named = [(n, c) for n, c in columns if any(f"{w}.".startswith(f"{n}.") for w in words)]
-        for row in (row - first for row in rows if 0 <= row - first < len(batch)):
+def read_rows(stream: BinaryIO, kind: str, source: Source, rows: set[int]) -> tuple[Records, float]:
+    """These rows, or as many as fit in `_HELD_BYTES`, and the number of the first left out."""
+    words, wanted = words_of_settings(source), deque(sorted(rows))
+    found, first, size = Records(), 0, 0
+    # Any row may be huge, so they come one by one unless there are very many to pass.
+    for batch in _batches(stream, kind, words, min(16, 1 + wanted[-1] // 20_000)):
+        while wanted and wanted[0] < first + len(batch):
+            if size > _HELD_BYTES:
+                return found, wanted[0]
+            row = wanted.popleft() - first
+            columns = list(zip(batch.column_names, batch.columns, strict=True))[::-1]
+            named = [(n, c) for n, c in columns if any(f"{w}.".startswith(f"{n}.") for w in words)]
             found.append({name: _in_python(column[row]) for name, column in named})
-        if (first := first + len(batch)) > max(rows):
+            size += _weight(found[-1])
+        if not wanted:
             break
-    return found
+        first += len(batch)
+        batch = columns = named = []  # before the next is unpacked
+    return found, float("inf")
+
+
+def _batches(stream: BinaryIO, kind: str, columns: list[str], rows: int) -> Any:
+    if kind == "parquet":
+        parquet = pq.ParquetFile(stream, buffer_size=2**18, pre_buffer=False)
+        return parquet.iter_batches(rows, columns=columns, use_threads=False)
+    is_file = stream.read(6) == b"ARROW1"
+    stream.seek(0)
+    with suppress(io.UnsupportedOperation):  # of a local file, only what is looked at is loaded
+        stream = pa.py_buffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+    reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
+    return map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+
+
+def _weight(value: Any) -> int:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return sys.getsizeof(value) + sum(map(_weight, inner))
 
 
 def _in_python(value: pa.Scalar) -> Any:

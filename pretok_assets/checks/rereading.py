@@ -91,6 +91,7 @@ def compare_with_files(
     ]
     kind = source.format or (str(file_type(member).format) if member else file.format)
     with naming(file), places.of(file.url).open(file.url, file.size, file.version) as stream:
+        places.expect(stream, file.size if member else 0)
         records, covered = _read_plainly(stream, file, member, kind, source, stored)
     candidates, candidate = defaultdict(list), candidate_maker(source, chat)
     for record in records:
@@ -124,7 +125,7 @@ def _read_plainly(
 ) -> tuple[Records, float]:
     """The candidates, and how many of the file's records they surely cover."""
     if kind in TABLES:
-        return read_rows(stream, kind, source, {d["ordinal"] for d in stored}), float("inf")
+        return read_rows(stream, kind, source, {d["ordinal"] for d in stored})
     unpacked, head, size = UNPACK[file.compression](stream), bytearray(), _FIRST_BYTES
     if member:
         is_zip = not file.compression and stream.peek(2).startswith(b"PK")  # type: ignore[attr-defined]
@@ -134,7 +135,7 @@ def _read_plainly(
         with suppress(gzip.BadGzipFile, lzma.LZMAError):  # padding after the last frame
             while len(head) < size and (more := unpacked.read(min(size - len(head), 2**12))):
                 head += more
-        readings = read_head(bytes(head), kind, source)
+        readings = read_head(bytes(head), kind, source, is_cut=len(head) == size)
         # The head may end inside a record, and a plain reader may count more than there are.
         covered = min(map(len, readings), default=0) // 2 if len(head) == size else float("inf")
         is_one_text = kind == "text" and not (source.separator or source.template)

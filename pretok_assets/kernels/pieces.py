@@ -64,16 +64,21 @@ def _count_slices(
     tasks = [
         partial(sources.count, file, source_named(recipe, file.source), part)
         for file, parts in zip(files, sliced, strict=True)
-        for part in parts[:-1]
+        for part in _to_count(parts)
     ]
     counts = iter(pool.run("counting slices", tasks) if pool else [(0, 0)] * len(tasks))
     for parts in sliced:
-        numbered = parts[:1]
-        for part in parts[1:]:
+        numbered = parts[:1] if _to_count(parts) else parts
+        for part in parts[len(numbered) :]:
             records, lines = next(counts)
             ordinal, line = numbered[-1].first_ordinal + records, numbered[-1].first_line + lines
             numbered.append(replace(part, first_ordinal=ordinal, first_line=line))
         yield numbered
+
+
+def _to_count(parts: list[Slice]) -> list[Slice]:
+    """None where the format could number its slices as it cut them."""
+    return [] if any(part.first_ordinal for part in parts) else parts[:-1]
 
 
 def _group_small(files: list[SourceFile], bits: int, sizes: Sizes) -> Iterator[Piece]:

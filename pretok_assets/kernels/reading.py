@@ -26,20 +26,28 @@ class PieceReader:
     note: Callable[[str], None]
     bad_files: list[BadFile] = field(default_factory=list)
     """Those that were skipped."""
+    _current: SourceFile | None = None
 
     def read(self, piece: Piece) -> Iterator[Placed]:
         """After a file that stops the build the others are still read, to report them all."""
         fatal: list[BadFile] = []
-        for file in piece.files:
+        for file in sources.fetched_ahead(piece.files, self.sizes.small_file_bytes):
+            self._current, faults = file, len(fatal) + len(self.bad_files)
             sources.require_unchanged(file)
             try:
                 placed = self._placed(file, piece.part)
                 yield from deque(placed, maxlen=0) if fatal else placed
             except InputError as error:
                 fatal += error.files
-            sources.require_unchanged(file)
+            sources.require_unchanged(file, is_suspect=len(fatal) + len(self.bad_files) > faults)
+        self._current = None
         if fatal:
             raise InputError.of(fatal)
+
+    def require_unchanged(self) -> None:
+        """Of all that was read so far. The files before this one were checked at their ends."""
+        if self._current:
+            sources.require_unchanged(self._current)
 
     def _placed(self, file: SourceFile, part: Slice | None) -> Iterator[Placed]:
         source, place = self.source, name_hash(self.source.name, file.place)

@@ -52,7 +52,7 @@ class FileHead:
 
 
 def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[FileHead]:
-    recipe = context.recipe
+    recipe, chat = context.recipe, context.vocabulary.chat
     encoder = Encoder(context.reference())
     stored_bytes = max(_STORED_BYTES // len(recipe.sources), 2 * _MIN_HEAD_BYTES)
     head_bytes = max(_HEAD_BYTES // len(recipe.sources), _MIN_HEAD_BYTES)
@@ -60,10 +60,11 @@ def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[File
         chosen = _choose([f for f in files if f.source == source.name], stored_bytes, head_bytes)
         own = Encoder(context.reference(for_chat=True)) if source.chat else encoder
         budget = (_FAST_BYTES if encoder.is_fast else _REFERENCE_BYTES) // len(recipe.sources)
-        for file, weight in chosen:
+        fetched = sources.fetched_ahead([file for file, _ in chosen], head_bytes)
+        for (file, weight), ready in zip(chosen, fetched, strict=True):
             limits, fault = (recipe.sample.max_document_bytes, head_bytes), None
             try:
-                records, share = sources.read_head(file, source, *limits, context.vocabulary.chat)
+                records, share = sources.read_head(ready, source, *limits, chat)
             except InputError as error:
                 if source.on_bad_file == "fail":
                     raise

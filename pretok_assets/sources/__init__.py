@@ -1,5 +1,6 @@
 """Listing the files of a corpus, and reading documents from them."""
 
+from pretok_assets.sources.fetching import fetched_ahead
 from pretok_assets.sources.listing import list_sources
 from pretok_assets.sources.model import Corpus, Listing, Piece, Problem, Record, Slice, SourceFile
 from pretok_assets.sources.reading import bad_file, count, read, require_unchanged, slices
@@ -15,6 +16,7 @@ __all__ = [
     "SourceFile",
     "bad_file",
     "count",
+    "fetched_ahead",
     "list_sources",
     "read",
     "read_head",

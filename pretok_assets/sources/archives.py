@@ -9,7 +9,6 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from io import BufferedReader
 from typing import IO
@@ -82,8 +81,8 @@ def _choose(
             pass_over(path)
             continue
         stream = as_file(UNPACK[compression](as_file(plain_blocks(content))))
-        shown = replace(archive, name=name, format=str(kind), compression=None)
-        member = Member(**{**vars(shown), "path": path, "stream": stream})
+        stored = archive.place, archive.url, archive.size, archive.version
+        member = Member(archive.source, name, *stored, str(kind), None, path, stream)
         if is_tar(stream.peek(_TAR_BLOCK)) and depth < MAX_DEPTH:
             yield from _choose(member, _tar_entries(member, stream), source, note, depth + 1)
         elif kind in (ARCHIVE, *TABLES) or is_tar(stream.peek(_TAR_BLOCK)):

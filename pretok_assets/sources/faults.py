@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from pretok_assets.sources.model import Problem
 
@@ -32,6 +33,36 @@ class EncodingFault(FileFault):
             f"has bytes{where} that are not {encoding}.\n"
             "Set `encoding` on this source to the one it was saved in, such as cp1252 or utf-16."
         )
+
+
+class LimitFault(Exception):
+    """Reading on would take too much memory. The data is sound, so this is never skipped."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """On what must be held at once. It grows with `sample.max_document_mb` above its default."""
+
+    default_bytes: int
+    advice: str
+
+    def bytes_for(self, max_bytes: int) -> int:
+        return self.default_bytes * max(max_bytes, DOCUMENT_BYTES) // DOCUMENT_BYTES
+
+    def require(self, size: int, max_bytes: int, what: str) -> None:
+        """`what` ends in the verb that `size` follows."""
+        if size > (limit := self.bytes_for(max_bytes)):
+            raise LimitFault(
+                f"{what} {-(-size // 10**6):,} MB in memory, over the limit of {limit // 10**6:,} "
+                f"MB.\n{self.advice}, or, given the memory, raise `sample.max_document_mb` to at "
+                f"least {-(-size * DOCUMENT_BYTES // self.default_bytes // 10**6)}."
+            )
+
+
+DOCUMENT_BYTES = 64_000_000
+VALUE_BYTES = 100
+"""What a number, string, list or object is taken to cost, beside a string's own bytes."""
+FIELDS = Limit(200_000_000, "Name smaller fields in `where`, `template`, `chat` and `id_field`")
 
 
 def too_large(max_bytes: int) -> Problem:

@@ -150,6 +150,7 @@ def _format_of(known: str | None, source: Source) -> str | None:
 def _is_plain_table(node: Node) -> bool:
     """The last extension of pandas' `a.parquet.gzip` names the codec of the pages inside it."""
     with places.of(node.url).open(node.url, node.size, node.version) as file:
+        places.expect(file, 8)
         return table_format(file.read(8)) is not None
 
 

@@ -40,6 +40,13 @@ class Member(SourceFile):
 
 
 @dataclass(frozen=True)
+class Fetched(SourceFile):
+    """A small remote file that was downloaded ahead, whole and in the version that was listed."""
+
+    content: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Listing:
     files: tuple[SourceFile, ...]
     passed_over: tuple[str, ...]

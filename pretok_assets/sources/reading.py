@@ -8,10 +8,10 @@ from pretok_assets.recipe import Source
 from pretok_assets.sources import places
 from pretok_assets.sources.archives import Note, members
 from pretok_assets.sources.composing import Chat
-from pretok_assets.sources.faults import EncodingFault, FileFault, TarFault
+from pretok_assets.sources.faults import EncodingFault, FileFault, LimitFault, TarFault
 from pretok_assets.sources.fields import fields_to_read
 from pretok_assets.sources.formats import ARCHIVE, FORMATS
-from pretok_assets.sources.model import Record, Slice, SourceFile
+from pretok_assets.sources.model import Fetched, Record, Slice, SourceFile
 from pretok_assets.sources.shaping import shaped
 from pretok_assets.sources.streams import require_intact
 from pretok_assets.sources.unpacking import DAMAGE
@@ -73,9 +73,14 @@ def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
         return slicing.count(file, source, part)
 
 
-def require_unchanged(file: SourceFile) -> None:
+def require_unchanged(file: SourceFile, *, is_suspect: bool = False) -> None:
+    """That what is read of it is of the listed version. Where reading itself makes sure of that,
+    the place is asked only about a file that `is_suspect`, as after a fault."""
+    place = places.of(file.url)
+    if not is_suspect and (isinstance(file, Fetched) or place.pins_version(file.url)):
+        return
     with naming(file):
-        if not places.of(file.url).is_unchanged(file.url, file.size, file.version):
+        if not place.is_unchanged(file.url, file.size, file.version):
             raise FileFault(
                 "was changed or removed during the build.\nBuild again once it has settled."
             )
@@ -92,6 +97,8 @@ def naming(file: SourceFile, member: str | None = None) -> Iterator[None]:
         yield
     except FileFault as fault:
         raise bad_file(file, f"{name} {fault}") from None
+    except LimitFault as fault:
+        raise PretokError(f"{file.source}: {name}, {fault}") from None
     except DAMAGE as error:
         # Only the system and the places set `strerror`. Decoders raise OSError without it.
         if reason := getattr(error, "strerror", None):

@@ -5,12 +5,12 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import IO, Any, BinaryIO
 
 from pretok_assets.errors import PretokError
 from pretok_assets.recipe import Source
+from pretok_assets.sources import places
 from pretok_assets.sources.archives import is_candidate, is_zip, open_zip
 from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.formats import FORMATS, TABLES
@@ -35,12 +35,13 @@ def read_head(
     if file.format in TABLES:
         return _head_of_table(file, source, read_file, head_bytes)
     with tempfile.NamedTemporaryFile(prefix="pretok-head-") as plain:
-        with naming(file), opened(file) as stream:
+        with naming(file), opened(file, head_bytes + 1) as stream:
             copy_head = partial(_copy_zip_head, source) if is_zip(file, stream) else _copy_head
             share = copy_head(file, stream, head_bytes, plain)
         plain.flush()
         records: list[Record] = []
-        copy = replace(file, url=address(plain.name), size=plain.tell(), compression=None)
+        stored = address(plain.name), plain.tell(), file.version
+        copy = SourceFile(file.source, file.name, file.place, *stored, file.format, None)
         try:
             records.extend(read_file(copy) if share < 1 else ())
         except PretokError:  # the last record is cut too, perhaps inside a character
@@ -74,6 +75,7 @@ def _copy_zip_head(
             if is_candidate(info.filename, source) and not excluding(source.exclude, info.filename)
         ]
         left = wanted = min(4 * size, total := sum(info.file_size for info in infos))
+        places.expect(stream, size)
         for info in infos:
             with archive.open(info) as member:
                 head.writestr(info.filename, content := member.read(left))

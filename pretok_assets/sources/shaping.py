@@ -1,6 +1,7 @@
 """Between a file's records and the corpus: `template` and `chat` make the text, `where` judges."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from pretok_assets.errors import PretokError
@@ -12,6 +13,7 @@ from pretok_assets.sources.filtering import Filter, Values
 from pretok_assets.sources.model import Record
 
 _BATCH_RECORDS, _BATCH_BYTES = 4096, 2**23
+_ITEM_BYTES = 8
 
 
 def shaped(
@@ -38,8 +40,9 @@ def shaped(
 
 def _size_of(value: Any) -> int:
     if isinstance(value, dict | list):
-        return sum(map(_size_of, value.values() if isinstance(value, dict) else value))
-    return len(value) if isinstance(value, str | bytes) else 8
+        inner = chain(value, value.values()) if isinstance(value, dict) else value
+        return _ITEM_BYTES + sum(map(_size_of, inner))
+    return _ITEM_BYTES + (len(value) if isinstance(value, str | bytes) else 0)
 
 
 def _with_new_names(

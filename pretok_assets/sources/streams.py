@@ -5,14 +5,14 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from itertools import chain
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
 from pretok_assets.sources.binary import HEAD_BYTES, require_text
 from pretok_assets.sources.faults import EncodingFault, FileFault
-from pretok_assets.sources.model import Member, Slice, SourceFile
+from pretok_assets.sources.model import Fetched, Member, Slice, SourceFile
 from pretok_assets.sources.unpacking import BLOCK_BYTES, UNPACK
 
 UTF8 = ("utf-8", "utf-8-sig")
@@ -37,9 +37,14 @@ def table_format(head: bytes) -> str | None:
 
 
 @contextmanager
-def opened(file: SourceFile) -> Iterator[BufferedReader]:
-    """The stored bytes, unless they are what a failed download leaves behind."""
-    with _open(file) as stream:
+def opened(file: SourceFile, stop: int | None = None) -> Iterator[BufferedReader]:
+    """The stored bytes, unless they are what a failed download leaves behind.
+
+    `stop` is where reading from the start will probably end, if not at the file's end.
+    """
+    with opened_as_is(file) as stream:
+        if stop is not None:
+            places.expect(stream, stop)
         head = stream.peek(64)[:256]
         if head.startswith(_LFS_POINTER):
             raise FileFault("is a Git LFS pointer, not the data.\nFetch it with `git lfs pull`.")
@@ -59,18 +64,29 @@ def opened(file: SourceFile) -> Iterator[BufferedReader]:
         yield stream
 
 
-def _open(file: SourceFile) -> AbstractContextManager[BufferedReader]:
+def opened_as_is(file: SourceFile) -> AbstractContextManager[BufferedReader]:
     if isinstance(file, Member):
         return nullcontext(file.stream)
+    if isinstance(file, Fetched):
+        return BufferedReader(BytesIO(file.content))
     return places.of(file.url).open(file.url, file.size, file.version)
 
 
-def text_blocks(file: SourceFile, source: Source, part: Slice | None = None) -> Iterator[bytes]:
+def is_at_hand(file: SourceFile) -> bool:
+    """Whether its bytes can be read in any order, and again, without a request."""
+    return isinstance(file, Fetched) or places.is_local(file.url)
+
+
+def text_blocks(
+    file: SourceFile, source: Source, part: Slice | None = None, stop: int | None = None
+) -> Iterator[bytes]:
     """The text without its byte-order mark. No block is empty, and none ends inside a CR LF.
 
     UTF-8 passes through unchecked, since each format's parser checks it anyway.
     """
-    with opened(file) as stream:
+    if part:
+        stop = 0 if part.start else part.stop
+    with opened(file, stop) as stream:
         blocks = _whole_lines(stream, part) if part else UNPACK[file.compression](stream)
         if not part or part.start == 0:
             blocks = chain([first := _head(blocks, HEAD_BYTES)], blocks)
@@ -101,6 +117,7 @@ def require_intact(file: SourceFile) -> None:
 
 def _whole_lines(stream: BufferedReader, part: Slice) -> Iterator[bytes]:
     """The lines that start inside a range of bytes."""
+    places.expect(stream, part.stop)
     if part.start:
         stream.seek(part.start - 1)
         while stream.tell() < part.stop and stream.readline(BLOCK_BYTES)[-1:] not in b"\n":

@@ -145,4 +145,5 @@ def _head(node: Node) -> bytes:
     if node.kind != "file":
         return b""
     with places.of(node.url).open(node.url, node.size, node.version) as file:
+        places.expect(file, 256)
         return file.read(256)

@@ -17,7 +17,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from pretok_assets import sources
 from pretok_assets.checks.sampled_subset import checks
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.kernels import keys
@@ -78,8 +77,7 @@ def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
     for first in batches:
         _write_block(chain([first], batches), piece, settings, sizes, writer)
         # Only a block read from an unchanged file may be reused.
-        for file in piece.files:
-            sources.require_unchanged(file)
+        reader.require_unchanged()
         writer.save(finished=False)
     if source.on_bad_file == "skip":
         writer.count("files", "listed", len(piece.files), source.name)

@@ -70,7 +70,7 @@ def test_the_slices_of_a_file_share_its_address(server, storage):
 def test_an_address_that_expires_is_resolved_again_without_a_wait(server, storage, waits):
     server.commit({"a.parquet": FILES["d.parquet"]})
     (file,) = listed(HUB).files
-    storage.faults = [None, storage.signed.clear]
+    storage.faults = [None, None, storage.signed.clear]
     assert read(file) == read(file) == DOCS
     assert (len(resolves(server)), waits) == (2, [])
 

@@ -7,54 +7,68 @@ so only local files are sliced.
 import mmap
 import os
 from collections.abc import Iterator
+from io import BufferedReader
 from itertools import islice, pairwise
 
 import pyarrow as pa
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
-from pretok_assets.sources.formats.columns import batch_rows, records, wanted_columns
+from pretok_assets.sources.faults import Limit, LimitFault
+from pretok_assets.sources.formats.arrow_sizes import messages
+from pretok_assets.sources.formats.columns import wanted_columns
+from pretok_assets.sources.formats.rows import records
 from pretok_assets.sources.model import Record, Slice, SourceFile
-from pretok_assets.sources.streams import opened
+from pretok_assets.sources.streams import is_at_hand, opened
 
+BATCH = Limit(550_000_000, "Write it again in smaller batches (in pyarrow, `chunksize=1000`)")
 _FILE_MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:
     row = part.first_line if part else 1
-    for batch in _batches(file, part):
+    for batch in _batches(file, part, None if part else max_bytes):
         if rows := batch.num_rows:
-            columns = wanted_columns(batch.schema, source)
-            step = batch_rows(rows, batch.get_total_buffer_size())
-            pieces = (batch.slice(start, step) for start in range(0, rows, step))
-            yield from records(pieces, columns, source, max_bytes, row)
+            yield from records(
+                [batch], wanted_columns(batch.schema, source), source, max_bytes, row
+            )
             row += rows
+        del batch  # before the next is unpacked
 
 
 def cut(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
     if not places.is_local(file.url):
         return []
-    batches = sum(1 for _ in _batches(file, None))
+    try:
+        batches = sum(1 for _ in map(len, _batches(file, None, max_bytes=0)))
+    except LimitFault:  # it is read whole, under the recipe's own limit
+        return []
     parts = max(1, min(batches, -(-file.size // slice_bytes)))
     return [Slice(*ends) for ends in pairwise(batches * n // parts for n in range(parts + 1))]
 
 
 def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
-    rows = sum(batch.num_rows for batch in _batches(file, part))
+    rows = sum(map(len, _batches(file, part, None)))
     return rows, rows
 
 
-def _batches(file: SourceFile, part: Slice | None) -> Iterator[pa.RecordBatch]:
+def _batches(
+    file: SourceFile, part: Slice | None, max_bytes: int | None
+) -> Iterator[pa.RecordBatch]:
+    """A slice needs no `max_bytes`, since its file was within the limit when it was cut."""
     start, stop = (part.start, part.stop) if part else (0, None)
-    with opened(file) as stream:
+    with opened(file, 0) as stream:
         is_indexed = stream.peek(8).startswith(_FILE_MAGIC)
+        if max_bytes is not None:
+            _require_small_batches(file, stream, is_indexed, max_bytes)
         if not is_indexed:
             # The reader takes a stream that was cut between two batches for a whole one.
             stream.seek(max(0, stream.seek(0, os.SEEK_END) - len(_END_OF_STREAM)))
             if stream.read() != _END_OF_STREAM:
                 raise EOFError("it has no end-of-stream marker")
-            stream.seek(0)
+        stream.seek(0)
+        places.expect(stream, file.size)
         data = stream
         if places.is_local(file.url):
             data = pa.py_buffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
@@ -64,3 +78,19 @@ def _batches(file: SourceFile, part: Slice | None) -> Iterator[pa.RecordBatch]:
             yield from map(reader.get_batch, range(reader.num_record_batches)[start:stop])
         else:
             yield from islice(pa.ipc.open_stream(data, options=options), start, stop)
+
+
+def _require_small_batches(
+    file: SourceFile, stream: BufferedReader, is_indexed: bool, max_bytes: int
+) -> None:
+    """A file's batches are all compressed or all plain. A plain one at hand takes no memory, and a
+    remote one is judged by the first, since each further header would cost a request."""
+    dictionary_bytes = 0
+    for message in messages(stream, is_indexed):
+        if not message.is_compressed and is_at_hand(file):
+            return
+        BATCH.require(dictionary_bytes + message.held_bytes, max_bytes, "a batch takes")
+        if message.is_dictionary:  # a file holds all of them at once, and a stream replaces them
+            dictionary_bytes = message.held_bytes + dictionary_bytes * is_indexed
+        elif not message.is_compressed:
+            return

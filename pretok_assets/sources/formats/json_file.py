@@ -14,6 +14,7 @@ from pretok_assets.sources.formats import json_lines
 from pretok_assets.sources.formats.json_records import parser, value_limit
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
+from pretok_assets.sources.unpacking import BLOCK_BYTES
 
 _SPANS_LINES = re.compile(rb"\s*(?:\[|\{[ \t]*[\r\n])")
 _IN_STRING = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
@@ -38,7 +39,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
 
 
 def cut(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
-    if _SPANS_LINES.match(next(text_blocks(file, source), b"")):
+    if _SPANS_LINES.match(next(text_blocks(file, source, stop=2 * BLOCK_BYTES), b"")):
         return []
     return json_lines.cut(file, source, slice_bytes)
 
@@ -92,5 +93,6 @@ def _values(fragments: Iterable[tuple[bytes, bool]], limit: int) -> Iterator[tup
                 yield first_line, b""
         if is_last:
             if 0 < size <= limit:
-                yield first_line, b"".join(started)
+                started = [b"".join(started)]  # or a long value would be held twice
+                yield first_line, started[0]
             started, size = [], 0

@@ -62,7 +62,8 @@ def _lines(blocks: Iterable[bytes], limit: int) -> Iterator[bytes | None]:
                     yield None
         if rest:
             if not refused:
-                yield b"".join(started)
+                started = [b"".join(started)]  # or a long line would be held twice
+                yield started[0]
             started = [rest.pop()]
             size, refused = len(started[0]), False
             yield from rest

@@ -4,14 +4,16 @@ orjson parses nearly all of them. What it refuses goes to `json`, which also tak
 the lone surrogates that Python itself writes.
 """
 
+import codecs
 import json
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import orjson
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.faults import EncodingFault, lacks, too_large
+from pretok_assets.sources.faults import FIELDS, VALUE_BYTES, EncodingFault, lacks, too_large
 from pretok_assets.sources.fields import (
     MISSING,
     fields_to_read,
@@ -20,8 +22,11 @@ from pretok_assets.sources.fields import (
     names_in,
     text_field_of,
 )
+from pretok_assets.sources.formats.json_pruning import WINDOW_BYTES, Pruner
 from pretok_assets.sources.model import Problem, Record, encode_text
 
+WHOLE_BYTES = 4_000_000
+"""Of a longer record only the named fields are kept. A shorter one is within `FIELDS` anyway."""
 _SPANS_LINES = "For an array of records, or indented JSON, set `format: json` on this source."
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 
@@ -36,6 +41,8 @@ def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
     id_is_nested, is_shaped = "." in id_field, bool(fields_to_read(source))
 
     def parse(line: int, data: bytes) -> Record:
+        if len(data) > WHOLE_BYTES:
+            return parse_fully(line, data)
         try:
             value = orjson.loads(data)
             text = value[text_field].encode()
@@ -56,7 +63,8 @@ def _parse_unusual(
     line: int, data: bytes, source: Source, max_bytes: int, is_shaped: bool = False
 ) -> Record:
     try:
-        record = _record(line, value := _load(data), source, max_bytes)
+        value = _load(data) if len(data) <= WHOLE_BYTES else _prune(line, data, source, max_bytes)
+        record = _record(line, value, source, max_bytes)
         return record._replace(fields=value) if is_shaped and type(value) is dict else record
     except UnicodeDecodeError:
         raise EncodingFault(source.encoding, line) from None
@@ -78,6 +86,28 @@ def _load(data: bytes) -> Any:
     except orjson.JSONDecodeError:
         # Files joined with `cat` have byte-order marks in the middle.
         return json.loads(data.decode("utf-8-sig").removesuffix("\n"))
+
+
+def _prune(line: int, data: bytes, source: Source, max_bytes: int) -> Any:
+    """As `_load` would read it, with `json` for all of it if orjson refuses any of it."""
+    wanted = {source.text_field: False} | dict.fromkeys(
+        [source.id_field, *fields_to_read(source)], True
+    )
+    max_values = FIELDS.bytes_for(max_bytes) // VALUE_BYTES
+    try:
+        value = (pruner := Pruner(data, orjson.loads, max_values)).record(wanted)
+    except ValueError:
+        windows = (data[at : at + WINDOW_BYTES] for at in range(0, len(data), WINDOW_BYTES))
+        deque(codecs.iterdecode(windows, "utf-8"), maxlen=0)  # bad bytes come before bad JSON
+        pruner = Pruner(data, lambda window: json.loads(window.decode()), max_values)
+        pruner.at = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
+        try:
+            value = pruner.record(wanted)
+        except ValueError as error:
+            cause = getattr(error, "msg", error)
+            raise ValueError(f"{cause}: at or after byte {pruner.at + 1}") from None
+    FIELDS.require(pruner.values * VALUE_BYTES, max_bytes, f"line {line} has fields that take")
+    return value
 
 
 def _record(line: int, value: Any, source: Source, max_bytes: int) -> Record:

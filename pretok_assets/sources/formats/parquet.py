@@ -1,62 +1,149 @@
-"""Parquet. Only the columns that are named are read, and a slice is a range of row groups."""
+"""Parquet. Only the columns that are named are read, and a slice is a range of row groups.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+A small file can decode to a great deal, so its pages decide how many rows are decoded at once.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from tempfile import TemporaryFile
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.formats.columns import BATCH_BYTES, batch_rows, records, wanted_columns
+from pretok_assets.sources.faults import Limit
+from pretok_assets.sources.formats.columns import wanted_columns
+from pretok_assets.sources.formats.parquet_chunks import Chunk, NotCopied, chunks_of
+from pretok_assets.sources.formats.parquet_copy import LocalCopy
+from pretok_assets.sources.formats.parquet_pages import pages_of
+from pretok_assets.sources.formats.rows import BATCH_BYTES, BATCH_ROWS, records
 from pretok_assets.sources.model import Record, Slice, SourceFile
-from pretok_assets.sources.streams import opened
+from pretok_assets.sources.streams import is_at_hand, opened, opened_as_is
+from pretok_assets.sources.unpacking import DAMAGE
+
+PAGE = Limit(400_000_000, "Write it again with smaller pages (in pyarrow, `write_batch_size=16`)")
+DECODED_BYTES = 1 << 26
+"""The most that the rows which are decoded at once could come to."""
+HEAD_BYTES = 1 << 23
+"""Of a remote chunk this much is copied at first, since `plan` wants only its start."""
+_BUFFER_BYTES = 1 << 20
 
 
 def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:
-    with _open(file) as parquet:
+    with _open(file) as (parquet, stream):
         if parquet.metadata.num_rows:
             part = part or Slice(0, parquet.num_row_groups)
             columns = wanted_columns(parquet.schema_arrow, source)
-            batches = _batches(parquet, columns.names, part)
+            groups = chunks_of(parquet.metadata, file.size, columns, range(part.start, part.stop))
+            batches = _Decoder(parquet, stream, columns.names, max_bytes).batches(groups)
             yield from records(batches, columns, source, max_bytes, part.first_line)
 
 
 def cut(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
-    parts, start, size = [], 0, 0
-    with _open(file) as parquet:
+    """They come numbered, since counting them would download the footer again for each."""
+    parts, start, size, first, rows = [], 0, 0, 0, 0
+    with _open(file) as (parquet, _):
         for stop in range(1, parquet.num_row_groups + 1):
-            size += parquet.metadata.row_group(stop - 1).total_byte_size
+            group = parquet.metadata.row_group(stop - 1)
+            size, rows = size + group.total_byte_size, rows + group.num_rows
             if size >= slice_bytes or stop == parquet.num_row_groups:
-                parts.append(Slice(start, stop))
-                start, size = stop, 0
+                parts.append(Slice(start, stop, first, first + 1))
+                start, size, first = stop, 0, rows
     return parts
 
 
 def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
-    with _open(file) as parquet:
+    with _open(file) as (parquet, _):
         rows = sum(parquet.metadata.row_group(n).num_rows for n in range(part.start, part.stop))
     return rows, rows
 
 
 @contextmanager
-def _open(file: SourceFile) -> Iterator[pq.ParquetFile]:
-    with opened(file) as stream:
-        parquet = pq.ParquetFile(
-            stream, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True
-        )
+def _open(file: SourceFile) -> Iterator[tuple[pq.ParquetFile, Any]]:
+    with ExitStack() as stack:
+        stream: Any = stack.enter_context(opened_as_is(file))
+        if not is_at_hand(file):
+            spool = stack.enter_context(TemporaryFile(prefix="pretok-parquet-"))
+            stream = LocalCopy(stream, file.size, spool)
+        try:
+            parquet = pq.ParquetFile(
+                stream, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            )
+        except DAMAGE as error:
+            if not getattr(error, "strerror", None):
+                stack.enter_context(opened(file, 0))  # its start may tell what it is instead
+            raise
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         if sum(group.num_rows for group in groups) != parquet.metadata.num_rows:
             raise EOFError("its row groups do not add up to its rows")
-        yield parquet
+        yield parquet, stream
 
 
-def _batches(parquet: pq.ParquetFile, columns: list[str], part: Slice) -> Iterator[pa.RecordBatch]:
-    for number in range(part.start, part.stop):
-        group = parquet.metadata.row_group(number)
-        size, missing = batch_rows(group.num_rows, group.total_byte_size), group.num_rows
-        for batch in parquet.iter_batches(size, [number], columns, use_threads=False):
-            missing -= batch.num_rows
+@dataclass(frozen=True)
+class _Decoder:
+    parquet: pq.ParquetFile
+    stream: Any
+    names: list[str]
+    max_bytes: int
+
+    def batches(self, groups: dict[int, list[Chunk]]) -> Iterator[pa.RecordBatch]:
+        if isinstance(self.stream, LocalCopy):
+            self.stream.plan(chunk for chunks in groups.values() for chunk in chunks)
+        for number, chunks in groups.items():
+            missing = self.parquet.metadata.row_group(number).num_rows
+            for batch in _joined(self._of_group(number, chunks)):
+                missing -= batch.num_rows
+                yield batch
+            # A damaged page header can make the reader pass over its page without a word.
+            if missing:
+                raise EOFError(f"row group {number} does not hold the rows that it lists")
+
+    def _of_group(self, number: int, chunks: list[Chunk]) -> Iterator[pa.RecordBatch]:
+        """Each time that the copied part runs out, it decodes again from the group's start."""
+        longest = max((chunk.stop - chunk.start for chunk in chunks), default=0)
+        most, given = HEAD_BYTES if isinstance(self.stream, LocalCopy) else longest, 0
+        while True:
+            with suppress(NotCopied):
+                decoded = 0
+                for batch in self._decoded(number, chunks, most):
+                    if (decoded := decoded + len(batch)) > given:
+                        yield batch[len(batch) - min(len(batch), decoded - given) :]
+                        given = decoded
+                return
+            most *= 4
+
+    def _decoded(self, number: int, chunks: list[Chunk], most: int) -> Iterator[pa.RecordBatch]:
+        """From the first `most` bytes of each chunk."""
+        if isinstance(self.stream, LocalCopy):
+            self.stream.copy(chunks, most)
+        row_bytes = page_bytes = 0
+        for chunk in chunks:
+            pages = list(pages_of(self.stream, chunk, min(chunk.stop, chunk.start + most)))
+            row_bytes += max((page.row_bytes for page in pages), default=0)
+            page_bytes += max((page.held_bytes for page in pages), default=0)
+        PAGE.require(page_bytes, self.max_bytes, f"row group {number} has pages that take")
+        group_bytes = sum(chunk.unpacked_bytes for chunk in chunks)
+        usual = (
+            BATCH_BYTES * self.parquet.metadata.row_group(number).num_rows // max(group_bytes, 1)
+        )
+        rows = max(1, min(BATCH_ROWS, usual, DECODED_BYTES // max(row_bytes, 1)))
+        yield from self.parquet.iter_batches(rows, [number], self.names, use_threads=False)
+
+
+def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Most rows are far smaller than they could be, and each batch has a cost of its own."""
+    held, rows, size = list[pa.RecordBatch](), 0, 0
+    for batch in batches:
+        own = batch.get_total_buffer_size()
+        if held and (rows + batch.num_rows > BATCH_ROWS or size + own > BATCH_BYTES):
+            yield pa.concat_batches(held) if held[1:] else held[0]
+            held, rows, size = [], 0, 0
+        if own > BATCH_BYTES:
             yield batch
-        # A damaged page header can make the reader pass over its page without a word.
-        if missing:
-            raise EOFError(f"row group {number} does not hold the rows that it lists")
+        else:
+            held.append(batch)
+            rows, size = rows + batch.num_rows, size + own
+    if held:
+        yield pa.concat_batches(held) if held[1:] else held[0]

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from pretok_assets.sources.places.base import Node, Place
+from pretok_assets.sources.places.base import Node, Place, Ranged, expect
 from pretok_assets.sources.places.disk import Disk
 
-__all__ = ["Node", "Place", "is_local", "of"]
+__all__ = ["Node", "Place", "Ranged", "expect", "is_local", "of"]
 
 
 def is_local(url: str) -> bool:

@@ -1,7 +1,7 @@
 """What listing and reading need from a place where files are kept."""
 
 from abc import ABC, abstractmethod
-from io import BufferedReader
+from io import SEEK_SET, BufferedReader, RawIOBase
 from typing import Literal, NamedTuple
 
 
@@ -19,6 +19,30 @@ class Node(NamedTuple):
     @property
     def identity(self) -> str:
         return self.real_url or self.url
+
+
+class Ranged(RawIOBase):
+    """A file of known size, whose `readinto` fetches bytes from `_position`."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._position = size, 0
+        self.expected_stop = size
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+
+def expect(stream: BufferedReader, stop: int) -> None:
+    """Say where the coming reads will probably end, so that little beyond it is downloaded."""
+    if isinstance(stream.raw, Ranged):
+        stream.raw.expected_stop = stop
 
 
 class Place(ABC):
@@ -41,6 +65,10 @@ class Place(ABC):
     def can_seek(self, url: str) -> bool:
         """Whether the middle of a file can be read without fetching its start."""
         return True
+
+    def pins_version(self, url: str) -> bool:
+        """Whether a read fails rather than give bytes of another version than the listed one."""
+        return False
 
     def is_unchanged(self, url: str, size: int, version: str) -> bool:
         node = self.find(url)

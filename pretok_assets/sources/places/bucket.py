@@ -1,4 +1,7 @@
-"""S3, and any other object store that fsspec has a driver for. The driver does the retrying."""
+"""S3, and any other object store that fsspec has a driver for. The driver retries a request.
+
+On S3 each request for bytes names the listed version, so no other is needed to notice a change.
+"""
 
 import errno
 import io
@@ -7,69 +10,130 @@ from contextlib import contextmanager
 from typing import Any
 
 import fsspec
+from fsspec.asyn import sync
 
-from pretok_assets.sources.places.base import Node, Place
+from pretok_assets import buckets
+from pretok_assets.retries import PassingFault, with_retries
+from pretok_assets.sources.places.base import Node, Place, Ranged
 
-_READ_AHEAD_BYTES = 1 << 23
+ATTEMPTS = 5
+MAX_REQUEST_BYTES = 1 << 23
+UNEXPECTED_BYTES = 1 << 18
+"""The least that is asked for beyond where reading was expected to stop."""
+WHOLE_BYTES = 1 << 21
+"""A file up to this size comes in one request, whichever parts of it are read."""
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "mtime", "created")
+_CHANGE_CODES = ("PreconditionFailed", "NoSuchKey", "InvalidRange")
+_CHANGED = "it was changed or removed during the build. Build again once it has settled"
 
 
 class Bucket(Place):
     def find(self, url: str) -> Node | None:
-        with _connected(url) as (fs, path):
+        with _connected(url, "looking up") as (fs, path):
             try:
                 return _node(url.rstrip("/"), fs.info(path))
             except FileNotFoundError:
                 return None
 
     def children(self, folder: Node) -> list[Node]:
-        with _connected(folder.url) as (fs, path):
+        with _connected(folder.url, "listing") as (fs, path):
             # Consoles make an empty object to stand for each folder.
             infos = [info for info in fs.ls(path, detail=True) if not _is_marker(info, path)]
         return [_node(f"{folder.url}/{_name(info['name'])}", info) for info in infos]
 
     def open(self, url: str, size: int, version: str) -> io.BufferedReader:
-        return io.BufferedReader(_Object(url))
+        return io.BufferedReader(_Object(url, size, version))
+
+    def pins_version(self, url: str) -> bool:
+        return url.lower().startswith(("s3://", "s3a://"))
 
 
-class _Object(io.RawIOBase):
-    def __init__(self, url: str) -> None:
+class _Object(Ranged):
+    """It holds the last range that it fetched."""
 
-        with _connected(url) as (fs, path):
-            self._file = fs.open(path, "rb", block_size=_READ_AHEAD_BYTES)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        return int(self._file.seek(offset, whence))
+    def __init__(self, url: str, size: int, version: str) -> None:
+        super().__init__(size)
+        self._url, self._version, self._start = url, version, 0
+        # An empty file is asked for too, since it may have been filled since.
+        self._held = memoryview(self._fetch(0, size) if size <= WHOLE_BYTES else b"")
 
     def readinto(self, buffer: Any) -> int:
-        with _as_os_errors():
-            return int(self._file.readinto(buffer))
+        at = self._position
+        if not 0 <= at < self._size:
+            return 0
+        if not 0 <= at - self._start < len(self._held):
+            expected = self.expected_stop - at
+            ahead = min(expected, MAX_REQUEST_BYTES) if expected > 0 else UNEXPECTED_BYTES
+            stop = min(at + max(ahead, len(buffer)), self._size)
+            self._start, self._held = at, memoryview(self._fetch(at, stop))
+        data = self._held[at - self._start :][: len(buffer)]
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        with _connected(self._url, "reading") as (fs, path):
+            if not buckets.is_s3(fs):
+                return bytes(fs.cat_file(path, start=start, end=stop)) if stop else b""
+            content = with_retries(
+                lambda: self._get(fs, path, start, stop), ATTEMPTS, lambda _, made: 2**made / 8
+            )
+        if content is None or len(content) != stop - start:
+            raise OSError(errno.ESTALE, _CHANGED)
+        return content
+
+    def _get(self, fs: Any, path: str, start: int, stop: int) -> bytes | None:
+        """None if the listed version is gone. The driver's own reads would ask about it first."""
+        bucket, key, version_id = fs.split_path(path)
+        wanted = {"VersionId": version_id} if version_id else {}
+        wanted |= {"Range": f"bytes={start}-{stop - 1}"} if stop - start < self._size else {}
+        wanted |= {"IfMatch": self._version} if self._version.startswith('"') else {}
+        try:
+            answer = fs.call_s3("get_object", Bucket=bucket, Key=key, **wanted)
+        except OSError as error:
+            if _code(error) in _CHANGE_CODES:
+                return None
+            raise
+        # Not every server heeds `If-Match`.
+        is_listed = _version(answer).strip('"') == self._version.strip('"')
+        content: bytes | None = sync(fs.loop, _receive, answer["Body"], is_listed)
+        return content
+
+
+async def _receive(body: Any, is_wanted: bool) -> Any:
+    try:
+        return await body.read() if is_wanted else None
+    except Exception as error:
+        raise PassingFault(f"the download broke off ({type(error).__name__})") from None
+    finally:
+        body.close()
 
 
 @contextmanager
-def _connected(url: str) -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
+def _connected(url: str, doing: str) -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
+    """Each driver has exceptions of its own, with no common base."""
     if "@" in url.split("/")[2]:
         raise OSError(errno.EINVAL, "credentials belong in the environment, not in the address")
-    with _as_os_errors():
-        yield fsspec.url_to_fs(url, use_listings_cache=False)
-
-
-@contextmanager
-def _as_os_errors() -> Iterator[None]:
-    """Each driver has exceptions of its own, with no common base."""
+    fs = None
     try:
-        yield
+        fs, path = buckets.connect(url, use_listings_cache=False)
+        yield fs, path
     except ImportError as error:
         advice = f"{error}. For s3://, install pretok with its `s3` extra"
         raise OSError(errno.ENOTSUP, advice) from None
     except Exception as error:
-        raise OSError(errno.EIO, f"{type(error).__name__}: {error}") from None
+        cause = f"{_code(error) or type(error).__name__}: {str(error).rstrip('.')}"
+        cause = str(error) if isinstance(error, PassingFault) else cause
+        reason = f"{doing} {url.partition('?')[0]} failed ({cause})"
+        if isinstance(error, PermissionError) and fs and buckets.is_anonymous(fs):
+            reason += f". {buckets.NO_CREDENTIALS}"
+        raise OSError(errno.EIO, reason) from None
+
+
+def _code(error: Exception) -> str | None:
+    """What S3 called the error that its driver translated."""
+    answer = getattr(error.__cause__, "response", None)
+    return answer.get("Error", {}).get("Code") if isinstance(answer, dict) else None
 
 
 def _name(path: str) -> str:
@@ -83,5 +147,8 @@ def _is_marker(info: dict[str, Any], folder: str) -> bool:
 def _node(url: str, info: dict[str, Any]) -> Node:
     if info["type"] == "directory":
         return Node(_name(url), url, "folder")
-    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
-    return Node(_name(url), url, "file", info["size"], version)
+    return Node(_name(url), url, "file", info["size"], _version(info))
+
+
+def _version(info: dict[str, Any]) -> str:
+    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")

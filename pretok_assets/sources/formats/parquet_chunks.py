@@ -1,0 +1,68 @@
+"""Where a Parquet file's footer says that the wanted columns are stored."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from pretok_assets.sources.formats.columns import Columns
+from pretok_assets.sources.places import Ranged
+
+
+class NotCopied(Exception):
+    """A read asked for bytes of a chunk that are not there yet."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One column of one row group, and where it is stored."""
+
+    start: int
+    stop: int
+    unpacked_bytes: int
+    is_repeated: bool
+    """Whether it lies in a list or map, so that one row may hold any number of its values."""
+    is_expanded: bool
+    """Whether its values are strings that the reader copies out of a dictionary for each row."""
+
+
+def chunks_of(
+    footer: pq.FileMetaData, size: int, columns: Columns, numbers: range
+) -> dict[int, list[Chunk]]:
+    """By row group. `size` is the file's."""
+    rehearsal = pq.ParquetFile(_NoBytes(size), metadata=footer, buffer_size=1, pre_buffer=False)
+    leaves = {
+        at: leaf
+        for at, leaf in enumerate(footer.schema)
+        if any(f"{leaf.path}.".startswith(f"{name}.") for name in columns.names)
+    }
+    groups = {}
+    for number in numbers:
+        # At a damaged entry `column` aborts the process, where the reader raises before it reads.
+        with suppress(NotCopied):
+            paths = [leaf.path for leaf in leaves.values()]
+            next(rehearsal.iter_batches(1, [number], paths, use_threads=False), None)
+        group = footer.row_group(number)
+        own = leaves.items() if group.num_rows else ()
+        groups[number] = [_chunk(group.column(at), leaf, columns) for at, leaf in own]
+    return groups
+
+
+def _chunk(stored: pq.ColumnChunkMetaData, leaf: pq.ColumnSchema, columns: Columns) -> Chunk:
+    start = stored.data_page_offset
+    if 0 < (stored.dictionary_page_offset or 0) < start:
+        start = stored.dictionary_page_offset
+    is_string = leaf.physical_type.endswith("BYTE_ARRAY")
+    return Chunk(
+        start=start,
+        stop=start + stored.total_compressed_size,
+        unpacked_bytes=stored.total_uncompressed_size,
+        is_repeated=leaf.max_repetition_level > 0,
+        is_expanded=is_string and leaf.path not in columns.dictionaries,
+    )
+
+
+class _NoBytes(Ranged):
+    def readinto(self, buffer: Any) -> int:
+        raise NotCopied

@@ -1,0 +1,75 @@
+"""Download the wanted columns of a remote row group once each, in the order in which they lie.
+
+pyarrow takes turns among the columns, and each turn would be a request with a read-ahead that is
+thrown away. Cost: one row group's wanted columns on the temporary disk.
+"""
+
+import io
+from bisect import bisect_left
+from collections.abc import Iterable
+from typing import IO, Any
+
+from pretok_assets.sources import places
+from pretok_assets.sources.formats.parquet_chunks import Chunk, NotCopied
+from pretok_assets.sources.unpacking import BLOCK_BYTES
+
+GAP_BYTES = 1 << 19
+"""Unwanted bytes up to this many are downloaded, since that is quicker than another request."""
+
+
+class LocalCopy(places.Ranged):
+    """The remote file. Each copied range is at its own offset in `spool`, which is sparse."""
+
+    def __init__(self, remote: io.BufferedReader, size: int, spool: IO[bytes]) -> None:
+        super().__init__(size)
+        self._remote, self._spool = remote, spool
+        self._copied: dict[Chunk, int] = {}
+        self._run_stops: list[int] = []
+
+    def plan(self, chunks: Iterable[Chunk]) -> None:
+        """All that will be copied, so that one request can serve many row groups."""
+        stops: list[int] = []
+        for chunk in sorted(chunks, key=lambda chunk: chunk.start):
+            if not 0 <= chunk.start <= chunk.stop <= self._size:
+                raise EOFError("its footer places a column outside it")
+            is_near = stops and chunk.start - stops[-1] <= GAP_BYTES
+            stops.append(max(chunk.stop, stops.pop()) if is_near else chunk.stop)
+        self._run_stops = stops
+
+    def copy(self, chunks: list[Chunk], most_bytes: int) -> None:
+        """Hold the start of each of these chunks, and nothing of any other."""
+        if not self._copied.keys() <= set(chunks):
+            self._copied.clear()
+            self._spool.truncate(0)
+        is_whole = not self._copied and all(c.stop - c.start <= most_bytes for c in chunks)
+        for chunk in sorted(chunks, key=lambda chunk: chunk.start):
+            stop = min(chunk.stop, chunk.start + most_bytes)
+            run_stop = self._run_stops[bisect_left(self._run_stops, stop)]
+            places.expect(self._remote, run_stop if is_whole else stop)
+            self._download(self._copied.get(chunk, chunk.start), stop)
+            self._copied[chunk] = stop
+
+    def _download(self, start: int, stop: int) -> None:
+        if start >= stop:
+            return
+        if 0 < (gap := start - self._remote.tell()) <= GAP_BYTES:
+            self._remote.read(gap)
+        self._remote.seek(start)
+        self._spool.seek(start)
+        for at in range(start, stop, BLOCK_BYTES):
+            self._spool.write(self._remote.read(min(BLOCK_BYTES, stop - at)))
+
+    def readinto(self, buffer: Any) -> int:
+        at, stop = self._position, self._position + len(buffer)
+        holder: Any = self._remote
+        for chunk, copied in self._copied.items():
+            if chunk.start <= at and stop <= copied:
+                holder = self._spool
+                break
+            if chunk.start <= at < chunk.stop and copied < chunk.stop:
+                raise NotCopied
+        else:
+            places.expect(self._remote, stop)
+        holder.seek(at)
+        self._position += (count := int(holder.readinto(buffer)))
+        return count
