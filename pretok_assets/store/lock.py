@@ -35,12 +35,11 @@ def lock(store: Store, on_wait: Callable[[], None]) -> Iterator[Hold]:
         try:
             hold = _take(stack, store, on_wait)
         except OSError as error:
-            if not isinstance(error, PermissionError) and error.errno != errno.EROFS:
-                raise
-            raise ReadOnlyError(
-                f"Cannot write {store.url}/{LOCK}: {error.strerror or error}\n"
-                f"This command needs permission to write to {store.url}."
-            ) from None
+            failure = f"Cannot lock {store.url}/{LOCK}: {error.strerror or error}"
+            if isinstance(error, PermissionError) or error.errno == errno.EROFS:
+                advice = f"This command needs permission to write to {store.url}."
+                raise ReadOnlyError(f"{failure}\n{advice}") from None
+            raise OSError(failure) from error
         yield hold
 
 

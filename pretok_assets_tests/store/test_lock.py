@@ -181,6 +181,15 @@ def test_tasks_are_given_up_when_the_lease_cannot_be_renewed(bucket, s3_proxy, w
         s3_proxy.fault = lambda _: None
 
 
+def test_another_fault_is_not_taken_for_a_held_lock(bucket, s3_proxy):
+    fail_writes(s3_proxy, Fault(501, "NotImplemented"), {0})
+    with (
+        pytest.raises(OSError, match=f"Cannot lock {bucket.url}/{LOCK}: NotImplemented"),
+        lock(bucket, pytest.fail),
+    ):
+        pass
+
+
 def test_a_short_run_makes_three_requests_for_its_lock(bucket, s3_proxy):
     with lock(bucket, pytest.fail):
         time.sleep(0.5)
