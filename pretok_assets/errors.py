@@ -48,6 +48,24 @@ class InputError(PretokError):
         return cls("\n".join(lines), listed)
 
 
+def is_system_failure(error: Exception) -> bool:
+    """s3fs translates what S3 answers, but not missing credentials or a lost connection."""
+    libraries = ("botocore.exceptions", "aiobotocore.response")
+    return isinstance(error, OSError) or type(error).__module__ in libraries
+
+
+def named_failure(error: Exception, action: str, advice: str = "") -> OSError:
+    """A system failure as the nearest built-in `OSError`, saying what could not be done."""
+    kinds = (
+        k for k in type(error).__mro__ if issubclass(k, OSError) and k.__module__ == "builtins"
+    )
+    kind = next(kinds, PermissionError if "Credential" in type(error).__name__ else OSError)
+    reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    failure = kind(f"Cannot {action}: {reason.rstrip('.')}." + f" {advice}." * bool(advice))
+    failure.errno = getattr(error, "errno", None)
+    return failure
+
+
 @contextmanager
 def explaining_os_errors() -> Iterator[None]:
     """A full disk or a refused write is the user's to mend, and no cause for a traceback."""
@@ -56,8 +74,7 @@ def explaining_os_errors() -> Iterator[None]:
     except BrokenPipeError:
         raise
     except Exception as error:
-        # s3fs translates what S3 answers, but not missing credentials or a lost connection.
-        if not isinstance(error, OSError) and type(error).__module__ != "botocore.exceptions":
+        if not is_system_failure(error):
             raise
         raise PretokError(
             f"{error}\nFinished work is kept. Mend this, and run the same command again."

@@ -8,12 +8,13 @@ from functools import lru_cache
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.stage import Stage, Unit
 from pretok_assets.recipe.sides import is_mixed
+from pretok_assets.store.paged import Paged
 from pretok_assets.store.records import fingerprint
-from pretok_assets.store.runs import Runs
+from pretok_assets.store.runs import Run
 
 
-def former_fingerprints(context: Context, stage: Stage, units: list[Unit]) -> list[str | None]:
-    return [_former(context, stage.name, unit) if stage.version == 1 else None for unit in units]
+def former_fingerprint(context: Context, stage: Stage, unit: Unit) -> str | None:
+    return _former(context, stage.name, unit) if stage.version == 1 else None
 
 
 def _former(context: Context, stage: str, unit: Unit) -> str | None:
@@ -42,7 +43,7 @@ def _former(context: Context, stage: str, unit: Unit) -> str | None:
     return None
 
 
-@lru_cache(maxsize=1)
-def _of_runs(runs: Runs, *settings: object) -> str:
-    checksums = [run.data.checksum for run in runs.runs]
+@lru_cache(maxsize=2)
+def _of_runs(runs: Paged[Run], *settings: object) -> str:
+    checksums = [run.data.checksum for run in runs]
     return fingerprint(sorted(checksums) if settings else checksums, *settings)

@@ -32,7 +32,7 @@ def test_it_is_not_taken_for_a_fault_of_a_query(tmp_path):
     with session_on(write_recipe(tmp_path, [])) as session:
 
         def ask():
-            with connect(session.context, Selection({})) as database:
+            with connect(session.context, Selection()) as database:
                 threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
                 database.rows("FROM range(100_000_000_000) WHERE hash(range) = 1")
 

@@ -47,10 +47,14 @@ TINY = Sizes(
     batch_tokens=200,
     segment_bytes=300,
     min_read_bytes=40,
+    page_bytes=4000,
+    sent_list_bytes=600,
 )
 """Sizes at which a few dozen documents take every out-of-core path."""
 ROOMY = Sizes(geometry=TINY.geometry)
 """The same rows as TINY, from work that is cut at its usual sizes."""
+IN_PARTS = Sizes(Geometry(min_bucket_rows=3), check_part_files=1)
+"""Each shard has a bucket, and the checks across shards take one file at a time."""
 WITH_EVERY_CHECK = [
     {"split": {"test_fraction": 0.3}},
     {"sample": {"dedup": True}, "pack": {"mode": "best_fit"}},

@@ -14,10 +14,11 @@ from pretok_assets.checks.plain_words import (
     each_ngram,
     ngrams_in,
     published_sample,
+    read_sample,
     words_in,
 )
 from pretok_assets.checks.rereading import FAULTS, compare_with_files, is_excluded, of_other_splits
-from pretok_assets.engine.check import Check
+from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.database import Database
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.recipe.source import as_read, as_source
@@ -81,7 +82,7 @@ def _without_shared(database: Database, met: dict[Item, set[Ngram]]) -> dict[Ite
 
 def read_benchmarks_again(database: Database, benchmarks: list[Source]) -> pa.Table:
     rows: list[dict[str, Any]] = []
-    files = database.selection.corpus.benchmarks if database.selection.corpus else ()
+    files = [file for corpus in database.selection.corpora for file in corpus.benchmarks]
     for benchmark in benchmarks:
         stored = database.rows(
             f"""
@@ -104,7 +105,6 @@ def benchmark_checks(recipe: Recipe) -> Iterator[Check]:
         description="The first items of each benchmark are what plain Python reads in its file.",
         values={"benchmarks": [as_read(as_source(each)) for each in recipe.decontaminate]},
         evidence=read_benchmarks_again,
-        evidence_reads=("benchmarks", "corpus"),
         query="FROM evidence",
     )
     yield _whole(
@@ -123,13 +123,19 @@ def benchmark_checks(recipe: Recipe) -> Iterator[Check]:
     )
 
 
+def _some_leaks(view: str) -> str:
+    """The lowest scores, and as many others."""
+    return f"""
+        (FROM {view} ORDER BY score, text_hash, item_ordinal LIMIT {_DOCUMENTS // 2})
+        UNION (FROM {view} ORDER BY hash(text_hash, item_ordinal) LIMIT {_DOCUMENTS // 2})
+        ORDER BY text_hash, file, ordinal"""
+
+
 def score_again(database: Database) -> pa.Table:
-    """The lowest scores, and as many others. A very large document is passed over."""
-    sample = database.rows(f"""
-        (FROM _contamination ORDER BY score, text_hash, item_ordinal LIMIT {_DOCUMENTS // 2})
-        UNION (FROM _contamination ORDER BY hash(text_hash, item_ordinal) LIMIT {_DOCUMENTS // 2})
-        ORDER BY text_hash, file, ordinal""")
-    stored, texts, left = SourceTexts(database), dict[bytes, str](), 2 * BUDGET_BYTES
+    """A very large document is passed over."""
+    sample = database.rows(_some_leaks("_some_leaks"))
+    stored = SourceTexts(database, {leak["block"] for leak in sample})
+    texts, left = dict[bytes, str](), 2 * BUDGET_BYTES
     for leak in sample:
         if leak["text_hash"] not in texts and len(text := stored.record(leak)["text"]) <= left:
             texts[leak["text_hash"]], left = text, left - len(text)
@@ -147,7 +153,9 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         name="scores_agree",
         description="In a sample of the leaks, plain Python finds the same share of the item.",
         evidence=score_again,
-        evidence_reads=("contamination", "benchmarks", "sampled_subset"),
+        summaries=(
+            Summary("some_leaks", divides="contamination", query=_some_leaks("_contamination")),
+        ),
         query="FROM evidence",
     )
 
@@ -188,13 +196,18 @@ def decision_checks(recipe: Recipe) -> Iterator[Check]:
 
 
 def find_leaks(database: Database) -> pa.Table:
-    sample = [document for document in published_sample(database) if "train" in document["splits"]]
+    sample = [each for each in read_sample(database, "searched") if "train" in each["splits"]]
     leaked = leaked_by(database, [document["text"] for document in sample])
     rows = [
         document | {"fault": f"leaks {min(items)[0]}" if items else None}
         for document, items in zip(sample, leaked, strict=True)
     ]
     return pa.Table.from_pylist(rows, FAULTS)
+
+
+_LEAKING_TEXTS = Summary(
+    "leaking_texts", divides="contamination", query="SELECT DISTINCT text_hash FROM _contamination"
+)
 
 
 def published_checks(recipe: Recipe) -> Iterator[Check]:
@@ -204,9 +217,11 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         name="leaks_gone",
         description="No document that was found to leak a benchmark is in the train files.",
         needs_store=True,
+        summaries=(_LEAKING_TEXTS,),
+        divides="provenance",
         query="""
             SELECT shard, idx, source, file, line, CASE
-                WHEN text_hash IN (SELECT text_hash FROM _contamination) THEN 'leaks a benchmark'
+                WHEN text_hash IN (FROM _leaking_texts) THEN 'leaks a benchmark'
             END AS fault FROM _spans WHERE split = 'train'""",
     )
     yield _whole(
@@ -214,6 +229,6 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         description="In a sample of the training documents, plain Python finds no leak.",
         needs_store=True,
         evidence=find_leaks,
-        evidence_reads=("provenance", "benchmarks", "sampled_subset"),
+        summaries=published_sample("searched"),
         query="FROM evidence",
     )

@@ -8,10 +8,16 @@ import pyarrow as pa
 import xxhash
 
 from pretok_assets.checks.encoding import DOCUMENT, SourceTexts
+from pretok_assets.engine.check import Summary
 from pretok_assets.engine.database import Database
 
 _DOCUMENTS, _ROWS = 100, 100
 _WORD = 2**64
+SOME_ROWS = Summary(
+    "some_rows",
+    divides="packed_rows",
+    query=f"SELECT * RENAME key AS place FROM _packed_rows ORDER BY hash LIMIT {_ROWS}",
+)
 
 
 def _draw(seed: int, decision: str, *identity: int) -> int:
@@ -61,11 +67,9 @@ def draw_documents_again(
 
 
 def draw_rows_again(database: Database, seed: int) -> pa.Table:
-    rows = database.rows(
-        f"SELECT shard, key, packed_as FROM _packed_rows ORDER BY hash LIMIT {_ROWS}"
-    )
+    rows = database.rows(f"FROM _some_rows ORDER BY hash LIMIT {_ROWS}")
     for row in rows:
-        side, place = divmod(row["key"], 2**63)
+        side, place = divmod(row["place"], 2**63)
         if place != _draw(seed, "row", side, row["packed_as"]) >> 1:
             row["fault"] = "is in another place than the seed gives it"
     columns = {"shard": pa.int64(), "packed_as": pa.int64(), "fault": pa.string()}

@@ -5,9 +5,8 @@ budget for the whole build, and takes only stretches of a large document.
 """
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache
-from itertools import groupby, islice
+from collections.abc import Container, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,7 @@ import pyarrow.compute as pc
 
 from pretok_assets.engine.database import Database
 from pretok_assets.recipe.model import source_named
-from pretok_assets.store.dataset import FOLDER
-from pretok_assets.store.ranges import RowReader
-from pretok_assets.store.row_groups import ListedFile
-from pretok_assets.store.runs import read_range, read_segments
+from pretok_assets.store.runs import read_segments
 from pretok_assets.store.tables import TEXTS, documents_schema
 from pretok_assets.store.tokens import Ids
 from pretok_assets.tokenizer.reference import JsonReference
@@ -27,15 +23,14 @@ from pretok_assets.tokenizer.reference import JsonReference
 BUDGET_BYTES = 1_000_000
 MAX_DOCUMENT_BYTES = 100_000
 _MIN_DOCUMENT_BYTES = 6_000
-_MAX_DOCUMENTS = 400
-_MAX_ROWS = 24
+MAX_DOCUMENTS = 400
 _SEGMENTS_SEARCHED = 64
 _MARGIN_TOKENS = 16
 """Next to a cut, the ids may differ from those of the whole text."""
 _WORD_END = re.compile(r"(?<=\S)[ \r\n\u3001\u3002\uff0c]")
 
-_WHERE = [("shard", pa.int64()), ("source", pa.string()), ("line", pa.int64())]
-DOCUMENT = [*_WHERE, ("file", pa.string()), ("id", pa.string())]
+WHERE = [("shard", pa.int64()), ("source", pa.string()), ("line", pa.int64())]
+DOCUMENT = [*WHERE, ("file", pa.string()), ("id", pa.string())]
 
 
 def encode_documents_again(database: Database, special_tokens_in_text: str) -> pa.Table:
@@ -56,7 +51,7 @@ def encode_documents_again(database: Database, special_tokens_in_text: str) -> p
         {
             "budget": budget,
             "largest": largest,
-            "most": max(4, int(_MAX_DOCUMENTS * share)),
+            "most": max(4, int(MAX_DOCUMENTS * share)),
             "spells": texts.find_special() if special_tokens_in_text == "token" else None,
         },
     )
@@ -64,16 +59,15 @@ def encode_documents_again(database: Database, special_tokens_in_text: str) -> p
     runs = dict(zip(texts.blocks, database.selection.runs("tokenized"), strict=True))
     schema = documents_schema(context.vocabulary.dtype)
     for document in sample:
-        key = document["key"]
         stored = [
             batch["tokens"][number].values.to_numpy()
-            for batch in read_range(context.store, runs[document["block"]], schema, key, key + 1)
+            for batch in database.look_up(runs[document["block"]], schema, document["key"])
             for number, text_hash in enumerate(batch["text_hash"].to_pylist())
             if text_hash == document["text_hash"]
         ]
         found = [not stored or _differs(stored[0], *s) for s in texts.stretches(document, largest)]
         document["differs"] = any(found) if found else None
-    return _compared(sample, DOCUMENT)
+    return compared(sample, DOCUMENT)
 
 
 def _differs(stored: Ids, fresh: list[int], is_start: bool, is_end: bool) -> bool:
@@ -84,91 +78,32 @@ def _differs(stored: Ids, fresh: list[int], is_start: bool, is_end: bool) -> boo
     return np.array(fresh, np.uint32).tobytes() not in stored.astype(np.uint32).tobytes()
 
 
-_RESUMED = """
-    UNION ALL SELECT *, 0 FROM _spans SEMI JOIN (
-        SELECT text_hash, copy, "offset" AS document_offset FROM _mixed WHERE "offset" > 0)
-        USING (text_hash, copy, document_offset)"""
-
-
-def encode_rows_again(database: Database, has_phases: bool) -> pa.Table:
-    """Only near a large document's start is it known which text a span holds. So the sample is
-    joined by the spans that lie nearest to the starts of the longest documents, and by those with
-    which a phase takes up a document that the one before it cut."""
-    sample = database.rows(
-        f"""
-        WITH chosen AS (
-            SELECT split, idx FROM _facts WHERE malformed IS NULL
-            ORDER BY hash(hash, idx) LIMIT $rows),
-        sampled AS (
-            (SELECT *, hash(text_hash, idx) AS turn FROM _spans SEMI JOIN chosen USING (split, idx)
-             QUALIFY row_number() OVER (PARTITION BY split, idx ORDER BY turn, start) <= $spans)
-            UNION ALL
-            (SELECT *, 0 FROM _spans
-             ORDER BY document_offset, document_tokens DESC, split, idx, start LIMIT 2)
-            {_RESUMED if has_phases else ""}),
-        located AS (
-            SELECT text_hash, first(bytes) AS bytes, first(block) AS block,
-                   first(position) AS position
-            FROM _documents SEMI JOIN sampled USING (text_hash) GROUP BY text_hash)
-        SELECT * FROM sampled LEFT JOIN located USING (text_hash) JOIN (
-            SELECT split, idx, path, position AS row FROM _facts WHERE malformed IS NULL)
-            USING (split, idx)
-        WHERE coalesce(bytes, 0) <= $largest OR document_offset / document_tokens * bytes < $largest
-        QUALIFY sum(least(coalesce(bytes, 0), $largest)) OVER (ORDER BY turn, split, idx, start)
-            <= $budget
-        ORDER BY path, row, start""",
-        {
-            "rows": _MAX_ROWS,
-            "spans": _MAX_DOCUMENTS // _MAX_ROWS,
-            "largest": MAX_DOCUMENT_BYTES,
-            "budget": BUDGET_BYTES,
-        },
-    )
-    texts, folder = SourceTexts(database), database.context.folder
-    tables = {table.file.path: table for _, table in database.selection.tables("data")}
-
-    @lru_cache(maxsize=1)
-    def reader_of(path: str) -> RowReader:
-        table = tables[f"{FOLDER}/{path}"]
-        file = ListedFile(path, table.file.size, table.file.checksum, table.rows, table.row_groups)
-        return RowReader(folder, [file], ("input_ids",))
-
-    for (path, row), spans in groupby(sample, lambda span: (span["path"], span["row"])):
-        (ids,) = reader_of(path).values(range(row, row + 1), "input_ids")
-        for span in spans:
-            if not span["block"]:
-                span["differs"] = True
-                continue
-            for fresh, _, is_whole in texts.stretches(span, MAX_DOCUMENT_BYTES, start_only=True):
-                fresh = fresh[span["document_offset"] :][: span["length"]]
-                stored = ids[span["start"] :][: span["length"] if is_whole else len(fresh)]
-                span["differs"] = stored != fresh if stored or fresh else None
-    return _compared(sample, [*_WHERE, ("split", pa.string()), ("idx", pa.int64())])
-
-
-def _compared(sample: list[dict[str, Any]], columns: list[Any]) -> pa.Table:
+def compared(sample: list[dict[str, Any]], columns: list[Any]) -> pa.Table:
     """Without what could not be compared, so that it does not count as examined."""
     rows = [row for row in sample if row.get("differs") is not None]
     return pa.Table.from_pylist(rows, pa.schema([*columns, ("differs", pa.bool_())]))
 
 
 class SourceTexts:
-    """The documents of `sampled_subset`."""
+    """The documents of `sampled_subset`: across shards, only those of the `wanted` blocks."""
 
-    def __init__(self, database: Database) -> None:
-        self._context = database.context
-        runs = database.selection.runs("sampled_subset")
-        self.blocks = {run.data.checksum: run for run in runs if run.records}
+    def __init__(self, database: Database, wanted: Container[str] | None = None) -> None:
+        self._database, self._context = database, database.context
+        self.blocks = {
+            run.data.checksum: run
+            for run in database.selection.runs("sampled_subset")
+            if run.records and (wanted is None or run.data.checksum in wanted)
+        }
 
     def record(self, document: dict[str, Any]) -> dict[str, Any]:
         block, position = self.blocks[document["block"]], document["position"]
-        (batch,) = read_range(self._context.store, block, TEXTS, position, position + 1)
+        (batch,) = self._database.look_up(block, TEXTS, position)
         return dict(batch.to_pylist()[0])
 
     def find_special(self) -> bytes | None:
         """The hash of an early text that spells a special token."""
         store, reference = self._context.store, self._context.reference()
-        names = map(reference.name_of, self._context.vocabulary.special_ids[:_MAX_DOCUMENTS])
+        names = map(reference.name_of, self._context.vocabulary.special_ids[:MAX_DOCUMENTS])
         pattern = "|".join(map(re.escape, names))
         segments = (s for run in self.blocks.values() for s in read_segments(store, run, TEXTS))
         for segment in islice(segments, _SEGMENTS_SEARCHED):

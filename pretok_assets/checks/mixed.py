@@ -53,7 +53,6 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             description="In a sample, the validation texts are those that hash lowest.",
             values={"seed": split.seed or 0},
             evidence=draw_validation_again,
-            evidence_reads=("held_out", "documents"),
             query="FROM evidence",
         )
     if recipe.mix:
@@ -62,6 +61,5 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             description="In a sample, the phases take each source's documents in their mix order.",
             values={"sides": [f"phase_{phase.name}" for phase in recipe.mix]},
             evidence=draw_mix_again,
-            evidence_reads=("mixed", "left_out", "documents"),
             query="FROM evidence",
         )

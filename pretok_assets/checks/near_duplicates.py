@@ -7,7 +7,14 @@ from typing import Any
 import pyarrow as pa
 
 from pretok_assets.checks.encoding import SourceTexts
-from pretok_assets.checks.plain_words import Ngram, ngrams_in, published_sample, words_in
+from pretok_assets.checks.plain_words import (
+    Ngram,
+    ngrams_in,
+    published_sample,
+    read_sample,
+    words_in,
+)
+from pretok_assets.checks.summaries import SPANS_BY_TEXT
 from pretok_assets.engine.check import Check
 from pretok_assets.engine.database import Database
 from pretok_assets.recipe import Recipe
@@ -27,7 +34,8 @@ def compare_again(database: Database, threshold: float) -> pa.Table:
         (FROM _near_duplicates ORDER BY similarity, text_hash LIMIT {_PAIRS // 2})
         UNION (FROM _near_duplicates ORDER BY hash(text_hash), file LIMIT {_PAIRS // 2})
         ORDER BY text_hash, file, ordinal""")
-    texts, rows, left = SourceTexts(database), [], _BUDGET_BYTES
+    blocks = {pair[name] for pair in sample for name in ("block", "kept_block")}
+    texts, rows, left = SourceTexts(database, blocks), [], _BUDGET_BYTES
     for pair in sample:
         kept = {"block": pair["kept_block"], "position": pair["kept_position"]}
         both = [texts.record(document)["text"] for document in (pair, kept)]
@@ -57,7 +65,6 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         description="In a sample of the near-duplicates, plain Python finds the same similarity.",
         values=threshold,
         evidence=compare_again,
-        evidence_reads=("near_duplicates", "sampled_subset"),
         query="FROM evidence",
     )
 
@@ -70,7 +77,7 @@ def find_near_copies(database: Database, threshold: float) -> pa.Table:
     """Two validation sets may share a text, since each is judged alone."""
     sample: list[tuple[set[Ngram], dict[str, Any]]] = [
         (ngrams_in(words_in(document["text"]), 5), document)
-        for document in published_sample(database, with_likes=True)
+        for document in read_sample(database, "compared")
     ]
     sample.sort(key=lambda pair: len(pair[0]))
     least, rows = _surely_found(threshold), []
@@ -89,7 +96,7 @@ def find_near_copies(database: Database, threshold: float) -> pa.Table:
 # File names may be left out of the provenance, so a text that has exact copies is counted instead.
 _NONE_PUBLISHED = """
     WITH copied AS (
-        SELECT text_hash FROM _spans
+        SELECT text_hash FROM _spans_by_text
         SEMI JOIN (FROM _near_duplicates WHERE text_hash = kept_text_hash) USING (text_hash)
         GROUP BY text_hash, copy, document_offset, if(starts_with(split, 'validation_'), split, '')
         HAVING count(*) > 1)
@@ -97,7 +104,7 @@ _NONE_PUBLISHED = """
         WHEN text_hash IN (FROM copied) OR (source, text_hash) IN (
             SELECT (source, text_hash) FROM _near_duplicates WHERE text_hash <> kept_text_hash)
         THEN 'is a near-duplicate' END AS fault
-    FROM _spans"""
+    FROM _spans_by_text"""
 
 
 def published_checks(recipe: Recipe) -> Iterator[Check]:
@@ -107,6 +114,8 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         name="near_duplicates_gone",
         description="No document that was found to be a near-duplicate is in the files.",
         needs_store=True,
+        summaries=(SPANS_BY_TEXT,),
+        divides=SPANS_BY_TEXT.name,
         query=_NONE_PUBLISHED,
     )
     yield _whole(
@@ -118,7 +127,7 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         at_most=0.01,
         values={"threshold": recipe.sample.near_dedup},
         evidence=find_near_copies,
-        evidence_reads=("provenance", "sampled_subset"),
+        summaries=published_sample("compared", with_likes=True),
         query="""
             SELECT count(*) AS sampled, count(*) FILTER (is_near) AS near,
                    if(near > 2, near / sampled, 0) AS figure

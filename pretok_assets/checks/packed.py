@@ -5,12 +5,28 @@ from functools import partial
 
 import pyarrow as pa
 
-from pretok_assets.checks.draws import draw_rows_again
+from pretok_assets.checks.draws import SOME_ROWS, draw_rows_again
 from pretok_assets.checks.encoding import spell_tokens
-from pretok_assets.engine.check import Check
+from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.database import Database
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import is_mixed, validation_sides
+
+_ROW_SUMS = Summary(
+    "row_sums",
+    divides="packed_rows",
+    query="""
+        SELECT sum(width)::BIGINT AS tokens, count(*) FILTER (2 * filled <= width) AS half_empty
+        FROM _packed_rows""",
+)
+_IDS_IN, IDS_OUT = (
+    Summary(
+        f"{kind}_sums",
+        divides=kind,
+        query=f"SELECT item, id, sum(amount)::BIGINT AS amount FROM _{kind} GROUP BY ALL",
+    )
+    for kind in ("ids_in", "ids_out")
+)
 
 # One equation for each stage, source and quantity, from the ledger items that the stages declare.
 _LEDGER_BALANCES = """
@@ -23,7 +39,7 @@ _LEDGER_BALANCES = """
         GROUP BY ALL
         UNION ALL
         SELECT 'filling rows', '', 'tokens', coalesce(sum(amount), 0),
-               (SELECT coalesce(sum(width), 0) FROM _packed_rows)
+               (SELECT coalesce(sum(tokens), 0) FROM _row_sums)
         FROM _ledger WHERE asset = 'packed' AND quantity = 'tokens'
             AND item IN ('packed', 'padding'))
     SELECT *, CASE WHEN went_in <> came_out THEN 'does not balance' END AS fault FROM sums
@@ -58,6 +74,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         description="Each document and token that was read is in a row or has a reason not to be.",
         scope="all",
         values={"row_length": pack.length},
+        summaries=(_ROW_SUMS,),
         query=_LEDGER_BALANCES,
     )
     yield Check(
@@ -65,13 +82,14 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         description="Each id is in the rows as often as it went in, less what the ledger dropped.",
         scope="all",
         values={"is_mixed": is_mixed(recipe)},
+        summaries=(_IDS_IN, IDS_OUT),
         query="""
             SELECT id, sum(went_in) AS went_in, sum(came_out) AS came_out,
                    CASE WHEN sum(went_in) <> sum(came_out) THEN 'changed in number' END AS fault
             FROM (
-                SELECT id, amount AS went_in, 0 AS came_out FROM _ids_in WHERE NOT $is_mixed
-                UNION ALL SELECT id, amount, 0 FROM _ids_out WHERE item = 'fetched'
-                UNION ALL SELECT id, 0, amount FROM _ids_out WHERE item <> 'fetched'
+                SELECT id, amount AS went_in, 0 AS came_out FROM _ids_in_sums WHERE NOT $is_mixed
+                UNION ALL SELECT id, amount, 0 FROM _ids_out_sums WHERE item = 'fetched'
+                UNION ALL SELECT id, 0, amount FROM _ids_out_sums WHERE item <> 'fetched'
                 UNION ALL SELECT $pad, amount, 0 FROM _ledger WHERE item = 'padding')
             GROUP BY id""",
     )
@@ -115,7 +133,7 @@ _BUCKETS = """
 # document takes a place in a window of the next, without counting as a document there.
 _HALF_EMPTY = """
     SELECT *, CASE WHEN half_empty_rows > windows THEN 'documents do not share rows' END AS fault
-    FROM (SELECT count(*) AS half_empty_rows FROM _packed_rows WHERE 2 * filled <= width), (
+    FROM (SELECT sum(half_empty) AS half_empty_rows FROM _row_sums), (
         SELECT sum(if(quantity = 'documents', amount / window_documents, amount))
             + $remainders / min(window_documents) AS windows
         FROM _ledger, evidence
@@ -161,7 +179,7 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
         description="A sample of rows is ordered as `seed` decides.",
         values={"seed": recipe.seed},
         evidence=draw_rows_again,
-        evidence_reads=("packed_rows",),
+        summaries=(SOME_ROWS,),
         query="FROM evidence",
     )
     if pack.pads:
@@ -178,5 +196,6 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
             description="At most one row of each window of documents is half empty.",
             values={"remainders": sum(len(phase.weights) for phase in recipe.mix[1:])},
             evidence=_geometry,
+            summaries=(_ROW_SUMS,),
             query=_HALF_EMPTY,
         )

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from pretok_assets.engine.check import Check
+from pretok_assets.checks.summaries import SPANS_BY_TEXT, TRACED
+from pretok_assets.engine.check import Check, Summary
 from pretok_assets.recipe import Recipe
 
 # The ledger says where each phase ends, and the spans say what is in it.
-_PLACED = """
+_PHASES = """
     WITH phases AS (
         SELECT *, sum(rows) OVER (ORDER BY number) - rows AS first_idx,
                if($is_concat, (asked + $length - 1) // $length * $length, asked) AS due
@@ -17,14 +18,15 @@ _PLACED = """
         LEFT JOIN (
             SELECT side, sum(amount) AS rows FROM _ledger
             WHERE item = 'shuffled' AND quantity = 'rows' GROUP BY side)
-            ON side = 'phase_' || phase),
-    placed AS (
-        SELECT spans.*, phase, number
-        FROM (SELECT idx, unnest(spans, recursive := true) FROM _provenance WHERE split = 'train')
-            spans
-        LEFT JOIN phases ON idx >= first_idx AND idx < first_idx + rows)"""
+            ON side = 'phase_' || phase)"""
+_IN_PHASE = "LEFT JOIN phases ON idx >= first_idx AND idx < first_idx + rows WHERE split = 'train'"
 
-_PHASE_ROWS = f"""{_PLACED}
+_PLACED = f"""{_PHASES}
+    SELECT phase, source, min(idx) AS low, max(idx) AS high, sum(length)::BIGINT AS length,
+           max(copy) AS copy
+    FROM _spans {_IN_PHASE} GROUP BY ALL"""
+
+_PHASE_ROWS = f"""{_PHASES}
     SELECT phase, found_rows, found_tokens, due, CASE
         WHEN phase IS NULL THEN 'these rows are in no phase'
         WHEN found_rows IS NULL OR found_rows <> rows THEN 'has other rows than the ledger says'
@@ -32,15 +34,15 @@ _PHASE_ROWS = f"""{_PLACED}
         WHEN $is_concat AND found_rows * $length <> due THEN 'has ' || found_rows || ' rows'
     END AS fault
     FROM phases FULL JOIN (
-        SELECT phase, max(idx) - min(idx) + 1 AS found_rows, sum(length) AS found_tokens
-        FROM placed GROUP BY phase) USING (phase)"""
+        SELECT phase, max(high) - min(low) + 1 AS found_rows, sum(length) AS found_tokens
+        FROM _placed GROUP BY phase) USING (phase)"""
 
-_SHARES = f"""{_PLACED},
+_SHARES = f"""{_PHASES},
     shares AS (
         SELECT phase, source, weight, due * weight / sum(weight) OVER (PARTITION BY phase) AS share,
                coalesce(found, 0) AS tokens
         FROM (SELECT unnest($weights, recursive := true))
-        FULL JOIN (SELECT phase, source, sum(length) AS found FROM placed GROUP BY ALL)
+        FULL JOIN (SELECT phase, source, sum(length) AS found FROM _placed GROUP BY ALL)
             USING (phase, source)
         LEFT JOIN phases USING (phase))"""
 
@@ -61,25 +63,31 @@ _STOCK = """
                sum(amount) FILTER (item = 'not_mixed') AS unused
         FROM _ledger WHERE quantity = 'tokens' GROUP BY source)"""
 
-_EPOCHS = f"""{_PLACED}, {_STOCK}
+_EPOCHS = f"""{_PHASES}, {_STOCK}
     SELECT source, tokens, available, max_epochs, CASE
         WHEN available IS NULL OR tokens > max_epochs * available + 0.01
             OR passes > ceil(max_epochs) THEN 'is repeated more than `max_epochs` allows'
     END AS fault
-    FROM (SELECT source, sum(length) AS tokens, max(copy) + 1 AS passes FROM placed GROUP BY source)
+    FROM (SELECT source, sum(length) AS tokens, max(copy) + 1 AS passes FROM _placed GROUP BY 1)
     JOIN (SELECT unnest($sources) AS source, unnest($max_epochs) AS max_epochs) USING (source)
     LEFT JOIN stock USING (source)"""
 
 # What a pass holds of a document is its start. Without file names, two equal texts can look alike.
-_UNSEEN_FIRST = f"""{_PLACED}, {_STOCK},
+_PASSES = f"""{_PHASES},
     documents AS (
         SELECT source, copy, text_hash, sum(length) AS tokens, min(number) AS began,
-               max(number) AS ended, file <> '' AND tokens <> max("offset" + length) AS is_uneven
-        FROM placed GROUP BY source, copy, text_hash, file, ordinal),
+               max(number) AS ended,
+               file <> '' AND tokens <> max(document_offset + length) AS is_uneven
+        FROM _spans_by_text {_IN_PHASE} GROUP BY source, copy, text_hash, file, ordinal)
+    SELECT source, copy, sum(tokens)::BIGINT AS tokens, min(began) AS began, max(ended) AS ended,
+           sum((hash(text_hash) >> 8)::HUGEINT * tokens) AS digest, bool_or(is_uneven) AS uneven
+    FROM documents GROUP BY source, copy"""
+
+_UNSEEN_FIRST = f"""WITH {_STOCK},
     passes AS (
         SELECT source, copy, sum(tokens) AS tokens, min(began) AS began, max(ended) AS ended,
-               sum((hash(text_hash) >> 8)::HUGEINT * tokens) AS digest, bool_or(is_uneven) AS uneven
-        FROM documents GROUP BY source, copy)
+               sum(digest) AS digest, bool_or(uneven) AS uneven
+        FROM _passes GROUP BY source, copy)
     SELECT source, copy AS epoch, tokens, available, CASE
         WHEN uneven OR tokens > available THEN 'holds part of a document twice, or skips one'
         WHEN copy <> row_number() OVER each - 1 OR copy > 0 AND unused > 0
@@ -93,8 +101,8 @@ _UNSEEN_FIRST = f"""{_PLACED}, {_STOCK},
 _VALIDATION_SETS = """
     WITH sets AS (SELECT unnest($sets, recursive := true)),
     found AS (
-        SELECT split, source, count(*) FILTER (document_offset = 0) AS documents, max(copy) AS copy
-        FROM _spans GROUP BY ALL)
+        SELECT split, source, sum(documents) AS documents, max(copy) AS copy
+        FROM _traced GROUP BY ALL)
     SELECT split, source, documents, CASE
         WHEN documents IS NULL THEN 'has no rows'
         WHEN is_whole IS NULL AND starts_with(split, 'validation_') THEN 'is not in its own set'
@@ -123,6 +131,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             description="Each validation set is a split that has rows, all from its own source.",
             scope="all",
             values={"sets": sets, "documents": recipe.split.validation_documents},
+            summaries=(TRACED,),
             query=_VALIDATION_SETS,
         )
 
@@ -143,7 +152,15 @@ def _mix_checks(recipe: Recipe) -> Iterator[Check]:
         "sources": [source.name for source in recipe.sources],
         "max_epochs": [source.max_epochs for source in recipe.sources],
     }
-    whole = partial(Check, scope="all", values=sizes)
+    placed = Summary("placed", divides="provenance", values=sizes, query=_PLACED)
+    passes = Summary(
+        "passes",
+        divides=SPANS_BY_TEXT.name,
+        summaries=(SPANS_BY_TEXT,),
+        values=sizes,
+        query=_PASSES,
+    )
+    whole = partial(Check, scope="all", values=sizes, summaries=(placed,))
     yield whole(
         name="phase_rows",
         description="Each phase has the rows and the tokens that `mix` asks for.",
@@ -164,6 +181,7 @@ def _mix_checks(recipe: Recipe) -> Iterator[Check]:
     yield whole(
         name="unseen_first",
         description="Across the phases, nothing of a source comes again before all of it has come.",
+        summaries=(passes,),
         query=_UNSEEN_FIRST,
     )
     yield whole(

@@ -1,13 +1,16 @@
 """Words and n-grams as Python strings and tuples, and texts to try them on."""
 
+import heapq
 import re
 import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from pretok_assets.engine.check import Summary
 from pretok_assets.engine.database import Database
 from pretok_assets.store.runs import read_segments
 from pretok_assets.store.tables import TEXTS
@@ -59,9 +62,34 @@ def ngrams_in(words: list[str], n: int) -> set[Ngram]:
     return set(each_ngram(words, n))
 
 
-def published_sample(database: Database, *, with_likes: bool = False) -> Iterator[dict[str, Any]]:
-    """Neighbours from a few blocks, each with the `splits` of the rows in which its text begins."""
-    blocks = sorted((r for r in database.selection.runs("sampled_subset") if r.records), key=_turn)
+def published_sample(name: str, *, with_likes: bool = False) -> tuple[Summary, Summary]:
+    """What `read_sample` reads: some texts, and the splits of the rows in which they begin."""
+    texts = Summary(
+        f"{name}_texts", query="FROM evidence", evidence=_sample, values={"with_likes": with_likes}
+    )
+    splits = Summary(
+        f"{name}_splits",
+        divides="provenance",
+        summaries=(texts,),
+        query=f"""
+            SELECT text_hash, list(split)[:100] AS splits FROM _spans
+            SEMI JOIN _{texts.name} USING (text_hash)
+            WHERE copy = 0 AND document_offset = 0 GROUP BY text_hash""",
+    )
+    return texts, splits
+
+
+def read_sample(database: Database, name: str) -> list[dict[str, Any]]:
+    return database.rows(f"""
+        FROM _{name}_texts JOIN (
+            SELECT text_hash, flatten(list(splits))[:100] AS splits FROM _{name}_splits GROUP BY 1)
+        USING (text_hash) ORDER BY text_hash""")
+
+
+def _sample(database: Database, with_likes: bool) -> pa.Table:
+    """Neighbours from a few blocks."""
+    runs = (run for run in database.selection.runs("sampled_subset") if run.records)
+    blocks = heapq.nsmallest(_SEGMENTS_SEARCHED, runs, key=_turn)
     sample, left = dict[bytes, dict[str, Any]](), BUDGET_BYTES
     for number, block in enumerate(blocks, 1):
         segments = read_segments(database.context.store, block, TEXTS)
@@ -76,14 +104,7 @@ def published_sample(database: Database, *, with_likes: bool = False) -> Iterato
             break
     if with_likes:
         sample |= {like["text_hash"]: like for like in _likes(database, blocks, [*sample.values()])}
-    placed = database.rows(
-        """
-        SELECT text_hash, list(split)[:100] AS splits FROM _spans
-        WHERE copy = 0 AND document_offset = 0 AND text_hash IN (SELECT unnest($hashes::BLOB[]))
-        GROUP BY text_hash ORDER BY text_hash""",
-        {"hashes": list(sample)},
-    )
-    return (sample[row["text_hash"]] | row for row in placed)
+    return pa.Table.from_pylist([*sample.values()], TEXTS).drop_columns("key")
 
 
 def _likes(

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from pretok_assets.checks.rereading import choose_files, find_excluded, read_sources_again
-from pretok_assets.engine.check import SURPRISE_LIMIT, Check
+from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
 from pretok_assets.engine.database import Database
 from pretok_assets.recipe.model import Recipe
 from pretok_assets.recipe.source import as_read
@@ -18,6 +18,16 @@ from pretok_assets.sources.formats.text import SEPARATOR_ADVICE
 
 _DUPLICATES_COUNTED_AMONG = 2_000_000
 RATES = "(SELECT unnest($sources) AS source, unnest($rates) AS rate)"
+_SOME_TEXTS = Summary(
+    "some_texts",
+    divides="text_hashes",
+    query=f"""
+        SELECT text_hash, count(*) AS copies FROM _text_hashes
+        WHERE hash(text_hash) % (
+            SELECT 1 + sum(amount)::BIGINT // {_DUPLICATES_COUNTED_AMONG} FROM _ledger
+            WHERE item = 'sampled' AND quantity = 'documents') = 0
+        GROUP BY text_hash""",
+)
 
 
 def rates_of(recipe: Recipe) -> dict[str, Any]:
@@ -96,7 +106,6 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             scope="all",
             values={"fractions": {source.name: source.file_fraction for source in recipe.sources}},
             evidence=_count_files,
-            evidence_reads=("corpus",),
             query="""
                 SELECT *, CASE WHEN read <> ceil(fraction * (read + unread) * (1 - 1e-12))
                     THEN 'is not that share' END AS fault FROM evidence""",
@@ -121,13 +130,12 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             blocking=False,
             scope="all",
             at_most=limits.max_duplicate_share,
-            query=f"""
-                SELECT count(*) AS documents, count(DISTINCT text_hash) AS distinct_texts,
+            summaries=(_SOME_TEXTS,),
+            query="""
+                SELECT sum(copies)::BIGINT AS documents,
+                       count(DISTINCT text_hash) AS distinct_texts,
                        1 - distinct_texts / documents AS figure
-                FROM _text_hashes
-                WHERE hash(text_hash) % (
-                    SELECT 1 + count(*) // {_DUPLICATES_COUNTED_AMONG} FROM _text_hashes) = 0
-                HAVING documents > 0""",
+                FROM _some_texts HAVING documents > 0""",
         )
 
 
@@ -160,11 +168,9 @@ def _file_checks(recipe: Recipe) -> Iterator[Check]:
         yield Check(
             name="none_excluded",
             description="No document comes from a file that `exclude` names.",
-            scope="all",
             values={"patterns": patterns},
             evidence=find_excluded,
-            evidence_reads=("sampled_subset",),
-            query="FROM evidence",
+            query="SELECT (SELECT min(shard) FROM _ledger) AS shard, * FROM evidence",
         )
     if all(source.on_bad_file == "fail" for source in recipe.sources):
         return

@@ -2,21 +2,33 @@
 
 from collections.abc import Iterator
 
-from pretok_assets.engine.check import SURPRISE_LIMIT, Check
+from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
 from pretok_assets.recipe import Recipe
 
 _WINDOWS_PER_BUCKET = 8
 
+_DIGESTS = tuple(
+    Summary(
+        f"{kind}_digests",
+        divides=kind,
+        query=f"""
+            SELECT key >> 52 AS key_range, count(*) AS n, min(shard) AS shard,
+                   sum(hash(packed_as, hash)) AS digest FROM _{kind} GROUP BY 1""",
+    )
+    for kind in ("packed_rows", "shuffled_rows")
+)
+
+# No list of spans goes through a join: a few thousand rows of them can fill the memory.
+_PART = f"position * {_WINDOWS_PER_BUCKET} // bucket_rows AS part"
 _SOURCES_MIXED = f"""
-    WITH windowed AS (
-        SELECT shard, side, bucket, position * {_WINDOWS_PER_BUCKET} // bucket_rows AS part, spans
-        FROM _shuffled_rows JOIN (
-            SELECT side, bucket, count(*) AS bucket_rows FROM _shuffled_rows GROUP BY ALL)
-        USING (side, bucket)),
-    windows AS (SELECT shard, side, bucket, part, count(*) AS n FROM windowed GROUP BY ALL),
+    WITH buckets AS (SELECT side, bucket, count(*) AS bucket_rows FROM _shuffled_rows GROUP BY ALL),
+    windows AS (
+        SELECT shard, side, bucket, {_PART}, count(*) AS n
+        FROM _shuffled_rows JOIN buckets USING (side, bucket) GROUP BY ALL),
     seen AS (
-        SELECT side, bucket, part, span.source, sum(span.length) AS tokens
-        FROM (SELECT side, bucket, part, unnest(spans) AS span FROM windowed) GROUP BY ALL),
+        SELECT side, bucket, {_PART}, span.source, sum(span.length) AS tokens
+        FROM (SELECT side, bucket, position, unnest(spans) AS span FROM _shuffled_rows)
+        JOIN buckets USING (side, bucket) GROUP BY ALL),
     whole AS (FROM _ledger WHERE asset = 'packed' AND item = 'packed'),
     shares AS (
         SELECT side, t.source, t.amount / (r.amount * $row_length) AS expected
@@ -49,16 +61,17 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         name="same_rows",
         description="The rows are those of `packed`, by content hash, in each range of keys.",
         scope="all",
+        summaries=_DIGESTS,
         query="""
             SELECT shard, key_range, before.n AS packed_rows, after.n AS shuffled_rows,
                    CASE WHEN before.digest IS DISTINCT FROM after.digest
                        THEN 'rows were lost, repeated or changed' END AS fault
             FROM (
-                SELECT key >> 52 AS key_range, count(*) AS n,
-                       sum(hash(packed_as, hash)) AS digest FROM _packed_rows GROUP BY 1) before
+                SELECT key_range, sum(n) AS n, sum(digest) AS digest
+                FROM _packed_rows_digests GROUP BY 1) before
             FULL JOIN (
-                SELECT key >> 52 AS key_range, count(*) AS n, min(shard) AS shard,
-                       sum(hash(packed_as, hash)) AS digest FROM _shuffled_rows GROUP BY 1) after
+                SELECT key_range, sum(n) AS n, min(shard) AS shard, sum(digest) AS digest
+                FROM _shuffled_rows_digests GROUP BY 1) after
             USING (key_range)""",
     )
     yield Check(

@@ -6,7 +6,7 @@ from functools import partial
 from pretok_assets.checks.draws import draw_documents_again
 from pretok_assets.checks.encoding import encode_documents_again, spell_tokens
 from pretok_assets.checks.sampled_subset import RATES, rates_of
-from pretok_assets.engine.check import SURPRISE_LIMIT, Check
+from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
 from pretok_assets.recipe import Checks, Recipe
 from pretok_assets.tokenizer.resolve import Vocabulary
 
@@ -135,19 +135,21 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     )
 
 
-_EACH_LENGTH = """
-    WITH each_length AS MATERIALIZED (
-        SELECT shard, source, tokens, count(*) AS n FROM _documents WHERE copy = 0 GROUP BY ALL)"""
+_EACH_LENGTH = Summary(
+    "each_length",
+    divides="documents",
+    query="SELECT shard, source, tokens, count(*) AS n FROM _documents WHERE copy = 0 GROUP BY ALL",
+)
 
 
 def _lengths(keys: str) -> str:
-    """Exact quantiles from `each_length`, so memory does not grow with the corpus."""
+    """Exact quantiles from `_each_length`, so memory does not grow with the corpus."""
     quantiles = ", ".join(
         f"min(tokens) FILTER (reached >= {share}) AS {name}"
         for name, share in (("p1", 0.01), ("p25", 0.25), ("median", 0.5), ("p75", 0.75))
     )
     return f"""
-        WITH counted AS (SELECT {keys}, tokens, sum(n) AS n FROM each_length GROUP BY ALL),
+        WITH counted AS (SELECT {keys}, tokens, sum(n) AS n FROM _each_length GROUP BY ALL),
         ranked AS (
             SELECT *, sum(n) OVER (PARTITION BY {keys} ORDER BY tokens)
                 / sum(n) OVER (PARTITION BY {keys}) AS reached FROM counted),
@@ -169,14 +171,16 @@ def _length_warnings(limits: Checks) -> Iterator[Check]:
         "`checks.min_median_tokens` and `checks.max_median_tokens`.",
         at_least=limits.min_median_tokens,
         at_most=limits.max_median_tokens,
-        query=f"{_EACH_LENGTH} SELECT *, median AS figure FROM ({_lengths('source')})",
+        summaries=(_EACH_LENGTH,),
+        query=f"SELECT *, median AS figure FROM ({_lengths('source')})",
     )
     yield _warning(
         name="length_outlier_shards",
         description="No shard's median length is far from its source's "
         "(`checks.max_shard_median_ratio`).",
         at_most=limits.max_shard_median_ratio,
-        query=f"""{_EACH_LENGTH}
+        summaries=(_EACH_LENGTH,),
+        query=f"""
             SELECT part.*, if(part.documents < {_MIN_DOCUMENTS_TO_COMPARE}, 1,
                 greatest(part.median / whole.median, whole.median / part.median)) AS figure
             FROM ({_lengths("shard, source")}) part
@@ -187,36 +191,49 @@ def _length_warnings(limits: Checks) -> Iterator[Check]:
 def _fit_warnings(recipe: Recipe) -> Iterator[Check]:
     limits = recipe.checks
     marks = "(($eos IS NOT NULL)::INT + ($bos IS NOT NULL)::INT)"
+    sums = Summary(
+        "document_sums",
+        divides="documents",
+        values=chats_of(recipe),
+        query=f"""
+            SELECT source, count(*) AS n, sum(bytes)::BIGINT AS bytes,
+                   sum(tokens)::BIGINT AS tokens, sum(tokens - {marks})::BIGINT AS of_text,
+                   sum(unknown_ids)::BIGINT AS unknown_ids,
+                   count(*) FILTER (inside) AS with_special,
+                   first(file || ', line ' || line) FILTER (inside) AS first_special
+            FROM (SELECT *, special_ids > {marks} AND NOT {IS_CHAT} AS inside FROM _documents)
+            GROUP BY source""",
+    )
     yield _warning(
         name="bytes_per_token",
         description="Each source's bytes per token are within `checks.min_bytes_per_token` and "
         "`checks.max_bytes_per_token`.",
         at_least=limits.min_bytes_per_token,
         at_most=limits.max_bytes_per_token,
-        query=f"""
-            SELECT source, sum(bytes) / greatest(sum(tokens - {marks}), 1) AS figure
-            FROM _documents GROUP BY source""",
+        summaries=(sums,),
+        query="""
+            SELECT source, sum(bytes) / greatest(sum(of_text), 1) AS figure
+            FROM _document_sums GROUP BY source""",
     )
     yield _warning(
         name="unknown_tokens",
         description="Few tokens are the unknown token (`checks.max_unknown_share`).",
         at_most=limits.max_unknown_share,
+        summaries=(sums,),
         query="""
             SELECT source, sum(unknown_ids) AS unknown, sum(unknown_ids) / sum(tokens) AS figure
-            FROM _documents GROUP BY source""",
+            FROM _document_sums GROUP BY source""",
     )
     yield _warning(
         name="special_ids_in_text",
         description="Few documents have a special id inside their text "
         "(`checks.max_special_share`).",
         at_most=limits.max_special_share,
-        values=chats_of(recipe),
-        query=f"""
-            SELECT source, count(*) FILTER (inside) AS documents,
-                   first(file || ', line ' || line) FILTER (inside) AS first,
-                   avg(inside::INT) AS figure
-            FROM (SELECT *, special_ids > {marks} AND NOT {IS_CHAT} AS inside FROM _documents)
-            GROUP BY source""",
+        summaries=(sums,),
+        query="""
+            SELECT source, sum(with_special) AS documents, any_value(first_special) AS first,
+                   documents / sum(n) AS figure
+            FROM _document_sums GROUP BY source""",
     )
     yield _warning(
         name="auto_tokenizer_agrees",

@@ -4,10 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from pretok_assets.checks import contamination, near_duplicates, phases
-from pretok_assets.checks.encoding import encode_rows_again
+from pretok_assets.checks.sampled_rows import encode_rows_again, sampled_spans
+from pretok_assets.checks.summaries import SPANS_BY_TEXT, TRACED
 from pretok_assets.checks.tokenized import IS_CHAT, chats_of, without_marks
-from pretok_assets.engine.check import Check, free_name
+from pretok_assets.engine.check import Check, Summary, free_name
+from pretok_assets.engine.database import Database
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import validation_sides
 
@@ -101,6 +106,19 @@ def _row_checks(recipe: Recipe) -> Iterator[Check]:
     )
 
 
+_FILE_FACTS = Summary(
+    "file_facts",
+    divides="facts",
+    query="""
+        SELECT split, path, count(*) AS found, count(*) FILTER (same) AS same_rows,
+               count(same) AS judged_rows, min(idx) FILTER (same) AS first_same
+        FROM (SELECT *, min_id = max_id AND filled > 2 AS same FROM _facts) GROUP BY ALL""",
+)
+_TRACED_ROWS = Summary(
+    "traced_rows",
+    divides="provenance",
+    query="SELECT split, count(*) AS rows FROM _provenance GROUP BY split",
+)
 _FILE_SIZES = """
     WITH sized AS (
         SELECT *, sum(rows) OVER (PARTITION BY split) AS split_rows,
@@ -108,7 +126,7 @@ _FILE_SIZES = """
                coalesce(sum(rows) OVER (PARTITION BY split ORDER BY path
                    ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW), 0) AS rows_before
         FROM _files
-        LEFT JOIN (SELECT path, count(*) AS found FROM _facts GROUP BY path) USING (path))
+        LEFT JOIN (SELECT path, sum(found) AS found FROM _file_facts GROUP BY path) USING (path))
     SELECT shard, path, CASE
         WHEN found IS DISTINCT FROM rows
             THEN 'holds ' || coalesce(found, 0) || ' rows, not ' || rows
@@ -121,14 +139,11 @@ _FILE_SIZES = """
     END AS fault FROM sized"""
 
 _LEDGER_MATCHES = """
-    WITH traced AS (
-        SELECT split AS side, span.source, sum(span.length) AS tokens,
-               count(*) FILTER (span.offset = 0) AS documents
-        FROM (SELECT split, unnest(spans) AS span FROM _provenance) GROUP BY ALL),
-    found AS (
-        SELECT side, source, 'tokens' AS quantity, tokens AS amount FROM traced
-        UNION ALL SELECT side, source, 'documents', documents FROM traced
-        UNION ALL SELECT split, '', 'rows', count(*) FROM _provenance GROUP BY split),
+    WITH found AS (
+        SELECT split AS side, source, 'tokens' AS quantity, sum(tokens) AS amount
+        FROM _traced GROUP BY ALL
+        UNION ALL SELECT split, source, 'documents', sum(documents) FROM _traced GROUP BY ALL
+        UNION ALL SELECT split, '', 'rows', sum(rows) FROM _traced_rows GROUP BY split),
     stated AS (
         SELECT side, source, quantity, sum(amount) AS amount FROM _ledger
         WHERE item = 'written' GROUP BY ALL),
@@ -138,10 +153,12 @@ _LEDGER_MATCHES = """
         FROM stated FULL JOIN found USING (side, source, quantity)
         UNION ALL
         SELECT side, 'files', 'rows', amount, (
-            SELECT count(*) FROM _facts WHERE split = side) FROM stated WHERE quantity = 'rows'
+            SELECT coalesce(sum(found), 0) FROM _file_facts WHERE split = side)
+        FROM stated WHERE quantity = 'rows'
         UNION ALL
-        SELECT '', 'shuffled', 'rows', sum(amount), (SELECT count(*) FROM _facts) FROM _ledger
-        WHERE item = 'shuffled' AND quantity = 'rows' HAVING $train_rows IS NULL)
+        SELECT '', 'shuffled', 'rows', sum(amount), (
+            SELECT coalesce(sum(found), 0) FROM _file_facts)
+        FROM _ledger WHERE item = 'shuffled' AND quantity = 'rows' HAVING $train_rows IS NULL)
     SELECT *, CASE WHEN expected <> found THEN 'the ledger says otherwise' END AS fault
     FROM compared"""
 
@@ -152,22 +169,25 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         name="file_sizes",
         description="The files hold as many rows as the recipe asks for.",
         values={key: getattr(output, key) for key in ("files", "rows_per_file", "train_rows")},
+        summaries=(_FILE_FACTS,),
         query=_FILE_SIZES,
     )
     yield whole(
         name="ledger_matches_files",
         description="The files and their provenance hold what the ledger says.",
         values={"train_rows": output.train_rows},
+        summaries=(_FILE_FACTS, TRACED, _TRACED_ROWS),
         query=_LEDGER_MATCHES,
     )
     if recipe.split.test_fraction:
         yield whole(
             name="test_not_empty",
             description="The test split that the recipe asks for has rows.",
+            summaries=(_FILE_FACTS,),
             query="""
                 SELECT CASE WHEN count(*) = 0 THEN 'the test side did not fill one row: raise '
                     || '`split.test_fraction`, use `pack.mode: best_fit` or add text' END AS fault
-                FROM _facts WHERE split = 'test'""",
+                FROM _file_facts WHERE split = 'test'""",
         )
     by_document = bool(recipe.split.test_fraction) and recipe.split.by == "document"
     if by_document or validation_sides(recipe):
@@ -175,22 +195,22 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
             name="no_leak" if by_document else free_name(recipe, "no_leak"),
             description="No held-out text is in train.",
             values={"by_document": by_document},
+            summaries=(SPANS_BY_TEXT,),
+            divides=SPANS_BY_TEXT.name,
             query="""
                 WITH held_out AS (
-                    SELECT text_hash, min(split) AS held_in FROM _spans
+                    SELECT text_hash, min(split) AS held_in FROM _spans_by_text
                     WHERE split <> 'train' AND (split <> 'test' OR $by_document) GROUP BY text_hash)
                 SELECT shard, idx AS train_idx, source, file, line, id,
                        'is in the ' || held_in || ' split too' AS fault
-                FROM _spans LEFT JOIN held_out USING (text_hash) WHERE split = 'train'""",
+                FROM _spans_by_text LEFT JOIN held_out USING (text_hash) WHERE split = 'train'""",
         )
     yield whole(
         name="matches_source_text",
         description="A seeded sample of rows matches its source text, encoded afresh.",
         needs_store=True,
         evidence=encode_rows_again,
-        values={"has_phases": bool(recipe.mix)},
-        evidence_reads=("data", "facts", "provenance", "documents", "sampled_subset")
-        + ("mixed",) * bool(recipe.mix),
+        summaries=sampled_spans(has_phases=bool(recipe.mix)),
         query="""
             SELECT shard, split, idx, source, line, CASE WHEN differs
                 THEN 'differs from its source text' END AS fault FROM evidence""",
@@ -200,10 +220,11 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         description="Few rows repeat a single token (`checks.max_one_token_row_share`).",
         blocking=False,
         at_most=recipe.checks.max_one_token_row_share,
+        summaries=(_FILE_FACTS,),
         query="""
-            SELECT split, count(*) FILTER (same) AS rows, min(idx) FILTER (same) AS first_idx,
-                   avg(same::INT) AS figure
-            FROM (SELECT *, min_id = max_id AND filled > 2 AS same FROM _facts) GROUP BY split""",
+            SELECT split, sum(same_rows) AS rows, min(first_same) AS first_idx,
+                   rows / nullif(sum(judged_rows), 0) AS figure
+            FROM _file_facts GROUP BY split""",
     )
 
 
@@ -232,6 +253,13 @@ _TEST_ROWS = """
     END AS fault FROM _ledger WHERE quantity = 'rows'"""
 
 
+def _read_columns(database: Database, columns: list[str]) -> pa.Table:
+    """Of the first file. `schema` holds all the files to the same ones."""
+    _, first = next(database.selection.tables("data"))
+    with database.context.store.open(first.file.path) as file:
+        return pa.table({"found": [sorted(pq.read_schema(file).names)]})
+
+
 def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     whole, pack, split = partial(Check, scope="all"), recipe.pack, recipe.split
     if pack.mode != "concat":  # whose rows `row_length` finds full
@@ -245,10 +273,12 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
         yield whole(
             name="no_duplicates",
             description="No text is there twice, apart from the copies that `repeat` asks for.",
+            summaries=(SPANS_BY_TEXT,),
+            divides=SPANS_BY_TEXT.name,
             query="""
                 SELECT min(shard) AS shard, min(idx) AS first_idx, text_hash, copy,
                        CASE WHEN count(*) > 1 THEN 'is there ' || count(*) || ' times' END AS fault
-                FROM _spans GROUP BY text_hash, copy, document_offset,
+                FROM _spans_by_text GROUP BY text_hash, copy, document_offset,
                     if(starts_with(split, 'validation_'), split, '')""",
         )
     if split.test_fraction:
@@ -265,10 +295,10 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
         description="The files have the columns that `output.columns` and `pack.mode` ask for.",
         needs_store=True,  # `verify` holds each file to them as it scans it
         values={"columns": sorted({"input_ids", "idx", *recipe.output.columns, *mask})},
+        evidence=_read_columns,
         query="""
-            SELECT list(column_name ORDER BY column_name) AS found,
-                   CASE WHEN found <> $columns THEN 'are other columns' END AS fault
-            FROM (DESCRIBE SELECT * EXCLUDE (shard, split) FROM _train_test_split)""",
+            SELECT found, CASE WHEN found <> $columns THEN 'are other columns' END AS fault
+            FROM evidence""",
     )
     yield Check(
         name="source_names",

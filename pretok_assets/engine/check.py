@@ -6,7 +6,7 @@ outside them. `$name` in a query is one of the check's `values`, or a fact of th
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -18,25 +18,57 @@ SURPRISE_LIMIT = 16
 """A statistical test fails below a chance of about 1e-16. A build makes under a million."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    """What a check and a summary have in common."""
+
+    query: str = ""
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """The settings that it is held to. Changing one runs the check again."""
+    evidence: Callable[..., pa.Table] | None = None
+    """Work that SQL cannot do, given the database and the `values`. The query finds its result
+    as `evidence`."""
+    summaries: tuple["Summary", ...] = ()
+    """Those that the query or the evidence reads. Across shards, no large table is read whole."""
+    divides: str | None = None
+    """A kind of table, or a summary by text, of which each of several tasks may see a part."""
+
+    def parameters(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        """What its query may name."""
+        facts = {
+            "eos": vocabulary.eos_id,
+            "bos": vocabulary.bos_id,
+            "pad": vocabulary.pad_id,
+            "vocabulary": vocabulary.size,
+            "auto_disagreement": vocabulary.auto_disagreement,
+            "eos_warning": vocabulary.eos_warning,
+        }
+        return {**facts, **self.values}
+
+
 @dataclass(frozen=True)
-class Check:
+class Summary(Query):
+    """The view `_<name>`: the query's rows for one part after another. So whoever reads it must add
+    up again what it has added up, and choose again among what it has chosen."""
+
+    name: str
+    _: KW_ONLY
+    is_by_text: bool = False
+    """Whether it can be divided in turn, by its column `text_hash`. It then has no `values`."""
+
+
+@dataclass(frozen=True)
+class Check(Query):
     name: str
     description: str
-    query: str
-    values: Mapping[str, Any] = field(default_factory=dict)
-    """The settings that it is held to. Changing one runs it again."""
+    _: KW_ONLY
     blocking: bool = True
     scope: Literal["shard", "all"] = "shard"
     """`all` compares shards with each other, so it waits until every one is current."""
     at_least: float | None = None
     at_most: float | None = None
-    evidence: Callable[..., pa.Table] | None = None
-    """Work that SQL cannot do, given the database and the `values`. The query finds its result
-    as `evidence`."""
-    evidence_reads: tuple[str, ...] = ()
-    """Across shards: the kinds of table, and the stages' runs, that this work needs."""
     choose: Callable[..., Any] | None = None
-    """Given each unit with its manifest, picks what `evidence` is handed as `chosen`."""
+    """Across shards: from each unit with its manifest, what `evidence` is handed as `chosen`."""
     unless: Callable[[Vocabulary], str | None] | None = None
     """Why it does not apply to a tokenizer."""
     tells_faults: bool = False
@@ -64,16 +96,7 @@ class Check:
         return f"{brief(self.at_least)} to {brief(self.at_most)}"
 
     def parameters(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        """What its query may name."""
-        facts = {
-            "eos": vocabulary.eos_id,
-            "bos": vocabulary.bos_id,
-            "pad": vocabulary.pad_id,
-            "vocabulary": vocabulary.size,
-            "auto_disagreement": vocabulary.auto_disagreement,
-            "eos_warning": vocabulary.eos_warning,
-        }
-        return {} if self.is_own else {**facts, **self.values}
+        return {} if self.is_own else super().parameters(vocabulary)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 from distributed import Client, KilledWorker
 from distributed.comm.addressing import get_address_host
 
-from pretok_assets.engine.cluster_task import SAME_SOFTWARE, packed
+from pretok_assets.engine.cluster_task import SAME_SOFTWARE, as_call
 from pretok_assets.engine.stopping import WorkersError
 from pretok_assets.errors import PretokError
 
@@ -31,7 +31,7 @@ class Cluster:
 
     def submit(self, task: Callable[[], Any]) -> Any:
         number = next(self._numbers)
-        call = packed(task, key := f"pretok-{self._run}-{number}")
+        call = as_call(task, key := f"pretok-{self._run}-{number}")
         with self._asking():
             return self._client.submit(pickle.loads, call, key=key, priority=-number)
 

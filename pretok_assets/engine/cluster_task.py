@@ -26,7 +26,7 @@ class _Call:
         return _run, self.arguments
 
 
-def packed(task: Callable[[], Any], key: str) -> bytes:
+def as_call(task: Callable[[], Any], key: str) -> bytes:
     """Bytes that run the task when they are unpickled, and give its result.
 
     So the scheduler needs no pretok, and a worker with the wrong one fails in the task, where the

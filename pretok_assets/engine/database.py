@@ -7,16 +7,19 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Container, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from pretok_assets.engine import detokenize
+from pretok_assets.engine.check import Query, Summary
 from pretok_assets.engine.context import Context
-from pretok_assets.engine.selection import Selection
+from pretok_assets.engine.copies import Copies
+from pretok_assets.engine.selection import Selection, Summed
 from pretok_assets.engine.views import (
     Select,
     internal_view,
@@ -24,9 +27,12 @@ from pretok_assets.engine.views import (
     public_views,
     public_views_in,
 )
+from pretok_assets.errors import CallbackFailures
 from pretok_assets.store.files import Store
+from pretok_assets.store.runs import Run, read_range
 
 _CHECK_MB, _STAGE_MB = 384, 256
+_BATCH_ROWS = 2**13
 
 # Hoeffding's bound, in powers of ten, on the chance that the mean of n values in [0, 1] is
 # `seen` when `expected`. It holds for sampling with and without replacement.
@@ -45,6 +51,27 @@ class Database:
         self.connection, self.context, self.selection = connection, context, selection
         self._defined: set[str] = set()
         self.cleanup = ExitStack()
+        self._copies = self.cleanup.enter_context(closing(Copies(context.store)))
+
+    def prepare(self, query: Query) -> dict[str, Any]:
+        """Define what a query reads besides the views, and return its parameters."""
+        for summary in query.summaries:
+            self._define_summary(summary)
+        if query.evidence:
+            self.connection.register("evidence", query.evidence(self, **query.values))
+        return query.parameters(self.context.vocabulary)
+
+    def look_up(self, run: Run, schema: pa.Schema, key: int) -> list[pa.RecordBatch]:
+        return list(read_range(self._copies.holder_of(run), run, schema, key, key + 1))
+
+    def require_intact(self) -> None:
+        """DuckDB reads tables unchecked. The published rows are hashed, but not copied."""
+        tables, published = (
+            [t for _, t in self.selection.tables()],
+            self.context.graph.last.published,
+        )
+        self._copies.fetch_or_hash(table.file for table in tables if table.kind != published)
+        self._copies.hash(table.file for table in tables if table.kind == published)
 
     def execute(self, query: str, parameters: Mapping[str, Any] | None = None) -> Any:
         self._define_internal_views(query)
@@ -55,12 +82,15 @@ class Database:
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
-    def batches(self, query: str, parameters: Mapping[str, Any]) -> Iterator[pa.RecordBatch]:
+    def batches(self, query: str, parameters: Mapping[str, Any]) -> pa.RecordBatchReader:
         self._define_internal_views(query)
-        yield from self.connection.sql(query, params=dict(parameters)).to_arrow_reader()
+        result = self.connection.sql(query, params=bound(query, parameters))
+        return result.to_arrow_reader(_BATCH_ROWS)
 
     def define_public_names(self, query: str, views: Container[str] | None = None) -> None:
-        """The views and functions that a user's query may mean."""
+        """The views and functions that a user's query may mean. It may want little of a large
+        table, so from here on tables are read where they are."""
+        self._copies.stop_fetching()
         if detokenize.NAME in query.lower() and detokenize.NAME not in self._defined:
             self._defined.add(detokenize.NAME)
             self.cleanup.enter_context(detokenize.detokenizing(self.connection, self.context))
@@ -71,7 +101,22 @@ class Database:
     def _define_internal_views(self, query: str) -> None:
         for name in internal_views_in(query):
             if f"_{name}" not in self._defined:
-                self._define(f"_{name}", internal_view(self.context, self.selection, name))
+                view = internal_view(self.context, self.selection, name, self._copies)
+                self._define(f"_{name}", view)
+
+    def _define_summary(self, summary: Summary) -> None:
+        if (name := f"_{summary.name}") in self._defined:
+            return
+        self._defined.add(name)
+        if summed := self.selection.summaries.get(summary.name):
+            failures = CallbackFailures()
+            batches = pa.RecordBatchReader.from_batches(summed.schema, _read(summed, failures))
+            self.connection.register("summed", batches)
+            with failures.raising():
+                self.execute(f"CREATE TEMP TABLE {name} AS SELECT * EXCLUDE key FROM summed")
+        else:
+            kind, values = "VIEW" if summary.is_by_text else "TABLE", self.prepare(summary)
+            self.execute(f"CREATE TEMP {kind} {name} AS {summary.query}", values)
 
     def _define(self, name: str, view: Any) -> None:
         if view is None or name in self._defined:
@@ -84,6 +129,14 @@ class Database:
             self.connection.execute(f"CREATE TEMP VIEW {name} AS {view.sql}")
         else:
             self.connection.register(name, view)
+
+
+def _read(summed: Summed, failures: CallbackFailures) -> Iterator[pa.RecordBatch]:
+    def read(run: Run) -> list[pa.RecordBatch]:
+        return list(read_range(summed.folder, run, summed.schema, summed.start, summed.stop))
+
+    with failures.noting():
+        yield from chain.from_iterable(summed.folder.each(read, summed.runs))
 
 
 @contextmanager

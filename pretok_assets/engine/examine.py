@@ -1,6 +1,7 @@
 """Run checks in DuckDB, and reduce each one's rows to a finding."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any
 
@@ -13,32 +14,52 @@ from pretok_assets.engine.selection import Selection
 from pretok_assets.errors import PretokError
 
 OFFENDERS_KEPT = 5
-_MEASUREMENTS_KEPT = 2000
+_MEASUREMENTS_KEPT = {"all": 2000, "shard": 50}
 _MAX_TEXT, _MAX_ITEMS = 300, 32
 
 
 def examine(
-    context: Context, selection: Selection, checks: Mapping[str, Check]
+    context: Context, selection: Selection, checks: Mapping[str, Check], *, hashes: bool = False
 ) -> dict[str, Finding]:
+    """With `hashes`, every table in sight is first proved to be intact."""
     findings = {}
     with connect(context, selection) as database:
+        if hashes:
+            database.require_intact()
         for key, check in checks.items():
-            try:
-                if check.evidence:
-                    database.connection.register(
-                        "evidence", check.evidence(database, **check.values)
-                    )
+            with explained(f"check {check.name}"):
+                values = database.prepare(check)
                 if check.is_own:
                     database.define_public_names(check.query)
                 find = _measure if check.has_limits else _count_faults
-                findings[key] = find(database, check)
-            except duckdb.Error as error:
-                raise PretokError(f"The check {check.name} could not run: {error}") from None
+                findings[key] = find(database, check, values)
     return findings
 
 
-def _count_faults(database: Database, check: Check) -> Finding:
-    values = check.parameters(database.context.vocabulary)
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise PretokError(f"The {what} could not run: {error}") from None
+
+
+def add_up(parts: Iterable[Mapping[str, Finding]]) -> dict[str, Finding]:
+    """A check that is divided among tasks counts faults, and has no limits."""
+    findings: dict[str, Finding] = {}
+    for key, found in (each for part in parts for each in part.items()):
+        if earlier := findings.get(key):
+            found = Finding(
+                earlier.examined + found.examined,
+                earlier.offending + found.offending,
+                shards=tuple(sorted({*earlier.shards, *found.shards})),
+                offenders=(earlier.offenders + found.offenders)[:OFFENDERS_KEPT],
+            )
+        findings[key] = found
+    return findings
+
+
+def _count_faults(database: Database, check: Check, values: dict[str, Any]) -> Finding:
     query = f"SELECT count(*), count(fault) FROM ({check.query})"
     ((examined, offending),) = database.execute(query, values).fetchall()
     if not offending:
@@ -51,10 +72,8 @@ def _count_faults(database: Database, check: Check) -> Finding:
     return Finding(examined, offending, shards=_shards(shards), offenders=plain(rows))
 
 
-def _measure(database: Database, check: Check) -> Finding:
-    rows = database.rows(
-        f"FROM ({check.query}) ORDER BY ALL", check.parameters(database.context.vocabulary)
-    )
+def _measure(database: Database, check: Check, values: dict[str, Any]) -> Finding:
+    rows = database.rows(f"FROM ({check.query}) ORDER BY ALL", values)
     rows = sorted((row for row in rows if row["figure"] is not None), key=lambda r: -r["figure"])
     figures = [float(row["figure"]) for row in rows]
     outside = [row for row, x in zip(rows, figures, strict=True) if not check.allows(x)]
@@ -65,7 +84,7 @@ def _measure(database: Database, check: Check) -> Finding:
         highest=max(figures, default=None),
         shards=_shards(outside),
         offenders=plain(outside[:OFFENDERS_KEPT]),
-        measurements=plain(rows[:_MEASUREMENTS_KEPT]),
+        measurements=plain(rows[: _MEASUREMENTS_KEPT[check.scope]]),
     )
 
 

@@ -1,7 +1,7 @@
 """The one way to run work in parallel: in this process, in a pool of them, or on Dask."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -85,16 +85,19 @@ class Pool:
             for _ in range(self.processes):
                 self.workers.submit(task)
 
-    def run(self, label: str, tasks: Sequence[Task[R]]) -> list[R]:
-        """Run every task. Bad input to one stops no other, so their work is kept for next time."""
+    def run(self, label: str, tasks: Iterable[Task[R]], count: int | None = None) -> list[R]:
+        """Run every task. Bad input to one stops no other, so their work is kept for next time.
+        Given their `count`, the tasks are taken only as they are needed."""
         self.require_wanted()
-        if not tasks:
+        if count is None:
+            count = len(tasks := list(tasks))
+        if not count:
             return []
-        results: dict[int, R] = {}
+        results: list[Any] = [None] * count
         errors: dict[int, PretokError] = {}
-        self.observer.progress(label, 0, len(tasks))
+        self.observer.progress(label, 0, count)
         with closing(self._outcomes(tasks)) as outcomes:
-            for number, outcome in outcomes:
+            for ended, (number, outcome) in enumerate(outcomes, 1):
                 try:
                     results[number] = outcome()
                 except WorkersError:
@@ -103,12 +106,12 @@ class Pool:
                     errors[number] = error
                 finally:
                     self.require_wanted()  # which may be why it failed
-                self.observer.progress(label, len(results), len(tasks))
+                self.observer.progress(label, ended - len(errors), count)
         if errors:
             raise _combine([errors[number] for number in sorted(errors)])
-        return [results[number] for number in range(len(tasks))]
+        return results
 
-    def _outcomes(self, tasks: Sequence[Task[R]]) -> Generator[tuple[int, Task[R]], None, None]:
+    def _outcomes(self, tasks: Iterable[Task[R]]) -> Generator[tuple[int, Task[R]], None, None]:
         """Each task's number, and what gives its result. Tasks are sent in order, a few ahead."""
         unsent, workers = enumerate(tasks), self.workers
         if workers is None:

@@ -7,34 +7,33 @@ taken, and the manifest is written last: a unit that is damaged or half gone is 
 import os
 import shutil
 import uuid
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from pretok_assets.engine.context import Context
-from pretok_assets.engine.stage import Stage, Unit
+from pretok_assets.engine.stage import Stage
+from pretok_assets.engine.state import Planned
 from pretok_assets.store import dataset
 from pretok_assets.store.files import PARTIAL, Store, StoredFile
 from pretok_assets.store.manifests import STAGES, Manifest, manifest_name
 from pretok_assets.store.records import load_record, save_record
+from pretok_assets.store.stamps import Stamps
 
 Offer = tuple[Store, str]
 """A store, and the fingerprint under which it has a unit."""
 
 
-def find_offers(context: Context, stage: Stage, units: Mapping[str, Unit]) -> list[list[Offer]]:
+def find_offers(context: Context, stage: Stage, units: Iterable[Planned]) -> Iterator[list[Offer]]:
     """For each of the units that any other store has."""
-    if not (context.reuse and units):
-        return []
-    offers, former = defaultdict(list), context.graph.former(context, stage, list(units.values()))
-    for other in context.reuse:
-        listing = other.listing(f"{STAGES}/{stage.name}")
-        for name, earlier in zip(units, former, strict=True):
-            for known_as in filter(None, (name, earlier)):
-                if manifest_name(stage.name, known_as) in listing:
-                    offers[name].append((other, known_as))
-    return list(offers.values())
+    listed = {other: Stamps(other, f"{STAGES}/{stage.name}") for other in context.reuse}
+    for name, unit, _ in units if any(listed.values()) else ():
+        names = [name, *filter(None, [context.graph.former(context, stage, unit)])]
+        offers = [(other, each) for other in listed for each in names]
+        if offers := [
+            (o, each) for o, each in offers if manifest_name(stage.name, each) in listed[o]
+        ]:
+            yield offers
 
 
 def take_unit(store: Store, stage: str, offers: list[Offer]) -> None:

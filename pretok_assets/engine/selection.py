@@ -1,77 +1,89 @@
 """The part of a store that a database sees."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from pretok_assets.engine.state import State
 from pretok_assets.sources import Corpus
+from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import Ledger
-from pretok_assets.store.manifests import Manifest, Table, total
+from pretok_assets.store.manifests import Table
+from pretok_assets.store.paged import Paged, Scratch
 from pretok_assets.store.records import fingerprint
-from pretok_assets.store.runs import Run
+from pretok_assets.store.runs import KEY_SPACE, Run
+from pretok_assets.store.shards import Shard
+
+TableOfShard = tuple[int, Table]
+
+
+class Seen(NamedTuple):
+    stage: str
+    number: int
+    shard: Shard
+
+
+@dataclass(frozen=True)
+class Summed:
+    """A summary that tasks have made, as a run from each, and the keys of it that are seen."""
+
+    folder: Store
+    schema: pa.Schema
+    runs: Paged[Run]
+    start: int = 0
+    stop: int = KEY_SPACE
 
 
 @dataclass(frozen=True)
 class Selection:
-    manifests: Mapping[str, Mapping[int, list[Manifest]]]
-    """By stage and shard."""
-    totals: Mapping[str, Ledger] | None = None
+    shards: Iterable[Seen] = ()
+    totals: Mapping[str, Ledger] = field(default_factory=dict)
     """Whole ledgers of stages whose manifests are out of sight."""
-    corpus: Corpus | None = None
+    corpora: Iterable[Corpus] = ()
+    """The corpus, if it is seen: as a list, so that it can be paged."""
     share: float = 1.0
     """Its part of whatever a build allows in all, such as text to encode twice."""
-    only: Set[str] | None = None
-    """What is left, if it was narrowed."""
+    parts: Mapping[str, Paged[TableOfShard]] = field(default_factory=dict)
+    """The kinds of table of which it sees only these."""
+    summaries: Mapping[str, Summed] = field(default_factory=dict)
 
-    def narrowed(self, names: Set[str]) -> "Selection":
-        """The ledgers, these kinds of table and these stages' runs: little enough for a worker,
-        where a large corpus has hundreds of thousands of files."""
+    @property
+    def corpus(self) -> Corpus | None:
+        return next(iter(self.corpora), None)
 
-        def merged(stage: str, manifests: list[Manifest]) -> Manifest:
-            runs = tuple(run for m in manifests for run in m.runs) if stage in names else ()
-            tables = tuple(table for m in manifests for table in m.tables if table.kind in names)
-            return Manifest("", runs, tables, total(manifests))
-
-        manifests = {
-            stage: {shard: [merged(stage, found)] for shard, found in shards.items()}
-            for stage, shards in self.manifests.items()
-        }
-        corpus = self.corpus if "corpus" in names else None
-        return replace(self, manifests=manifests, corpus=corpus, only=names)
+    def paged(self, scratch: Scratch) -> "Selection":
+        """The same, in a few bytes however large the store is."""
+        return replace(self, shards=scratch.paged(self.shards), corpora=scratch.paged(self.corpora))
 
     def fingerprint(self) -> str:
-        data = [
-            (stage, shard, m.fingerprint, m.ledger, [file.checksum for file in m.files()])
-            for stage, shards in self.manifests.items()
-            for shard, manifests in shards.items()
-            for m in manifests
-        ]
-        return fingerprint(data, self.totals)
+        return fingerprint(
+            [(*seen[:2], seen.shard.fingerprint) for seen in self.shards], self.totals
+        )
 
-    def all_tables(self) -> Iterator[tuple[int, Table]]:
-        for shards in self.manifests.values():
-            for shard, manifests in shards.items():
-                yield from ((shard, table) for manifest in manifests for table in manifest.tables)
+    def tables(self, kind: str | None = None) -> Iterator[TableOfShard]:
+        """Of this kind, or of all."""
+        if kind and kind in self.parts:
+            return iter(self.parts[kind])
+        return (
+            (number, table)
+            for _, number, shard in self.shards
+            for manifest in (shard.manifests if kind in (None, *shard.kinds) else ())
+            for table in manifest.tables
+            if kind in (None, table.kind)
+        )
 
-    def tables(self, kind: str) -> list[tuple[int, Table]]:
-        self._require(kind)
-        return [(shard, table) for shard, table in self.all_tables() if table.kind == kind]
-
-    def runs(self, stage: str) -> list[Run]:
-        self._require(stage)
-        shards = self.manifests.get(stage, {}).values()
-        return [run for manifests in shards for manifest in manifests for run in manifest.runs]
-
-    def _require(self, name: str) -> None:
-        """It would otherwise look empty, and a check of nothing passes."""
-        if self.only is not None and name not in self.only:
-            raise LookupError(f"{name} was left out of this selection")
+    def runs(self, stage: str) -> Iterator[Run]:
+        shards = (seen.shard for seen in self.shards if seen.stage == stage)
+        return (run for shard in shards for manifest in shard.manifests for run in manifest.runs)
 
 
 def select_all(state: State, stages: Iterable[str] | None = None) -> Selection:
     """The current shards of these stages, or of every stage."""
-    manifests = {name: state[name].current for name in stages or state.stages}
-    return Selection(manifests, corpus=state.corpus)
+    names = stages or state.stages
+    shards = [Seen(name, *each) for name in names for each in state[name].current.items()]
+    return Selection(shards, corpora=[state.corpus] if state.corpus else [])
 
 
 def select_shards(state: State, name: str) -> Iterator[Selection]:
@@ -79,11 +91,11 @@ def select_shards(state: State, name: str) -> Iterator[Selection]:
     stages = state.context.graph.stages
     by_shard, first = stages[name].same_shard_inputs, stages[name]
     whole = [each for each in stages[name].inputs if each in stages and each not in by_shard]
-    totals = {each: total(state[each].manifests()) for each in whole}
+    totals = {each: state[each].manifests.ledger for each in whole}
     while first.same_shard_inputs:  # its shards are all planned, even while this stage's are not
         first = stages[first.same_shard_inputs[0]]
-    share = 1 / max(1, sum(map(bool, state[first.name].units.values())))
-    for shard, manifests in state[name].current.items():
-        if manifests:
-            seen = {each: {shard: state[each].current[shard]} for each in (name, *by_shard)}
+    share = 1 / max(1, sum(bool(shard.units) for shard in state[first.name].shards.values()))
+    for number, shard in state[name].current.items():
+        if shard.manifests:
+            seen = [Seen(each, number, state[each].current[number]) for each in (name, *by_shard)]
             yield Selection(seen, totals, share=share)

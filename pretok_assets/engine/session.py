@@ -1,28 +1,35 @@
 """One run's hold on a store: its lock, the workers, and the only code that changes its stages."""
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
+from pretok_assets.engine.check import Finding
 from pretok_assets.engine.context import Context, tokenizer_file
 from pretok_assets.engine.pool import Pool, R, Task
 from pretok_assets.engine.reuse import find_offers, take_unit
 from pretok_assets.engine.stage import Stage, Unit
-from pretok_assets.engine.state import State, corpus_record, pinned_corpus, read_state
+from pretok_assets.engine.state import Planned, State, complete, corpus_record, pinned_corpus
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.markers import STORE_MARKER
 from pretok_assets.sources import Corpus
 from pretok_assets.store import dataset
 from pretok_assets.store.files import PARTIAL, SCRATCH, DamagedFileError, Store
 from pretok_assets.store.lock import Hold, lock
-from pretok_assets.store.manifests import STAGES, UnitWriter, manifest_name
+from pretok_assets.store.manifests import STAGES, UnitWriter
+from pretok_assets.store.paged import Scratch
 from pretok_assets.store.read_only import ReadOnlyStore
 from pretok_assets.store.records import save_record
 from pretok_assets.store.sealed import read_manifest, sealed_name
 from pretok_assets.store.sizes import Sizes
+
+_UNITS_SORTED = 2048
 
 
 @dataclass
@@ -35,6 +42,8 @@ class Session:
     """Whether this session has seen the sources, and found them as they are pinned."""
     checked: set[str] = field(default_factory=set)
     """The checks that this session has run itself."""
+    verdicts: dict[str, dict[str, Finding]] = field(default_factory=dict)
+    """Those that it has read or written, by the name of their file."""
 
     @property
     def context(self) -> Context:
@@ -65,44 +74,56 @@ class Session:
         self._read(corpus)
         self.has_looked = True
 
-    def make(self, name: str, shards: Sequence[int]) -> set[str]:
-        """Make what these shards lack, and return the fingerprints of the units made."""
+    def make(self, name: str, shards: Sequence[int]) -> Counter[int]:
+        """Make what these shards lack, and return how many units of each were made."""
         if refusal := self.state[name].refusal:
             raise PretokError(refusal)
-        stage, made = self.context.graph.stages[name], set[str]()
+        stage, made = self.context.graph.stages[name], Counter[int]()
         for _ in range(1 + len(stage.later_plans)):
-            lacking = self._lacking(name, shards)
-            if offered := find_offers(self.context, stage, lacking):
-                take = partial(take_unit, self.context.store, name)
-                self.run(f"{name} from other stores", [partial(take, each) for each in offered])
-                self._read(self.state.corpus, changed=name)
+            planned = self._count_units(name)
+            self._take_units(stage, shards)
             # If all of this pass was taken, what is lacking now belongs to the next.
-            still = self._lacking(name, shards)
-            made |= self._make_units(stage, {f: unit for f, unit in still.items() if f in lacking})
+            if self._count_units(name) == planned:
+                made += self._make_units(stage, shards)
         return made
 
-    def _make_units(self, stage: Stage, units: dict[str, Unit]) -> set[str]:
+    def _take_units(self, stage: Stage, shards: Sequence[int]) -> None:
+        if not any(self.state[stage.name].shards[shard].lacking for shard in shards):
+            return
+        offers = find_offers(self.context, stage, self._lacking(stage.name, shards))
+        if offered := self.state.scratch.paged(offers):
+            take = partial(take_unit, self.context.store, stage.name)
+            tasks = (partial(take, each) for each in offered)
+            self.run(f"{stage.name} from other stores", tasks, len(offered))
+            self._read(self.state.corpus, changed=stage.name)
+
+    def _make_units(self, stage: Stage, shards: Sequence[int]) -> Counter[int]:
         name = stage.name
-        if units:
+        if lacking := +Counter({s: self.state[name].shards[s].lacking for s in shards}):
             perform = partial(_perform, stage, self.context.store, self.context.sizes)
-            heaviest_first = sorted(units.items(), key=lambda named: -named[1].weight)
+            units = _heaviest_first(self._lacking(name, shards))
             try:
-                made = self.run(name, [partial(perform, *named) for named in heaviest_first])
+                made = self.run(
+                    name, (partial(perform, *each[:2]) for each in units), lacking.total()
+                )
             except PretokError:
                 self._read(self.state.corpus, changed=name)
                 raise
             self._read(self.state.corpus, changed=name)
             for note in sorted({note for notes in made for note in notes}):
                 self.pool.observer.note(note)
-        return set(units)
+        return lacking
 
-    def _lacking(self, name: str, shards: Sequence[int]) -> dict[str, Unit]:
-        state = self.state[name]
-        return {f: u for s in shards for f, u in state.units[s].items() if f not in state.done}
+    def _count_units(self, name: str) -> int:
+        return sum(len(shard.units) for shard in self.state[name].shards.values())
 
-    def run(self, label: str, tasks: Sequence[Task[R]]) -> list[R]:
+    def _lacking(self, name: str, shards: Sequence[int]) -> Iterator[Planned]:
+        own = [self.state[name].shards[shard] for shard in shards]
+        return (each for shard in own if shard.lacking for each in shard.units if not each.is_done)
+
+    def run(self, label: str, tasks: Iterable[Task[R]], count: int | None = None) -> list[R]:
         try:
-            return self.pool.run(label, tasks)
+            return self.pool.run(label, tasks, count)
         except DamagedFileError as damage:
             # The file's size and time look normal, so delete it to make the next run rebuild it.
             self.context.store.remove([damage.path])
@@ -116,10 +137,12 @@ class Session:
             for name, state in self.state.stages.items()
             if changed and changed not in (name, *self.context.graph.upstream(name))
         }
-        self.state = read_state(self.context, corpus, known)
-        for name in self.state.stages.keys() - known.keys():
-            for manifest in self.state[name].restamped:
-                save_record(self.context.store, manifest_name(name, manifest.fingerprint), manifest)
+        self.state = complete(replace(self.state, corpus=corpus, stages=known), restamps=True)
+
+
+def _heaviest_first(units: Iterator[Planned]) -> Iterator[Planned]:
+    while some := list(islice(units, _UNITS_SORTED)):
+        yield from sorted(some, key=lambda planned: -planned.unit.weight)
 
 
 def _perform(stage: Stage, store: Store, sizes: Sizes, name: str, unit: Unit) -> tuple[str, ...]:
@@ -141,14 +164,26 @@ def open_session(context: Context, pool: Pool) -> Iterator[Session]:
             store.write(file.path, context.reference().definition)
         if folder.read_if_present(dataset.CARD) is None:
             folder.write(dataset.CARD, dataset.PLACEHOLDER_CARD.encode())
-        session = Session(pool.guarded(hold.require), State(context, None, {}), hold)
-        session._read(pinned_corpus(context))
-        yield session
+        with closing(_scratch_in(context)) as scratch:
+            session = Session(pool.guarded(hold.require), State(context, None, {}, scratch), hold)
+            session._read(pinned_corpus(context))
+            yield session
+
+
+def _scratch_in(context: Context) -> Scratch:
+    """In the store, where a cluster's workers can read it."""
+    if isinstance(store := context.store, ReadOnlyStore):
+        return Scratch(context.sizes)
+    return Scratch(context.sizes, store.child(f"{SCRATCH}/{uuid.uuid4().hex}"))
 
 
 def _sweep(store: Store) -> None:
-    """Remove what a killed run left half written. Only local disk has any."""
-    if store.is_local and not isinstance(store, ReadOnlyStore):
+    """Remove what a killed run left in scratch, or half written, as only local disk can have."""
+    if isinstance(store, ReadOnlyStore):
+        return
+    if not store.is_local:
+        store.remove(store.listing(SCRATCH))
+    else:
         shutil.rmtree(store.path(SCRATCH), ignore_errors=True)
         for folder in (STAGES, dataset.FOLDER):
             for path in Path(store.path(folder)).rglob(f".*{PARTIAL}"):

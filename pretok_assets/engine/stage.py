@@ -4,6 +4,7 @@ A task is given a unit's settings and inputs and nothing else of the recipe, and
 what the unit's fingerprint hashes. So a setting that can change the data cannot be left out of it.
 """
 
+import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -15,8 +16,9 @@ from pretok_assets.engine.pool import Pool
 from pretok_assets.recipe import Recipe
 from pretok_assets.sources import Corpus
 from pretok_assets.store.ledger import Item
-from pretok_assets.store.manifests import Manifest, UnitWriter
-from pretok_assets.store.sizes import Sizes
+from pretok_assets.store.manifests import UnitWriter
+from pretok_assets.store.paged import Scratch
+from pretok_assets.store.shards import Manifests
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 if TYPE_CHECKING:
@@ -40,12 +42,18 @@ class Inputs:
     """What a stage plans its units from."""
 
     corpus: Corpus
-    manifests: Mapping[str, list[Manifest]]
+    manifests: Mapping[str, Manifests]
     """Of each stage that it reads."""
     shard: int
     """The shard to plan, if the stage reads any input shard by shard. Otherwise it plans all."""
     shards: int
-    sizes: Sizes
+    scratch: Scratch
+    """Where any list goes that grows with the corpus."""
+
+
+def in_shard_order(*plans: Iterable[Unit]) -> Iterator[Unit]:
+    """Join plans that are each in that order."""
+    return heapq.merge(*plans, key=lambda unit: unit.shard)
 
 
 class Volume(NamedTuple):
@@ -86,6 +94,7 @@ class Stage(Declaration):
     settings: Callable[[Recipe, Vocabulary], Any]
     """Gives a frozen dataclass."""
     plan: Callable[[Any, Inputs], Iterable[Unit]]
+    """Gives the units of one shard after those of another."""
     later_plans: tuple[Callable[[Any, Inputs], Iterable[Unit]], ...] = ()
     """Further passes. Each is planned once all before it are made, and finds their manifests under
     the stage's own name. All the units of such a stage belong to shard 0."""
@@ -112,8 +121,8 @@ class Stage(Declaration):
         return [replace(check, asset=self.name) for check in self.checks(recipe)]
 
 
-Former = Callable[["Context", Stage, list[Unit]], list[str | None]]
-"""The fingerprints under which an earlier release made these units."""
+Former = Callable[["Context", Stage, Unit], str | None]
+"""The fingerprint under which an earlier release made a unit."""
 
 
 @dataclass(frozen=True)

@@ -2,47 +2,71 @@
 
 A unit is current when a finished manifest has its fingerprint and every file it lists is intact.
 A shard is current when its inputs are, and so is each of its units. It may have none.
+Units and manifests pass through memory a few at a time, and what stays grows only with the shards.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from itertools import chain, groupby
+from typing import NamedTuple
 
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.sources import Corpus
 from pretok_assets.store.dataset import FOLDER
-from pretok_assets.store.files import Store, StoredFile, is_unchanged
 from pretok_assets.store.manifests import STAGES, Manifest, manifest_name
-from pretok_assets.store.records import content_fingerprint, fingerprint, load_record
+from pretok_assets.store.paged import Paged, PagedWriter, Scratch
+from pretok_assets.store.records import content_fingerprint, fingerprint, load_record, save_record
+from pretok_assets.store.shards import Manifests, Shard
+from pretok_assets.store.stamps import Stamps
+
+
+class Planned(NamedTuple):
+    fingerprint: str
+    unit: Unit
+    is_done: bool
+
+
+_Found = tuple[Planned, Manifest | None]
+
+
+@dataclass(frozen=True)
+class ShardState:
+    units: Paged[Planned]
+    done: Shard
+
+    @property
+    def lacking(self) -> int:
+        return len(self.units) - len(self.done.manifests)
 
 
 @dataclass(frozen=True)
 class StageState:
-    units: Mapping[int, dict[str, Unit]] = field(default_factory=dict)
-    """By fingerprint, for each shard whose inputs are current."""
-    done: Mapping[str, Manifest] = field(default_factory=dict)
-    restamped: tuple[Manifest, ...] = ()
-    """Those whose files had to be hashed again. Saving them spares the next reader that work."""
+    shards: Mapping[int, ShardState] = field(default_factory=dict)
+    """Those whose inputs are current."""
     refusal: str | None = None
     """Why the stage cannot be planned although its inputs are current."""
 
     @cached_property
-    def current(self) -> dict[int, list[Manifest]]:
-        return {
-            shard: [self.done[name] for name in units]
-            for shard, units in self.units.items()
-            if units.keys() <= self.done.keys()
-        }
+    def current(self) -> dict[int, Shard]:
+        return {number: shard.done for number, shard in self.shards.items() if not shard.lacking}
 
-    def manifests(self) -> list[Manifest]:
+    @cached_property
+    def manifests(self) -> Manifests:
         """Those of the current shards, in shard order."""
-        return [manifest for manifests in self.current.values() for manifest in manifests]
+        return Manifests.of(self.current.values())
+
+    def units(self) -> Iterator[Planned]:
+        return (planned for shard in self.shards.values() for planned in shard.units)
+
+    def made(self) -> Iterator[tuple[Unit, Manifest]]:
+        units = (planned.unit for planned in self.units() if planned.is_done)
+        return zip(units, Manifests.of(shard.done for shard in self.shards.values()), strict=True)
 
     def data_version(self) -> str:
         """A hash of what the current shards hold, however and whenever they were made."""
-        return fingerprint(sorted(file.checksum for m in self.manifests() for file in m.files()))
+        return fingerprint(sum(shard.contents for shard in self.current.values()))
 
 
 @dataclass(frozen=True)
@@ -52,6 +76,7 @@ class State:
     context: Context
     corpus: Corpus | None
     stages: Mapping[str, StageState]
+    scratch: Scratch
 
     def __getitem__(self, stage: str) -> StageState:
         return self.stages[stage]
@@ -75,91 +100,111 @@ def pinned_corpus(context: Context) -> Corpus | None:
     return corpus if is_of_recipe else None
 
 
-def read_state(
-    context: Context, corpus: Corpus | None, known: Mapping[str, StageState] | None = None
-) -> State:
-    """Plan each stage that is not known already, and look for its units. Nothing is written."""
-    stages: dict[str, StageState] = {}
-    for stage in context.graph:
-        stages[stage.name] = (known or {}).get(stage.name) or (
-            _read_stage(context, stage, corpus, stages) if corpus else StageState()
-        )
-    return State(context, corpus, stages)
+def read_state(context: Context, corpus: Corpus | None) -> State:
+    """Nothing is written to the store."""
+    return complete(State(context, corpus, {}, Scratch(context.sizes)), restamps=False)
 
 
-def _read_stage(
-    context: Context, stage: Stage, corpus: Corpus, earlier: Mapping[str, StageState]
-) -> StageState:
-    shards, by_shard = context.recipe.shards, stage.same_shard_inputs
-    whole = [name for name in stage.inputs if name in earlier and name not in by_shard]
-    if any(len(earlier[name].current) < shards for name in whole):
-        return StageState()
-    ready = [s for s in range(shards) if all(s in earlier[name].current for name in by_shard)]
-    settings, planned = stage.settings(context.recipe, context.vocabulary), list[Unit]()
-    shared = {name: earlier[name].manifests() for name in whole}
-    for shard in ready if by_shard else [0]:
-        manifests = shared | {name: earlier[name].current[shard] for name in by_shard}
-        inputs = Inputs(corpus, manifests, shard, shards, context.sizes)
-        if refusal := stage.refusal and stage.refusal(context.recipe, inputs):
-            return StageState(refusal=refusal)
-        planned += stage.plan(settings, inputs)
-
-    is_listed = planned or stage.later_plans
-    listing = context.store.listing(f"{STAGES}/{stage.name}") if is_listed else {}
-    state = _with_units(context, stage, StageState({s: {} for s in ready}), planned, listing)
-    for plan in stage.later_plans:
-        if 0 in state.current:
-            own = replace(inputs, manifests=shared | {stage.name: state.current[0]})
-            state = _with_units(context, stage, state, list(plan(settings, own)), listing)
+def complete(state: State, *, restamps: bool) -> State:
+    """Plan each stage that the state lacks, and look for its units. A file whose stamp has moved is
+    hashed again, and with `restamps` its manifest is saved to spare the next reader that work."""
+    known, stages = state.stages, dict[str, StageState]()
+    state = replace(state, stages=stages)
+    for stage in state.context.graph:
+        stages[stage.name] = known.get(stage.name) or _read_stage(state, stage, restamps)
     return state
 
 
-def _with_units(
-    context: Context, stage: Stage, state: StageState, planned: list[Unit], listing: dict[str, Any]
-) -> StageState:
-    names = _fingerprints(context, stage, planned, listing)
-    units = {shard: dict(own) for shard, own in state.units.items()}
-    for name, unit in zip(names, planned, strict=True):
-        units[unit.shard][name] = unit
-    done, restamped = _load(context.store, stage, names, listing)
-    return StageState(units, {**state.done, **done}, state.restamped + restamped)
+def _read_stage(state: State, stage: Stage, restamps: bool) -> StageState:
+    context, by_shard = state.context, stage.same_shard_inputs
+    shards = range(context.recipe.shards)
+    whole = [name for name in stage.inputs if name in state.stages and name not in by_shard]
+    if (corpus := state.corpus) is None or any(map(state.missing, whole)):
+        return StageState()
+    ready = [s for s in shards if all(s in state[name].current for name in by_shard)]
+    shared, each_inputs = {name: state[name].manifests for name in whole}, []
+    for shard in ready if by_shard else [0]:
+        own = {name: Manifests.of([state[name].current[shard]]) for name in by_shard}
+        each_inputs.append(Inputs(corpus, shared | own, shard, len(shards), state.scratch))
+        if refusal := stage.refusal and stage.refusal(context.recipe, each_inputs[-1]):
+            return StageState(refusal=refusal)
+
+    settings = stage.settings(context.recipe, context.vocabulary)
+    finder = _Finder(context, stage, restamps)
+    planned = (unit for inputs in each_inputs for unit in stage.plan(settings, inputs))
+    found = _by_shard(finder.find(planned), ready, state.scratch)
+    for plan in stage.later_plans:
+        if not (first := found[0]).lacking:
+            inputs = replace(
+                each_inputs[0], manifests=shared | {stage.name: Manifests((first.done,))}
+            )
+            earlier = zip(first.units, first.done.manifests, strict=True)
+            later = finder.find(plan(settings, inputs))
+            found = _by_shard(chain(earlier, later), ready, state.scratch)
+    return StageState(found)
 
 
-def _fingerprints(
-    context: Context, stage: Stage, units: list[Unit], listing: Mapping[str, Any]
-) -> list[str]:
-    """A unit that an earlier release made keeps the name that it got then."""
-    common = stage.name, stage.version, context.sizes.geometry
-    names = [content_fingerprint(common, unit.settings, unit.inputs) for unit in units]
-    absent = [n for n, name in enumerate(names) if manifest_name(stage.name, name) not in listing]
-    if listing and absent:
-        former = context.graph.former(context, stage, [units[n] for n in absent])
-        for number, name in zip(absent, former, strict=True):
-            if name and manifest_name(stage.name, name) in listing:
-                names[number] = name
-    return names
+def _by_shard(found: Iterable[_Found], ready: list[int], scratch: Scratch) -> dict[int, ShardState]:
+    shards = dict.fromkeys(ready, ShardState(scratch.paged([]), Shard.of(())))
+    for number, own in groupby(found, lambda each: each[0].unit.shard):
+        if len(shards[number].units):
+            raise ValueError(f"a plan came back to shard {number}, after units of another")
+        units, manifests = PagedWriter[Planned](scratch), PagedWriter[Manifest](scratch)
+        for planned, manifest in own:
+            units.add(planned)
+            if manifest:
+                manifests.add(manifest)
+        shards[number] = ShardState(units.finish(), Shard.of(manifests.finish()))
+    return shards
 
 
-def _load(
-    store: Store, stage: Stage, fingerprints: list[str], listing: dict[str, dict[str, Any]]
-) -> tuple[dict[str, Manifest], tuple[Manifest, ...]]:
-    names = [name for each in fingerprints if (name := manifest_name(stage.name, each)) in listing]
-    saved = store.each(lambda name: load_record(store, name, Manifest), names)
-    finished = [manifest for manifest in saved if manifest and manifest.finished]
-    if finished and stage.published:
-        listing = listing | store.listing(f"{FOLDER}/data")
-    verdicts = store.each(lambda manifest: intact(store, manifest.files(), listing), finished)
-    done, restamped = {}, []
-    for manifest in (manifest for manifest, whole in zip(finished, verdicts, strict=True) if whole):
-        fresh = manifest.restamped({f.path: listing[f.path]["stamp"] for f in manifest.files()})
-        done[manifest.fingerprint] = fresh
-        restamped += [fresh] * (fresh != manifest)
-    return done, tuple(restamped)
+@dataclass
+class _Finder:
+    """Looks for a stage's units in the store, which it lists once, and only if there are any."""
 
+    context: Context
+    stage: Stage
+    restamps: bool
 
-def intact(store: Store, files: Iterable[StoredFile], listing: dict[str, dict[str, Any]]) -> bool:
-    """Only a file whose stamp has moved is read again."""
-    return all(
-        file.path in listing and (is_unchanged(file, listing[file.path]) or store.is_intact(file))
-        for file in files
-    )
+    @cached_property
+    def _stamps(self) -> Stamps:
+        published = [f"{FOLDER}/data"] * bool(self.stage.published)
+        return Stamps(self.context.store, f"{STAGES}/{self.stage.name}", *published)
+
+    def find(self, units: Iterable[Unit]) -> Iterator[_Found]:
+        def load(named: tuple[str, Unit]) -> _Found:
+            manifest = self._current(named[0])
+            return Planned(*named, manifest is not None), manifest
+
+        return self.context.store.each(load, ((self._name(unit), unit) for unit in units))
+
+    def _name(self, unit: Unit) -> str:
+        """A unit that an earlier release made keeps the name that it got then."""
+        context, stage = self.context, self.stage
+        common = stage.name, stage.version, context.sizes.geometry
+        name = content_fingerprint(common, unit.settings, unit.inputs)
+        if self._stamps and not self._is_listed(name):
+            former = context.graph.former(context, stage, unit)
+            return former if former and self._is_listed(former) else name
+        return name
+
+    def _is_listed(self, name: str) -> bool:
+        return manifest_name(self.stage.name, name) in self._stamps
+
+    def _current(self, name: str) -> Manifest | None:
+        store, stamps = self.context.store, self._stamps
+        path = manifest_name(self.stage.name, name)
+        manifest = load_record(store, path, Manifest) if path in stamps else None
+        if not (manifest and manifest.finished):
+            return None
+        if not (moved := [file for file in manifest.files() if not stamps.is_unchanged(file)]):
+            return manifest
+        try:
+            fresh = manifest.restamped({file.path: store.stamp(file.path) for file in moved})
+        except FileNotFoundError:
+            return None
+        if not all(map(store.is_intact, moved)):
+            return None
+        if self.restamps:
+            save_record(store, path, fresh)
+        return fresh

@@ -12,17 +12,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pretok_assets.engine.check import Check, Finding
+from pretok_assets.engine.check import Check, Finding, Query
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import bound
-from pretok_assets.engine.examine import examine
+from pretok_assets.engine.dividing import Divider
+from pretok_assets.engine.examine import add_up, examine
 from pretok_assets.engine.results import Result, name_shards
 from pretok_assets.engine.selection import Selection, select_all, select_shards
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.state import State
-from pretok_assets.engine.views import stored_in
 from pretok_assets.errors import PretokError
-from pretok_assets.store.files import DamagedFileError, Store
+from pretok_assets.store.files import Store
 from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.records import fingerprint, load_record, save_record
 
@@ -44,6 +44,10 @@ class CheckRun:
     def name(self) -> str:
         return f"{STAGES}/checks/{self.fingerprint}.json"
 
+    @property
+    def is_across(self) -> bool:
+        return all(check.scope == "all" for check in self.checks.values())
+
 
 def plan_checks(state: State, stage: str) -> Iterator[CheckRun]:
     """One run across the shards once all are current, and one for each shard that has data."""
@@ -59,13 +63,19 @@ def plan_checks(state: State, stage: str) -> Iterator[CheckRun]:
     if across and not state.missing(stage):
         runs.insert(0, (across, select_all(state, [*context.graph.upstream(stage), stage])))
     for chosen, selection in runs:
-        yield CheckRun(fingerprint(stage, selection.fingerprint()), chosen, selection)
+        yield CheckRun(
+            fingerprint(stage, chosen is across, selection.fingerprint()), chosen, selection
+        )
 
 
 def _fingerprint(context: Context, check: Check) -> str:
     values = bound(check.query, check.parameters(context.vocabulary))
     files = named_files(check.query) if check.is_own else ()
-    return fingerprint(check.name, check.query, check.limit, check.values, values, files)
+    return fingerprint(check.name, _queries(check), check.limit, check.values, values, files)
+
+
+def _queries(query: Query) -> list[object]:
+    return [query.query, *((each.values, _queries(each)) for each in query.summaries)]
 
 
 def named_files(query: str) -> list[tuple[str, int, int]]:
@@ -83,33 +93,81 @@ def stored_results(state: State, stage: str) -> list[Result]:
 
 def run_checks(session: Session, stage: str) -> list[Result]:
     """Each check's result over the current shards. Only what has no verdict yet is run."""
-    state, context = session.state, session.context
-    runs = list(plan_checks(state, stage))
-    verdicts, tasks = _load(context.store, runs), {}
-    for other in context.reuse:
-        for run, own, theirs in zip(runs, verdicts, _load(other, runs), strict=True):
-            lacking = run.checks.keys() - own.keys()
-            if taken := {key: found for key, found in theirs.items() if key in lacking}:
-                own |= taken
-                save_record(context.store, run.name, own)
-    for number, (run, found) in enumerate(zip(runs, verdicts, strict=True)):
-        due = {
+    runs = list(plan_checks(session.state, stage))
+    _recall(session, [run for run in runs if run.name not in session.verdicts])
+    due = []
+    for run in runs:
+        found = session.verdicts[run.name]
+        if checks := {
             key: check
             for key, check in run.checks.items()
             if key not in found or (check.is_own and run.fingerprint + key not in session.checked)
-        }
-        if due:
-            tasks[number] = partial(
-                _run, context, for_worker(state, replace(run, checks=due)), found
-            )
-    for number, found in zip(tasks, session.run(f"{stage} checks", [*tasks.values()]), strict=True):
-        verdicts[number] = found
-        session.checked |= {runs[number].fingerprint + key for key in found}
-    return _results(state, stage, runs, verdicts)
+        }:
+            due.append(replace(run, checks=checks))
+    for run, found in zip(due, _run(session, f"{stage} checks", due), strict=True):
+        session.verdicts[run.name] |= found
+        session.checked |= {run.fingerprint + key for key in found}
+    return _results(session.state, stage, runs, [session.verdicts[run.name] for run in runs])
+
+
+def _recall(session: Session, runs: list[CheckRun]) -> None:
+    """From this store, and what it lacks from those that it reuses."""
+    store = session.context.store
+    session.verdicts |= zip((run.name for run in runs), _load(store, runs), strict=True)
+    for other in session.context.reuse:
+        for run, theirs in zip(runs, _load(other, runs), strict=True):
+            lacking = run.checks.keys() - (own := session.verdicts[run.name]).keys()
+            if taken := {key: found for key, found in theirs.items() if key in lacking}:
+                own |= taken
+                save_record(store, run.name, own)
 
 
 def _load(store: Store, runs: list[CheckRun]) -> list[Findings]:
-    return store.each(lambda run: load_record(store, run.name, Findings) or {}, runs)
+    return list(store.each(lambda run: load_record(store, run.name, Findings) or {}, runs))
+
+
+def _run(session: Session, label: str, runs: list[CheckRun]) -> list[Findings]:
+    """DuckDB reads tables unchecked, so each is hashed when its own shard is checked. Across
+    shards they are hashed only before a failure is believed."""
+    context = session.context
+    within = [
+        partial(_check_shard, context, run, session.verdicts[run.name])
+        for run in runs
+        if not run.is_across
+    ]
+    if len(within) == len(runs):
+        return session.run(label, within)
+    across, run_tasks = runs[0], partial(session.run, label)
+    hashing = [
+        partial(examine, context, Selection([seen]), {}, hashes=True)
+        for seen in across.selection.shards
+    ]
+    try:
+        divider = Divider(context, across.selection, session.state.scratch, run_tasks)
+        tasks = divider.tasks_of(_with_chosen(session.state, across.checks))
+        found = run_tasks(tasks + within)
+    except PretokError:
+        run_tasks(hashing)
+        raise
+    findings = add_up(found[: len(tasks)])
+    if any(check.blocking and findings[key].offending for key, check in across.checks.items()):
+        run_tasks(hashing)
+    save_record(context.store, across.name, session.verdicts[across.name] | findings)
+    return [findings, *found[len(tasks) :]]
+
+
+def _with_chosen(state: State, checks: dict[str, Check]) -> dict[str, Check]:
+    return checks | {
+        key: replace(c, evidence=partial(c.evidence, chosen=c.choose(state[c.asset].made())))
+        for key, c in checks.items()
+        if c.choose and c.evidence
+    }
+
+
+def _check_shard(context: Context, run: CheckRun, earlier: Findings) -> Findings:
+    findings = examine(context, run.selection, run.checks, hashes=True)
+    save_record(context.store, run.name, earlier | findings)
+    return findings
 
 
 def _results(
@@ -127,44 +185,6 @@ def _results(
         findings = [finding for finding in found if finding]
         results.append(Result(check, findings, state.missing(stage), None in found, reason))
     return results
-
-
-def for_worker(state: State, run: CheckRun) -> CheckRun:
-    """A run across shards, with only what its checks read: a corpus may have a million files."""
-    checks, names = dict(run.checks), set[str]()
-    for key, check in run.checks.items():
-        if check.scope == "shard":
-            return run
-        names |= stored_in(state.context.graph, check) | set(check.evidence_reads)
-        if check.choose and check.evidence:
-            stage = state[check.asset]
-            made = ((u, stage.done[f]) for units in stage.units.values() for f, u in units.items())
-            checks[key] = replace(
-                check, evidence=partial(check.evidence, chosen=check.choose(made))
-            )
-    return replace(run, checks=checks, selection=run.selection.narrowed(names))
-
-
-def _run(context: Context, run: CheckRun, earlier: Findings) -> Findings:
-    """DuckDB reads tables unchecked, so each is hashed when its own shard is checked. Across
-    shards they are hashed only before a failure is believed."""
-    if run.selection.only is None:
-        _require_intact(context, run.selection)
-    try:
-        findings = examine(context, run.selection, run.checks)
-    except PretokError:
-        _require_intact(context, run.selection)
-        raise
-    if any(check.blocking and findings[key].offending for key, check in run.checks.items()):
-        _require_intact(context, run.selection)
-    save_record(context.store, run.name, earlier | findings)
-    return earlier | findings
-
-
-def _require_intact(context: Context, selection: Selection) -> None:
-    for _, table in selection.all_tables():
-        if not context.store.is_intact(table.file):
-            raise DamagedFileError(table.file.path)
 
 
 def require_sound(

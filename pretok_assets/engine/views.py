@@ -12,12 +12,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from pretok_assets.engine.check import Check
 from pretok_assets.engine.context import Context
+from pretok_assets.engine.copies import Copies
 from pretok_assets.engine.selection import Selection
 from pretok_assets.engine.stage import Graph
 from pretok_assets.store.ledger import Ledger
-from pretok_assets.store.manifests import total
 
 
 def _texts(*names: str) -> list[Any]:
@@ -53,32 +52,20 @@ def internal_views_in(query: str) -> list[str]:
     return re.findall(r"\b_(\w+)", query)
 
 
-def stored_in(graph: Graph, check: Check) -> set[str]:
-    """The kinds of table, and the stages' runs, that a check's query may read."""
-
-    def behind(query: str) -> Iterator[str]:
-        for name in internal_views_in(query):
-            yield str(graph.last.published) if name in ("files", graph.last.name) else name
-            yield from behind(graph.views.get(f"_{name}", ""))
-
-    named = public_views_in(graph, check.query) if check.is_own else []
-    return set(behind(" ".join([check.query, *(public_views(graph)[name] for name in named)])))
-
-
-def internal_view(context: Context, selection: Selection, name: str) -> Any:
+def internal_view(context: Context, selection: Selection, name: str, copies: Copies) -> Any:
     """A `Select`, an Arrow table or an Arrow dataset; `None` if the name is not a view's."""
     graph, columns = context.graph, (context.recipe, context.vocabulary.dtype)
     for stage in graph:
         if name in stage.tables:
-            return _parquet(context, selection, name, stage.tables[name])
+            return _parquet(context, selection, name, stage.tables[name], copies)
         if name == stage.name and stage.published:
             schema = stage.columns(*columns).insert(0, _SPLIT)
-            return _parquet(context, selection, stage.published, schema)
+            return _parquet(context, selection, stage.published, schema, copies)
         if name == stage.name:
             return _arrow(context, selection, name, stage.columns(*columns))
     match name:
         case "corpus":
-            files = selection.corpus.files() if selection.corpus else []
+            files = (file for corpus in selection.corpora for file in corpus.files())
             rows = [(file.source, file.name, file.size, file.format) for file in files]
             return _table(graph.root.columns(*columns), rows)
         case "files":
@@ -96,21 +83,25 @@ def internal_view(context: Context, selection: Selection, name: str) -> Any:
 
 def _item_rows(graph: Graph, selection: Selection) -> Iterator[tuple[str, ...]]:
     """The terms of each stage's equations, and the stage in whose ledger each is counted."""
-    for stage in (graph.stages[name] for name in selection.manifests):
+    names = {seen.stage for seen in selection.shards}
+    for stage in (stage for stage in graph if stage.name in names):
         for item in stage.ledger:
             for counter in stage.inputs if item.flow == "receives" else [stage.name]:
                 yield from ((stage.name, counter, item.name, item.flow, q) for q in item.quantities)
 
 
-def _parquet(context: Context, selection: Selection, kind: str, schema: pa.Schema) -> Any:
-    store, tables = context.store, selection.tables(kind)
+def _parquet(
+    context: Context, selection: Selection, kind: str, schema: pa.Schema, copies: Copies
+) -> Any:
+    tables, is_published = list(selection.tables(kind)), kind == context.graph.last.published
     if not tables:
         return schema.insert(0, _SHARD).empty_table()
     of_file: dict[str, list[Any]] = {"shard": [shard for shard, _ in tables]}
-    if kind == context.graph.last.published:
+    if is_published:
         of_file["split"] = [table.side for _, table in tables]
     columns = ", ".join(f"getvariable('{kind} {c}')[file_index::INT + 1] AS {c}" for c in of_file)
-    of_file["path"] = [glob.escape(f"{store.url}/{table.file.path}") for _, table in tables]
+    urls = copies.urls((table.file for _, table in tables), in_place=is_published)
+    of_file["path"] = list(map(glob.escape, urls))
     files = f"read_parquet(getvariable('{kind} path'), hive_partitioning = false)"
     variables = {f"{kind} {name}": values for name, values in of_file.items()}
     return Select(f"SELECT {columns}, * FROM {files}", variables)
@@ -121,7 +112,7 @@ def _arrow(context: Context, selection: Selection, stage: str, schema: pa.Schema
     import pyarrow.dataset as ds
     from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
 
-    store, runs = context.store, selection.runs(stage)
+    store, runs = context.store, list(selection.runs(stage))
     return ds.FileSystemDataset.from_paths(
         [store.path(run.data.path) for run in runs],
         schema.append(*_texts("side")),
@@ -133,11 +124,9 @@ def _arrow(context: Context, selection: Selection, stage: str, schema: pa.Schema
 
 def _ledger_rows(selection: Selection) -> list[tuple[Any, ...]]:
     ledgers: list[tuple[str, int | None, Ledger]] = [
-        (stage, shard, total(manifests))
-        for stage, shards in selection.manifests.items()
-        for shard, manifests in shards.items()
+        (stage, number, shard.ledger) for stage, number, shard in selection.shards
     ]
-    ledgers += [(stage, None, ledger) for stage, ledger in (selection.totals or {}).items()]
+    ledgers += [(stage, None, ledger) for stage, ledger in selection.totals.items()]
     return [(stage, shard, *e) for stage, shard, ledger in ledgers for e in ledger.entries]
 
 

@@ -10,7 +10,8 @@ from pretok_assets.engine.stage import Inputs
 from pretok_assets.kernels.keys import bucket_edge
 from pretok_assets.store.exchange import buckets_per_task, read_buckets
 from pretok_assets.store.files import Store
-from pretok_assets.store.runs import Runs
+from pretok_assets.store.paged import Paged
+from pretok_assets.store.runs import Run
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tokens import TokenTable
 
@@ -29,19 +30,19 @@ class Buckets:
 class BucketGroup:
     """Some buckets, and the runs that they are read from."""
 
-    runs: Runs
+    runs: Paged[Run]
     buckets: Buckets
 
     def read(self, store: Store, schema: pa.Schema, sizes: Sizes) -> Iterator[TokenTable]:
         """Each bucket in turn."""
         side, first, stop, total = astuple(self.buckets)
         edges = [bucket_edge(side, bucket, total) for bucket in range(first, stop + 1)]
-        return read_buckets(store, self.runs.runs, schema, edges, sizes)
+        return read_buckets(store, self.runs, schema, edges, sizes)
 
 
 def assign_buckets(
     side: str,
-    runs: Runs,
+    runs: Paged[Run],
     inputs: Inputs,
     *,
     tokens: int,
@@ -53,9 +54,9 @@ def assign_buckets(
     """Each task's shard and buckets, in key order. A side without tokens has none."""
     if not tokens:
         return
-    shards, sizes = inputs.shards, inputs.sizes
+    shards, sizes = inputs.shards, inputs.scratch.sizes
     total = sizes.geometry.buckets(tokens, documents, length, shards)
-    per_task = buckets_per_task(len(runs.runs), total, tokens * width, sizes)
+    per_task = buckets_per_task(len(runs), total, tokens * width, sizes)
     if max_documents:
         per_task = min(per_task, max(1, max_documents * total // max(documents, 1)))
     for shard, group in groupby(range(total), lambda bucket: bucket * shards // total):

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
+from pretok_assets.engine.stage import Inputs
 from pretok_assets.kernels import keys
 from pretok_assets.kernels.relations import register_rows, register_stream
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import validation_sides
 from pretok_assets.store.files import Store
-from pretok_assets.store.manifests import Manifest, Table, read_table, tables_of
+from pretok_assets.store.manifests import Table, read_table, tables_of
+from pretok_assets.store.paged import Paged
 from pretok_assets.store.tables import ORIGIN
 
-TextTables = list[tuple[str, Table]]
+TextTables = Paged[tuple[str, Table]]
 """Tables of text hashes, each with its source."""
 _DRAWS = pa.schema([ORIGIN[0], ORIGIN[-1], ("text_draw", pa.uint64())])
 _SETS = pa.schema({"source": "string", "side": "string", "is_whole": "bool"})
@@ -39,14 +41,14 @@ class Validation:
         sets = tuple((name, side, name in whole) for name, side in validation_sides(recipe).items())
         return cls(sets, recipe.split.validation_documents, recipe.split.seed or 0)
 
-    def tables_in(self, sampled: list[Manifest]) -> TextTables:
+    def tables_in(self, inputs: Inputs) -> TextTables:
         validated = {source for source, *_ in self.sets}
-        return [
+        return inputs.scratch.paged(
             (source, table)
-            for manifest in sampled
+            for manifest in (inputs.manifests["sampled_subset"] if validated else ())
             for table in tables_of([manifest], "text_hashes")
             if (source := manifest.source) in validated
-        ]
+        )
 
     def draws(self, documents: pa.RecordBatch) -> keys.Words:
         return keys.draw(self.seed, "validation", *keys.text_words(documents))
@@ -62,6 +64,6 @@ class Validation:
                     columns = [pa.repeat(source, len(batch)), batch["text_hash"], self.draws(batch)]
                     yield pa.record_batch(columns, _DRAWS)
 
-        register_stream(connection, "texts", _DRAWS, drawn(), store, [table for _, table in texts])
+        register_stream(connection, "texts", _DRAWS, drawn(), store, (table for _, table in texts))
         register_rows(connection, "sets", _SETS, self.sets)
         connection.execute(_HOLD_OUT, {"documents": self.documents})

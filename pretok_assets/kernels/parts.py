@@ -46,7 +46,7 @@ class PartGroup(BucketGroup):
             for name, count, stop in zip(names.to_pylist(), counts.to_pylist(), stops, strict=True)
         }
         # In the order of their checksums, the runs that give much are spread among the others.
-        runs = sorted((r for r in self.runs.runs if r.data.checksum in own), key=_checksum)
+        runs = sorted((r for r in self.runs if r.data.checksum in own), key=_checksum)
         extended = schema.insert(1, pa.field("offset", pa.int32()))
         extended = extended.insert(1, pa.field("document_tokens", pa.int32()))
 

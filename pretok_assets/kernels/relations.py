@@ -8,6 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from pretok_assets.store.files import Store
 from pretok_assets.store.manifests import Table, read_table
+from pretok_assets.store.paged import Paged
 
 _BATCH_ROWS = 2**12
 
@@ -35,7 +36,7 @@ def register_stream(
 
 
 def register_tables(
-    connection: DuckDBPyConnection, name: str, schema: pa.Schema, store: Store, tables: list[Table]
+    connection: DuckDBPyConnection, name: str, schema: pa.Schema, store: Store, tables: Paged[Table]
 ) -> None:
     batches = (batch for table in tables for batch in read_table(store, table).to_batches())
     register_stream(connection, name, schema, (b.cast(schema) for b in batches), store, tables)

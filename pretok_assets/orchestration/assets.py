@@ -77,7 +77,7 @@ def _stage(step: _Step) -> Events:
     made = session.make(step.asset, shards)
     state, results = session.state[step.asset], run_checks(session, step.asset)
     for shard in shards:
-        counts = metadata.of_shard(shard, state, results, made)
+        counts = metadata.of_shard(shard, state, results, made[shard])
         step.context.add_asset_metadata(counts, partition_key=str(shard))
     missing = session.state.missing(step.asset)
     problem = metadata.stale_shards(step.pipeline, missing) if missing else None

@@ -1,7 +1,7 @@
 """What Dagster's UI shows of each asset and check."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import dagster as dg
@@ -23,7 +23,6 @@ from pretok_assets.quality.figures import length_bars
 from pretok_assets.quality.text import printable
 from pretok_assets.sources import Corpus
 from pretok_assets.store import dataset
-from pretok_assets.store.manifests import runs_of, total
 from pretok_assets.store.records import content_fingerprint
 from pretok_assets.store.sealed import read_manifest
 
@@ -58,19 +57,18 @@ def of_stage(stage: StageState, results: Iterable[Result]) -> Report:
 
 
 def of_shard(
-    shard: int, stage: StageState, results: Sequence[Result], made: Collection[str] | None = None
+    shard: int, stage: StageState, results: Sequence[Result], made: int | None = None
 ) -> Metadata:
-    """`made` holds the units that this run made."""
-    manifests = stage.current[shard]
-    ledger, records = total(manifests), sum(run.records for run in runs_of(manifests))
+    """`made` counts the units that this run made."""
+    own = stage.current[shard]
+    manifests, ledger = own.manifests, own.ledger
     described: Metadata = {
-        "dagster/partition_row_count": records or sum(ledger.items("rows").values()),
-        "stored bytes": sum(file.size for manifest in manifests for file in manifest.files()),
+        "dagster/partition_row_count": own.records or sum(ledger.items("rows").values()),
+        "stored bytes": own.size,
     }
     if made is not None:
-        fresh = sum(manifest.fingerprint in made for manifest in manifests)
-        described |= {"units made": fresh, "units reused": len(manifests) - fresh}
-        described |= {"reused": not fresh} if manifests else {}
+        described |= {"units made": made, "units reused": len(manifests) - made}
+        described |= {"reused": not made} if manifests else {}
     if not manifests:
         described["empty"] = True
     for quantity in ("documents", "tokens", "rows"):

@@ -85,7 +85,7 @@ def _report(status: Status, asset: str) -> metadata.Report | None:
     state = status.state
     if asset in state.stages:
         results = status.results_of(asset)
-        return metadata.of_stage(state[asset], results) if state[asset].manifests() else None
+        return metadata.of_stage(state[asset], results) if state[asset].manifests else None
     if asset == RELEASE:
         return metadata.of_release(status.publication) if status.publication else None
     if asset == DATASET:

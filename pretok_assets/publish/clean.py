@@ -48,7 +48,7 @@ def clean(recipe: Recipe, options: RunOptions, observer: Observer, *, everything
 
 def _stale(state: State, names: list[str], everything: bool, observer: Observer) -> list[str]:
     context = state.context
-    unplanned = [s for s in state.stages if len(state[s].units) < context.recipe.shards]
+    unplanned = [s for s in state.stages if len(state[s].shards) < context.recipe.shards]
     kept = set() if everything else {*unplanned, *["checks"] * bool(state.first_missing())}
     needed = set() if everything else _needed(state)
     unsealed = {f"{dataset.FOLDER}/{name}" for name in other_builds(context.folder)}
@@ -72,7 +72,8 @@ def _needed(state: State) -> set[str]:
     """The fingerprints that the recipe leads to, finished or not, and their published files."""
     needed = {state.context.vocabulary.sha256}
     for name, stage in state.stages.items():
-        needed |= {fingerprint for units in stage.units.values() for fingerprint in units}
-        needed |= {file.path for manifest in stage.done.values() for file in manifest.files()}
+        needed |= {planned.fingerprint for planned in stage.units()}
+        if name == state.context.graph.last.name:
+            needed |= {file.path for _, manifest in stage.made() for file in manifest.files()}
         needed |= {run.fingerprint for run in plan_checks(state, name)}
     return needed

@@ -3,12 +3,12 @@
 from functools import partial
 
 from pretok_assets.engine.session import Session
-from pretok_assets.engine.state import intact
 from pretok_assets.engine.verdicts import RUN_FIRST, require_sound
 from pretok_assets.errors import PretokError
 from pretok_assets.publish.seal import Seal, current_seal, holds_current_data, last_seal
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store, StoredFile
+from pretok_assets.store.stamps import Stamps
 
 
 def require_releasable(session: Session, asset: str, *, with_card: bool = True) -> Seal:
@@ -28,8 +28,8 @@ def require_releasable(session: Session, asset: str, *, with_card: bool = True) 
 def require_untouched(store: Store) -> None:
     """Before building for a release: an altered dataset is reported, not quietly mended."""
     if seal := last_seal(store):
-        listing = store.listing(dataset.FOLDER)
-        _refuse(seal, [file for file in seal.files if not intact(store, [file], listing)])
+        stamps = Stamps(store, dataset.FOLDER)
+        _refuse(seal, [file for file in seal.files if not stamps.are_intact([file])])
 
 
 def _refuse(seal: Seal, altered: list[StoredFile]) -> None:

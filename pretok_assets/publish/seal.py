@@ -11,10 +11,11 @@ from importlib.metadata import version
 from typing import Any
 
 from pretok_assets.engine.context import Context
+from pretok_assets.engine.dividing import Divider
 from pretok_assets.engine.results import Result, records_of
 from pretok_assets.engine.selection import select_all
 from pretok_assets.engine.session import Session
-from pretok_assets.engine.state import State, intact
+from pretok_assets.engine.state import State
 from pretok_assets.engine.stopping import run_guarded
 from pretok_assets.engine.verdicts import named_files, require_sound
 from pretok_assets.errors import PretokError
@@ -27,7 +28,7 @@ from pretok_assets.quality.accounts import (
     list_benchmarks,
     list_phases,
 )
-from pretok_assets.quality.figures import FIGURES_READ, Figures, measure_figures
+from pretok_assets.quality.figures import Figures, measure_figures
 from pretok_assets.quality.published import hash_prefixes, prefixes_to_list
 from pretok_assets.quality.report import render_report
 from pretok_assets.quality.trace import trace_rows
@@ -36,7 +37,8 @@ from pretok_assets.recipe.section import needs_format_2
 from pretok_assets.recipe.sides import splits_of
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store, StoredFile
-from pretok_assets.store.manifests import STAGES, total
+from pretok_assets.store.ledger import Ledger
+from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.records import content_fingerprint, fingerprint, load_record, save_record
 from pretok_assets.store.sealed import (
     DatasetFile,
@@ -47,6 +49,7 @@ from pretok_assets.store.sealed import (
     card_patterns,
     read_manifest,
 )
+from pretok_assets.store.stamps import Stamps
 from pretok_assets.tokenizer.shipping import shipped_files
 
 RECORD = ".pretok-seal.json"
@@ -96,7 +99,7 @@ def last_seal(store: Store) -> Seal | None:
 
 
 def is_intact(store: Store, seal: Seal) -> bool:
-    return intact(store, seal.files, store.listing(dataset.FOLDER))
+    return Stamps(store, dataset.FOLDER).are_intact(seal.files)
 
 
 def current_seal(state: State, results: list[Result]) -> Seal | None:
@@ -144,7 +147,7 @@ def _fingerprint(state: State, results: list[Result]) -> str:
     recipe = state.context.recipe
     return fingerprint(
         state[state.context.graph.last.name].data_version(),
-        [total(stage.manifests()) for stage in state.stages.values()],
+        [stage.manifests.ledger for stage in state.stages.values()],
         records_of(results),
         (public_recipe(recipe), recipe.release and recipe.release.repo, version("pretok")),
     )
@@ -171,10 +174,9 @@ def _write(session: Session, results: list[Result]) -> Seal:
         write(dataset.tokenizer_path(build, name), content)
 
     lengths = [m for r in results if r.check.name == "length_distribution" for m in r.measurements]
-    measure = partial(measure_figures, context, selection.narrowed(FIGURES_READ), lengths)
-    (figures,) = session.run("dataset", [measure])
-    hashing = context, selection.narrowed({"provenance"}), prefixes_to_list(manifest)
-    (prefix_hashes,) = session.run("dataset", [partial(hash_prefixes, *hashing)])
+    divider = Divider(context, selection, state.scratch, partial(session.run, "dataset"))
+    figures = measure_figures(divider, lengths)
+    prefix_hashes = hash_prefixes(divider, prefixes_to_list(manifest))
     train = manifest.splits["train"]
     shown = range(min(_ROWS_SHOWN, train.rows))
     rows = trace_rows(context.folder, train, "train", shown, context.reference())
@@ -191,7 +193,7 @@ def _write(session: Session, results: list[Result]) -> Seal:
     write(dataset.MANIFEST, manifest.model_dump_json(indent=1).encode())
     write(dataset.CARD, render_card(context.recipe, manifest).encode())
 
-    made = selection.tables("data") + selection.tables("provenance")
+    made = [*selection.tables("data"), *selection.tables("provenance")]
     files = (*(table.file for _, table in made), *written)
     shards = {table.file.path: shard for shard, table in made}
     return Seal(_fingerprint(state, results), files, shards, figures)
@@ -218,7 +220,7 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
         for name in splits_of(recipe)
         if (data := files("data", name))
     }
-    ledger = total(manifest for stage in state.stages.values() for manifest in stage.manifests())
+    ledger = Ledger.of(e for stage in state.stages.values() for e in stage.manifests.ledger.entries)
     checks, not_applicable = records_of(results)
     return DatasetManifest(
         format_version=dataset.FORMAT_VERSION if needs_format_2(recipe) else 1,

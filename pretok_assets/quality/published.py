@@ -2,14 +2,17 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import accumulate
 
 from pydantic import ValidationError
 
+from pretok_assets.engine.check import Query
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import connect
-from pretok_assets.engine.selection import Selection
+from pretok_assets.engine.dividing import Divider
+from pretok_assets.engine.selection import Seen, Selection
 from pretok_assets.errors import PretokError
 from pretok_assets.graph import graph_of
 from pretok_assets.recipe import Recipe
@@ -20,6 +23,7 @@ from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.ledger import FLOWING, Entry, Ledger
 from pretok_assets.store.manifests import Manifest, Table
 from pretok_assets.store.sealed import DatasetManifest, RowFile
+from pretok_assets.store.shards import Shard
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.tokenizer.reference import Reference, load_reference
 from pretok_assets.tokenizer.resolve import Vocabulary
@@ -68,7 +72,11 @@ def select_published(manifest: DatasetManifest, stage: str) -> Selection:
         for name, counts in {**of_sources, "": rest}.items():
             entries += [Entry(name, "", quantity, *count) for count in counts.items()]
     entries += [Entry("", "", "rows", *count) for count in ledger.rows.items()]
-    return Selection({stage: by_shard}, {FOLDER: Ledger.of(entries)})
+    return Selection(shards_of(stage, by_shard), {FOLDER: Ledger.of(entries)})
+
+
+def shards_of(stage: str, manifests: Mapping[int, list[Manifest]]) -> list[Seen]:
+    return [Seen(stage, number, Shard.of(tuple(own))) for number, own in sorted(manifests.items())]
 
 
 def prefixes_to_list(manifest: DatasetManifest) -> dict[str, list[int]]:
@@ -79,7 +87,16 @@ def prefixes_to_list(manifest: DatasetManifest) -> dict[str, list[int]]:
     }
 
 
-def hash_prefixes(
+def hash_prefixes(divider: Divider, wanted: dict[str, list[int]]) -> dict[str, dict[int, str]]:
+    parts = divider.selections(Query(divides="provenance"))
+    found = divider.run([partial(_hash_part, divider.context, part, wanted) for part in parts])
+    return {
+        split: {rows: prefixes.add(part[split][rows] for part in found) for rows in lengths}
+        for split, lengths in wanted.items()
+    }
+
+
+def _hash_part(
     context: Context, selection: Selection, wanted: dict[str, list[int]]
 ) -> dict[str, dict[int, str]]:
     query = f"SELECT {', '.join(prefixes.COLUMNS)} FROM _provenance WHERE split = $split"

@@ -77,7 +77,7 @@ def _list_other_views(database: Database, views: list[str]) -> None:
     """The views that the query does not name, with their columns and no rows. The real ones
     would open the store's files, and put the internal views in the catalog too."""
     defined = {row["name"] for row in database.rows("SHOW TABLES")}
-    with connect(database.context, Selection({})) as empty:
+    with connect(database.context, Selection()) as empty:
         for name in set(views) - defined:
             empty.define_public_names(name)
             columns = ", ".join(
@@ -105,7 +105,7 @@ def require_valid_checks(context: Context) -> None:
     for number, check in enumerate(check for check in checks if check.is_own):
         if check.name in built_in:
             raise RecipeError(f"checks.sql[{number}].name: {check.name} is a built-in check.")
-        with connect(context, Selection({})) as database:
+        with connect(context, Selection()) as database:
             try:
                 if len(duckdb.extract_statements(check.query)) != 1:
                     raise RecipeError(f"checks.sql[{number}].query: should be one SELECT.")

@@ -62,7 +62,7 @@ def trace_rows(
                 length=span["length"],
                 document_offset=span["offset"],
                 document_tokens=span["document_tokens"],
-                text=tokenizer.decode(ids[span["start"] :][: span["length"]]),
+                text=tokenizer.decode(ids[span["start"] : span["start"] + span["length"]]),
             )
             for span in spans
         ]

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from pretok_assets.checks.scan import scan
 from pretok_assets.engine.context import Context
+from pretok_assets.engine.dividing import Divider
 from pretok_assets.engine.examine import examine
 from pretok_assets.engine.pool import Observer, open_pool
 from pretok_assets.engine.results import Result
@@ -25,7 +26,7 @@ from pretok_assets.engine.verdicts import require_passed
 from pretok_assets.errors import PretokError
 from pretok_assets.kernels.columns import dataset_schema, extra_columns
 from pretok_assets.quality.accounts import balances, list_phases
-from pretok_assets.quality.published import context_of, hash_prefixes, row_files
+from pretok_assets.quality.published import context_of, hash_prefixes, row_files, shards_of
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import PHASE, splits_of
 from pretok_assets.store import dataset
@@ -34,6 +35,7 @@ from pretok_assets.store.fetching import pinned
 from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import Entry, Ledger
 from pretok_assets.store.manifests import Manifest, Table, UnitWriter
+from pretok_assets.store.paged import Scratch
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.row_groups import list_row_groups
 from pretok_assets.store.sealed import (
@@ -86,14 +88,13 @@ def verify(
             }
             for scope in ("all", "shard")
         )
-        whole = Selection({stage.name: by_shard}, {stage.name: _stated_ledger(manifest, recipe)})
-        parts = [
-            Selection({stage.name: {shard: found}}) for shard, found in sorted(by_shard.items())
-        ]
-        runs = [partial(examine, context, part, within) for part in parts]
-        verdicts = pool.run("checks", [*runs, partial(examine, context, whole, across)])
+        shards = shards_of(stage.name, by_shard)
+        whole = Selection(shards, {stage.name: _stated_ledger(manifest, recipe)})
+        divider = Divider(context, whole, Scratch(context.sizes), partial(pool.run, "checks"))
+        tasks_within = [partial(examine, context, Selection([seen]), within) for seen in shards]
+        verdicts = divider.run([*divider.tasks_of(across), *tasks_within])
         listed = {split: sorted(hashes) for split, hashes in manifest.prefix_hashes.items()}
-        prefix_hashes = hash_prefixes(context, whole, listed)
+        prefix_hashes = hash_prefixes(divider, listed)
     results = [
         Result(
             check, [found[name] for found in verdicts if name in found], inapplicable=reasons[name]

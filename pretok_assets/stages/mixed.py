@@ -27,6 +27,7 @@ from pretok_assets.recipe.sides import is_mixed, sides_of
 from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import Item, named
 from pretok_assets.store.manifests import Table, UnitWriter, read_table, tables_of
+from pretok_assets.store.paged import Paged
 from pretok_assets.store.tables import LEAKS, ORIGIN, ORIGIN_SQL, integers
 from pretok_assets.tokenizer.resolve import Vocabulary
 
@@ -48,10 +49,10 @@ class Settings:
 @dataclass(frozen=True)
 class _Tables:
     texts: TextTables
-    documents: list[tuple[str, Table]]
+    documents: Paged[tuple[str, Table]]
     """Each with the checksum of the run that it describes."""
-    near_duplicates: list[Table]
-    leaks: list[Table]
+    near_duplicates: Paged[Table]
+    leaks: Paged[Table]
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
@@ -67,14 +68,15 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    texts = settings.validation.tables_in(inputs.manifests["sampled_subset"])
-    documents = [
+    texts, paged = settings.validation.tables_in(inputs), inputs.scratch.paged
+    documents = paged(
         (manifest.runs[0].data.checksum, table)
         for manifest in inputs.manifests["tokenized"]
         for table in tables_of([manifest], "documents")
-    ]
+    )
     found = (
-        tables_of(inputs.manifests.get(s, []), s) for s in ("near_duplicates", "contamination")
+        paged(tables_of(inputs.manifests.get(name, []), name))
+        for name in ("near_duplicates", "contamination")
     )
     yield Unit(0, settings, _Tables(texts, documents, *found))
 
@@ -83,7 +85,7 @@ def _make(settings: Settings, tables: _Tables, writer: UnitWriter) -> None:
     store, pack, validation = writer.store, settings.pack, settings.validation
     with plain_connection() as connection:
         validation.choose(connection, store, tables.texts)
-        documents, read = _documents(store, tables, validation), [t for _, t in tables.documents]
+        documents, read = _documents(store, tables, validation), (t for _, t in tables.documents)
         register_stream(connection, "documents", DOCUMENT_DRAWS, documents, store, read)
         register_tables(
             connection, "near_duplicates", NEAR_DUPLICATES, store, tables.near_duplicates

@@ -22,7 +22,8 @@ from pretok_assets.kernels.shingles import Shingles
 from pretok_assets.kernels.words import Words, text_bytes
 from pretok_assets.recipe.model import Recipe, seed_of_test
 from pretok_assets.store.manifests import Table, UnitWriter, runs_of, tables_of
-from pretok_assets.store.runs import Run, Runs, read_segments
+from pretok_assets.store.paged import Paged
+from pretok_assets.store.runs import Run, read_segments
 from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, TEXTS
 from pretok_assets.store.tokens import as_lists
 from pretok_assets.tokenizer.resolve import Vocabulary
@@ -41,9 +42,9 @@ class Settings:
 
 @dataclass(frozen=True)
 class _Signed:
-    signatures: list[Table]
+    signatures: Paged[Table]
     texts: TextTables
-    blocks: Runs
+    blocks: Paged[Run]
 
 
 def _is_wanted(recipe: Recipe) -> bool:
@@ -56,21 +57,19 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
     return Settings(recipe.sample.near_dedup or 1, names, Validation.of(recipe), share, seed)
 
 
-def _blocks(inputs: Inputs) -> Runs:
-    """Numbered in the order of their checksums, which is all that a fingerprint knows of them."""
-    blocks = (run for run in runs_of(inputs.manifests["sampled_subset"]) if run.records)
-    return Runs(tuple(sorted(blocks, key=lambda run: run.data.checksum)))
+def _blocks(inputs: Inputs) -> Iterator[Run]:
+    return (run for run in runs_of(inputs.manifests["sampled_subset"]) if run.records)
 
 
 def _plan_signing(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    for block in _blocks(inputs).runs:
+    for block in _blocks(inputs):
         yield Unit(0, minhash.rows_per_band(settings.threshold), block, block.data.size)
 
 
 def _plan_deciding(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    signatures = tables_of(inputs.manifests[STAGE.name], "signatures")
-    texts = settings.validation.tables_in(inputs.manifests["sampled_subset"])
-    yield Unit(0, settings, _Signed(signatures, texts, _blocks(inputs)))
+    signatures = inputs.scratch.paged(tables_of(inputs.manifests[STAGE.name], "signatures"))
+    texts, blocks = settings.validation.tables_in(inputs), inputs.scratch.paged(_blocks(inputs))
+    yield Unit(0, settings, _Signed(signatures, texts, blocks))
 
 
 def _make(settings: Any, inputs: Run | _Signed, writer: UnitWriter) -> None:
@@ -107,7 +106,9 @@ def _decide(settings: Settings, signed: _Signed, writer: UnitWriter) -> None:
 
     with plain_connection() as connection:
         settings.validation.choose(connection, store, signed.texts)
-        schema, blocks = pairing.flat_schema(bands), signed.blocks.runs
+        # Numbered in the order of their checksums, which is all that a fingerprint knows of them.
+        blocks = tuple(sorted(signed.blocks, key=lambda run: run.data.checksum))
+        schema = pairing.flat_schema(bands)
         register_stream(connection, "signatures", schema, flat(), store, signed.signatures)
         numbers = ((block.data.checksum, number) for number, block in enumerate(blocks))
         register_rows(connection, "blocks", _BLOCKS, numbers)

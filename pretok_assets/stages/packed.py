@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from pretok_assets.checks.packed import checks
-from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.engine.stage import Inputs, Stage, Unit, in_shard_order
 from pretok_assets.kernels.buckets import BucketGroup, assign_buckets
 from pretok_assets.kernels.documents import count_by_source, count_spans, in_order
 from pretok_assets.kernels.measures import IdCounts
@@ -25,8 +25,9 @@ from pretok_assets.recipe.model import Pack, Recipe
 from pretok_assets.recipe.sides import PLAIN_SIDES
 from pretok_assets.store import tables
 from pretok_assets.store.ledger import Item
-from pretok_assets.store.manifests import UnitWriter, runs_of, total
-from pretok_assets.store.runs import Runs, cut
+from pretok_assets.store.manifests import UnitWriter, runs_of
+from pretok_assets.store.paged import Paged
+from pretok_assets.store.runs import Run, cut
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tables import documents_schema, rows_schema
 from pretok_assets.store.tokens import RECORD_WEIGHT, Ids, Ints, TokenTable, flat_ids, row_hashes
@@ -51,44 +52,44 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    return (_plan_parts if "mixed" in inputs.manifests else _plan_documents)(settings, inputs)
+    if "mixed" in inputs.manifests:
+        sides = runs_of(inputs.manifests["mixed"])
+        return in_shard_order(*(_plan_parts(settings, inputs, parts) for parts in sides))
+    runs = inputs.scratch.paged(runs_of(inputs.manifests["tokenized"]))
+    return in_shard_order(*(_plan_documents(settings, inputs, runs, s) for s in PLAIN_SIDES))
 
 
-def _plan_documents(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    tokenized = inputs.manifests["tokenized"]
-    runs, ledger = Runs(tuple(runs_of(tokenized))), total(tokenized)
-    for side in PLAIN_SIDES:
-        # Duplicates count, since how many a run dropped by itself depends on where runs end.
-        tokens, documents = ledger.items("tokens", side=side), ledger.items("documents", side=side)
-        for shard, group in assign_buckets(
-            side,
-            runs,
-            inputs,
-            tokens=tokens["tokenized"] + tokens["duplicate"],
-            documents=documents["tokenized"] + documents["duplicate"],
-            length=settings.pack.length,
-            width=settings.width,
-        ):
-            yield Unit(shard, settings, group)
+def _plan_documents(
+    settings: Settings, inputs: Inputs, runs: Paged[Run], side: str
+) -> Iterator[Unit]:
+    ledger = inputs.manifests["tokenized"].ledger
+    # Duplicates count, since how many a run dropped by itself depends on where runs end.
+    tokens, documents = ledger.items("tokens", side=side), ledger.items("documents", side=side)
+    for shard, group in assign_buckets(
+        side,
+        runs,
+        inputs,
+        tokens=tokens["tokenized"] + tokens["duplicate"],
+        documents=documents["tokenized"] + documents["duplicate"],
+        length=settings.pack.length,
+        width=settings.width,
+    ):
+        yield Unit(shard, settings, group)
 
 
-def _plan_parts(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+def _plan_parts(settings: Settings, inputs: Inputs, parts: Run) -> Iterator[Unit]:
     """A side's units know only its own sources, so that a change to another side leaves them be."""
-    (mixed,), pack = inputs.manifests["mixed"], settings.pack
-    tokenized = [m for m in inputs.manifests["tokenized"] if m.ledger.entries]
-    for parts in mixed.runs:
-        side = parts.side
-        sources = tuple(sorted({e.source for e in mixed.ledger.entries if e.side == side}))
-        runs = Runs(tuple(runs_of(m for m in tokenized if m.source in sources)))
-        tokens = mixed.ledger.items("tokens", side=side)["mixed"]
-        documents = mixed.ledger.items("documents", side=side)["mixed"]
-        sizes = {"tokens": tokens, "documents": documents, "max_documents": MAX_PARTS_PER_TASK}
-        own = replace(settings, dedup=False, sources=sources)
-        for shard, group in assign_buckets(
-            side, runs, inputs, length=pack.length, width=settings.width, **sizes
-        ):
-            cuts = not pack.pads
-            yield Unit(shard, own, PartGroup(runs, group.buckets, parts, tokens, pack.length, cuts))
+    ledger, pack, side = inputs.manifests["mixed"].ledger, settings.pack, parts.side
+    sources = tuple(sorted({entry.source for entry in ledger.entries if entry.side == side}))
+    tokenized = (m for m in inputs.manifests["tokenized"] if m.ledger.entries)
+    runs = inputs.scratch.paged(runs_of(m for m in tokenized if m.source in sources))
+    tokens, documents = (ledger.items(q, side=side)["mixed"] for q in ("tokens", "documents"))
+    sizes = {"tokens": tokens, "documents": documents, "max_documents": MAX_PARTS_PER_TASK}
+    own, cuts = replace(settings, dedup=False, sources=sources), not pack.pads
+    for shard, group in assign_buckets(
+        side, runs, inputs, length=pack.length, width=settings.width, **sizes
+    ):
+        yield Unit(shard, own, PartGroup(runs, group.buckets, parts, tokens, pack.length, cuts))
 
 
 def _make(settings: Settings, group: BucketGroup, writer: UnitWriter) -> None:

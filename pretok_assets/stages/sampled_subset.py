@@ -61,8 +61,10 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
         )
         for source in settings.sources
     }
-    for piece in inputs.corpus.pieces:
-        weight = inputs.sizes.slice_bytes if piece.part else sum(f.size for f in piece.files)
+    for piece in sorted(inputs.corpus.pieces, key=lambda piece: shard_of(piece, inputs.shards)):
+        weight = (
+            inputs.scratch.sizes.slice_bytes if piece.part else sum(f.size for f in piece.files)
+        )
         yield Unit(shard_of(piece, inputs.shards), own[piece.source], piece, weight)
 
 

@@ -3,7 +3,6 @@
 Each bucket becomes a run keyed by position, so that any range of `idx` is one read.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from pretok_assets.checks.shuffled_shards import checks
-from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.engine.stage import Inputs, Stage, Unit, in_shard_order
 from pretok_assets.kernels.buckets import BucketGroup, assign_buckets
 from pretok_assets.kernels.documents import count_spans
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.sides import PLAIN_SIDES, is_mixed, validation_sides
+from pretok_assets.recipe.sides import is_mixed, validation_sides
 from pretok_assets.store.ledger import Item
-from pretok_assets.store.manifests import UnitWriter, runs_of, total
-from pretok_assets.store.runs import Run, Runs
+from pretok_assets.store.manifests import UnitWriter, runs_of
 from pretok_assets.store.tables import ROW, SPAN, integers, rows_schema
 from pretok_assets.store.tokens import TokenTable, flat_ids, row_hashes
 from pretok_assets.tokenizer.resolve import Vocabulary
@@ -36,18 +34,19 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    entries = inputs.manifests["packed"].ledger.entries
+    sides = sorted({entry.side for entry in entries}, key=lambda side: (side != "train", side))
+    return in_shard_order(*(_plan_side(settings, inputs, side) for side in sides))
+
+
+def _plan_side(settings: Settings, inputs: Inputs, side: str) -> Iterator[Unit]:
     packed = inputs.manifests["packed"]
-    ledger = total(packed)
-    by_side: dict[str, list[Run]] = defaultdict(list, {side: [] for side in PLAIN_SIDES})
-    for run in runs_of(packed):
-        by_side[run.side].append(run)
-    for side, own in by_side.items():
-        runs = Runs(tuple(own))
-        tokens = ledger.items("rows", side=side)["packed"] * settings.length
-        documents = ledger.items("documents", side=side)["packed"]
-        sizes = {"tokens": tokens, "documents": documents, **vars(settings)}
-        for shard, group in assign_buckets(side, runs, inputs, **sizes):
-            yield Unit(shard, settings, group)
+    runs = inputs.scratch.paged(run for run in runs_of(packed) if run.side == side)
+    tokens = packed.ledger.items("rows", side=side)["packed"] * settings.length
+    documents = packed.ledger.items("documents", side=side)["packed"]
+    sizes = {"tokens": tokens, "documents": documents, **vars(settings)}
+    for shard, group in assign_buckets(side, runs, inputs, **sizes):
+        yield Unit(shard, settings, group)
 
 
 def _make(settings: Settings, group: BucketGroup, writer: UnitWriter) -> None:
@@ -82,7 +81,7 @@ def _write_bucket(
 
 
 def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
-    ledger = total(inputs.manifests["packed"])
+    ledger = inputs.manifests["packed"].ledger
     if recipe.mix or ledger.items("rows", side="train")["packed"]:
         return None
     tokens, length = ledger.items("tokens", side="train")["tail"], recipe.pack.length

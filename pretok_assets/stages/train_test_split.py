@@ -7,8 +7,9 @@ Each file is then read back, so that its checks examine the bytes that a trainer
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby, pairwise
-from typing import Any, TypeVar
+from functools import partial
+from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,31 +17,31 @@ import pyarrow.compute as pc
 
 from pretok_assets.checks.scan import scan
 from pretok_assets.checks.train_test_split import checks
-from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.engine.stage import Inputs, Stage, Unit, in_shard_order
 from pretok_assets.kernels.columns import dataset_schema, derive, extra_columns, schema_with
 from pretok_assets.kernels.documents import count_spans
-from pretok_assets.kernels.numbering import explain_refusal, number_rows
+from pretok_assets.kernels.numbering import NumberedSplit, explain_refusal, number_rows
 from pretok_assets.recipe.model import Output, Recipe, Split
 from pretok_assets.recipe.sides import PLAIN_SIDES, sides_of, split_of
 from pretok_assets.store import dataset
 from pretok_assets.store.ledger import FLOWING, Item, Ledger
 from pretok_assets.store.manifests import (
+    Manifest,
     Table,
     UnitWriter,
     read_table,
     runs_of,
-    tables_of,
-    total,
     write_table,
 )
+from pretok_assets.store.paged import Paged
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.runs import Run, cut, read_range
+from pretok_assets.store.shards import Manifests
 from pretok_assets.store.tables import FACTS, ORIGIN_SQL, PROVENANCE, SPAN, rows_schema
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 _PROVENANCE_GROUP_SPANS = 2**14
-OfSide = TypeVar("OfSide", Run, Table)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class _Bucket:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _RowRange:
     """A range of one split's `idx`, and the shuffled buckets that hold it."""
 
     split: str
@@ -63,19 +64,25 @@ class _Rows:
     stop: int
     buckets: list[_Bucket]
 
-    def part(self, start: int, stop: int) -> "_Rows":
+    def part(self, start: int, stop: int) -> "_RowRange":
         first, last = (
             bisect_right(self.buckets, idx, key=lambda bucket: bucket.first_idx) - 1
             for idx in (start, stop - 1)
         )
-        return _Rows(self.split, start, stop, self.buckets[first : last + 1])
+        return _RowRange(self.split, start, stop, self.buckets[first : last + 1])
 
 
 @dataclass(frozen=True)
 class _File:
     path: str
-    rows: _Rows
-    is_provenance: bool = False
+    split: str
+    start: int
+    stop: int
+    buckets: Paged[_Bucket]
+    is_provenance: bool
+
+    def rows(self) -> _RowRange:
+        return _RowRange(self.split, self.start, self.stop, list(self.buckets))
 
 
 @dataclass(frozen=True)
@@ -100,21 +107,22 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 
 def _build_name(settings: Settings, inputs: Inputs) -> str:
     """A hash of all that decides the bytes under `data/<build>`, and of nothing else."""
-    runs = runs_of(inputs.manifests["shuffled_shards"])
-    contents: list[object] = [run.data.checksum for run in runs]
-    if settings.sides != PLAIN_SIDES:
-        contents = [(split_of(run.side), run.data.checksum) for run in _of(settings.sides, runs)]
+    shuffled, is_plain = inputs.manifests["shuffled_shards"], settings.sides == PLAIN_SIDES
+    contents: list[object] = [
+        run.data.checksum if is_plain else (split_of(run.side), run.data.checksum)
+        for run in runs_of(shuffled if is_plain else _of(settings.sides, shuffled))
+    ]
     return fingerprint(
         contents,
         (settings.split, settings.output, inputs.shards, settings.extra_columns),
         (settings.tokenizer, settings.eos_id, settings.bos_id, settings.pad_id),
-        (inputs.sizes.geometry, pa.__version__),
+        (inputs.scratch.sizes.geometry, pa.__version__),
     )[:16]
 
 
-def _of(sides: Sequence[str], files: list[OfSide]) -> list[OfSide]:
+def _of(sides: Sequence[str], shuffled: Manifests) -> Iterator[Manifest]:
     """Those of these sides, one side after the other."""
-    return [file for side in sides for file in files if file.side == side]
+    return (each for side in sides for each in shuffled if each.runs[0].side == side)
 
 
 def _rows_by_side(sides: Sequence[str], ledger: Ledger) -> dict[str, int]:
@@ -122,41 +130,63 @@ def _rows_by_side(sides: Sequence[str], ledger: Ledger) -> dict[str, int]:
 
 
 def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
-    ledger = total(inputs.manifests["shuffled_shards"])
+    ledger = inputs.manifests["shuffled_shards"].ledger
     rows = _rows_by_side(sides_of(recipe), ledger)
     return explain_refusal(recipe, rows, ledger.items("documents")["shuffled"])
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    build, shuffled = _build_name(settings, inputs), inputs.manifests["shuffled_shards"]
-    counts = _rows_by_side(settings.sides, total(shuffled))
-    for split in number_rows(settings.split, settings.output, counts):
-        runs = _of(split.sides, runs_of(shuffled))
-        tables = _of(split.sides, tables_of(shuffled, "shuffled_rows"))
-        firsts = accumulate((run.records for run in runs[:-1]), initial=-split.skip)
-        buckets = [_Bucket(*parts) for parts in zip(runs, tables, firsts, strict=True)]
-        rows = _Rows(split.name, 0, split.edges[-1], buckets)
-        for shard, group in groupby(split.files(inputs.shards), lambda file: file[0]):
-            files = list(group)
-            for _, number, start, stop in files:
-                path = dataset.data_path(build, split.name, number)
-                yield Unit(shard, settings, _File(path, rows.part(start, stop)), stop - start)
-            path = dataset.provenance_path(build, split.name, shard)
-            yield Unit(shard, settings, _File(path, rows.part(files[0][2], files[-1][3]), True))
+    counts = _rows_by_side(settings.sides, inputs.manifests["shuffled_shards"].ledger)
+    plan = partial(_plan_split, settings, inputs, _build_name(settings, inputs))
+    return in_shard_order(*map(plan, number_rows(settings.split, settings.output, counts)))
+
+
+def _plan_split(
+    settings: Settings, inputs: Inputs, build: str, split: NumberedSplit
+) -> Iterator[Unit]:
+    """Only one shard's buckets are held at a time."""
+
+    def file_of(path: str, rows: _RowRange, is_provenance: bool = False) -> _File:
+        buckets = inputs.scratch.paged(rows.buckets)
+        return _File(path, split.name, rows.start, rows.stop, buckets, is_provenance)
+
+    buckets = _buckets(split, inputs.manifests["shuffled_shards"])
+    held = [next(buckets)]
+    for shard, group in groupby(split.files(inputs.shards), lambda file: file[0]):
+        files = list(group)
+        start, stop = files[0][2], files[-1][3]
+        while held[-1].first_idx + held[-1].run.records < stop:
+            held.append(next(buckets))
+        rows = _RowRange(split.name, start, stop, held).part(start, stop)
+        for _, number, start, stop in files:
+            path = dataset.data_path(build, split.name, number)
+            yield Unit(shard, settings, file_of(path, rows.part(start, stop)), stop - start)
+        yield Unit(
+            shard, settings, file_of(dataset.provenance_path(build, split.name, shard), rows, True)
+        )
+        held = held[-1:]
+
+
+def _buckets(split: NumberedSplit, shuffled: Manifests) -> Iterator[_Bucket]:
+    first_idx = -split.skip
+    for manifest in _of(split.sides, shuffled):
+        for run, table in zip(manifest.runs, manifest.tables, strict=True):
+            yield _Bucket(run, table, first_idx)
+            first_idx += run.records
 
 
 def _make(settings: Settings, file: _File, writer: UnitWriter) -> None:
     if not file.is_provenance:
-        _write_file(file.path, file.rows, settings, writer)
+        _write_file(file.path, file.rows(), settings, writer)
         return
-    name, batches = f"{dataset.FOLDER}/{file.path}", _provenance(file.rows, settings, writer)
+    name, batches = f"{dataset.FOLDER}/{file.path}", _provenance(file.rows(), settings, writer)
     if written := write_table(
-        writer.store, name, batches, "provenance", file.rows.split, is_published=True
+        writer.store, name, batches, "provenance", file.split, is_published=True
     ):
         writer.add(written)
 
 
-def _write_file(path: str, rows: _Rows, settings: Settings, writer: UnitWriter) -> None:
+def _write_file(path: str, rows: _RowRange, settings: Settings, writer: UnitWriter) -> None:
     name, extras = f"{dataset.FOLDER}/{path}", settings.extra_columns
     per_group = max(1, writer.sizes.geometry.row_group_tokens // settings.length)
     groups = (
@@ -175,7 +205,7 @@ def _write_file(path: str, rows: _Rows, settings: Settings, writer: UnitWriter) 
         writer.table("facts", facts, rows.split)
 
 
-def _row_group(rows: _Rows, settings: Settings, writer: UnitWriter) -> pa.RecordBatch:
+def _row_group(rows: _RowRange, settings: Settings, writer: UnitWriter) -> pa.RecordBatch:
     schema = rows_schema(f"u{settings.width}")
     batches = [
         batch
@@ -198,7 +228,9 @@ def _row_group(rows: _Rows, settings: Settings, writer: UnitWriter) -> pa.Record
     return pa.record_batch(columns, schema=schema_with(settings.extra_columns))
 
 
-def _provenance(rows: _Rows, settings: Settings, writer: UnitWriter) -> Iterator[pa.RecordBatch]:
+def _provenance(
+    rows: _RowRange, settings: Settings, writer: UnitWriter
+) -> Iterator[pa.RecordBatch]:
     """Small row groups, so that tracing one row reads little else."""
     for bucket in rows.buckets:
         start, stop = bucket.overlap(rows.start, rows.stop)

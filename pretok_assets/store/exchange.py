@@ -8,12 +8,13 @@ therefore reads one range per run for a whole group of buckets, and sorts it out
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from pretok_assets.store.files import Store
+from pretok_assets.store.paged import Paged
 from pretok_assets.store.runs import Run, read_range, write_run
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tokens import TokenTable
@@ -28,7 +29,7 @@ def buckets_per_task(runs: int, buckets: int, total_bytes: int, sizes: Sizes) ->
 
 def read_buckets(
     store: Store,
-    runs: Sequence[Run],
+    runs: Paged[Run] | Sequence[Run],
     schema: pa.Schema,
     edges: Sequence[int],
     sizes: Sizes,
@@ -40,7 +41,7 @@ def read_buckets(
     def between(source: Store, start: int, stop: int) -> Reader:
         return lambda run: read_range(source, run, schema, start, stop)
 
-    def fetch(source: Store, runs: Sequence[Run], read: Reader) -> TokenTable:
+    def fetch(source: Store, runs: Iterable[Run], read: Reader) -> TokenTable:
         parts = source.each(lambda run: list(read(run)), runs)
         return TokenTable.of((batch for part in parts for batch in part), schema)
 
@@ -51,9 +52,9 @@ def read_buckets(
     with tempfile.TemporaryDirectory(prefix="pretok-spill-", dir=store.scratch()) as folder:
         disk, spills = Store(folder), []
         # Keys are uniform, so this many runs' ranges add up to about one bucket.
-        step = max(1, len(runs) // (len(edges) - 1))
+        step, remaining = max(1, len(runs) // (len(edges) - 1)), iter(runs)
         for first in range(0, len(runs), step):
-            part = fetch(store, runs[first : first + step], read)
+            part = fetch(store, islice(remaining, step), read)
             spills.append(_spill(disk, str(first), part, schema, sizes))
             del part
         for start, stop in pairwise(edges):

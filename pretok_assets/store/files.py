@@ -8,9 +8,9 @@ import hashlib
 import os
 import tempfile
 import uuid
-from collections import ChainMap
+from collections import ChainMap, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -21,12 +21,16 @@ import fsspec
 import fsspec.asyn
 from fsspec.implementations.local import LocalFileSystem
 
-from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets import buckets
+from pretok_assets.errors import PretokError, RecipeError, is_system_failure, named_failure
+from pretok_assets.store import drivers
 
 Algorithm = Literal["xxh3", "sha256"]
 PARTIAL = ".pretok-partial"
 SCRATCH = "stages/scratch"
 SILENCE_SECONDS = 60
+_REQUESTS_AT_ONCE = 32
+_CHUNK_BYTES = 2**23
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -66,22 +70,29 @@ class Sink:
     closed = False
     stored: StoredFile
 
-    def __init__(self, file: BinaryIO, algorithm: Algorithm) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, algorithm: Algorithm, where: str) -> None:
+        self._file, self._where = file, where
         self.digest = _new_digest(algorithm)
 
     def write(self, data: bytes | memoryview) -> int:
         self.digest.update(data)
-        return self._file.write(data)
+        try:  # which costs nothing, unlike a context manager
+            return self._file.write(data)
+        except OSError as error:
+            raise named_failure(error, f"write {self._where}") from error
 
     def tell(self) -> int:
         return self._file.tell()
 
     def flush(self) -> None:
-        self._file.flush()
+        try:
+            self._file.flush()
+        except OSError as error:
+            raise named_failure(error, f"write {self._where}") from error
 
     def read_back(self, start: int, stop: int) -> bytes:
         """From the local copy, so it costs a bucket no request."""
+        self.flush()
         self._file.seek(start)
         content = self._file.read(stop - start)
         self._file.seek(0, os.SEEK_END)
@@ -124,20 +135,26 @@ class Store:
     def create(self, name: str, algorithm: Algorithm = "xxh3") -> Iterator[Sink]:
         target = self.path(name)
         folder = Path(target).parent if self.is_local else Path(tempfile.gettempdir())
-        folder.mkdir(parents=True, exist_ok=True)
         partial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
+        where = f"{self.url}/{name}" + ("" if self.is_local else f" by way of {folder}")
+        with self._naming("write", name):
+            folder.mkdir(parents=True, exist_ok=True)
+            file = partial.open("w+b")
         try:
-            with partial.open("w+b") as file:
-                sink = Sink(file, algorithm)
-                yield sink
-                size = file.tell()
-            if self.is_local:
-                partial.replace(target)
-            else:
-                self.fs.put_file(str(partial), target)
+            yield (sink := Sink(file, algorithm, where))
+            sink.flush()
+            with self._naming("write", name):
+                file.close()
+                if self.is_local:
+                    info = self.fs.info(str(partial.replace(target)))
+                else:
+                    info = drivers.upload(self.fs, partial, target)
         finally:
+            with suppress(OSError):  # on a full disk it would fail once more, and hide the first
+                file.close()
             partial.unlink(missing_ok=True)
-        sink.stored = StoredFile(name, size, algorithm, sink.digest.hexdigest(), self.stamp(name))
+        checksum = sink.digest.hexdigest()
+        sink.stored = StoredFile(name, info["size"], algorithm, checksum, _stamp(info))
 
     def write(self, name: str, content: bytes, algorithm: Algorithm = "xxh3") -> StoredFile:
         with self.create(name, algorithm) as sink:
@@ -145,11 +162,13 @@ class Store:
         return sink.stored
 
     def open(self, name: str) -> BinaryIO:
-        file: BinaryIO = self.fs.open(self.path(name), "rb")
+        with self._naming("read", name):
+            file: BinaryIO = self.fs.open(self.path(name), "rb", block_size=_CHUNK_BYTES)
         return file
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes:
-        content: bytes = self.fs.cat_file(self.path(name), start=start, end=stop)
+        with self._naming("read", name):
+            content: bytes = self.fs.cat_file(self.path(name), start=start, end=stop)
         return content
 
     def read_if_present(self, name: str) -> bytes | None:
@@ -165,61 +184,77 @@ class Store:
             raise DamagedFileError(file.path)
         return content
 
-    def checksum(self, name: str, algorithm: Algorithm) -> str:
-        digest = _new_digest(algorithm)
-        with self.open(name) as file:
-            while chunk := file.read(1 << 22):
-                digest.update(chunk)
-        return str(digest.hexdigest())
+    def chunks(self, file: StoredFile) -> Iterator[bytes]:
+        """Unchecked, and in one request if it is small. A file that is gone has none."""
+        with suppress(FileNotFoundError):
+            if file.size <= _CHUNK_BYTES:
+                yield self.read(file.path)
+                return
+            with self.open(file.path) as stream, self._naming("read", file.path):
+                while chunk := stream.read(_CHUNK_BYTES):
+                    yield chunk
 
     def is_intact(self, file: StoredFile) -> bool:
         """Read the whole file, whatever its stamp says."""
-        with suppress(FileNotFoundError):
-            return self.checksum(file.path, file.algorithm) == file.checksum
-        return False
+        digest, is_there = _new_digest(file.algorithm), False
+        for chunk in self.chunks(file):
+            digest.update(chunk)
+            is_there = True
+        return is_there and digest.hexdigest() == file.checksum
 
     def stamp(self, name: str) -> str:
-        return _stamp(self.fs.info(self.path(name)))
+        with self._naming("look at", name):
+            return _stamp(self.fs.info(self.path(name)))
+
+    def walk(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Every file below a folder, with its `size`, `stamp` and number of `links`."""
+        root = len(self.path(""))
+        with self._naming("list", folder):
+            for path, info in drivers.walk(self.fs, self.path(folder)):
+                links = info.get("nlink", 1)
+                yield path[root:], {"size": info["size"], "stamp": _stamp(info), "links": links}
 
     def listing(self, folder: str) -> dict[str, dict[str, Any]]:
-        """Every file below a folder, by name, with its `size`, `stamp` and number of `links`."""
-        root = len(self.path(""))
-        return {
-            path[root:]: {
-                "size": info["size"],
-                "stamp": _stamp(info),
-                "links": info.get("nlink", 1),
-            }
-            for path, info in self.fs.find(self.path(folder), detail=True).items()
-        }
+        return dict(sorted(self.walk(folder), key=lambda file: file[0]))
 
     def remove(self, names: Iterable[str]) -> None:
         """Delete files, and the local folders that they leave empty."""
 
         def remove_one(name: str) -> None:
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError), self._naming("delete", name):
                 self.fs.rm_file(self.path(name))
             if self.is_local:
                 with suppress(OSError):
                     for parent in Path(name).parents[:-1]:
                         os.rmdir(self.path(str(parent)))
 
-        self.each(remove_one, names)
+        deque(self.each(remove_one, names), maxlen=0)
 
-    def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Map over small requests, overlapping their round trips when the store is remote."""
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Map over small requests. On a remote store some are made ahead, to overlap."""
         if self.is_local:
-            return [function(item) for item in items]
-        with ThreadPoolExecutor(32) as threads:
-            return list(threads.map(function, items))
+            yield from map(function, items)
+            return
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            pending = deque[Future[R]]()
+            for item in items:
+                pending.append(threads.submit(function, item))
+                if len(pending) > _REQUESTS_AT_ONCE:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
 
-
-def is_unchanged(file: StoredFile, listed: dict[str, Any]) -> bool:
-    """Another store's link to a stage's file moves its change time, which then tells nothing.
-    Such files are checked as they are read."""
-    if listed["links"] > 1 and file.algorithm == "xxh3":
-        return bool(listed["stamp"].rpartition(":")[0] == file.stamp.rpartition(":")[0])
-    return bool(listed["stamp"] == file.stamp)
+    @contextmanager
+    def _naming(self, verb: str, name: str) -> Iterator[None]:
+        """A driver's error says neither which file it is about nor what was tried."""
+        try:
+            yield
+        except Exception as error:
+            if not is_system_failure(error) or hasattr(error, "response"):
+                raise
+            is_refused = isinstance(error, PermissionError) and buckets.is_anonymous(self.fs)
+            advice = buckets.NO_CREDENTIALS * is_refused
+            raise named_failure(error, f"{verb} {self.url}/{name}", advice) from error
 
 
 def _new_digest(algorithm: Algorithm) -> Any:
@@ -236,7 +271,7 @@ def _connect(url: str, process: int) -> tuple[fsspec.AbstractFileSystem, str]:
     if "://" not in url:
         return LocalFileSystem(), url
     try:
-        fs, root = fsspec.url_to_fs(url, use_listings_cache=False, **_time_limits(url))
+        fs, root = buckets.connect(url, use_listings_cache=False, **_options(url))
     except ImportError as error:
         raise RecipeError(f"{error}. For s3://, install pretok with its `s3` extra.") from None
     except ValueError as error:
@@ -244,15 +279,20 @@ def _connect(url: str, process: int) -> tuple[fsspec.AbstractFileSystem, str]:
     return fs, root.rstrip("/")
 
 
-def _time_limits(url: str) -> dict[str, Any]:
-    """aiohttp would limit a whole request, however lively. S3's driver limits silence by itself."""
+def _options(url: str) -> dict[str, Any]:
+    if url.startswith(("s3://", "s3a://")):
+        own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        pool = {"max_pool_connections": _REQUESTS_AT_ONCE, **own}
+        # With more concurrency, each read of a whole file would ask for its size first.
+        return {"max_concurrency": 1, "config_kwargs": pool}
     if not url.startswith(("http://", "https://")):
         return {}
     from aiohttp import ClientTimeout
 
+    # aiohttp would limit a whole request, however lively. S3's driver limits silence by itself.
     limits = ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
-    own = (fsspec.config.conf.get(key, {}).get("client_kwargs", {}) for key in ("https", "http"))
-    return {"client_kwargs": dict(ChainMap(*own, {"timeout": limits}))}
+    given = (fsspec.config.conf.get(key, {}).get("client_kwargs", {}) for key in ("https", "http"))
+    return {"client_kwargs": dict(ChainMap(*given, {"timeout": limits}))}
 
 
 def _stamp(info: dict[str, Any]) -> str:

@@ -57,7 +57,7 @@ class Manifest:
 
     def restamped(self, stamps: dict[str, str]) -> "Manifest":
         def fresh(file: StoredFile) -> StoredFile:
-            return replace(file, stamp=stamps[file.path])
+            return replace(file, stamp=stamps.get(file.path, file.stamp))
 
         runs = tuple(replace(r, data=fresh(r.data), index=fresh(r.index)) for r in self.runs)
         tables = tuple(replace(table, file=fresh(table.file)) for table in self.tables)
@@ -68,16 +68,12 @@ def manifest_name(stage: str, fingerprint: str) -> str:
     return f"{STAGES}/{stage}/{fingerprint}.json"
 
 
-def total(manifests: Iterable[Manifest]) -> Ledger:
-    return Ledger.of(entry for manifest in manifests for entry in manifest.ledger.entries)
+def runs_of(manifests: Iterable[Manifest]) -> Iterator[Run]:
+    return (run for manifest in manifests for run in manifest.runs)
 
 
-def runs_of(manifests: Iterable[Manifest]) -> list[Run]:
-    return [run for manifest in manifests for run in manifest.runs]
-
-
-def tables_of(manifests: Iterable[Manifest], kind: str) -> list[Table]:
-    return [table for manifest in manifests for table in manifest.tables if table.kind == kind]
+def tables_of(manifests: Iterable[Manifest], kind: str) -> Iterator[Table]:
+    return (table for manifest in manifests for table in manifest.tables if table.kind == kind)
 
 
 def read_table(store: Store, table: Table) -> pa.Table:

@@ -29,3 +29,8 @@ def hash_prefixes(
         terms = hashes * (2 * idx + 1).astype(np.uint64)
         np.add.at(sums, np.searchsorted(prefixes, idx, "right"), terms)
     return {rows: f"{sum_:016x}" for rows, sum_ in zip(prefixes, sums.cumsum(), strict=False)}
+
+
+def add(hashes: Iterable[str]) -> str:
+    """A prefix's hash, from those of the parts of it that several readers saw."""
+    return f"{sum(int(each, 16) for each in hashes) % 2**64:016x}"

@@ -8,7 +8,7 @@ Cost: a range read fetches up to one segment too many at each end.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -18,11 +18,11 @@ import xxhash
 from numpy.typing import NDArray
 
 from pretok_assets.store.files import DamagedFileError, Sink, Store, StoredFile
-from pretok_assets.store.records import fingerprint
 
 KEY_SPACE = 2**64
 _BUFFER_BYTES = 2**16
 _SEGMENTS_PER_READ = 32
+_REMOTE_READ_BYTES = 2**23
 _SEGMENT = np.dtype([(name, "<u8") for name in ("first", "last", "start", "stop", "checksum")])
 
 
@@ -32,17 +32,6 @@ class Run:
     index: StoredFile
     records: int
     side: str = ""
-
-
-@dataclass(frozen=True, eq=False)
-class Runs:
-    """The runs of one exchange. Many units read them all, so they are hashed only once."""
-
-    runs: tuple[Run, ...]
-
-    @cached_property
-    def identity(self) -> str:
-        return fingerprint(sorted(run.data.checksum for run in self.runs))
 
 
 class _SegmentSink:
@@ -155,10 +144,11 @@ def key_before(store: Store, run: Run, key: int) -> int:
 
 
 def read_segments(store: Store, run: Run, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """The whole run, holding one segment in memory at a time."""
+    """The whole run, holding one segment in memory at a time, or a few MB of a remote one."""
     index = _read_index(store, run.index)
-    for number in range(len(index)):
-        yield from _decode(store, run, schema, index[number : number + 1])
+    sizes = (index["stop"] - index["start"]).astype(np.int64)
+    for first, stop in pairwise(cut(sizes, 1 if store.is_local else _REMOTE_READ_BYTES)):
+        yield from _decode(store, run, schema, index[first:stop])
 
 
 def cut(sizes: NDArray[Any], limit: int) -> list[int]:

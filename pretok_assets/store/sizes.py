@@ -39,3 +39,9 @@ class Sizes:
     batch_tokens: int = 2**20
     segment_bytes: int = 2**18
     min_read_bytes: int = 2**18
+    page_bytes: int = 2**20
+    sent_list_bytes: int = 2**13
+    """A list that is longer than this, compressed, goes to a task by way of the store."""
+    check_part_bytes: int = 500 * MB
+    check_part_files: int = 1000
+    """Past either, the checks across shards divide a kind of table among tasks."""

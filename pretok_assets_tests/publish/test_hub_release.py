@@ -138,7 +138,7 @@ def test_an_altered_file_stops_the_asset_and_the_command(
 
 def lose_a_shard(tmp_path):
     with toys.session_on(tmp_path / "recipe.yaml") as session:
-        manifest = session.state["train_test_split"].current[1][0]
+        manifest, *_ = session.state["train_test_split"].current[1].manifests
     (tmp_path / f"builds/toy/stages/train_test_split/{manifest.fingerprint}.json").unlink()
 
 

@@ -1,5 +1,6 @@
 """Every check is seen to fail: a stage is made to commit the fault, or the corpus is given it."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from pretok_assets import sources
+from pretok_assets.engine.stage import Stage
 from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.graph import graph_of
 from pretok_assets.kernels import (
@@ -33,7 +35,7 @@ from pretok_assets.stages import (
     tokenized,
     train_test_split,
 )
-from pretok_assets.store.sizes import Geometry
+from pretok_assets.store.sizes import Geometry, Sizes
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.engines import Encoder
 from pretok_assets.tokenizer.reference import JsonReference
@@ -640,9 +642,9 @@ def the_corpus_holds_the_benchmark(patch, folder):
     with_leaks(folder)
 
 
-def results_of(recipe, wanted):
+def results_of(recipe, wanted, **options):
     """Run on past failed checks, as far as the stage that has the wanted one."""
-    with session_on(recipe) as session:
+    with session_on(recipe, **options) as session:
         session.pin_corpus()
         for stage in session.state.stages:
             session.make(stage, range(session.context.recipe.shards))
@@ -666,6 +668,14 @@ def test_a_planted_fault_fails_its_check(tmp_path, monkeypatch, name, plant, set
     assert name in result.explain()
     if result.check.scope == "shard":
         assert result.failing_shards
+    if result.check.summaries:
+        shutil.rmtree(tmp_path / "builds/toy/stages/checks")
+        monkeypatch.setattr(
+            Stage, "checks_of", lambda stage, _: [result.check] * (stage.name == result.check.asset)
+        )
+        assert (
+            results_of(recipe, name, sizes=Sizes(check_part_files=1))[name].figure == result.figure
+        )
 
 
 def test_every_check_has_a_planted_fault_and_passes_without_it(tmp_path):

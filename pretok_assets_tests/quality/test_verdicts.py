@@ -9,7 +9,7 @@ from pretok_assets.checks import encoding
 from pretok_assets.engine.check import Check
 from pretok_assets.engine.database import connect
 from pretok_assets.engine.selection import Selection
-from pretok_assets.engine.verdicts import for_worker, plan_checks, require_sound, run_checks
+from pretok_assets.engine.verdicts import require_sound, run_checks
 from pretok_assets.engine.views import public_views
 from pretok_assets.publish.seal import seal_dataset
 from pretok_assets.quality.queries import query, require_valid_checks
@@ -88,7 +88,7 @@ def test_equal_texts_of_a_validation_source_are_shuffled_apart(tmp_path):
 
 
 def test_surprise_never_overstates_how_unlikely_a_count_is(tmp_path):
-    with session_on(write_recipe(tmp_path, [])) as s, connect(s.context, Selection({})) as database:
+    with session_on(write_recipe(tmp_path, [])) as s, connect(s.context, Selection()) as database:
         for n, k, p in [
             (10, 10, 0.5),
             (60, 0, 0.3),
@@ -162,7 +162,7 @@ def test_a_check_that_does_not_apply_is_shown_so_and_not_as_passed(tmp_path, run
     ],
 )
 def test_a_check_may_have_either_limit_or_both(limits, allowed, shown):
-    check = Check("any", "", "", **limits)
+    check = Check("any", "", **limits)
     assert (list(filter(check.allows, [-1, 0, 2, 9])), check.limit) == (allowed, shown)
 
 
@@ -185,17 +185,6 @@ def test_an_own_check_keeps_a_name_that_a_newer_built_in_check_has_too(tmp_path)
     names = [check["name"] for check in manifest_of(build(recipe, workers=1))["checks"]]
     assert names[-2:] == ["source_names", "up_to_date"]
     assert "pretok_source_names" in names
-
-
-def test_a_check_across_shards_is_sent_only_what_it_reads(tmp_path):
-    with session_on(write_recipe(tmp_path, words(100))) as session:
-        run_stages(session)
-        across, within, *_ = plan_checks(session.state, "shuffled_shards")
-        scope = for_worker(session.state, across).selection
-        assert {table.kind for _, table in scope.all_tables()} == {"packed_rows", "shuffled_rows"}
-        assert for_worker(session.state, within) == within
-        with connect(session.context, scope) as database, pytest.raises(LookupError):
-            database.rows("FROM _documents")
 
 
 def test_own_sql_checks_block_or_warn(tmp_path):

@@ -22,7 +22,7 @@ def settings(recipe, vocabulary):
 
 
 def plan(settings, inputs):
-    runs = [runs_of(inputs.manifests[name]) for name in ("sampled_subset", "tokenized")]
+    runs = [list(runs_of(inputs.manifests[name])) for name in ("sampled_subset", "tokenized")]
     yield Unit(inputs.shard, settings, runs)
 
 
@@ -34,7 +34,7 @@ def make(settings, inputs, writer):
 
 def checks(recipe):
     query = "SELECT shard, if(texts > documents, 'lost a text', NULL) AS fault FROM _audits"
-    yield Check("none_lost", "Every text was tokenized.", query)
+    yield Check("none_lost", "Every text was tokenized.", query=query)
 
 
 def columns(recipe, dtype):

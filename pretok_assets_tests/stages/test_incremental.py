@@ -8,12 +8,12 @@ from dataclasses import replace
 import pytest
 
 from pretok_assets import PretokError, Recipe, sources
-from pretok_assets.engine import state
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
 from pretok_assets.publish.clean import clean
 from pretok_assets.publish.seal import seal_dataset
 from pretok_assets.stages import sampled_subset
+from pretok_assets.store.stamps import Stamps
 from pretok_assets_tests.toys import (
     ROOMY,
     TINY,
@@ -187,7 +187,7 @@ def test_rot_that_leaves_no_trace_in_the_file_system_is_never_passed_on(
     rotten.write_bytes(rotten.read_bytes()[::-1])
     recipe = write_recipe(tmp_path, pack={"length": 5})
     with monkeypatch.context() as patch:
-        patch.setattr(state, "intact", lambda *_: True)
+        patch.setattr(Stamps, "is_unchanged", lambda *_: True)
         with pytest.raises(PretokError, match=r"stages/tokenized/.* is missing or damaged"):
             quick_build(recipe)
     assert contents_of(quick_build(recipe)) == contents_of(quick_build(recipe, tmp_path / "fresh"))

@@ -152,5 +152,5 @@ def test_repeats_do_not_multiply_what_one_task_holds(tmp_path):
     recipe = write_recipe(tmp_path, words(30), sources=[{"name": "a", "path": "data", "repeat": 9}])
     with session_on(recipe, sizes=Sizes(block_documents=45)) as session:
         run_stages(session, until="tokenized")
-        runs = [run for made in session.state["tokenized"].manifests() for run in made.runs]
+        runs = [run for made in session.state["tokenized"].manifests for run in made.runs]
     assert [run.records for run in runs] == [45] * 6

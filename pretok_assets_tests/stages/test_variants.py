@@ -98,7 +98,7 @@ def test_each_store_is_whole_without_the_other(tmp_path, run, monkeypatch):
     quick_build(recipe := write_recipe(tmp_path, words(60)))
     assert made_by(variant := write_variant(tmp_path / "twin.yaml")) == []
     with monkeypatch.context() as patch:  # links do not have the base's files hashed again
-        patch.setattr(Store, "checksum", None)
+        patch.setattr(Store, "is_intact", None)
         assert not run("sql", recipe, "FROM packed").err
     assert {path.stat().st_nlink for path in tmp_path.glob("builds/*/dataset/**/*.parquet")} == {1}
     assert run("clean", variant, "--all").code == 0

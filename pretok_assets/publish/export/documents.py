@@ -18,7 +18,6 @@ from pretok_assets.kernels.documents import in_order
 from pretok_assets.kernels.parts import PartGroup
 from pretok_assets.publish.export.format import ExportPlan, Part, count_files, folders_of
 from pretok_assets.stages import packed
-from pretok_assets.store.manifests import total
 from pretok_assets.store.tables import documents_schema
 from pretok_assets.store.tokens import Ids, flat_ids
 
@@ -49,13 +48,13 @@ class Documents(Part):
 def plan_documents(state: State, file_tokens: int | None = None) -> ExportPlan[Documents]:
     """With `file_tokens`, files are of about that size at most, and no more than that takes."""
     recipe, settings = state.context.recipe, {}
-    ledger, folders, tokens = total(state["packed"].manifests()), folders_of(recipe), Counter[str]()
+    ledger, folders, tokens = state["packed"].manifests.ledger, folders_of(recipe), Counter[str]()
     for side, folder in folders.items():
         counted = ledger.items("tokens", side=side)
         tokens[folder] = counted["packed"] + counted["tail"] + counted["truncated"]
 
     groups: dict[str, dict[int, list[BucketGroup]]] = defaultdict(lambda: defaultdict(list))
-    for unit in (unit for units in state["packed"].units.values() for unit in units.values()):
+    for _, unit, _ in state["packed"].units():
         group = (
             replace(unit.inputs, cuts=False) if isinstance(unit.inputs, PartGroup) else unit.inputs
         )

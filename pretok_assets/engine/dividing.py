@@ -1,0 +1,104 @@
+"""Spread a query over all the shards among tasks, so that none reads more than a part of a table.
+
+Each task of a summary writes its rows as a run. Those of a summary by text are keyed by the text's
+hash, so that a later task gets all that concerns its share of the texts, in one read from each run.
+Nothing is divided that fits one task: the summary is then made by the task that reads it.
+"""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from pretok_assets.engine.check import Check, Finding, Query, Summary
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.database import connect
+from pretok_assets.engine.examine import examine, explained
+from pretok_assets.engine.pool import Task
+from pretok_assets.engine.selection import Selection, Summed, TableOfShard
+from pretok_assets.store.files import Store
+from pretok_assets.store.paged import Scratch
+from pretok_assets.store.runs import KEY_SPACE, Run, write_run
+from pretok_assets.store.sizes import Sizes
+
+
+@dataclass
+class Divider:
+    context: Context
+    whole: Selection
+    scratch: Scratch
+    run: Callable[[list[Any]], list[Any]]
+    """Runs tasks, and gives their results."""
+    _made: dict[str, Summed] = field(default_factory=dict)
+    _divided: dict[str, list[Selection]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._sent = self.whole.paged(self.scratch)
+
+    def tasks_of(self, checks: Mapping[str, Check]) -> list[Task[dict[str, Finding]]]:
+        """One for all the checks that are not divided, and one for each part of the others."""
+        tasks, undivided = list[Task[dict[str, Finding]]](), {}
+        for key, check in checks.items():
+            if (selections := self.selections(check))[1:]:
+                tasks += [partial(examine, self.context, each, {key: check}) for each in selections]
+            else:
+                undivided[key] = check
+        return [partial(examine, self.context, self.selections(Query())[0], undivided), *tasks]
+
+    def selections(self, query: Query) -> list[Selection]:
+        """One for each of the query's tasks. The summaries that they need are made first."""
+        for summary in query.summaries:
+            self._make(summary, even_whole=False)
+        parts = self._parts(query.divides) if query.divides else []
+        for summary in query.summaries if parts[1:] else ():  # or each task would make it again
+            self._make(summary, even_whole=True)
+        return [
+            replace(part, summaries={**self._made, **part.summaries})
+            for part in (parts if parts[1:] else [self._sent])
+        ]
+
+    def _parts(self, name: str) -> list[Selection]:
+        if summed := self._made.get(name):
+            edges = [KEY_SPACE * n // len(summed.runs) for n in range(len(summed.runs) + 1)]
+            ranges = (replace(summed, start=start, stop=stop) for start, stop in pairwise(edges))
+            return [replace(self._sent, summaries={name: each}) for each in ranges]
+        if name not in self._divided:
+            parts = map(self.scratch.paged, _in_parts(self.whole.tables(name), self.context.sizes))
+            self._divided[name] = [replace(self._sent, parts={name: part}) for part in parts]
+        return self._divided[name]
+
+    def _make(self, summary: Summary, *, even_whole: bool) -> None:
+        if summary.name in self._made:
+            return
+        if (selections := self.selections(summary))[1:] or even_whole:
+            write = partial(_write, self.context, summary, folder := self.scratch.folder)
+            schemas, runs = zip(*self.run([partial(write, s) for s in selections]), strict=True)
+            self._made[summary.name] = Summed(folder, schemas[0], self.scratch.paged(runs))
+
+
+def _in_parts(tables: Iterable[TableOfShard], sizes: Sizes) -> Iterator[list[TableOfShard]]:
+    part, size = list[TableOfShard](), 0
+    for shard, table in tables:
+        size += table.file.size
+        if part and (size > sizes.check_part_bytes or len(part) >= sizes.check_part_files):
+            yield part
+            part, size = [], table.file.size
+        part.append((shard, table))
+    yield part
+
+
+def _write(
+    context: Context, summary: Summary, folder: Store, selection: Selection
+) -> tuple[pa.Schema, Run]:
+    key = "hash(text_hash)" if summary.is_by_text else "0::UBIGINT"
+    query = f"SELECT {key} AS key, * FROM ({summary.query})" + " ORDER BY key" * summary.is_by_text
+    with connect(context, selection) as database, explained(f"summary {summary.name}"):
+        batches = database.batches(query, database.prepare(summary))
+        with write_run(folder, uuid.uuid4().hex, batches.schema, compression="lz4") as writer:
+            for batch in batches:
+                writer.write(batch)
+        return batches.schema, writer.run

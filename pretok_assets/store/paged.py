@@ -1,0 +1,121 @@
+"""Lists that grow with the corpus, and so are neither held in memory nor sent with a task.
+
+Such a list lies in a scratch folder in pages, and only the checksum of its table of pages is passed
+around. A short one is passed around whole, and costs no file. A page is unpickled only if it has
+the SHA-256 that this run gave it, so nothing in the folder is trusted.
+"""
+
+import pickle
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from typing import Generic, TypeVar
+
+from pretok_assets.errors import PretokError
+from pretok_assets.store.files import Store
+from pretok_assets.store.records import content_fingerprint, fingerprint
+from pretok_assets.store.sizes import Sizes
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Page:
+    content: bytes | Store
+    """Compressed, or else the folder that has it."""
+    name: str = ""
+
+    def __iter__(self) -> Iterator[bytes]:
+        if isinstance(content := self.content, Store):
+            where, content = content.url, content.read_if_present(self.name) or b""
+            if sha256(content).hexdigest() != self.name:
+                raise PretokError(
+                    f"{where}/{self.name}, a scratch file of this run, is missing or damaged. "
+                    "Finished work is kept: run the command again."
+                )
+        yield from pickle.loads(zlib.decompress(content))
+
+
+@dataclass(frozen=True)
+class Paged(Generic[T]):
+    """Each pass over it reads the items afresh, and holds one page of them."""
+
+    _pages: _Page
+    _length: int
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[T]:
+        return (pickle.loads(item) for page in self._pages for item in pickle.loads(page))
+
+    @cached_property
+    def identity(self) -> str:
+        """It ignores the items' order, and so must a unit that has this list for an input."""
+        return fingerprint(sum(int(content_fingerprint(item), 16) for item in self))
+
+
+class Scratch:
+    """Where a run keeps its lists. Without a folder it takes a temporary one when it first needs
+    it, which only this machine's workers can read, and which lasts as long as this object."""
+
+    def __init__(self, sizes: Sizes, folder: Store | None = None) -> None:
+        self.sizes, self._given, self._written = sizes, folder, set[str]()
+
+    @cached_property
+    def folder(self) -> Store:
+        if self._given:
+            return self._given
+        self._temporary = tempfile.TemporaryDirectory(prefix="pretok-lists-")
+        return Store(self._temporary.name)
+
+    def close(self) -> None:
+        """Empty the folder. What cannot be removed now is the next run's to remove."""
+        if "folder" in vars(self):
+            with suppress(OSError):
+                if self.folder.is_local:
+                    shutil.rmtree(self.folder.url)
+                else:
+                    self.folder.remove(self.folder.listing(""))
+
+    def paged(self, items: Iterable[T]) -> Paged[T]:
+        writer = PagedWriter[T](self)
+        for item in items:
+            writer.add(item)
+        return writer.finish()
+
+    def keep(self, items: list[bytes]) -> _Page:
+        content = zlib.compress(pickle.dumps(items), 1)
+        if len(content) <= self.sizes.sent_list_bytes:
+            return _Page(content)
+        if (name := sha256(content).hexdigest()) not in self._written:
+            self.folder.write(name, content)
+            self._written.add(name)
+        return _Page(self.folder, name)
+
+
+class PagedWriter(Generic[T]):
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch, self._pages, self._held = scratch, list[bytes](), list[bytes]()
+        self._held_bytes = self._length = 0
+
+    def add(self, item: T) -> None:
+        self._held.append(pickled := pickle.dumps(item))
+        self._held_bytes += len(pickled)
+        self._length += 1
+        if self._held_bytes >= self._scratch.sizes.page_bytes:
+            self._end_page()
+
+    def finish(self) -> Paged[T]:
+        self._end_page()
+        return Paged(self._scratch.keep(self._pages), self._length)
+
+    def _end_page(self) -> None:
+        if self._held:
+            self._pages.append(pickle.dumps(self._scratch.keep(self._held)))
+        self._held, self._held_bytes = [], 0
