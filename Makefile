@@ -3,7 +3,7 @@ VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-mixing bench-curation bench-accuracy bench-loading bench-counts
+.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-mixing bench-curation bench-accuracy bench-loading bench-counts bench-s3 bench-survival
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -50,7 +50,16 @@ bench-loading: $(VENV)/.installed-dev
 
 bench-counts: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets
-	$(BIN)/python benchmarks/pico_counts.py "$(CORPUS)" "$(TOKENIZER)"
+	$(BIN)/python benchmarks/pico_counts.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
+
+# These two need `minio` on the PATH, and start it as the tests do.
+bench-s3: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
+	PYTHONPATH="$(CURDIR)" $(BIN)/python benchmarks/object_store.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
+
+bench-survival: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
+	PYTHONPATH="$(CURDIR)" $(BIN)/python benchmarks/survival.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
 include interop.mk
 

@@ -48,12 +48,12 @@ def measure(parts: Sequence[object], empty_first: Path | None = None) -> Measure
         shutil.rmtree(empty_first, ignore_errors=True)
     os.sync()  # or this run pays for the last one's writes
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        start, peak_kb = time.perf_counter(), 0
+        start, most_kb = time.perf_counter(), 0
         process = subprocess.Popen(command, stdout=out, stderr=errors)
         tree = psutil.Process(process.pid)
         while process.returncode is None:
             with suppress(psutil.Error):
-                peak_kb = max(peak_kb, *map(_peak_kb, [tree, *tree.children(recursive=True)]))
+                most_kb = max(most_kb, *map(peak_kb, [tree, *tree.children(recursive=True)]))
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.25)
         seconds = time.perf_counter() - start
@@ -61,10 +61,10 @@ def measure(parts: Sequence[object], empty_first: Path | None = None) -> Measure
             file.seek(0)
         if process.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
-        return Measured((seconds,), peak_kb * 1024 / 1e6, out.read())
+        return Measured((seconds,), most_kb * 1024 / 1e6, out.read())
 
 
-def _peak_kb(process: psutil.Process) -> int:
+def peak_kb(process: psutil.Process) -> int:
     """The kernel's own high-water mark, so no peak falls between two looks."""
     with suppress(OSError):
         if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):

@@ -1,29 +1,34 @@
 """A stand-in for 420B tokens, with as many files, runs, buckets and shards, each of a few lines.
 
-It shows what grows with those counts, and nothing of what grows with bytes: `make bench-counts`.
+It is built after one with a tenth of each count, and so shows what grows with the counts, and
+nothing of what grows with bytes: `make bench-counts`.
 """
 
 import gzip
 import json
+import pickle
 import sys
 import tempfile
 import time
+from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from measure import corpus_parser, measure, write_recipe
+import psutil
+from measure import corpus_parser, measure, peak_kb, write_recipe
 from scaling import one_line_texts
 from tokenizers import Tokenizer
 
 from pretok_assets import Recipe
 from pretok_assets.engine.context import RunOptions
-from pretok_assets.engine.pool import Silent
+from pretok_assets.engine.pool import Pool, Silent
 from pretok_assets.orchestration.building import build
 from pretok_assets.store.sizes import Geometry, Sizes
 
-SOURCE_FILES, BLOCKS_PER_FILE, BUCKETS = 2419, 12, 12_500
-LINES_PER_BLOCK = 8
-LAYOUT = {"shards": 100, "pack": {"length": 17}, "output": {"files": 10_000}}
+COUNTS = {"source files": 2419, "buckets": 12_500, "shards": 100, "Parquet files": 10_000}
+BLOCKS_PER_FILE, LINES_PER_BLOCK = 12, 8
 
 
 class Timeline(Silent):
@@ -35,12 +40,12 @@ class Timeline(Silent):
             print(f"{time.monotonic() - self._start:6.0f} s  {label}: {total:,} tasks", flush=True)
 
 
-def write_corpus(corpus: Path, tokenizer: Path, folder: Path) -> int:
+def write_corpus(corpus: Path, tokenizer: Path, folder: Path, files: int) -> int:
     """Returns its tokens, counting an EOS for each line."""
     texts, encode = one_line_texts(corpus), Tokenizer.from_file(str(tokenizer)).encode_batch_fast
     folder.mkdir()
     tokens = 0
-    for number in range(SOURCE_FILES):
+    for number in range(files):
         lines = list(islice(texts, BLOCKS_PER_FILE * LINES_PER_BLOCK))
         records = "".join(json.dumps({"text": line}) + "\n" for line in lines)
         (folder / f"{number}.jsonl.gz").write_bytes(gzip.compress(records.encode()))
@@ -48,23 +53,42 @@ def write_corpus(corpus: Path, tokenizer: Path, folder: Path) -> int:
     return tokens
 
 
-def build_small(recipe: Path, tokens: int) -> None:
-    geometry = Geometry(bucket_tokens=tokens // BUCKETS)
+def build_small(recipe: Path, bucket_tokens: int) -> None:
+    def weighing(pool: Pool, label: str, tasks: Iterable[Any], count: int | None = None) -> Any:
+        def weighed(task: Any) -> Any:
+            sent[label] = max(sent[label], len(pickle.dumps(task)))
+            return task
+
+        return run(pool, label, map(weighed, tasks), count)
+
+    sent, run, Pool.run = Counter[str](), Pool.run, weighing
     lines = {"block_documents": LINES_PER_BLOCK, "batch_documents": LINES_PER_BLOCK}
-    sizes = Sizes(geometry, small_file_bytes=0, **lines)
+    sizes = Sizes(Geometry(bucket_tokens=bucket_tokens), small_file_bytes=0, **lines)
     build(Recipe.load(recipe), RunOptions(sizes=sizes), Timeline())
+    print(f"The driver took {peak_kb(psutil.Process()) * 1024 / 1e6:,.0f} MB.")
+    for label, size in sent.items():
+        print(f"The largest task of {label} was sent in {size:,} bytes.")
 
 
 def main() -> None:
-    args = corpus_parser(__doc__).parse_args()
+    parser = corpus_parser(__doc__)
+    parser.add_argument("--scales", type=float, nargs="+", default=[0.1, 1])
+    args = parser.parse_args()
 
-    with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
-        work = Path(scratch)
-        tokens = write_corpus(args.corpus, args.tokenizer, work / "corpus")
-        recipe = write_recipe(work, work / "corpus", args.tokenizer, **LAYOUT)
-        for name in ("The build", "Again, with nothing to do"):
-            run = measure([sys.executable, __file__, "--build", recipe, tokens])
-            print(f"{run.printed}{name}: {run}, largest process {run.peak_mb:,.0f} MB")
+    for scale in args.scales:
+        counts = {name: round(count * scale) for name, count in COUNTS.items()}
+        print(", ".join(f"{count:,} {name}" for name, count in counts.items()), flush=True)
+        with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
+            corpus = (work := Path(scratch)) / "corpus"
+            tokens = write_corpus(args.corpus, args.tokenizer, corpus, counts["source files"])
+            layout = {"shards": counts["shards"], "output": {"files": counts["Parquet files"]}}
+            recipe = write_recipe(work, corpus, args.tokenizer, pack={"length": 17}, **layout)
+            command = [sys.executable, __file__, "--build", recipe, tokens // counts["buckets"]]
+            for name in ("The build", "Again, with nothing to do"):
+                run = measure(command)
+                print(
+                    f"{run.printed}{name}: {run}, largest process {run.peak_mb:,.0f} MB", flush=True
+                )
 
 
 if __name__ == "__main__":
