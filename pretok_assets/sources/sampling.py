@@ -14,6 +14,7 @@ from pretok_assets.sources import places
 from pretok_assets.sources.archives import is_candidate, is_zip, open_zip
 from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.formats import FORMATS, TABLES
+from pretok_assets.sources.formats.json_records import value_limit
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.places.disk import address
 from pretok_assets.sources.reading import count, naming, read
@@ -34,6 +35,24 @@ def read_head(
     read_file = partial(read, source=source, max_bytes=max_bytes, chat=chat)
     if file.format in TABLES:
         return _head_of_table(file, source, read_file, head_bytes)
+    while True:
+        records, share = _cut_head(file, source, read_file, head_bytes)
+        if share >= 1:
+            return list(read_file(file)), 1.0
+        if not records:  # the file's own fault is raised, or its first record is a long one
+            next(read_file(file), None)
+        is_first_cut = not records[1:] and all(
+            record.problem and record.problem.reason != "too_large" for record in records
+        )
+        if not is_first_cut or head_bytes > value_limit(max_bytes):
+            return (records[:-1] or records, share) if records else (list(read_file(file)), 1.0)
+        head_bytes *= 2
+
+
+def _cut_head(
+    file: SourceFile, source: Source, read_file: Read, head_bytes: int
+) -> tuple[list[Record], float]:
+    """The last record is probably cut. Where the share is 1, none is read."""
     with tempfile.NamedTemporaryFile(prefix="pretok-head-") as plain:
         with naming(file), opened(file, head_bytes + 1) as stream:
             copy_head = partial(_copy_zip_head, source) if is_zip(file, stream) else _copy_head
@@ -42,11 +61,9 @@ def read_head(
         records: list[Record] = []
         stored = address(plain.name), plain.tell(), file.version
         copy = SourceFile(file.source, file.name, file.place, *stored, file.format, None)
-        try:
+        with suppress(PretokError):  # the cut may be inside a value, or a character
             records.extend(read_file(copy) if share < 1 else ())
-        except PretokError:  # the last record is cut too, perhaps inside a character
-            share = share if records else 1.0
-    return (records[:-1] or records, share) if share < 1 else (list(read_file(file)), 1.0)
+    return records, share
 
 
 def _copy_head(file: SourceFile, stream: BinaryIO, size: int, plain: IO[bytes]) -> float:

@@ -231,3 +231,12 @@ def test_the_check_holds_few_rows_and_says_how_far_they_reach(monkeypatch, kind)
 def test_the_check_takes_no_objects_inside_a_long_record_for_records(tmp_path):
     record = {"text": "short", "spans": [{"start": n} for n in range(30_000)]}
     assert texts(write(tmp_path / "a.jsonl", json.dumps(record))) == ["short"]
+
+
+@pytest.mark.parametrize(("name", "layout"), [("a.jsonl", "{}\n{}"), ("a.json", "[\n{},\n{}]")])
+def test_a_sample_grows_to_hold_a_long_first_record_and_no_more(tmp_path, name, layout):
+    first = json.dumps({"text": "first", "numbers": [0] * 10_000})
+    rest = ("\n" if name == "a.jsonl" else ",").join([json.dumps({"text": LONG})] * 100)
+    (file,) = corpus.listed(path := write(tmp_path / name, layout.format(first, rest))).files
+    head, share = sources.read_head(file, recipe(path).sources[0], LIMIT, 10_000)
+    assert ([record.text for record in head], share) == ([b"first"], 40_000 / file.size)
