@@ -40,7 +40,7 @@ class Sizes:
     segment_bytes: int = 2**18
     min_read_bytes: int = 2**18
     page_bytes: int = 2**20
-    sent_list_bytes: int = 2**13
+    sent_list_bytes: int = 2**11
     """A list that is longer than this, compressed, goes to a task by way of the store."""
     check_part_bytes: int = 500 * MB
     check_part_files: int = 1000
