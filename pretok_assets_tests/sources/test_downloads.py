@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import threading
 from collections import Counter
 
@@ -19,6 +20,7 @@ from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests import s3
 from pretok_assets_tests.sources import corpus
 from pretok_assets_tests.sources.corpus import LIMIT, jsonl, listed, recipe, texts
+from pretok_assets_tests.sources.servers import Server, serving
 
 NOISE = [random.Random(n).randbytes(5000).hex() for n in range(300)]
 """3 MB that Parquet's default codec cannot shrink."""
@@ -187,3 +189,27 @@ def test_without_credentials_a_public_bucket_is_read_and_a_private_one_says_why_
     owner = s3fs.S3FileSystem(endpoint_url=s3_endpoint, key=s3.KEY, secret=s3.SECRET)
     owner.call_s3("put_bucket_policy", Bucket=name, Policy=json.dumps(policy))
     assert texts(url) == ["a"]
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_web_server_is_asked_only_for_the_wanted_columns(has_ranges):
+    table = pa.table({"id": range(300), "html": NOISE, "text": [text[:100] for text in NOISE]})
+    with serving(Server()) as server:
+        server.files["/a.parquet"] = content = corpus.parquet(table, row_group_size=100)
+        server.has_ranges = has_ranges
+        piece = listed_piece(f"{server.url}/a.parquet", server)
+        assert read(piece) == table["text"].to_pylist()
+    spans = [re.findall(r"\d+", h["Range"]) for _, h in server.requests if "Range" in h]
+    assert sum(int((*span, len(content))[1]) - int(span[0]) for span in spans) < 150_000
+
+
+def test_a_line_is_read_on_past_the_end_of_the_range_that_was_asked_for():
+    with serving(Server()) as server:
+        server.files["/a.jsonl"] = jsonl(*NOISE[:3])
+        (file,) = listed_piece(url := f"{server.url}/a.jsonl", server).files
+        found = list(sources.read(file, recipe(url).sources[0], LIMIT, sources.Slice(0, 15_000)))
+    assert [record.text.decode() for record in found] == NOISE[:2]
+    assert [h["Range"] for _, h in server.requests if "Range" in h] == [
+        "bytes=0-14999",
+        "bytes=15000-",
+    ]

@@ -5,7 +5,6 @@ only a status or a kind of failure leaves this module, with no exception chained
 """
 
 import errno
-import io
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -22,6 +21,7 @@ from pretok_assets.retries import (
     is_bad_certificate,
     with_retries,
 )
+from pretok_assets.sources.places.base import Ranged
 
 ATTEMPTS = 6
 TIMEOUT_SECONDS = (15, 60)
@@ -84,25 +84,18 @@ def size_in(response: requests.Response) -> int | None:
     return int(size) if size.isdigit() else None
 
 
-class Download(io.RawIOBase):
+class Download(Ranged):
     """A seekable remote file, all of one version. A `size` of 0 may mean that none was given."""
 
     def __init__(self, get: Get, size: int, *, trusts_dates: bool = True) -> None:
-        self._get, self._size, self._trusts_dates = get, size, trusts_dates
+        super().__init__(size)
+        self._get, self._trusts_dates = get, trusts_dates
         self._validator: str | None = None
         """The first answer's `ETag`, or else its `Last-Modified`."""
         self._response: requests.Response | None = None
-        self._position = self._received = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
+        self._received = 0
+        self._stop: int | None = None
+        """Where the answer ends, if before the file does."""
 
     def readinto(self, buffer: Any) -> int:
         if 0 < self._size <= self._position:
@@ -120,7 +113,7 @@ class Download(io.RawIOBase):
     def _receive(self, size: int) -> bytes:
         # It is put back only after a read that went well, so the next attempt starts afresh.
         response, self._response = self._response, None
-        if response is None or self._received != self._position:
+        if response is None or self._received != self._position or self._received == self._stop:
             if response is not None:
                 response.close()
             response = self._request()
@@ -131,7 +124,9 @@ class Download(io.RawIOBase):
         return data
 
     def _request(self) -> requests.Response:
-        wanted = {"Range": f"bytes={self._position}-"} if self._position else {}
+        is_bounded = self._position < self.expected_stop < self._size
+        span = f"{self._position}-{self.expected_stop - 1 if is_bounded else ''}"
+        wanted = {"Range": f"bytes={span}"} if span != "0-" else {}
         if wanted and self._validator and not self._validator.startswith("W/"):
             wanted["If-Range"] = self._validator
         response = self._get(wanted)
@@ -139,6 +134,7 @@ class Download(io.RawIOBase):
         if response.status_code == 416 or self._is_other_version(response):
             response.close()
             raise OSError(errno.ESTALE, CHANGED)
+        self._stop = self.expected_stop if is_bounded and response.status_code == 206 else None
         # A server that knows no ranges sends the file from its start.
         unwanted = self._position if response.status_code == 200 else 0
         while unwanted:
