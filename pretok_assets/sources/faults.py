@@ -1,12 +1,15 @@
 """The ways in which a file, or one record of it, can be wrong."""
 
 import difflib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pretok_assets.errors import PretokError
 from pretok_assets.sources.model import Problem
 
 _TEXT_NAMES = ("text", "content", "contents", "raw_content", "body", "document", "article", "code")
+_RAISED_MB = "PRETOK_READ_LIMIT_MB"
 NAMES_SHOWN = 20
 RAW_WARC = (
     "is a WARC of raw pages or their metadata, and pretok extracts no text from HTML.\n"
@@ -41,25 +44,28 @@ class LimitFault(Exception):
 
 @dataclass(frozen=True)
 class Limit:
-    """On what must be held at once. It grows with `sample.max_document_mb` above its default."""
+    """On what must be held at once. The environment raises it, since a recipe decides the rows."""
 
     default_bytes: int
     advice: str
 
-    def bytes_for(self, max_bytes: int) -> int:
-        return self.default_bytes * max(max_bytes, DOCUMENT_BYTES) // DOCUMENT_BYTES
+    def in_bytes(self) -> int:
+        raised = os.environ.get(_RAISED_MB) or "0"
+        if not raised.isdecimal():
+            raise PretokError(f"{_RAISED_MB}: should be a whole number, but is {raised!r}.")
+        return max(self.default_bytes, int(raised) * 10**6)
 
-    def require(self, size: int, max_bytes: int, what: str) -> None:
+    def require(self, size: int, what: str) -> None:
         """`what` ends in the verb that `size` follows."""
-        if size > (limit := self.bytes_for(max_bytes)):
+        if size > (limit := self.in_bytes()):
+            needed = -(-size // 10**6)
             raise LimitFault(
-                f"{what} {-(-size // 10**6):,} MB in memory, over the limit of {limit // 10**6:,} "
-                f"MB.\n{self.advice}, or, given the memory, raise `sample.max_document_mb` to at "
-                f"least {-(-size * DOCUMENT_BYTES // self.default_bytes // 10**6)}."
+                f"{what} {needed:,} MB in memory, over the limit of {limit // 10**6:,} MB.\n"
+                f"{self.advice}. Or, given the memory, set {_RAISED_MB} to {needed} or more in "
+                "the environment of pretok and its workers, which changes no row."
             )
 
 
-DOCUMENT_BYTES = 64_000_000
 VALUE_BYTES = 100
 """What a number, string, list or object is taken to cost, beside a string's own bytes."""
 FIELDS = Limit(200_000_000, "Name smaller fields in `where`, `template`, `chat` and `id_field`")

@@ -134,11 +134,16 @@ def test_a_page_over_the_limit_stops_the_build_until_the_limit_is_raised(tmp_pat
     options = {"use_dictionary": False, "compression": "zstd", "row_group_size": 1000}
     path = write(tmp_path / "a.parquet", corpus.parquet(corpus.table(COPIES), **options))
     with pytest.raises(
-        PretokError, match=r"(?s)a.parquet, row group 0 has pages.*least 1[23]"
+        PretokError, match=r"(?s)a.parquet, row group 0 has pages.*PRETOK_READ_LIMIT_MB to 2 or"
     ) as e:
         records(path)
     assert not isinstance(e.value, InputError)  # which `on_bad_file: skip` would pass over
-    assert texts(path, max_bytes=140_000_000) == COPIES
+    monkeypatch.setenv("PRETOK_READ_LIMIT_MB", "2")
+    assert texts(path) == COPIES
+    assert texts(path, max_bytes=1000) == COPIES[:500] + ["<too_large>"] * 100
+    monkeypatch.setenv("PRETOK_READ_LIMIT_MB", "2GB")
+    with pytest.raises(PretokError, match="PRETOK_READ_LIMIT_MB: should be a whole number"):
+        records(path)
 
 
 @pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
@@ -149,7 +154,8 @@ def test_a_compressed_arrow_batch_over_the_limit_is_refused(tmp_path, monkeypatc
     path = write(tmp_path / "a.arrow", feather(table, writer, 600, compression=codec))
     with pytest.raises(PretokError, match=r"a.arrow, a batch takes 7 MB .* limit of 5 MB"):
         records(path)
-    assert corpus.sliced_records(path, 100) == ([], [])
+    with pytest.raises(PretokError, match="a batch takes"):
+        corpus.sliced_records(path, 100)
     assert texts(write(path, feather(table, writer, 400, compression=codec))) == documents
     assert texts(write(path, feather(table, writer))) == documents
 
@@ -172,7 +178,8 @@ def test_only_the_named_fields_count_towards_their_limit(tmp_path, monkeypatch, 
     assert texts(path, where="meta.lang = 'en'") == ["a", "a"]
     with pytest.raises(PretokError, match=r"(row|line) 2 has fields that take"):
         records(path, where="len(meta.numbers) > 0")
-    assert texts(path, max_bytes=2 * LIMIT, where="len(meta.numbers) > 1000") == ["", "a"]
+    monkeypatch.setenv("PRETOK_READ_LIMIT_MB", "1")
+    assert texts(path, where="len(meta.numbers) > 1000") == ["", "a"]
 
 
 def test_a_long_json_line_is_parsed_a_window_at_a_time(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
-from pretok_assets.sources.faults import Limit, LimitFault
+from pretok_assets.sources.faults import Limit
 from pretok_assets.sources.formats.arrow_sizes import messages
 from pretok_assets.sources.formats.columns import wanted_columns
 from pretok_assets.sources.formats.rows import records
@@ -28,7 +28,7 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:
     row = part.first_line if part else 1
-    for batch in _batches(file, part, None if part else max_bytes):
+    for batch in _batches(file, part):
         if rows := batch.num_rows:
             yield from records(
                 [batch], wanted_columns(batch.schema, source), source, max_bytes, row
@@ -40,28 +40,22 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
 def cut(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
     if not places.is_local(file.url):
         return []
-    try:
-        batches = sum(1 for _ in map(len, _batches(file, None, max_bytes=0)))
-    except LimitFault:  # it is read whole, under the recipe's own limit
-        return []
+    batches = sum(1 for _ in map(len, _batches(file, None)))
     parts = max(1, min(batches, -(-file.size // slice_bytes)))
     return [Slice(*ends) for ends in pairwise(batches * n // parts for n in range(parts + 1))]
 
 
 def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
-    rows = sum(map(len, _batches(file, part, None)))
+    rows = sum(map(len, _batches(file, part)))
     return rows, rows
 
 
-def _batches(
-    file: SourceFile, part: Slice | None, max_bytes: int | None
-) -> Iterator[pa.RecordBatch]:
-    """A slice needs no `max_bytes`, since its file was within the limit when it was cut."""
+def _batches(file: SourceFile, part: Slice | None) -> Iterator[pa.RecordBatch]:
     start, stop = (part.start, part.stop) if part else (0, None)
     with opened(file, 0) as stream:
         is_indexed = stream.peek(8).startswith(_FILE_MAGIC)
-        if max_bytes is not None:
-            _require_small_batches(file, stream, is_indexed, max_bytes)
+        if not part:  # a sliced file was within the limit when it was cut
+            _require_small_batches(file, stream, is_indexed)
         if not is_indexed:
             # The reader takes a stream that was cut between two batches for a whole one.
             stream.seek(max(0, stream.seek(0, os.SEEK_END) - len(_END_OF_STREAM)))
@@ -80,16 +74,14 @@ def _batches(
             yield from islice(pa.ipc.open_stream(data, options=options), start, stop)
 
 
-def _require_small_batches(
-    file: SourceFile, stream: BufferedReader, is_indexed: bool, max_bytes: int
-) -> None:
+def _require_small_batches(file: SourceFile, stream: BufferedReader, is_indexed: bool) -> None:
     """A file's batches are all compressed or all plain. A plain one at hand takes no memory, and a
     remote one is judged by the first, since each further header would cost a request."""
     dictionary_bytes = 0
     for message in messages(stream, is_indexed):
         if not message.is_compressed and is_at_hand(file):
             return
-        BATCH.require(dictionary_bytes + message.held_bytes, max_bytes, "a batch takes")
+        BATCH.require(dictionary_bytes + message.held_bytes, "a batch takes")
         if message.is_dictionary:  # a file holds all of them at once, and a stream replaces them
             dictionary_bytes = message.held_bytes + dictionary_bytes * is_indexed
         elif not message.is_compressed:

@@ -63,7 +63,7 @@ def _parse_unusual(
     line: int, data: bytes, source: Source, max_bytes: int, is_shaped: bool = False
 ) -> Record:
     try:
-        value = _load(data) if len(data) <= WHOLE_BYTES else _prune(line, data, source, max_bytes)
+        value = _load(data) if len(data) <= WHOLE_BYTES else _prune(line, data, source)
         record = _record(line, value, source, max_bytes)
         return record._replace(fields=value) if is_shaped and type(value) is dict else record
     except UnicodeDecodeError:
@@ -88,12 +88,12 @@ def _load(data: bytes) -> Any:
         return json.loads(data.decode("utf-8-sig").removesuffix("\n"))
 
 
-def _prune(line: int, data: bytes, source: Source, max_bytes: int) -> Any:
+def _prune(line: int, data: bytes, source: Source) -> Any:
     """As `_load` would read it, with `json` for all of it if orjson refuses any of it."""
     wanted = {source.text_field: False} | dict.fromkeys(
         [source.id_field, *fields_to_read(source)], True
     )
-    max_values = FIELDS.bytes_for(max_bytes) // VALUE_BYTES
+    max_values = FIELDS.in_bytes() // VALUE_BYTES
     try:
         value = (pruner := Pruner(data, orjson.loads, max_values)).record(wanted)
     except ValueError:
@@ -106,7 +106,7 @@ def _prune(line: int, data: bytes, source: Source, max_bytes: int) -> Any:
         except ValueError as error:
             cause = getattr(error, "msg", error)
             raise ValueError(f"{cause}: at or after byte {pruner.at + 1}") from None
-    FIELDS.require(pruner.values * VALUE_BYTES, max_bytes, f"line {line} has fields that take")
+    FIELDS.require(pruner.values * VALUE_BYTES, f"line {line} has fields that take")
     return value
 
 

@@ -37,7 +37,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
             part = part or Slice(0, parquet.num_row_groups)
             columns = wanted_columns(parquet.schema_arrow, source)
             groups = chunks_of(parquet.metadata, file.size, columns, range(part.start, part.stop))
-            batches = _Decoder(parquet, stream, columns.names, max_bytes).batches(groups)
+            batches = _Decoder(parquet, stream, columns.names).batches(groups)
             yield from records(batches, columns, source, max_bytes, part.first_line)
 
 
@@ -86,7 +86,6 @@ class _Decoder:
     parquet: pq.ParquetFile
     stream: Any
     names: list[str]
-    max_bytes: int
 
     def batches(self, groups: dict[int, list[Chunk]]) -> Iterator[pa.RecordBatch]:
         if isinstance(self.stream, LocalCopy):
@@ -123,7 +122,7 @@ class _Decoder:
             pages = list(pages_of(self.stream, chunk, min(chunk.stop, chunk.start + most)))
             row_bytes += max((page.row_bytes for page in pages), default=0)
             page_bytes += max((page.held_bytes for page in pages), default=0)
-        PAGE.require(page_bytes, self.max_bytes, f"row group {number} has pages that take")
+        PAGE.require(page_bytes, f"row group {number} has pages that take")
         group_bytes = sum(chunk.unpacked_bytes for chunk in chunks)
         usual = (
             BATCH_BYTES * self.parquet.metadata.row_group(number).num_rows // max(group_bytes, 1)

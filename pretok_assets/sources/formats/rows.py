@@ -29,7 +29,7 @@ def records(
             rows = _Rows.of(batch.slice(start, BATCH_ROWS), columns)
             text_bytes, other_bytes = rows.sizes()
             what = f"row {row + other_bytes.argmax()} has fields that take"
-            FIELDS.require(int(other_bytes.max()), max_bytes, what)
+            FIELDS.require(int(other_bytes.max()), what)
             for first, stop in _stretches(text_bytes + other_bytes):
                 is_oversized = stop - first == 1 and text_bytes[first] > max_bytes
                 for text, name, own in rows.in_python(first, stop, row, not is_oversized):
