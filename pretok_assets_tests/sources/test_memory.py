@@ -2,6 +2,7 @@
 
 import io
 import json
+import random
 from dataclasses import replace
 
 import orjson
@@ -127,6 +128,18 @@ LISTS = [["skipped"], ["ab", "c"], None, []]
 )
 def test_a_row_counts_its_bytes_and_100_for_each_value(array, sizes):
     assert row_sizes.row_bytes(array[1:]).tolist() == sizes
+
+
+def test_books_and_articles_as_pyarrow_writes_them_are_within_the_limits(tmp_path, monkeypatch):
+    """At a hundredth of the size: a page of books of 600 KB, and a batch of articles of 14 KB."""
+    for module, name in ((parquet, "PAGE"), (arrow, "BATCH")):
+        lower(monkeypatch, module, name, getattr(module, name).default_bytes // 100)
+    books = [random.Random(n).randbytes(3000).hex() for n in range(1024)]
+    content = corpus.parquet(corpus.table(books), row_group_size=None)
+    assert texts(write(tmp_path / "a.parquet", content)) == books
+    articles = [random.Random(n).randbytes(7000).hex() for n in range(655)]
+    content = feather(corpus.table(articles), compression="lz4")
+    assert texts(write(tmp_path / "a.arrow", content)) == articles
 
 
 def test_a_page_over_the_limit_stops_the_build_until_the_limit_is_raised(tmp_path, monkeypatch):

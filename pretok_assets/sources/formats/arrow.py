@@ -21,7 +21,8 @@ from pretok_assets.sources.formats.rows import records
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import is_at_hand, opened
 
-BATCH = Limit(550_000_000, "Write it again in smaller batches (in pyarrow, `chunksize=1000`)")
+BATCH = Limit(2 * 10**9, "Write it again in smaller batches (in pyarrow, `chunksize=1000`)")
+"""It admits the 65,536 long articles that `write_feather` puts in one batch."""
 _FILE_MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 

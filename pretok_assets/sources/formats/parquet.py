@@ -23,7 +23,8 @@ from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import is_at_hand, opened, opened_as_is
 from pretok_assets.sources.unpacking import DAMAGE
 
-PAGE = Limit(400_000_000, "Write it again with smaller pages (in pyarrow, `write_batch_size=16`)")
+PAGE = Limit(2 * 10**9, "Write it again with smaller pages (in pyarrow, `write_batch_size=16`)")
+"""It admits the 1,024 whole books that pyarrow puts in one page."""
 DECODED_BYTES = 1 << 26
 """The most that the rows which are decoded at once could come to."""
 HEAD_BYTES = 1 << 23
