@@ -205,6 +205,15 @@ def test_a_long_json_line_is_parsed_a_window_at_a_time(tmp_path, monkeypatch):
     assert max(parsed) <= json_pruning.WINDOW_BYTES + 2
 
 
+def test_a_window_may_end_inside_an_escaped_emoji(monkeypatch):
+    """orjson refuses half of one, and `json` reads an id of over 64 bits differently."""
+    line = json.dumps({"html": "😀" * 9, "text": "a", "id": 2**70}).encode()
+    whole = json_records.parser(SOURCES[0], LIMIT)(1, line)
+    monkeypatch.setattr(json_records, "WHOLE_BYTES", -1)
+    monkeypatch.setattr(json_pruning, "WINDOW_BYTES", 30)
+    assert json_records.parser(SOURCES[0], LIMIT)(1, line) == whole
+
+
 KEYS = st.sampled_from(["text", "id", "a", "b", "a.b", '",]'])
 SCALARS = st.none() | st.floats() | st.integers() | st.text('a"\\,[}é😀\ud800\n', max_size=20)
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))

@@ -25,7 +25,11 @@ def _within_brackets(levels: int) -> bytes:
 _ITEM = rb'(?:[^"\[\]{},]++|%s|[\[{]%s[\]}])++' % (_STRING, _within_brackets(8))
 _ITEMS = re.compile(rb"(?:%s,)++" % _ITEM, re.DOTALL)
 _SCALAR = re.compile(rb'%s|[^"\[\]{},: \t\r\n]++' % _STRING, re.DOTALL)
-_CHARACTERS = re.compile(rb'(?:[^"\\]++|\\u....|\\[^u])*+', re.DOTALL)
+_HALF = rb"\\u[dD][89abAB].."
+_CHARACTERS = re.compile(
+    rb'(?:[^"\\]++|(?:%s)?\\u(?![dD][89abAB])....|\\[^u])++|%s' % (_HALF, _HALF), re.DOTALL
+)
+"""The first half of a surrogate pair comes with the second, or alone if it has none."""
 _SPACE = re.compile(rb"[ \t\r\n]*+")
 
 
@@ -97,7 +101,7 @@ class Pruner:
             end = min(self.at + WINDOW_BYTES, stop)
             for _ in range(3):  # back to the start of a character
                 end -= self._data[end] & 0xC0 == 0x80
-            if not (found := _CHARACTERS.match(self._data, self.at, end)) or not found[0]:
+            if not (found := _CHARACTERS.match(self._data, self.at, end)):
                 raise ValueError("Invalid \\escape")
             self._loads(b'"%s"' % found[0])
             self.at = found.end()
