@@ -14,6 +14,7 @@ from pretok_assets import buckets, retries, sources
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.kernels.pieces import divide
 from pretok_assets.kernels.reading import PieceReader
+from pretok_assets.sources import places
 from pretok_assets.sources.formats import parquet, parquet_copy
 from pretok_assets.sources.places import bucket
 from pretok_assets.store.sizes import Sizes
@@ -213,3 +214,12 @@ def test_a_line_is_read_on_past_the_end_of_the_range_that_was_asked_for():
         "bytes=0-14999",
         "bytes=15000-",
     ]
+
+
+def test_reading_on_past_the_expected_end_takes_ever_larger_steps(put, s3_proxy, monkeypatch):
+    monkeypatch.setattr(bucket, "UNEXPECTED_BYTES", 30_000)
+    (file,) = listed_piece(put("a.jsonl", content := jsonl(*NOISE)), s3_proxy).files
+    with bucket.Bucket().open(file.url, file.size, file.version) as stream:
+        places.expect(stream, 0)
+        assert b"".join(iter(lambda: stream.read(4096), b"")) == content
+    assert len(s3_proxy.requests) < 10

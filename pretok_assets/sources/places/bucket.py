@@ -62,9 +62,11 @@ class _Object(Ranged):
         if not 0 <= at < self._size:
             return 0
         if not 0 <= at - self._start < len(self._held):
-            expected = self.expected_stop - at
-            ahead = min(expected, MAX_REQUEST_BYTES) if expected > 0 else UNEXPECTED_BYTES
-            stop = min(at + max(ahead, len(buffer)), self._size)
+            ahead = self.expected_stop - at
+            if ahead <= 0:  # the steps double for as long as reading goes straight on
+                is_straight_on = at == self._start + len(self._held)
+                ahead = max(UNEXPECTED_BYTES, min(-ahead, 2 * len(self._held)) * is_straight_on)
+            stop = min(at + max(min(ahead, MAX_REQUEST_BYTES), len(buffer)), self._size)
             self._start, self._held = at, memoryview(self._fetch(at, stop))
         data = self._held[at - self._start :][: len(buffer)]
         buffer[: len(data)] = data
