@@ -1,5 +1,7 @@
 """Read a listed file in its format. Whatever goes wrong with it, the error names it."""
 
+import errno
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
@@ -100,6 +102,11 @@ def naming(file: SourceFile, member: str | None = None) -> Iterator[None]:
     except LimitFault as fault:
         raise PretokError(f"{file.source}: {name}, {fault}") from None
     except DAMAGE as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise PretokError(
+                f"{file.source}: {name} cannot be read, since the temporary folder "
+                f"{tempfile.gettempdir()} is full.\nMake room there, or set TMPDIR to another."
+            ) from None
         # Only the system and the places set `strerror`. Decoders raise OSError without it.
         if reason := getattr(error, "strerror", None):
             raise PretokError(f"{file.source}: {name} cannot be read: {reason}.") from None

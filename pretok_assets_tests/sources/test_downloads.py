@@ -1,8 +1,11 @@
 """What reading a remote source costs in requests and bytes, and what its failures say."""
 
+import errno
+import io
 import json
 import random
 import re
+import tempfile
 import threading
 from collections import Counter
 
@@ -223,3 +226,15 @@ def test_reading_on_past_the_expected_end_takes_ever_larger_steps(put, s3_proxy,
         places.expect(stream, 0)
         assert b"".join(iter(lambda: stream.read(4096), b"")) == content
     assert len(s3_proxy.requests) < 10
+
+
+def test_a_full_temporary_folder_is_named(put, s3_proxy, monkeypatch):
+    monkeypatch.setattr(parquet, "TemporaryFile", lambda prefix: FullDisk())
+    piece = listed_piece(put("a.parquet", corpus.parquet(corpus.table(NOISE))), s3_proxy)
+    with pytest.raises(PretokError, match=rf"(?s)folder {tempfile.gettempdir()} is full.*TMPDIR"):
+        read(piece, on_bad_file="skip")
+
+
+class FullDisk(io.BytesIO):
+    def write(self, data):
+        raise OSError(errno.ENOSPC, "No space left on device")
