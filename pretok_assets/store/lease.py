@@ -1,7 +1,7 @@
 """The lock of an object store: one object, which its owner rewrites as a heartbeat.
 
 Every write is conditional on the version last seen. A lease that has not changed for
-`LEASE_SECONDS` may be taken, and by then its owner has given it up by its own clock, so no two
+`LEASE_SECONDS` may be taken, and by then its owner no longer trusts it by its own clock, so no two
 clocks are compared. It is released by emptying it, since MinIO ignores `If-Match` on a delete.
 Cost: after a kill, the next run waits `LEASE_SECONDS`.
 """
@@ -11,8 +11,10 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from pretok_assets.buckets import is_s3
 from pretok_assets.errors import PretokError
 from pretok_assets.store.files import Store
 
@@ -21,6 +23,7 @@ LEASE_SECONDS = 30.0
 """Release 1 takes a lease over after this long too."""
 _POLLS_PER_HEARTBEAT = 5
 _ANSWER_SECONDS = 10
+_UNANSWERED = "the server did not answer"
 _REFUSALS = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
 
 
@@ -72,9 +75,12 @@ class Lease:
         return False
 
     def require(self) -> None:
-        """Raise if it is lost, as far as is known without a request."""
+        """Raise if it is lost. It makes a request only if the lease ran out with no heartbeat
+        tried, as when the process was suspended or a library kept the GIL."""
+        if _now() > self._expires and not self._fault:
+            self._try_to_extend()
         if not self._lost and _now() > self._expires:
-            cause = self._fault or "the process was suspended, or the server was slow"
+            cause = self._fault or _UNANSWERED
             self._lost = f"it could not be renewed for {LEASE_SECONDS:.0f} seconds ({cause})"
         if self._lost:
             raise LostLockError(
@@ -84,11 +90,23 @@ class Lease:
 
     def renew(self) -> None:
         """Raise unless the server confirms it, with its whole length still to run."""
+        self._extend()
+        self.require()
+
+    def _extend(self) -> None:
+        """Safe even after it ran out: the write fails if anyone has held it since."""
         with self._writing:
-            self.require()
-            if not self._rewrite():
+            if _now() < self._expires:  # so that `require` will not wait for this answer
+                self._fault = self._fault or _UNANSWERED
+            if not self._lost and not self._rewrite():
                 self._lost = "another run has taken it"
-            self.require()
+            self._fault = ""
+
+    def _try_to_extend(self) -> None:
+        try:
+            self._extend()
+        except Exception as error:  # whatever the cause, there may be time to try again
+            self._fault = str(error) or _UNANSWERED
 
     def _take(self, on_wait: Callable[[], None]) -> None:
         last, since, has_waited = None, _now(), False
@@ -106,11 +124,7 @@ class Lease:
 
     def _beat(self, released: threading.Event) -> None:
         while not (self._lost or released.wait(self._seconds_to_beat())):
-            try:
-                self.renew()
-                self._fault = ""
-            except Exception as error:  # whatever the cause, there is time to try again
-                self._fault = str(error) or "the server did not answer"
+            self._try_to_extend()
 
     def _seconds_to_beat(self) -> float:
         return HEARTBEAT_SECONDS / (_POLLS_PER_HEARTBEAT if self._fault else 1)
@@ -122,7 +136,8 @@ class Lease:
             if (seen := self._look()).owner != self._owner or seen.is_free:
                 return False
             if seen.version == self._version:
-                self.require()
+                if _now() > self._expires:
+                    raise TimeoutError(f"{self._store.url} kept refusing a write to its lock")
                 _pause()
             self._version = seen.version
         return True
@@ -136,7 +151,7 @@ class Lease:
 
     def _put(self, content: bytes, version: Any) -> Any:
         """The new version, or `None` if the object was not at `version`."""
-        if not self._is_on_s3():  # where only creating it can be made conditional
+        if not is_s3(self._store.fs):  # where only creating it can be made conditional
             with suppress(FileExistsError):
                 if self._look().version == version:
                     mode = "create" if version is None else "overwrite"
@@ -155,7 +170,7 @@ class Lease:
 
     def _look(self) -> _Seen:
         with suppress(FileNotFoundError):
-            if not self._is_on_s3():
+            if not is_s3(self._store.fs):
                 content = self._store.fs.cat_file(self._store.path(self._name))
                 return _Seen(content, not content, content.decode().partition(" ")[0])
             found = self._call("head_object")
@@ -163,11 +178,14 @@ class Lease:
             return _Seen(found["ETag"], not found["ContentLength"], metadata.get("owner"))
         return _Seen()
 
-    def _is_on_s3(self) -> bool:
-        return "s3" in self._store.fs.protocol
+    @cached_property
+    def _own_s3(self) -> Any:
+        """With connections of its own, so that no heartbeat waits behind the store's requests."""
+        shared = self._store.fs
+        return type(shared)(**shared.storage_options, skip_instance_cache=True)
 
     def _call(self, method: str, **arguments: Any) -> Any:
-        fs = self._store.fs
+        fs = self._own_s3
         bucket, key, _ = fs.split_path(self._store.path(self._name))
         try:
             return fs.call_s3(method, Bucket=bucket, Key=key, timeout=_ANSWER_SECONDS, **arguments)

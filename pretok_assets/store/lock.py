@@ -24,7 +24,7 @@ class Hold:
     """Each raises `LostLockError` once another run may have the store."""
 
     require: Callable[[], None] = lambda: None
-    """Makes no request, so it can be called all the time."""
+    """Makes no request while the lease lasts, so it can be called all the time."""
     confirm: Callable[[], None] = lambda: None
     """Asks the server. It comes before each write or removal that could undo another run's work."""
 

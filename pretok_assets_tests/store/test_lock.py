@@ -1,5 +1,6 @@
 """One writer at a time. On S3 the lease meets a real server, through a proxy that can fail it."""
 
+import ctypes
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import takewhile
 
 import pytest
 
@@ -130,6 +132,24 @@ def test_a_suspended_run_stops_and_leaves_the_next_owner_alone(bucket, holder):
         assert "lost its lock" in holder.communicate(timeout=30)[1]
         hold.confirm()
         assert is_locked(bucket)
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_a_run_that_stood_still_goes_on_if_nobody_took_its_lease(bucket):
+    with lock(bucket, pytest.fail) as hold:
+        ctypes.PyDLL(None).sleep(LEASE_SECONDS + 1)  # which keeps the GIL from the heartbeat
+        hold.require()
+        assert is_locked(bucket)
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_a_heartbeat_does_not_queue_behind_slow_requests(bucket, s3_proxy):
+    s3_proxy.fault = lambda request: time.sleep(LEASE_SECONDS * 1.2 * ("slow" in request.path))
+    with lock(bucket, pytest.fail):
+        reads = bucket.each(bucket.read_if_present, [f"slow-{number}" for number in range(32)])
+        assert not any(reads)
+        paths = [request.path for request in s3_proxy.requests]
+    assert sum(LOCK in path for path in takewhile(lambda p: "slow" not in p, paths[::-1])) > 5
 
 
 @pytest.mark.usefixtures("short_lease")
