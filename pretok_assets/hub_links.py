@@ -22,17 +22,25 @@ _EXPIRED = (400, 401, 403, 404, 410)
 _links: dict[str, str] = {}
 
 
+def headers_for(url: str) -> dict[str, str]:
+    """The token goes to the Hub alone, wherever its answers point."""
+    from huggingface_hub import constants, utils
+
+    if not _is_same_host(url, constants.ENDPOINT):
+        return {}
+    return utils.build_hf_headers()  # type: ignore[attr-defined]
+
+
 def get_file(at: Address, send: Send, wanted: Mapping[str, str]) -> Any:
     """The response, whatever its status, to a GET with the `wanted` headers."""
-    from huggingface_hub import hf_hub_url, utils
+    from huggingface_hub import hf_hub_url
 
     url = hf_hub_url(at.repo, at.path, repo_type="dataset", revision=at.revision)
-    token = utils.build_hf_headers()  # type: ignore[attr-defined]
 
     def get(link: str) -> Any:
         response = None
         try:
-            response = send("GET", link, {**(token if _is_same_host(link, url) else {}), **wanted})
+            response = send("GET", link, {**headers_for(link), **wanted})
             return response
         finally:
             if link != url and (response is None or response.status_code >= 400):
@@ -44,7 +52,7 @@ def get_file(at: Address, send: Send, wanted: Mapping[str, str]) -> Any:
             return response
         response.close()
     # An address that was resolved with a `Range` is signed for that range alone.
-    response = send("HEAD" if wanted else "GET", url, token)
+    response = send("HEAD" if wanted else "GET", url, headers_for(url))
     link = str(response.url)
     # Some stores sign for GET alone, so only the Hub's own refusal of a HEAD counts.
     if response.status_code >= 400 and (not wanted or _is_same_host(link, url)):

@@ -121,6 +121,14 @@ def test_a_listing_goes_on_from_the_page_that_was_refused(server, waits):
     assert (waits, len(server.requests)) == ([26] * 8, 18)
 
 
+def test_a_next_page_on_another_host_is_not_sent_the_token(server, storage):
+    storage.commits = server.commits
+    server.commit(files := {"a.txt": b"a", "b.txt": b"b"})
+    server.entries_per_page, server.url = 1, storage.url
+    assert names(HUB) == list(files)
+    assert [headers["Authorization"] for _, headers in storage.requests] == [None]
+
+
 @pytest.mark.parametrize("before", [0, 1], ids=["revision", "tree"])
 def test_a_listing_that_falls_silent_is_asked_for_again(server, waits, monkeypatch, before):
     monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)

@@ -14,10 +14,9 @@ from typing import Any
 from urllib.parse import quote
 
 from huggingface_hub import constants, is_offline_mode
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from pretok_assets.hub_address import Address
-from pretok_assets.hub_links import get_file
+from pretok_assets.hub_links import get_file, headers_for
 from pretok_assets.sources.places.base import Node, Place
 from pretok_assets.sources.places.download import Download, require_success, retrying, send
 
@@ -73,6 +72,6 @@ def _pages(route: str) -> Iterator[Any]:
 
 
 def _page(url: str) -> tuple[Any, str | None]:
-    with send("GET", url, build_hf_headers()) as response:
+    with send("GET", url, headers_for(url)) as response:
         require_success(response)
         return response.json(), response.links.get("next", {}).get("url")
