@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from functools import partial
@@ -61,3 +63,20 @@ def test_the_pool_closes_while_workers_are_at_work_or_sending_results(task):
     (closing := threading.Thread(target=close_midway, daemon=True)).start()
     closing.join(60)
     assert not closing.is_alive()
+
+
+DEATH_AFTER_A_FAILURE = """
+import contextlib, functools, multiprocessing, time
+from pretok_assets.engine.pool import Silent, open_pool
+with open_pool(2, None, Silent()) as pool:
+    with contextlib.suppress(ValueError):
+        pool.run("fails", [functools.partial(int, "a"), *[functools.partial(time.sleep, 9)] * 20])
+    multiprocessing.active_children()[0].kill()
+    time.sleep(0.5)
+"""
+
+
+def test_a_worker_may_die_after_tasks_were_given_up():
+    command = [sys.executable, "-c", DEATH_AFTER_A_FAILURE]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -50,6 +50,9 @@ class Processes:
             return future.result()
 
     def cancel(self, future: Future[Any]) -> None:
+        # In Python 3.11, a worker's death is passed on to cancelled futures too. That raises
+        # before the other workers are stopped, and the process would then never exit.
+        future.set_exception = lambda exception: None  # type: ignore[method-assign]
         future.cancel()
 
     def width(self) -> int:
