@@ -1,14 +1,16 @@
 """What the driver holds, a task is sent and a check reads does not grow with the corpus."""
 
 import pickle
-import re
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from pretok_assets import PretokError
+from pretok_assets.engine.check import Check, Summary
+from pretok_assets.engine.dividing import Divider
 from pretok_assets.engine.pool import Pool
-from pretok_assets.engine.selection import Selection
+from pretok_assets.engine.selection import Selection, select_all
 from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.store.files import Store
 from pretok_assets.store.paged import Scratch
@@ -78,7 +80,7 @@ def test_checks_find_the_same_when_each_task_sees_one_file(tmp_path, monkeypatch
         return iter(found)
 
     def run(pool, label, tasks, *count):
-        is_in_task.extend([label] * bool(re.search("(?<!^mixed) checks$|^dataset$", label)))
+        is_in_task.extend([label] * label.endswith((" checks", "dataset")))
         try:
             return original_run(pool, label, tasks, *count)
         finally:
@@ -103,6 +105,26 @@ def test_checks_find_the_same_when_each_task_sees_one_file(tmp_path, monkeypatch
     assert contents_of(quick_build(recipe, tmp_path / "parts", sizes=IN_PARTS)) == whole
     assert most.keys() >= set(large[1:])
     assert set(most.values()) == {1}
+
+
+def test_a_summary_is_read_a_little_at_a_time_and_may_fail_late(tmp_path, monkeypatch):
+    def summed(failing):
+        texts = f"SELECT md5(range::TEXT) AS text_hash, if({failing}, error('late'), 0) AS x"
+        summary = Summary("many", query=f"{texts} FROM range(600000)", divides="documents")
+        divider = Divider(session.context, select_all(session.state), session.state.scratch, run)
+        check = Check("any", "", query="SELECT NULL AS fault FROM _many", summaries=(summary,))
+        return run(divider.tasks_of({"any": check}))[0]["any"].examined
+
+    for n in range(2):
+        write_jsonl(tmp_path / "data" / f"{n}.jsonl", words(20, n))
+    with session_on(write_recipe(tmp_path), sizes=IN_PARTS) as session:
+        run_stages(session, until="tokenized")
+        run, sizes, read = partial(session.run, "any"), [], Store.read
+        monkeypatch.setattr(Store, "read", lambda *a: sizes.append(len(got := read(*a))) or got)
+        assert summed("false") == 1_200_000
+        assert max(sizes) < 3 * 2**20 < sum(sizes) / 10
+        with pytest.raises(PretokError, match=r"The summary many could not run: .*late"):
+            summed("range = 599999")
 
 
 @pytest.mark.slow

@@ -18,6 +18,28 @@ SOME_ROWS = Summary(
     divides="packed_rows",
     query=f"SELECT * RENAME key AS place FROM _packed_rows ORDER BY hash LIMIT {_ROWS}",
 )
+NOT_HELD_OUT = Summary(
+    "not_held_out",
+    divides="documents",
+    query=f"""
+        SELECT source, unnest(min_by(text_hash, hash(text_hash), {_DOCUMENTS})) AS text_hash
+        FROM _documents ANTI JOIN _held_out USING (source, text_hash) GROUP BY source""",
+)
+_SOME_LEFT_OUT = Summary(
+    "some_left_out",
+    query=f"""
+        SELECT source, unnest(min_by(struct_pack(file, ordinal), hash(file, ordinal), {_DOCUMENTS}),
+                              recursive := true)
+        FROM _left_out WHERE reason = 'not_mixed' AND "offset" = 0 GROUP BY source""",
+)
+NOT_MIXED = Summary(
+    "not_mixed",
+    divides="documents",
+    summaries=(_SOME_LEFT_OUT,),
+    query="""
+        SELECT source, key AS document FROM _documents
+        SEMI JOIN _some_left_out USING (source, file, ordinal)""",
+)
 
 
 def _draw(seed: int, decision: str, *identity: int) -> int:
@@ -81,9 +103,7 @@ def draw_validation_again(database: Database, seed: int) -> pa.Table:
         SELECT source, turn, unnest(min_by(text_hash, hash(text_hash), {_DOCUMENTS})) AS text_hash
         FROM (
             SELECT source, 0 AS turn, text_hash FROM _held_out
-            UNION ALL
-            SELECT source, 1, text_hash FROM _documents
-            ANTI JOIN _held_out USING (source, text_hash))
+            UNION ALL SELECT source, 1, text_hash FROM _not_held_out)
         GROUP BY source, turn""")
     for row in sample:
         row["draw"] = _draw(seed, "validation", *struct.unpack("<QQ", row["text_hash"]))
@@ -98,10 +118,7 @@ def draw_mix_again(database: Database, sides: list[str]) -> pa.Table:
         FROM (
             SELECT source, list_position($sides, side) AS turn, copy::UBIGINT AS copy, document
             FROM _mixed WHERE "offset" = 0 AND list_contains($sides, side)
-            UNION ALL
-            SELECT source, len($sides) + 1, 0::UBIGINT, key FROM _documents SEMI JOIN (
-                FROM _left_out WHERE reason = 'not_mixed' AND "offset" = 0)
-                USING (source, file, ordinal))
+            UNION ALL SELECT source, len($sides) + 1, 0::UBIGINT, document FROM _not_mixed)
         GROUP BY source, turn""",
         {"sides": sides},
     )

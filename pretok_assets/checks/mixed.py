@@ -4,21 +4,25 @@ from collections.abc import Iterator
 from functools import partial
 
 from pretok_assets.checks.contamination import decision_checks
-from pretok_assets.checks.draws import draw_mix_again, draw_validation_again
-from pretok_assets.engine.check import Check
+from pretok_assets.checks.draws import (
+    NOT_HELD_OUT,
+    NOT_MIXED,
+    draw_mix_again,
+    draw_validation_again,
+)
+from pretok_assets.engine.check import Check, Summary
 from pretok_assets.recipe import Recipe
 
 # Texts that are too short to be encoded can be chosen, so the two counts give a range.
 _VALIDATION_SIZE = """
     WITH sets AS (SELECT unnest($sources) AS source, unnest($whole) AS is_whole),
-    known AS MATERIALIZED (
-        SELECT source, text_hash FROM _documents SEMI JOIN sets USING (source) GROUP BY ALL),
     placed AS (
         SELECT source, text_hash FROM _mixed WHERE starts_with(side, 'validation_')
         UNION ALL SELECT source, text_hash FROM _left_out WHERE reason = 'near_duplicate'),
     counted AS (
         SELECT *, (SELECT count(*) FROM _held_out h WHERE h.source = sets.source) AS chosen,
-               (SELECT count(*) FROM known k WHERE k.source = sets.source) AS fewest,
+               (SELECT coalesce(sum(texts), 0) FROM _text_counts k
+                    WHERE k.source = sets.source) AS fewest,
                (SELECT sum(amount) FROM _ledger l WHERE l.source = sets.source
                     AND item = 'sampled' AND quantity = 'documents') AS most
         FROM sets)
@@ -26,9 +30,33 @@ _VALIDATION_SIZE = """
         WHEN chosen < if(is_whole, fewest, least($documents, fewest // 10)) THEN 'has too few texts'
         WHEN chosen > if(is_whole, most, least($documents, most // 10)) THEN 'has too many texts'
         WHEN source IN (
-            SELECT source FROM known SEMI JOIN _held_out USING (source, text_hash)
-            ANTI JOIN placed USING (source, text_hash)) THEN 'lacks a text that was chosen'
+            SELECT source FROM _encoded_and_held ANTI JOIN placed USING (source, text_hash))
+            THEN 'lacks a text that was chosen'
     END AS fault FROM counted"""
+
+
+def _encoded_texts(sources: list[str]) -> tuple[Summary, Summary]:
+    """How many each of these sources has, and which of them are held out."""
+    texts = Summary(
+        "encoded_texts",
+        is_by_text=True,
+        divides="documents",
+        values={"sources": sources},
+        query="""
+            SELECT DISTINCT source, text_hash FROM _documents
+            WHERE list_contains($sources, source)""",
+    )
+    of_texts = partial(Summary, divides=texts.name, summaries=(texts,))
+    return (
+        of_texts(
+            "text_counts",
+            query="SELECT source, count(DISTINCT text_hash) texts FROM _encoded_texts GROUP BY 1",
+        ),
+        of_texts(
+            "encoded_and_held",
+            query="FROM _encoded_texts SEMI JOIN _held_out USING (source, text_hash)",
+        ),
+    )
 
 
 def checks(recipe: Recipe) -> Iterator[Check]:
@@ -45,6 +73,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
                 "whole": [source.role == "validation" for source in held],
                 "documents": split.validation_documents,
             },
+            summaries=_encoded_texts([source.name for source in held]),
             query=_VALIDATION_SIZE,
         )
     if split.validation_documents:
@@ -53,6 +82,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             description="In a sample, the validation texts are those that hash lowest.",
             values={"seed": split.seed or 0},
             evidence=draw_validation_again,
+            summaries=(NOT_HELD_OUT,),
             query="FROM evidence",
         )
     if recipe.mix:
@@ -61,5 +91,6 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             description="In a sample, the phases take each source's documents in their mix order.",
             values={"sides": [f"phase_{phase.name}" for phase in recipe.mix]},
             evidence=draw_mix_again,
+            summaries=(NOT_MIXED,),
             query="FROM evidence",
         )

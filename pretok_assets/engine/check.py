@@ -29,7 +29,7 @@ class Query:
     """Work that SQL cannot do, given the database and the `values`. The query finds its result
     as `evidence`."""
     summaries: tuple["Summary", ...] = ()
-    """Those that the query or the evidence reads. Across shards, no large table is read whole."""
+    """Those that the query or the evidence reads."""
     divides: str | None = None
     """A kind of table, or a summary by text, of which each of several tasks may see a part."""
 
@@ -54,7 +54,7 @@ class Summary(Query):
     name: str
     _: KW_ONLY
     is_by_text: bool = False
-    """Whether it can be divided in turn, by its column `text_hash`. It then has no `values`."""
+    """Whether it can be divided in turn, by its column `text_hash`."""
 
 
 @dataclass(frozen=True)

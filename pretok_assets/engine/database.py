@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Container, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import duckdb
@@ -32,7 +32,7 @@ from pretok_assets.store.files import Store
 from pretok_assets.store.runs import Run, read_range
 
 _CHECK_MB, _STAGE_MB = 384, 256
-_BATCH_ROWS = 2**13
+_BATCH_ROWS, _READ_BYTES = 2**13, 2**21
 
 # Hoeffding's bound, in powers of ten, on the chance that the mean of n values in [0, 1] is
 # `seen` when `expected`. It holds for sampling with and without replacement.
@@ -115,7 +115,9 @@ class Database:
             with failures.raising():
                 self.execute(f"CREATE TEMP TABLE {name} AS SELECT * EXCLUDE key FROM summed")
         else:
-            kind, values = "VIEW" if summary.is_by_text else "TABLE", self.prepare(summary)
+            # One by text is large, and so is a view unless it needs parameters.
+            values = self.prepare(summary)
+            kind = "VIEW" if summary.is_by_text and not summary.values else "TABLE"
             self.execute(f"CREATE TEMP {kind} {name} AS {summary.query}", values)
 
     def _define(self, name: str, view: Any) -> None:
@@ -132,11 +134,16 @@ class Database:
 
 
 def _read(summed: Summed, failures: CallbackFailures) -> Iterator[pa.RecordBatch]:
-    def read(run: Run) -> list[pa.RecordBatch]:
-        return list(read_range(summed.folder, run, summed.schema, summed.start, summed.stop))
+    """The first read of each run is made ahead, and for most runs that is the only one."""
+
+    def begin(run: Run) -> Iterator[pa.RecordBatch]:
+        batches = read_range(
+            summed.folder, run, summed.schema, summed.start, summed.stop, _READ_BYTES
+        )
+        return chain(list(islice(batches, 1)), batches)
 
     with failures.noting():
-        yield from chain.from_iterable(summed.folder.each(read, summed.runs))
+        yield from chain.from_iterable(summed.folder.each(begin, summed.runs))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
 from pretok_assets.engine.check import Check, Finding, Query, Summary
@@ -99,6 +100,14 @@ def _write(
     with connect(context, selection) as database, explained(f"summary {summary.name}"):
         batches = database.batches(query, database.prepare(summary))
         with write_run(folder, uuid.uuid4().hex, batches.schema, compression="lz4") as writer:
-            for batch in batches:
+            for batch in _results(batches):
                 writer.write(batch)
         return batches.schema, writer.run
+
+
+def _results(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """Arrow gives a query's late failure as an `OSError`, which would pass for a full disk."""
+    try:
+        yield from reader
+    except (OSError, pa.ArrowException) as error:
+        raise duckdb.Error(str(error)) from None

@@ -21,8 +21,9 @@ from pretok_assets.engine.results import Result, name_shards
 from pretok_assets.engine.selection import Selection, select_all, select_shards
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.state import State
+from pretok_assets.engine.stopping import WorkersError
 from pretok_assets.errors import PretokError
-from pretok_assets.store.files import Store
+from pretok_assets.store.files import DamagedFileError, Store
 from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.records import fingerprint, load_record, save_record
 
@@ -146,6 +147,8 @@ def _run(session: Session, label: str, runs: list[CheckRun]) -> list[Findings]:
         divider = Divider(context, across.selection, session.state.scratch, run_tasks)
         tasks = divider.tasks_of(_with_chosen(session.state, across.checks))
         found = run_tasks(tasks + within)
+    except (WorkersError, DamagedFileError):
+        raise
     except PretokError:
         run_tasks(hashing)
         raise

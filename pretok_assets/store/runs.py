@@ -106,17 +106,22 @@ def write_run(
 
 
 def read_range(
-    store: Store, run: Run, schema: pa.Schema, start: int = 0, stop: int = KEY_SPACE
+    store: Store,
+    run: Run,
+    schema: pa.Schema,
+    start: int = 0,
+    stop: int = KEY_SPACE,
+    read_bytes: int = 2**62,
 ) -> Iterator[pa.RecordBatch]:
-    """The records with `start <= key < stop`, in order, fetched in one read."""
+    """The records with `start <= key < stop`, in order, in reads of about `read_bytes` at most."""
     if start >= stop or not run.records:
         return
     low, high = np.uint64(start), np.uint64(stop - 1)
     index = _read_index(store, run.index)
     segments = index[index["last"].searchsorted(low) : index["first"].searchsorted(high, "right")]
-    for (first, last, *_), batch in zip(
-        segments.tolist(), _decode(store, run, schema, segments), strict=True
-    ):
+    edges = cut((segments["stop"] - segments["start"]).astype(np.int64), read_bytes)
+    batches = (b for i, j in pairwise(edges) for b in _decode(store, run, schema, segments[i:j]))
+    for (first, last, *_), batch in zip(segments.tolist(), batches, strict=True):
         if first < start or last >= stop:
             keys = batch["key"].to_numpy()
             inside = batch[keys.searchsorted(low) : keys.searchsorted(high, "right")]
@@ -145,10 +150,7 @@ def key_before(store: Store, run: Run, key: int) -> int:
 
 def read_segments(store: Store, run: Run, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """The whole run, holding one segment in memory at a time, or a few MB of a remote one."""
-    index = _read_index(store, run.index)
-    sizes = (index["stop"] - index["start"]).astype(np.int64)
-    for first, stop in pairwise(cut(sizes, 1 if store.is_local else _REMOTE_READ_BYTES)):
-        yield from _decode(store, run, schema, index[first:stop])
+    return read_range(store, run, schema, read_bytes=1 if store.is_local else _REMOTE_READ_BYTES)
 
 
 def cut(sizes: NDArray[Any], limit: int) -> list[int]:
