@@ -51,6 +51,7 @@ class Session:
 
     def pin_corpus(self) -> Corpus:
         corpus = self.context.graph.root.look(self.context, self.state.corpus, self.pool)
+        self.hold.require()
         save_record(self.context.store, corpus_record(self.context), corpus)
         if corpus != self.state.corpus:
             self._read(corpus)

@@ -1,25 +1,64 @@
-"""Two things that fsspec's drivers do at too great a cost: upload a file, and list a folder."""
+"""fsspec's drivers: connect one, and upload or list at less cost than it would by itself."""
 
 import os
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import fsspec
+import fsspec.asyn
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from pretok_assets.buckets import is_s3
+from pretok_assets import buckets
+from pretok_assets.errors import RecipeError
 
+SILENCE_SECONDS, REQUESTS_AT_ONCE = 60, 32
 _PART_BYTES, _PARTS_AT_ONCE = 2**24, 4
 
 Info = dict[str, Any]
 """What fsspec tells of a file."""
 
+if hasattr(os, "register_at_fork"):  # after which an older fsspec would wait on a dead event loop
+    os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)
+
+
+@cache
+def connect(url: str, process: int) -> tuple[AbstractFileSystem, str]:
+    """One for each process, since a connection does not survive a fork."""
+    if "://" not in url:
+        return LocalFileSystem(), url
+    try:
+        fs, root = buckets.connect(url, use_listings_cache=False, **_options(url))
+    except ImportError as error:
+        raise RecipeError(f"{error}. For s3://, install pretok with its `s3` extra.") from None
+    except ValueError as error:
+        raise RecipeError(f"{url}: {error}.") from None
+    return fs, root.rstrip("/")
+
+
+def _options(url: str) -> dict[str, Any]:
+    if url.startswith(("s3://", "s3a://")):
+        own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        pool = {"max_pool_connections": REQUESTS_AT_ONCE, **own}
+        # With more concurrency, each read of a whole file would ask for its size first.
+        return {"max_concurrency": 1, "config_kwargs": pool}
+    if not url.startswith(("http://", "https://")):
+        return {}
+    from aiohttp import ClientTimeout
+
+    # aiohttp would limit a whole request, however lively. S3's driver limits silence by itself.
+    limits = ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
+    given = (fsspec.config.conf.get(key, {}).get("client_kwargs", {}) for key in ("https", "http"))
+    return {"client_kwargs": dict(ChainMap(*given, {"timeout": limits}))}
+
 
 def upload(fs: AbstractFileSystem, local: Path, target: str) -> Info:
     """A small file takes one request, and a large one the memory of a few parts."""
-    if not is_s3(fs):
+    if not buckets.is_s3(fs):
         fs.put_file(str(local), target)
     elif (size := local.stat().st_size) > 2 * _PART_BYTES:
         fs.put_file(str(local), target, chunksize=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
@@ -34,7 +73,7 @@ def walk(fs: AbstractFileSystem, folder: str) -> Iterator[tuple[str, Info]]:
     """Every file below a folder, without holding them all."""
     if isinstance(fs, LocalFileSystem) and os.path.isdir(folder):
         return _walk_disk(fs, folder)
-    return _walk_s3(fs, folder) if is_s3(fs) else iter(fs.find(folder, detail=True).items())
+    return _walk_s3(fs, folder) if buckets.is_s3(fs) else iter(fs.find(folder, detail=True).items())
 
 
 def _walk_disk(fs: LocalFileSystem, folder: str) -> Iterator[tuple[str, Info]]:

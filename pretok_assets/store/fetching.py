@@ -23,7 +23,8 @@ from pretok_assets.retries import (
     is_bad_certificate,
     with_retries,
 )
-from pretok_assets.store.files import SILENCE_SECONDS, Store
+from pretok_assets.store.drivers import SILENCE_SECONDS
+from pretok_assets.store.files import Store
 
 _attempts = ContextVar("attempts", default=10)
 _LONGEST_PAUSE_SECONDS = 30

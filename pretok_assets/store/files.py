@@ -8,35 +8,27 @@ import hashlib
 import os
 import tempfile
 import uuid
-from collections import ChainMap, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeVar
 
 import fsspec
-import fsspec.asyn
-from fsspec.implementations.local import LocalFileSystem
 
 from pretok_assets import buckets
-from pretok_assets.errors import PretokError, RecipeError, is_system_failure, named_failure
+from pretok_assets.errors import PretokError, is_system_failure, named_failure
 from pretok_assets.store import drivers
 
 Algorithm = Literal["xxh3", "sha256"]
 PARTIAL = ".pretok-partial"
 SCRATCH = "stages/scratch"
-SILENCE_SECONDS = 60
-_REQUESTS_AT_ONCE = 32
 _CHUNK_BYTES = 2**23
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-if hasattr(os, "register_at_fork"):  # after which an older fsspec would wait on a dead event loop
-    os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)
 
 
 @dataclass(frozen=True)
@@ -116,14 +108,14 @@ class Store:
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
-        return _connect(self.url, os.getpid())[0]
+        return drivers.connect(self.url, os.getpid())[0]
 
     def child(self, name: str) -> "Store":
         return Store(f"{self.url}/{name}")
 
     def path(self, name: str) -> str:
         """The name as `fs` knows it."""
-        return f"{_connect(self.url, os.getpid())[1]}/{name}"
+        return f"{drivers.connect(self.url, os.getpid())[1]}/{name}"
 
     def scratch(self) -> str:
         """A local folder for spills: in the store if it is local, where `clean` can find them."""
@@ -235,11 +227,11 @@ class Store:
         if self.is_local:
             yield from map(function, items)
             return
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        with ThreadPoolExecutor(drivers.REQUESTS_AT_ONCE) as threads:
             pending = deque[Future[R]]()
             for item in items:
                 pending.append(threads.submit(function, item))
-                if len(pending) > _REQUESTS_AT_ONCE:
+                if len(pending) > drivers.REQUESTS_AT_ONCE:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
@@ -263,36 +255,6 @@ def _new_digest(algorithm: Algorithm) -> Any:
     import xxhash  # which a trainer's environment may lack
 
     return xxhash.xxh3_128()
-
-
-@cache
-def _connect(url: str, process: int) -> tuple[fsspec.AbstractFileSystem, str]:
-    """One for each process, since a connection does not survive a fork."""
-    if "://" not in url:
-        return LocalFileSystem(), url
-    try:
-        fs, root = buckets.connect(url, use_listings_cache=False, **_options(url))
-    except ImportError as error:
-        raise RecipeError(f"{error}. For s3://, install pretok with its `s3` extra.") from None
-    except ValueError as error:
-        raise RecipeError(f"{url}: {error}.") from None
-    return fs, root.rstrip("/")
-
-
-def _options(url: str) -> dict[str, Any]:
-    if url.startswith(("s3://", "s3a://")):
-        own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        pool = {"max_pool_connections": _REQUESTS_AT_ONCE, **own}
-        # With more concurrency, each read of a whole file would ask for its size first.
-        return {"max_concurrency": 1, "config_kwargs": pool}
-    if not url.startswith(("http://", "https://")):
-        return {}
-    from aiohttp import ClientTimeout
-
-    # aiohttp would limit a whole request, however lively. S3's driver limits silence by itself.
-    limits = ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
-    given = (fsspec.config.conf.get(key, {}).get("client_kwargs", {}) for key in ("https", "http"))
-    return {"client_kwargs": dict(ChainMap(*given, {"timeout": limits}))}
 
 
 def _stamp(info: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pretok_assets import Loader, PretokError, retries
-from pretok_assets.store import files
+from pretok_assets.store import drivers
 from pretok_assets.store.files import Store
 from pretok_assets_tests import toys
 from pretok_assets_tests.publish.hub_repos import Refusal
@@ -147,7 +147,7 @@ def test_a_lasting_fault_is_an_error_and_a_refusal_is_one_at_once(hub):
 
 def test_a_web_server_that_falls_silent_is_asked_again(sealed, monkeypatch):
     waits, is_over = [], threading.Event()
-    monkeypatch.setattr(files, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(drivers, "SILENCE_SECONDS", 0.5)
     monkeypatch.setattr(retries, "sleep", waits.append)
     with Server() as server:
         server.files = {f"/{name}": content for name, content in toys.contents_of(sealed).items()}

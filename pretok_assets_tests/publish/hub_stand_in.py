@@ -75,7 +75,7 @@ class HubStandIn(Hub):
         from huggingface_hub.utils import _http
 
         from pretok_assets import retries
-        from pretok_assets.store.files import _connect
+        from pretok_assets.store.drivers import connect
 
         for name, value in self.environment(home).items():
             monkeypatch.setenv(name, value)
@@ -102,7 +102,7 @@ class HubStandIn(Hub):
             monkeypatch.setattr(owner, name, value)
         close_session()
         HfFileSystem.clear_instance_cache()
-        _connect.cache_clear()
+        connect.cache_clear()
 
     def inject(self, route, effect, *, skip=0, times=1, after=False):
         """Raise or call `effect` on a route's next requests: before their work, or `after` it."""
