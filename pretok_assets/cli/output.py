@@ -1,6 +1,5 @@
 """What the commands print. Everything passes through `_say`, so users' text stays text."""
 
-import json
 import shlex
 import shutil
 import sys
@@ -88,7 +87,7 @@ def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
         *manifest.warnings(),
         f"{sum(check.passed for check in manifest.checks)} checks passed. Report: {report}",
         "",
-        f"from datasets import load_dataset; rows = load_dataset({json.dumps(folder)})",
+        f"from datasets import load_dataset; rows = {manifest.load_call(folder)}",
     )
     return None
 

@@ -1,6 +1,5 @@
 """What Dagster's UI shows of each asset and check."""
 
-import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -90,7 +89,7 @@ def of_dataset(state: State, seal: Seal) -> Report:
     described = {
         "path": dg.MetadataValue.path(folder.url),
         "report": dg.MetadataValue.path(f"{folder.url}/{dataset.report_path(manifest.build)}"),
-        "load it with": f"datasets.load_dataset({json.dumps(folder.url)})",
+        "load it with": f"datasets.{manifest.load_call(folder.url)}",
         "dagster/row_count": sum(split.rows for split in manifest.splits.values()),
         "train tokens": manifest.ledger.tokens["train"],
         "build": manifest.build,

@@ -11,7 +11,14 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pretok_assets.errors import PretokError
-from pretok_assets.store.dataset import CARD, MANIFEST, SPLIT, manifest_json, tokenizer_path
+from pretok_assets.store.dataset import (
+    CARD,
+    MANIFEST,
+    SPLIT,
+    data_pattern,
+    manifest_json,
+    tokenizer_path,
+)
 from pretok_assets.store.files import Store
 
 SplitName = Annotated[str, Field(pattern=f"^{SPLIT}$")]
@@ -131,6 +138,13 @@ class DatasetManifest(_Record):
     @property
     def tokenizer_path(self) -> str:
         return tokenizer_path(self.build, self.tokenizer.file)
+
+    def load_call(self, folder: str) -> str:
+        """The Python that opens the dataset. `datasets` reads no card from a bucket."""
+        if "://" not in folder:
+            return f"load_dataset({json.dumps(folder)})"
+        files = {split: f"{folder}/{data_pattern(self.build, split)}" for split in self.splits}
+        return f'load_dataset("parquet", data_files={json.dumps(files)})'
 
     def warnings(self) -> list[str]:
         return [f"Warning from {c.name}: {c.summary}" for c in self.checks if not c.passed]
