@@ -57,6 +57,7 @@ def encode_documents_again(database: Database, special_tokens_in_text: str) -> p
     )
     # A shard's blocks that have documents, and its tokenized runs, are in the same order.
     runs = dict(zip(texts.blocks, database.selection.runs("tokenized"), strict=True))
+    database.copies.fetch_small(runs.values())
     schema = documents_schema(context.vocabulary.dtype)
     for document in sample:
         stored = [
@@ -94,6 +95,7 @@ class SourceTexts:
             for run in database.selection.runs("sampled_subset")
             if run.records and (wanted is None or run.data.checksum in wanted)
         }
+        database.copies.fetch_small(self.blocks.values())
 
     def record(self, document: dict[str, Any]) -> dict[str, Any]:
         block, position = self.blocks[document["block"]], document["position"]

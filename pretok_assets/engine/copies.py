@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pretok_assets.store.files import DamagedFileError, Store, StoredFile
 from pretok_assets.store.runs import Run
 
-_SMALL_RUN_BYTES = 2**23
+_SMALL_RUN_BYTES, _SMALL_RUNS = 2**23, 16
 
 
 class Copies:
@@ -23,12 +23,13 @@ class Copies:
             return list(self._store.each(self._fetch, files))
         return [f"{self._store.url}/{file.path}" for file in files]
 
+    def fetch_small(self, runs: Iterable[Run]) -> None:
+        """A small run is cheaper to fetch than to ask again and again."""
+        small = [run for run in runs if self._fetches and run.data.size <= _SMALL_RUN_BYTES]
+        self.urls(file for run in small[:_SMALL_RUNS] for file in (run.data, run.index))
+
     def holder_of(self, run: Run) -> Store:
-        """Where to look records up. A small run is cheaper to fetch than to ask again and again."""
-        if not self._fetches or run.data.size > _SMALL_RUN_BYTES:
-            return self._store
-        self.urls([run.data, run.index])
-        return self._folder
+        return self._folder if {run.data.path, run.index.path} <= self._fetched else self._store
 
     def hash(self, files: Iterable[StoredFile]) -> None:
         deque(self._store.each(self._hash, files), maxlen=0)

@@ -51,7 +51,7 @@ class Database:
         self.connection, self.context, self.selection = connection, context, selection
         self._defined: set[str] = set()
         self.cleanup = ExitStack()
-        self._copies = self.cleanup.enter_context(closing(Copies(context.store)))
+        self.copies = self.cleanup.enter_context(closing(Copies(context.store)))
 
     def prepare(self, query: Query) -> dict[str, Any]:
         """Define what a query reads besides the views, and return its parameters."""
@@ -62,7 +62,7 @@ class Database:
         return query.parameters(self.context.vocabulary)
 
     def look_up(self, run: Run, schema: pa.Schema, key: int) -> list[pa.RecordBatch]:
-        return list(read_range(self._copies.holder_of(run), run, schema, key, key + 1))
+        return list(read_range(self.copies.holder_of(run), run, schema, key, key + 1))
 
     def require_intact(self) -> None:
         """DuckDB reads tables unchecked. The published rows are hashed, but not copied."""
@@ -70,8 +70,8 @@ class Database:
             [t for _, t in self.selection.tables()],
             self.context.graph.last.published,
         )
-        self._copies.fetch_or_hash(table.file for table in tables if table.kind != published)
-        self._copies.hash(table.file for table in tables if table.kind == published)
+        self.copies.fetch_or_hash(table.file for table in tables if table.kind != published)
+        self.copies.hash(table.file for table in tables if table.kind == published)
 
     def execute(self, query: str, parameters: Mapping[str, Any] | None = None) -> Any:
         self._define_internal_views(query)
@@ -90,7 +90,7 @@ class Database:
     def define_public_names(self, query: str, views: Container[str] | None = None) -> None:
         """The views and functions that a user's query may mean. It may want little of a large
         table, so from here on tables are read where they are."""
-        self._copies.stop_fetching()
+        self.copies.stop_fetching()
         if detokenize.NAME in query.lower() and detokenize.NAME not in self._defined:
             self._defined.add(detokenize.NAME)
             self.cleanup.enter_context(detokenize.detokenizing(self.connection, self.context))
@@ -101,7 +101,7 @@ class Database:
     def _define_internal_views(self, query: str) -> None:
         for name in internal_views_in(query):
             if f"_{name}" not in self._defined:
-                view = internal_view(self.context, self.selection, name, self._copies)
+                view = internal_view(self.context, self.selection, name, self.copies)
                 self._define(f"_{name}", view)
 
     def _define_summary(self, summary: Summary) -> None:

@@ -71,6 +71,10 @@ class Pool:
     """How many workers are processes of this machine."""
     guards: tuple[Guard, ...] = ()
 
+    @property
+    def is_cluster(self) -> bool:
+        return self.workers is not None and not self.processes
+
     def guarded(self, guard: Guard) -> "Pool":
         """The same workers, whose tasks are given up as soon as `guard` raises."""
         return replace(self, guards=(*self.guards, guard))

@@ -165,15 +165,16 @@ def open_session(context: Context, pool: Pool) -> Iterator[Session]:
             store.write(file.path, context.reference().definition)
         if folder.read_if_present(dataset.CARD) is None:
             folder.write(dataset.CARD, dataset.PLACEHOLDER_CARD.encode())
-        with closing(_scratch_in(context)) as scratch:
+        with closing(_scratch_for(context, pool)) as scratch:
             session = Session(pool.guarded(hold.require), State(context, None, {}, scratch), hold)
             session._read(pinned_corpus(context))
             yield session
 
 
-def _scratch_in(context: Context) -> Scratch:
-    """In the store, where a cluster's workers can read it."""
-    if isinstance(store := context.store, ReadOnlyStore):
+def _scratch_for(context: Context, pool: Pool) -> Scratch:
+    """In the store, unless that would cost requests and no other machine needs it."""
+    store = context.store
+    if isinstance(store, ReadOnlyStore) or not (store.is_local or pool.is_cluster):
         return Scratch(context.sizes)
     return Scratch(context.sizes, store.child(f"{SCRATCH}/{uuid.uuid4().hex}"))
 

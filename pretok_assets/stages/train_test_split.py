@@ -24,6 +24,7 @@ from pretok_assets.kernels.numbering import NumberedSplit, explain_refusal, numb
 from pretok_assets.recipe.model import Output, Recipe, Split
 from pretok_assets.recipe.sides import PLAIN_SIDES, sides_of, split_of
 from pretok_assets.store import dataset
+from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import FLOWING, Item, Ledger
 from pretok_assets.store.manifests import (
     Manifest,
@@ -42,6 +43,7 @@ from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 _PROVENANCE_GROUP_SPANS = 2**14
+_GROUPS_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -189,10 +191,12 @@ def _make(settings: Settings, file: _File, writer: UnitWriter) -> None:
 def _write_file(path: str, rows: _RowRange, settings: Settings, writer: UnitWriter) -> None:
     name, extras = f"{dataset.FOLDER}/{path}", settings.extra_columns
     per_group = max(1, writer.sizes.geometry.row_group_tokens // settings.length)
-    groups = (
-        _row_group(rows.part(start, min(start + per_group, rows.stop)), settings, writer)
+    parts = (
+        rows.part(start, min(start + per_group, rows.stop))
         for start in range(rows.start, rows.stop, per_group)
     )
+    fetched = writer.store.each(partial(_fetch, writer.store, settings), parts, _GROUPS_AHEAD)
+    groups = (_row_group(*each, settings, writer) for each in fetched)
     indexes = {"write_statistics": ["idx"], "write_page_index": True}
     if written := write_table(
         writer.store, name, groups, "data", rows.split, is_published=True, **indexes
@@ -205,15 +209,20 @@ def _write_file(path: str, rows: _RowRange, settings: Settings, writer: UnitWrit
         writer.table("facts", facts, rows.split)
 
 
-def _row_group(rows: _RowRange, settings: Settings, writer: UnitWriter) -> pa.RecordBatch:
+def _fetch(
+    store: Store, settings: Settings, rows: _RowRange
+) -> tuple[_RowRange, list[pa.RecordBatch]]:
     schema = rows_schema(f"u{settings.width}")
-    batches = [
+    return rows, [
         batch
         for bucket in rows.buckets
-        for batch in read_range(
-            writer.store, bucket.run, schema, *bucket.overlap(rows.start, rows.stop)
-        )
+        for batch in read_range(store, bucket.run, schema, *bucket.overlap(rows.start, rows.stop))
     ]
+
+
+def _row_group(
+    rows: _RowRange, batches: list[pa.RecordBatch], settings: Settings, writer: UnitWriter
+) -> pa.RecordBatch:
     ids = np.concatenate([flat_ids(batch["tokens"])[0] for batch in batches], dtype=np.int32)
     matrix = ids.reshape(-1, settings.length)
     spans = pa.concat_arrays([batch["spans"] for batch in batches])

@@ -125,8 +125,7 @@ class Store:
 
     @contextmanager
     def create(self, name: str, algorithm: Algorithm = "xxh3") -> Iterator[Sink]:
-        target = self.path(name)
-        folder = Path(target).parent if self.is_local else Path(tempfile.gettempdir())
+        folder = Path(self.path(name)).parent if self.is_local else Path(tempfile.gettempdir())
         partial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
         where = f"{self.url}/{name}" + ("" if self.is_local else f" by way of {folder}")
         with self._naming("write", name):
@@ -135,18 +134,22 @@ class Store:
         try:
             yield (sink := Sink(file, algorithm, where))
             sink.flush()
+            size = file.tell()
             with self._naming("write", name):
                 file.close()
-                if self.is_local:
-                    info = self.fs.info(str(partial.replace(target)))
-                else:
-                    info = drivers.upload(self.fs, partial, target)
+            stamp = self._put(partial, name)
         finally:
             with suppress(OSError):  # on a full disk it would fail once more, and hide the first
                 file.close()
             partial.unlink(missing_ok=True)
-        checksum = sink.digest.hexdigest()
-        sink.stored = StoredFile(name, info["size"], algorithm, checksum, _stamp(info))
+        sink.stored = StoredFile(name, size, algorithm, sink.digest.hexdigest(), stamp)
+
+    def _put(self, partial: Path, name: str) -> str:
+        """Put a whole file in its place, and give its stamp."""
+        with self._naming("write", name):
+            if self.is_local:
+                return _stamp(self.fs.info(str(partial.replace(self.path(name)))))
+            return _stamp(drivers.upload(self.fs, partial, self.path(name)))
 
     def write(self, name: str, content: bytes, algorithm: Algorithm = "xxh3") -> StoredFile:
         with self.create(name, algorithm) as sink:
@@ -222,16 +225,18 @@ class Store:
 
         deque(self.each(remove_one, names), maxlen=0)
 
-    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def each(
+        self, function: Callable[[T], R], items: Iterable[T], ahead: int = drivers.REQUESTS_AT_ONCE
+    ) -> Iterator[R]:
         """Map over small requests. On a remote store some are made ahead, to overlap."""
         if self.is_local:
             yield from map(function, items)
             return
-        with ThreadPoolExecutor(drivers.REQUESTS_AT_ONCE) as threads:
+        with ThreadPoolExecutor(ahead) as threads:
             pending = deque[Future[R]]()
             for item in items:
                 pending.append(threads.submit(function, item))
-                if len(pending) > drivers.REQUESTS_AT_ONCE:
+                if len(pending) > ahead:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

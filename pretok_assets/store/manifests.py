@@ -19,6 +19,7 @@ from pretok_assets.store.records import load_record, save_record
 from pretok_assets.store.row_groups import list_row_groups
 from pretok_assets.store.runs import Run, RunWriter, write_run
 from pretok_assets.store.sizes import Sizes
+from pretok_assets.store.uploads import Uploads
 
 STAGES = "stages"
 _ROW_GROUP_BYTES = 2**22
@@ -94,7 +95,7 @@ class UnitWriter:
     ) -> None:
         self.store, self.sizes, self._schemas, self._items = store, sizes, tables, items
         self._name = manifest_name(stage, fingerprint)
-        self._fingerprint = fingerprint
+        self._fingerprint, self._uploads = fingerprint, Uploads(store.url)
         self._runs: list[Run] = []
         self._tables: list[Table] = []
         self._entries: list[Entry] = []
@@ -105,7 +106,7 @@ class UnitWriter:
         self, schema: pa.Schema, side: str = "", compression: str | None = None
     ) -> Iterator[RunWriter]:
         name = self._next_name(f"run-{len(self._runs)}")
-        with write_run(self.store, name, schema, side, compression) as writer:
+        with write_run(self._uploads, name, schema, side, compression) as writer:
             yield writer
         self._runs.append(writer.run)
 
@@ -114,7 +115,7 @@ class UnitWriter:
         schema = self._schemas[kind]
         batches = _joined(batch.select(schema.names).cast(schema) for batch in batches)
         name = self._next_name(f"{kind}-{len(self._tables)}.parquet")
-        if written := write_table(self.store, name, batches, kind, side):
+        if written := write_table(self._uploads, name, batches, kind, side):
             self.add(written)
 
     def add(self, table: Table) -> None:
@@ -136,6 +137,7 @@ class UnitWriter:
         self._entries = list(ledger.entries)
         contents = tuple(self._runs), tuple(self._tables), ledger, tuple(sorted(self._notes))
         manifest = Manifest(self._fingerprint, *contents, finished=finished)
+        manifest = manifest.restamped(self._uploads.finish())
         save_record(self.store, self._name, manifest)
         return manifest
 

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from typing import Generic, TypeVar
 
@@ -31,14 +31,20 @@ class _Page:
     name: str = ""
 
     def __iter__(self) -> Iterator[bytes]:
-        if isinstance(content := self.content, Store):
-            where, content = content.url, content.read_if_present(self.name) or b""
-            if sha256(content).hexdigest() != self.name:
-                raise PretokError(
-                    f"{where}/{self.name}, a scratch file of this run, is missing or damaged. "
-                    "Finished work is kept: run the command again."
-                )
+        content = (
+            _read(self.content, self.name) if isinstance(self.content, Store) else self.content
+        )
         yield from pickle.loads(zlib.decompress(content))
+
+
+@lru_cache(maxsize=32)
+def _read(folder: Store, name: str) -> bytes:
+    if sha256(content := folder.read_if_present(name) or b"").hexdigest() != name:
+        raise PretokError(
+            f"{folder.url}/{name}, a scratch file of this run, is missing or damaged. "
+            "Finished work is kept: run the command again."
+        )
+    return content
 
 
 @dataclass(frozen=True)

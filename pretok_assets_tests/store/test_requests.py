@@ -12,8 +12,11 @@ from pretok_assets import PretokError
 from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.store import drivers
 from pretok_assets.store.files import Store
+from pretok_assets.store.sealed import read_manifest
+from pretok_assets_tests.s3 import Fault
 from pretok_assets_tests.toys import (
     quick_build,
+    rows_of,
     run_stages,
     session_on,
     words,
@@ -31,6 +34,26 @@ def test_a_build_asks_for_no_table_more_than_three_times(tmp_path, s3_prefix, s3
     reads = Counter(request.path for request in of_stages if request.method == "GET")
     assert max(count for path, count in reads.items() if path.endswith(".parquet")) == 3
     assert max(count for path, count in reads.items() if "sampled_subset" in path) < 6
+
+
+def test_the_call_that_is_printed_loads_the_dataset(
+    tmp_path, s3_prefix, load_dataset, without_checks
+):
+    recipe = write_recipe(tmp_path, words(100), split={"test_fraction": 0.2})
+    quick_build(recipe, s3_prefix)
+    call = read_manifest(folder := Store(s3_prefix).child("dataset")).load_call(folder.url)
+    loaded, local = eval(call, {"load_dataset": load_dataset}), quick_build(recipe)
+    for split in ("train", "test"):
+        assert list(loaded[split]["input_ids"]) == rows_of(local, split)
+
+
+def test_a_unit_whose_upload_fails_gets_no_manifest(tmp_path, s3_prefix, s3_proxy):
+    s3_proxy.fault = lambda request: (
+        Fault(403, "AccessDenied") if ".index" in request.path else None
+    )
+    with pytest.raises(PermissionError, match=r"Cannot write .*run-0\.index"):
+        quick_build(write_recipe(tmp_path, words(50)), s3_prefix)
+    assert not [n for n in Store(s3_prefix).listing("stages/sampled_subset") if ".json" in n]
 
 
 def test_a_damaged_table_is_noticed_as_it_is_fetched(tmp_path, s3_prefix):
