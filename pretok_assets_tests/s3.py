@@ -11,7 +11,6 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -19,6 +18,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+from pretok_assets_tests.sources.servers import serving
 
 KEY, SECRET = "testing", "testing-secret"
 
@@ -132,14 +133,8 @@ class Proxy(ThreadingHTTPServer):
             super().handle_error(request, client_address)
 
 
-@contextmanager
 def proxy(endpoint, delay_seconds=0.0):
-    with Proxy(endpoint, delay_seconds) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    return serving(Proxy(endpoint, delay_seconds))
 
 
 class _Relay(BaseHTTPRequestHandler):
