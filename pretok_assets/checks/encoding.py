@@ -104,10 +104,12 @@ class SourceTexts:
 
     def find_special(self) -> bytes | None:
         """The hash of an early text that spells a special token."""
-        store, reference = self._context.store, self._context.reference()
+        holder_of, reference = self._database.copies.holder_of, self._context.reference()
         names = map(reference.name_of, self._context.vocabulary.special_ids[:MAX_DOCUMENTS])
         pattern = "|".join(map(re.escape, names))
-        segments = (s for run in self.blocks.values() for s in read_segments(store, run, TEXTS))
+        segments = (
+            s for run in self.blocks.values() for s in read_segments(holder_of(run), run, TEXTS)
+        )
         for segment in islice(segments, _SEGMENTS_SEARCHED):
             if found := segment.filter(pc.match_substring_regex(segment["text"], pattern)):
                 return bytes(found["text_hash"][0].as_py())

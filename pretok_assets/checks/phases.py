@@ -63,7 +63,7 @@ _STOCK = """
                sum(amount) FILTER (item = 'not_mixed') AS unused
         FROM _ledger WHERE quantity = 'tokens' GROUP BY source)"""
 
-_EPOCHS = f"""{_PHASES}, {_STOCK}
+_EPOCHS = f"""WITH {_STOCK}
     SELECT source, tokens, available, max_epochs, CASE
         WHEN available IS NULL OR tokens > max_epochs * available + 0.01
             OR passes > ceil(max_epochs) THEN 'is repeated more than `max_epochs` allows'
@@ -175,7 +175,7 @@ def _mix_checks(recipe: Recipe) -> Iterator[Check]:
     yield whole(
         name="epochs",
         description="No source is repeated more than its `max_epochs` allows.",
-        values=sizes | limits,
+        values=limits,
         query=_EPOCHS,
     )
     yield whole(

@@ -29,9 +29,11 @@ def find_offers(context: Context, stage: Stage, units: Iterable[Planned]) -> Ite
     listed = {other: Stamps(other, f"{STAGES}/{stage.name}") for other in context.reuse}
     for name, unit, _ in units if any(listed.values()) else ():
         names = [name, *filter(None, [context.graph.former(context, stage, unit)])]
-        offers = [(other, each) for other in listed for each in names]
         if offers := [
-            (o, each) for o, each in offers if manifest_name(stage.name, each) in listed[o]
+            (other, each)
+            for other, stamps in listed.items()
+            for each in names
+            if manifest_name(stage.name, each) in stamps
         ]:
             yield offers
 
