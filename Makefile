@@ -24,7 +24,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# make bench CORPUS=folder/of/jsonl.gz TOKENIZER=tokenizer.json [ARGS='--peers floor']
+# make bench CORPUS=folder/of/jsonl.gz TOKENIZER=tokenizer.json [ARGS='--copies 1 --peers datatrove']
 bench: $(VENV)/.installed-dev $(PEERS_VENV)/.installed-peers
 	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/compare.py "$(CORPUS)" "$(TOKENIZER)" $(PEERS_VENV)/bin/python $(ARGS)

@@ -1,6 +1,7 @@
 """Run pretok and its peers on the same files, tokenizer and cores: `make bench`.
 
-They take turns, so that a machine whose speed drifts favours none of them.
+They take turns, so that a machine whose speed drifts favours none of them. The slow peers need
+some ten minutes for each GB, so they run only when `--peers` names them, and then once.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from measure import (
     PRETOK,
     Measured,
     build_command,
+    copy_corpus,
     corpus_parser,
     measure,
     print_row,
@@ -24,7 +26,9 @@ from measure import (
 )
 from tokenizers import Tokenizer
 
-PEERS = {"floor": "floor.py", "datatrove": "datatrove_way.py", "datasets": "datasets_way.py"}
+QUICK = {"datasets+fastokens": "datasets_fastokens.py", "floor": "floor.py"}
+SLOW = {"datatrove": "datatrove_way.py", "datasets": "datasets_way.py"}
+PEERS = QUICK | SLOW
 TEXT_BYTES = "SELECT sum(bytes) AS bytes FROM documents"
 
 
@@ -51,17 +55,20 @@ class Corpus:
 class Result:
     runs: Measured = field(default_factory=Measured)
     output_mb: float = 0
+    disk_mb: float = 0
+    """The output, and the stages or caches that are left beside it."""
     lost: int = 0
 
 
 def take_turns(args: argparse.Namespace, work: Path) -> tuple[Corpus, dict[str, Result]]:
-    recipe, out = write_recipe(work, args.corpus, args.tokenizer), work / "out"
+    files = copy_corpus(args.corpus, args.copies, work)
+    recipe, out = write_recipe(work, files, args.tokenizer), work / "out"
     results: dict[str, Result] = defaultdict(Result)
-    quick, slow = {"floor"} & {*args.peers}, [name for name in args.peers if name != "floor"]
+    quick, slow = ([name for name in args.peers if name in kind] for kind in (QUICK, SLOW))
 
     def record(name: str, run: Measured, output: Path, lost: int) -> None:
         print(f"{name}: {run}", file=sys.stderr)
-        results[name] = Result(results[name].runs + run, size_mb(output), lost)
+        results[name] = Result(results[name].runs + run, size_mb(output), size_mb(out), lost)
 
     for turn in range(args.runs):
         run = measure(build_command(recipe, args.workers), out)
@@ -71,7 +78,7 @@ def take_turns(args: argparse.Namespace, work: Path) -> tuple[Corpus, dict[str, 
         record("pretok", run, out / "dataset", corpus.tokens - written)
         for name in (*quick, *slow[turn :: args.runs]):
             script = Path(__file__).parent / "peers" / PEERS[name]
-            job = args.corpus, args.tokenizer, corpus.eos, args.workers, out
+            job = files, args.tokenizer, corpus.eos, args.workers, out
             run = measure([args.peer_python, script, *job], out)
             made = json.loads(run.printed.splitlines()[-1])
             if not 0 <= corpus.tokens - made["tokens"] <= made["max_lost"]:
@@ -81,9 +88,9 @@ def take_turns(args: argparse.Namespace, work: Path) -> tuple[Corpus, dict[str, 
 
 
 def main() -> None:
-    parser = corpus_parser(__doc__)
+    parser = corpus_parser(__doc__, copies=True)
     parser.add_argument("peer_python", help="the Python of the peers' environment")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(QUICK))
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--runs", type=int, default=3, help="the slow peers run once")
     args = parser.parse_args()
@@ -92,7 +99,8 @@ def main() -> None:
         corpus, results = take_turns(args, Path(scratch))
 
     print(f"{corpus.text_mb:,.0f} MB of text, {corpus.tokens:,} tokens, {args.workers} workers\n")
-    columns = "Time", "x pretok's", "MB/s", "M tokens/s", "Peak MB", "Output MB", "Tokens lost"
+    columns = ["Time", "x pretok's", "MB/s", "M tokens/s", "Peak MB", "Output MB"]
+    columns += ["Disk, x the text", "Tokens lost"]
     print_row("", *columns)
     print_row("---", *("---" for _ in columns))
     for name, result in results.items():
@@ -100,7 +108,8 @@ def main() -> None:
         ratio = f"{seconds / results['pretok'].runs.seconds:.2f}"
         speeds = f"{corpus.text_mb / seconds:.1f}", f"{corpus.tokens / seconds / 1e6:.2f}"
         sizes = f"{result.runs.peak_mb:,.0f}", f"{result.output_mb:,.0f}"
-        print_row(name, result.runs, ratio, *speeds, *sizes, f"{result.lost:,}")
+        disk = f"{result.disk_mb / corpus.text_mb:.2f}"
+        print_row(name, result.runs, ratio, *speeds, *sizes, disk, f"{result.lost:,}")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -72,11 +73,20 @@ def peak_kb(process: psutil.Process) -> int:
     return 0
 
 
-def corpus_parser(description: str) -> argparse.ArgumentParser:
+def corpus_parser(description: str, *, copies: bool = False) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("corpus", type=Path, help="a folder of .jsonl.gz files")
     parser.add_argument("tokenizer", type=Path, help="a tokenizer.json")
+    if copies:
+        parser.add_argument("--copies", type=int, default=5, help="of the corpus, built as one")
     return parser
+
+
+def copy_corpus(corpus: Path, copies: int, work: Path) -> Path:
+    (folder := work / "corpus").mkdir()
+    for copy, path in product(range(copies), corpus.glob("*.jsonl.gz")):
+        shutil.copyfile(path, folder / f"{copy}-{path.name}")
+    return folder
 
 
 def write_recipe(work: Path, corpus: Path, tokenizer: Path, **settings: Any) -> Path:

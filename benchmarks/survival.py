@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure import PRETOK, build_command, corpus_parser, measure, write_recipe
+from measure import PRETOK, build_command, copy_corpus, corpus_parser, measure, write_recipe
 
 from pretok_assets.store.files import Store
 from pretok_assets_tests import s3
@@ -36,9 +36,7 @@ def wait_for_units(store: Store, stage: str, count: int, build: subprocess.Popen
 
 
 def main() -> None:
-    parser = corpus_parser(__doc__)
-    parser.add_argument("--copies", type=int, default=5)
-    args = parser.parse_args()
+    args = corpus_parser(__doc__, copies=True).parse_args()
 
     with (
         tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch,
@@ -46,17 +44,16 @@ def main() -> None:
     ):
         os.environ |= s3.environment(endpoint) | {"XDG_CACHE_HOME": str(work / "cache")}
         bucket = Store(f"s3://{s3.new_bucket(endpoint)}")
-        for copy in range(args.copies):
-            shutil.copytree(args.corpus, work / "corpus" / str(copy))
-        bucket.fs.put(str(work / "corpus"), bucket.path("corpus"), recursive=True)
+        corpus = copy_corpus(args.corpus, args.copies, work)
+        bucket.fs.put(str(corpus), bucket.path("corpus"), recursive=True)
 
-        recipe = write_recipe(work, work / "corpus", args.tokenizer, **SETTINGS)
+        recipe = write_recipe(work, corpus, args.tokenizer, **SETTINGS)
         print(f"The local build took {measure(build_command(recipe, 2))}.", flush=True)
         expected = parquet_hashes(Store.at(work / "out"))
         shutil.rmtree(work / "out")
 
         sources = [{"name": "corpus", "path": f"{bucket.url}/corpus"}]
-        write_recipe(work, work / "corpus", args.tokenizer, sources=sources, **SETTINGS)
+        write_recipe(work, corpus, args.tokenizer, sources=sources, **SETTINGS)
         store, start = bucket.child("store"), time.monotonic()
         with dask_cluster(work) as cluster:
             workers, address = cluster.add_workers(2), cluster.address

@@ -1,6 +1,7 @@
 """`datasets`: shuffle, `map` to rows, shuffle, `to_parquet`. Each batch loses its tail."""
 
 import os
+from collections.abc import Callable
 from functools import cache
 
 os.environ |= {
@@ -9,8 +10,8 @@ os.environ |= {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
 }
 
-import datasets
 import numpy as np
+from datasets import Dataset, disable_progress_bars
 from job import ROW_LENGTH, Job, report
 from tokenizers import Tokenizer
 
@@ -33,22 +34,30 @@ def to_rows(texts: list[str], path: str, eos: str) -> dict[str, np.ndarray]:
     return {"input_ids": stream[: len(stream) // ROW_LENGTH * ROW_LENGTH].reshape(-1, ROW_LENGTH)}
 
 
-if __name__ == "__main__":
-    job = Job.from_arguments()
-    # The tokenizer's own threads are quicker than `num_proc`.
-    os.environ["RAYON_NUM_THREADS"] = str(job.workers)
-    datasets.disable_progress_bars()
-    documents = datasets.Dataset.from_json(
+def shuffled_rows(
+    job: Job, encode: Callable[..., object], batch_format: str | None, num_proc: int | None
+) -> Dataset:
+    """Also reports how many tokens they hold."""
+    disable_progress_bars()
+    documents = Dataset.from_json(
         [str(path) for path in job.files], cache_dir=str(job.out / "cache"), num_proc=job.workers
-    )
+    ).with_format(batch_format)
     rows = documents.shuffle(seed=0).map(
-        to_rows,
+        encode,
         input_columns="text",
         fn_kwargs={"path": job.tokenizer, "eos": job.eos},
         batched=True,
         batch_size=BATCH,
         remove_columns=documents.column_names,
         new_fingerprint="rows",
+        num_proc=num_proc,
     )
-    rows.shuffle(seed=0).to_parquet(job.result / "train.parquet")
-    report(len(rows) * ROW_LENGTH, (len(documents) // BATCH + 1) * (ROW_LENGTH - 1))
+    report(len(rows) * ROW_LENGTH, (len(documents) // BATCH + (num_proc or 1)) * (ROW_LENGTH - 1))
+    return rows.shuffle(seed=0)
+
+
+if __name__ == "__main__":
+    job = Job.from_arguments()
+    # The tokenizer's own threads are quicker than `num_proc`.
+    os.environ["RAYON_NUM_THREADS"] = str(job.workers)
+    shuffled_rows(job, to_rows, None, num_proc=None).to_parquet(job.result / "train.parquet")

@@ -14,7 +14,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 from isal import igzip
-from job import ROW_LENGTH, Job, report
+from job import QUICK_PARQUET, ROW_LENGTH, Job, report
 
 SCHEMA = pa.schema([("input_ids", pa.list_(pa.int32()))])
 BATCH_BYTES = 2_000_000
@@ -30,8 +30,7 @@ def batches(path: Path) -> Iterator[list[str]]:
 def convert(job: Job, path: Path) -> int:
     tokenizer, tail, written = load(job.tokenizer), np.empty(0, np.int32), 0
     eos = tokenizer.token_to_id(job.eos)
-    options = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
-    with pq.ParquetWriter(job.result / f"{path.name}.parquet", SCHEMA, **options) as writer:
+    with pq.ParquetWriter(job.result / f"{path.name}.parquet", SCHEMA, **QUICK_PARQUET) as writer:
         for texts in batches(path):
             ids, edges = tokenizer.encode_batch_flat(texts, split_special_tokens=True)
             ended = np.insert(np.frombuffer(ids, np.int32), np.frombuffer(edges, np.int64)[1:], eos)

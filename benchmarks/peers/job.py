@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROW_LENGTH = 2049
+QUICK_PARQUET = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
 
 
 @dataclass(frozen=True)
