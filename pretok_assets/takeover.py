@@ -1,6 +1,7 @@
 """The fingerprints that units have in a store of release 1, so that it is taken over as it is.
 
-They hold only while a stage is at version 1.
+They hold only while a stage is at version 1. `shuffled_shards` is at 2, but its units of release 1
+have the same tables, beside a copy of the tokens that is no longer read.
 """
 
 from functools import lru_cache
@@ -14,7 +15,8 @@ from pretok_assets.store.runs import Run
 
 
 def former_fingerprint(context: Context, stage: Stage, unit: Unit) -> str | None:
-    return _former(context, stage.name, unit) if stage.version == 1 else None
+    is_alike = stage.version == (2 if stage.name == "shuffled_shards" else 1)
+    return _former(context, stage.name, unit) if is_alike else None
 
 
 def _former(context: Context, stage: str, unit: Unit) -> str | None:

@@ -10,7 +10,7 @@ from pretok_assets.engine.state import State
 from pretok_assets.sources import Corpus
 from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import Ledger
-from pretok_assets.store.manifests import Table
+from pretok_assets.store.manifests import Manifest, Table, runs_of
 from pretok_assets.store.paged import Paged, Scratch
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.runs import KEY_SPACE, Run
@@ -74,9 +74,12 @@ class Selection:
             if kind in (None, table.kind)
         )
 
-    def runs(self, stage: str) -> Iterator[Run]:
+    def manifests(self, stage: str) -> Iterator[Manifest]:
         shards = (seen.shard for seen in self.shards if seen.stage == stage)
-        return (run for shard in shards for manifest in shard.manifests for run in manifest.runs)
+        return (manifest for shard in shards for manifest in shard.manifests)
+
+    def runs(self, stage: str) -> Iterator[Run]:
+        return runs_of(self.manifests(stage))
 
 
 def select_all(state: State, stages: Iterable[str] | None = None) -> Selection:

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 from pretok_assets.engine.check import Finding
 from pretok_assets.engine.context import Context, tokenizer_file
 from pretok_assets.engine.pool import Pool, R, Task
 from pretok_assets.engine.reuse import find_offers, take_unit
-from pretok_assets.engine.stage import Stage, Unit
+from pretok_assets.engine.stage import Stage
 from pretok_assets.engine.state import Planned, State, complete, corpus_record, pinned_corpus
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.markers import STORE_MARKER
@@ -29,7 +29,7 @@ from pretok_assets.store.records import save_record
 from pretok_assets.store.sealed import read_manifest, sealed_name
 from pretok_assets.store.sizes import Sizes
 
-_UNITS_SORTED = 2048
+_TASKS_SORTED = 2048
 
 
 @dataclass
@@ -102,11 +102,10 @@ class Session:
         name = stage.name
         if lacking := +Counter({s: self.state[name].shards[s].lacking for s in shards}):
             perform = partial(_perform, stage, self.context.store, self.context.sizes)
-            units = _heaviest_first(self._lacking(name, shards))
+            tasks = partial(self._tasks, name, shards)
             try:
-                made = self.run(
-                    name, (partial(perform, *each[:2]) for each in units), lacking.total()
-                )
+                in_order = (partial(perform, units) for units in _heaviest_first(tasks()))
+                made = self.run(name, in_order, count=sum(1 for _ in tasks()))
             except PretokError:
                 self._read(self.state.corpus, changed=name)
                 raise
@@ -114,6 +113,17 @@ class Session:
             for note in sorted({note for notes in made for note in notes}):
                 self.pool.observer.note(note)
         return lacking
+
+    def _tasks(self, name: str, shards: Sequence[int]) -> Iterator[tuple[int, Iterable[Planned]]]:
+        """The weight and the units of each task that these shards need."""
+        for shard in (self.state[name].shards[number] for number in shards):
+            runs = groupby(shard.units if shard.lacking else (), lambda p: (p.is_done, p.unit.task))
+            for (is_done, task), units in runs:
+                if not is_done and task is None:
+                    yield from ((each.unit.weight, [each]) for each in units)
+                elif not is_done:
+                    paged = self.state.scratch.paged(units)
+                    yield sum(each.unit.weight for each in paged), paged
 
     def _count_units(self, name: str) -> int:
         return sum(len(shard.units) for shard in self.state[name].shards.values())
@@ -141,16 +151,23 @@ class Session:
         self.state = complete(replace(self.state, corpus=corpus, stages=known), restamps=True)
 
 
-def _heaviest_first(units: Iterator[Planned]) -> Iterator[Planned]:
-    while some := list(islice(units, _UNITS_SORTED)):
-        yield from sorted(some, key=lambda planned: -planned.unit.weight)
+def _heaviest_first(tasks: Iterator[tuple[int, R]]) -> Iterator[R]:
+    while some := list(islice(tasks, _TASKS_SORTED)):
+        yield from (task for _, task in sorted(some, key=lambda each: -each[0]))
 
 
-def _perform(stage: Stage, store: Store, sizes: Sizes, name: str, unit: Unit) -> tuple[str, ...]:
-    """Returns only the unit's notes: the rest is read from the store."""
-    writer = UnitWriter(store, sizes, stage.name, name, stage.tables, stage.ledger)
-    stage.make(unit.settings, unit.inputs, writer)
-    return writer.save(finished=True).notes
+def _perform(stage: Stage, store: Store, sizes: Sizes, units: Iterable[Planned]) -> set[str]:
+    """Returns only the units' notes: the rest is read from the store."""
+    planned, notes = list(units), set[str]()
+    first, inputs = planned[0].unit, [each.unit.inputs for each in planned]
+    given: Iterable[object] = inputs
+    if stage.share and first.task is not None:
+        given = stage.share(first.settings, inputs, store, sizes)
+    for (name, unit, _), own in zip(planned, given, strict=True):
+        writer = UnitWriter(store, sizes, stage.name, name, stage.tables, stage.ledger)
+        stage.make(unit.settings, own, writer)
+        notes.update(writer.save(finished=True).notes)
+    return notes
 
 
 @contextmanager

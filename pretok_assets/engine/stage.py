@@ -5,7 +5,7 @@ what the unit's fingerprint hashes. So a setting that can change the data cannot
 """
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -15,19 +15,22 @@ from pretok_assets.engine.check import Check
 from pretok_assets.engine.pool import Pool
 from pretok_assets.recipe import Recipe
 from pretok_assets.sources import Corpus
+from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.paged import Scratch
 from pretok_assets.store.shards import Manifests
+from pretok_assets.store.sizes import Sizes
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 if TYPE_CHECKING:
     from pretok_assets.engine.context import Context
+    from pretok_assets.engine.selection import Selection
 
 
 @dataclass(frozen=True)
 class Unit:
-    """What one task makes, under one manifest."""
+    """What is made and reused as a whole, under one manifest."""
 
     shard: int
     settings: Any
@@ -35,6 +38,9 @@ class Unit:
     inputs: Any
     weight: int = 0
     """Its size, in any measure that the stage's units share. The heaviest start first."""
+    task: int | None = None
+    """Neighbouring units that have the same number are made by one task, as the stage's `share`
+    arranges."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Inputs:
 
     corpus: Corpus
     manifests: Mapping[str, Manifests]
-    """Of each stage that it reads."""
+    """Of each stage that it reads, and of those before one that it reads whole."""
     shard: int
     """The shard to plan, if the stage reads any input shard by shard. Otherwise it plans all."""
     shards: int
@@ -100,11 +106,16 @@ class Stage(Declaration):
     the stage's own name. All the units of such a stage belong to shard 0."""
     make: Callable[[Any, Any, UnitWriter], None]
     """Takes a unit's settings and its inputs."""
+    share: Callable[[Any, Sequence[Any], Store, Sizes], Iterable[Any]] | None = None
+    """Takes the settings and inputs of the units of one `task`, and yields what `make` gets in
+    place of each one's inputs. That lets them share a read."""
     checks: Callable[[Recipe], Iterable[Check]]
     tables: Mapping[str, pa.Schema] = field(default_factory=dict)
     """The kinds of table that it writes. Checks find each as the view `_<kind>`."""
     published: str | None = None
     """The kind of file that holds its records, if they go to the dataset folder and not to runs."""
+    records: Callable[["Context", "Selection"], Iterator[pa.RecordBatch]] | None = None
+    """Gives its records, if they lie in another stage's files."""
     ledger: tuple[Item, ...] = ()
     stores: str | None = None
     """The field of `Volume` that says how much room it takes."""

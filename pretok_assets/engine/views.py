@@ -6,8 +6,9 @@ views over those. Names without the underscore are public, and listed in `docs/c
 
 import glob
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -38,6 +39,18 @@ class Select:
     """For `getvariable`, since a view takes no parameters."""
 
 
+@dataclass(frozen=True)
+class _Stream:
+    """Batches that start afresh for each scan. An Arrow reader would be empty for the second."""
+
+    schema: pa.Schema
+    batches: Callable[[], Iterator[pa.RecordBatch]]
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        reader = pa.RecordBatchReader.from_batches(self.schema, self.batches())
+        return reader.__arrow_c_stream__(requested_schema)
+
+
 def public_views(graph: Graph) -> dict[str, str]:
     declared = {name: sql for name, sql in graph.views.items() if not name.startswith("_")}
     return declared | {"ledger": "FROM _ledger"}
@@ -53,7 +66,7 @@ def internal_views_in(query: str) -> list[str]:
 
 
 def internal_view(context: Context, selection: Selection, name: str, copies: Copies) -> Any:
-    """A `Select`, an Arrow table or an Arrow dataset; `None` if the name is not a view's."""
+    """A `Select`, or an Arrow table, dataset or stream; `None` if the name is not a view's."""
     graph, columns = context.graph, (context.recipe, context.vocabulary.dtype)
     for stage in graph:
         if name in stage.tables:
@@ -61,6 +74,8 @@ def internal_view(context: Context, selection: Selection, name: str, copies: Cop
         if name == stage.name and stage.published:
             schema = stage.columns(*columns).insert(0, _SPLIT)
             return _parquet(context, selection, stage.published, schema, copies)
+        if name == stage.name and stage.records:
+            return _Stream(stage.columns(*columns), partial(stage.records, context, selection))
         if name == stage.name:
             return _arrow(context, selection, name, stage.columns(*columns))
     match name:

@@ -1,8 +1,10 @@
-"""Put the rows in their final order: the reading half of the row shuffle.
+"""Decide the rows' final order: the reading half of the row shuffle.
 
-Each bucket becomes a run keyed by position, so that any range of `idx` is one read.
+Each bucket becomes a table of its rows in that order, with their hashes and spans. The tokens stay
+in `packed`, from where `kernels/shuffled_rows.py` fetches them for the files and for the view.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from pretok_assets.checks.shuffled_shards import checks
+from pretok_assets.engine.context import Context
+from pretok_assets.engine.selection import Selection
 from pretok_assets.engine.stage import Inputs, Stage, Unit, in_shard_order
 from pretok_assets.kernels.buckets import BucketGroup, assign_buckets
 from pretok_assets.kernels.documents import count_spans
+from pretok_assets.kernels.shuffled_rows import RowRange, number_buckets
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import is_mixed, validation_sides
 from pretok_assets.store.ledger import Item
@@ -53,22 +58,16 @@ def _make(settings: Settings, group: BucketGroup, writer: UnitWriter) -> None:
     schema, buckets = rows_schema(f"u{settings.width}"), group.buckets
     read = group.read(writer.store, schema, writer.sizes)
     for bucket in range(buckets.first, buckets.stop):
-        _write_bucket(_in_order(next(read)), schema, buckets.side, bucket, writer)
+        _write_bucket(_in_order(next(read)), buckets.side, bucket, writer)
 
 
 def _in_order(rows: TokenTable) -> TokenTable:
     return rows.take(np.lexsort((rows.records["packed_as"], rows.records["key"])))
 
 
-def _write_bucket(
-    rows: TokenTable, schema: pa.Schema, side: str, bucket: int, writer: UnitWriter
-) -> None:
-    hashes = [np.empty(0, np.uint64)]
-    with writer.run(schema, side) as run:
-        for batch in rows.batches(writer.sizes.batch_tokens):
-            positions = np.arange(run.records, run.records + len(batch), dtype=np.uint64)
-            run.write(batch.set_column(0, "key", pa.array(positions)), writer.sizes.segment_bytes)
-            hashes.append(row_hashes(*flat_ids(batch["tokens"])))
+def _write_bucket(rows: TokenTable, side: str, bucket: int, writer: UnitWriter) -> None:
+    batches = rows.batches(writer.sizes.batch_tokens, np.int32)
+    hashes = [np.empty(0, np.uint64), *(row_hashes(*flat_ids(each["tokens"])) for each in batches)]
     count_spans(writer, "shuffled", side, rows.records["spans"])
     columns = {
         "side": pa.repeat(side, len(rows)),
@@ -120,6 +119,17 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
     )
 
 
+def _records(context: Context, selection: Selection) -> Iterator[pa.RecordBatch]:
+    schema, packed = rows_schema(context.vocabulary.dtype), defaultdict(list)
+    for run in selection.runs("packed"):
+        packed[run.side].append(run)
+    for manifest in selection.manifests(STAGE.name):
+        if buckets := list(number_buckets([manifest])):
+            rows = RowRange(0, buckets[-1].stop_idx, buckets)
+            for table in rows.read(context.store, packed, schema, context.sizes):
+                yield from table.batches(context.sizes.batch_tokens)
+
+
 def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
     return rows_schema(dtype)
 
@@ -128,7 +138,7 @@ _PLACE = [("side", pa.string()), *integers("bucket", "position")]
 STAGE = Stage(
     name="shuffled_shards",
     description="The rows in their final order.",
-    version=1,
+    version=2,
     inputs={"packed": "all shards"},
     settings=_settings,
     plan=_plan,
@@ -136,8 +146,8 @@ STAGE = Stage(
     make=_make,
     checks=checks,
     columns=_columns,
+    records=_records,
     tables={"shuffled_rows": pa.schema([*ROW, *_PLACE, ("spans", pa.list_(SPAN))])},
     views={"shuffled_shards": "SELECT tokens AS input_ids FROM _shuffled_shards"},
     ledger=(Item("packed", "receives"), Item("shuffled", "passes")),
-    stores="rows",
 )

@@ -4,8 +4,7 @@ They go under a folder named for the build, to which no card points until the da
 Each file is then read back, so that its checks examine the bytes that a trainer will get.
 """
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
@@ -21,14 +20,21 @@ from pretok_assets.engine.stage import Inputs, Stage, Unit, in_shard_order
 from pretok_assets.kernels.columns import dataset_schema, derive, extra_columns, schema_with
 from pretok_assets.kernels.documents import count_spans
 from pretok_assets.kernels.numbering import NumberedSplit, explain_refusal, number_rows
+from pretok_assets.kernels.shuffled_rows import (
+    NumberedBucket,
+    RowCursor,
+    RowRange,
+    RunsBySide,
+    count_groups,
+    number_buckets,
+)
 from pretok_assets.recipe.model import Output, Recipe, Split
-from pretok_assets.recipe.sides import PLAIN_SIDES, sides_of, split_of
+from pretok_assets.recipe.sides import PLAIN_SIDES, sides_of
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import FLOWING, Item, Ledger
 from pretok_assets.store.manifests import (
     Manifest,
-    Table,
     UnitWriter,
     read_table,
     runs_of,
@@ -36,42 +42,14 @@ from pretok_assets.store.manifests import (
 )
 from pretok_assets.store.paged import Paged
 from pretok_assets.store.records import fingerprint
-from pretok_assets.store.runs import Run, cut, read_range
+from pretok_assets.store.runs import cut
 from pretok_assets.store.shards import Manifests
+from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tables import FACTS, ORIGIN_SQL, PROVENANCE, SPAN, rows_schema
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 _PROVENANCE_GROUP_SPANS = 2**14
-_GROUPS_AHEAD = 2
-
-
-@dataclass(frozen=True)
-class _Bucket:
-    run: Run
-    described: Table
-    first_idx: int
-
-    def overlap(self, start: int, stop: int) -> tuple[int, int]:
-        """The positions in this bucket of the rows with `start <= idx < stop`."""
-        return max(start - self.first_idx, 0), min(stop - self.first_idx, self.run.records)
-
-
-@dataclass(frozen=True)
-class _RowRange:
-    """A range of one split's `idx`, and the shuffled buckets that hold it."""
-
-    split: str
-    start: int
-    stop: int
-    buckets: list[_Bucket]
-
-    def part(self, start: int, stop: int) -> "_RowRange":
-        first, last = (
-            bisect_right(self.buckets, idx, key=lambda bucket: bucket.first_idx) - 1
-            for idx in (start, stop - 1)
-        )
-        return _RowRange(self.split, start, stop, self.buckets[first : last + 1])
 
 
 @dataclass(frozen=True)
@@ -80,11 +58,9 @@ class _File:
     split: str
     start: int
     stop: int
-    buckets: Paged[_Bucket]
-    is_provenance: bool
-
-    def rows(self) -> _RowRange:
-        return _RowRange(self.split, self.start, self.stop, list(self.buckets))
+    buckets: Paged[NumberedBucket]
+    packed: RunsBySide
+    """The runs that have its tokens. A file of provenance needs none."""
 
 
 @dataclass(frozen=True)
@@ -109,10 +85,13 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 
 def _build_name(settings: Settings, inputs: Inputs) -> str:
     """A hash of all that decides the bytes under `data/<build>`, and of nothing else."""
-    shuffled, is_plain = inputs.manifests["shuffled_shards"], settings.sides == PLAIN_SIDES
-    contents: list[object] = [
-        run.data.checksum if is_plain else (split_of(run.side), run.data.checksum)
-        for run in runs_of(shuffled if is_plain else _of(settings.sides, shuffled))
+    shuffled = inputs.manifests["shuffled_shards"]
+    in_order = shuffled if settings.sides == PLAIN_SIDES else _of(settings.sides, shuffled)
+    # Release 1 named a build for the runs that `shuffled_shards` then had, and it keeps that name.
+    contents = [
+        file.checksum
+        for manifest in in_order
+        for file in [run.data for run in manifest.runs] or [each.file for each in manifest.tables]
     ]
     return fingerprint(
         contents,
@@ -124,7 +103,7 @@ def _build_name(settings: Settings, inputs: Inputs) -> str:
 
 def _of(sides: Sequence[str], shuffled: Manifests) -> Iterator[Manifest]:
     """Those of these sides, one side after the other."""
-    return (each for side in sides for each in shuffled if each.runs[0].side == side)
+    return (each for side in sides for each in shuffled if each.tables[0].side == side)
 
 
 def _rows_by_side(sides: Sequence[str], ledger: Ledger) -> dict[str, int]:
@@ -147,103 +126,97 @@ def _plan_split(
     settings: Settings, inputs: Inputs, build: str, split: NumberedSplit
 ) -> Iterator[Unit]:
     """Only one shard's buckets are held at a time."""
+    paged = inputs.scratch.paged
+    packed = {
+        side: paged(run for run in runs_of(inputs.manifests["packed"]) if run.side == side)
+        for side in split.sides
+    }
 
-    def file_of(path: str, rows: _RowRange, is_provenance: bool = False) -> _File:
-        buckets = inputs.scratch.paged(rows.buckets)
-        return _File(path, split.name, rows.start, rows.stop, buckets, is_provenance)
+    def file_of(path: str, rows: RowRange, sides: Iterable[str] = ()) -> _File:
+        runs = {side: packed[side] for side in sides}
+        return _File(path, split.name, rows.start, rows.stop, paged(rows.buckets), runs)
 
-    buckets = _buckets(split, inputs.manifests["shuffled_shards"])
+    buckets = number_buckets(_of(split.sides, inputs.manifests["shuffled_shards"]), -split.skip)
     held = [next(buckets)]
     for shard, group in groupby(split.files(inputs.shards), lambda file: file[0]):
         files = list(group)
         start, stop = files[0][2], files[-1][3]
-        while held[-1].first_idx + held[-1].run.records < stop:
+        while held[-1].stop_idx < stop:
             held.append(next(buckets))
-        rows = _RowRange(split.name, start, stop, held).part(start, stop)
-        for _, number, start, stop in files:
-            path = dataset.data_path(build, split.name, number)
-            yield Unit(shard, settings, file_of(path, rows.part(start, stop)), stop - start)
-        yield Unit(
-            shard, settings, file_of(dataset.provenance_path(build, split.name, shard), rows, True)
-        )
+        rows = RowRange(start, stop, held).part(start, stop)
+        tasks = count_groups(rows.buckets)
+        for place, (_, number, start, stop) in enumerate(files):
+            path, own = dataset.data_path(build, split.name, number), rows.part(start, stop)
+            file = file_of(path, own, (bucket.table.side for bucket in own.buckets))
+            yield Unit(shard, settings, file, stop - start, task=place * tasks // len(files))
+        path = dataset.provenance_path(build, split.name, shard)
+        yield Unit(shard, settings, file_of(path, rows))
         held = held[-1:]
 
 
-def _buckets(split: NumberedSplit, shuffled: Manifests) -> Iterator[_Bucket]:
-    first_idx = -split.skip
-    for manifest in _of(split.sides, shuffled):
-        for run, table in zip(manifest.runs, manifest.tables, strict=True):
-            yield _Bucket(run, table, first_idx)
-            first_idx += run.records
+def _share(
+    settings: Settings, files: Sequence[_File], store: Store, sizes: Sizes
+) -> Iterator[tuple[_File, RowCursor]]:
+    """Neighbouring files take their rows from one pass over the runs."""
+    buckets = {bucket.first_idx: bucket for file in files for bucket in file.buckets}
+    packed = {side: runs for file in files for side, runs in file.packed.items()}
+    rows = RowRange(files[0].start, files[-1].stop, list(buckets.values()))
+    cursor = RowCursor(rows.read(store, packed, rows_schema(f"u{settings.width}"), sizes))
+    return ((file, cursor) for file in files)
 
 
-def _make(settings: Settings, file: _File, writer: UnitWriter) -> None:
-    if not file.is_provenance:
-        _write_file(file.path, file.rows(), settings, writer)
+def _make(settings: Settings, given: _File | tuple[_File, RowCursor], writer: UnitWriter) -> None:
+    if not isinstance(given, _File):
+        _write_file(*given, settings, writer)
         return
-    name, batches = f"{dataset.FOLDER}/{file.path}", _provenance(file.rows(), settings, writer)
+    name, batches = f"{dataset.FOLDER}/{given.path}", _provenance(given, settings, writer)
     if written := write_table(
-        writer.store, name, batches, "provenance", file.split, is_published=True
+        writer.store, name, batches, "provenance", given.split, is_published=True
     ):
         writer.add(written)
 
 
-def _write_file(path: str, rows: _RowRange, settings: Settings, writer: UnitWriter) -> None:
-    name, extras = f"{dataset.FOLDER}/{path}", settings.extra_columns
+def _write_file(file: _File, rows: RowCursor, settings: Settings, writer: UnitWriter) -> None:
+    name, extras = f"{dataset.FOLDER}/{file.path}", settings.extra_columns
     per_group = max(1, writer.sizes.geometry.row_group_tokens // settings.length)
-    parts = (
-        rows.part(start, min(start + per_group, rows.stop))
-        for start in range(rows.start, rows.stop, per_group)
+    groups = (
+        _row_group(list(rows.take(stop - start)), file.split, start, settings, writer)
+        for start, stop in pairwise([*range(file.start, file.stop, per_group), file.stop])
     )
-    fetched = writer.store.each(partial(_fetch, writer.store, settings), parts, _GROUPS_AHEAD)
-    groups = (_row_group(*each, settings, writer) for each in fetched)
     indexes = {"write_statistics": ["idx"], "write_page_index": True}
     if written := write_table(
-        writer.store, name, groups, "data", rows.split, is_published=True, **indexes
+        writer.store, name, groups, "data", file.split, is_published=True, **indexes
     ):
-        writer.add(replace(written, first_idx=rows.start))
-    with writer.store.open(name) as file:
-        facts = scan(
-            file, rows.split, path, extras, settings.length, settings.eos_id, settings.bos_id
-        )
-        writer.table("facts", facts, rows.split)
-
-
-def _fetch(
-    store: Store, settings: Settings, rows: _RowRange
-) -> tuple[_RowRange, list[pa.RecordBatch]]:
-    schema = rows_schema(f"u{settings.width}")
-    return rows, [
-        batch
-        for bucket in rows.buckets
-        for batch in read_range(store, bucket.run, schema, *bucket.overlap(rows.start, rows.stop))
-    ]
+        writer.add(replace(written, first_idx=file.start))
+    with writer.store.open(name) as stored:
+        marks = settings.eos_id, settings.bos_id
+        facts = scan(stored, file.split, file.path, extras, settings.length, *marks)
+        writer.table("facts", facts, file.split)
 
 
 def _row_group(
-    rows: _RowRange, batches: list[pa.RecordBatch], settings: Settings, writer: UnitWriter
+    batches: list[pa.RecordBatch], split: str, start: int, settings: Settings, writer: UnitWriter
 ) -> pa.RecordBatch:
-    ids = np.concatenate([flat_ids(batch["tokens"])[0] for batch in batches], dtype=np.int32)
+    rows = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+    ids, spans = flat_ids(rows["tokens"])[0], rows["spans"]
     matrix = ids.reshape(-1, settings.length)
-    spans = pa.concat_arrays([batch["spans"] for batch in batches])
-    count_spans(writer, "written", rows.split, spans)
+    count_spans(writer, "written", split, spans)
 
     row, flat = pc.list_parent_indices(spans).to_numpy(), spans.flatten()
     filled = np.bincount(row, flat.field("length")).astype(np.int64)
     starts, widths = (row, flat.field("start").to_numpy()), np.full(len(matrix), matrix.shape[1])
     extras = [derive(name, matrix, filled, starts) for name in settings.extra_columns]
-    columns = [as_lists(ids, widths), np.arange(rows.start, rows.start + len(matrix))]
+    columns = [as_lists(ids, widths), np.arange(start, start + len(matrix))]
     columns += [as_lists(extra.ravel(), widths) for extra in extras]
     return pa.record_batch(columns, schema=schema_with(settings.extra_columns))
 
 
-def _provenance(
-    rows: _RowRange, settings: Settings, writer: UnitWriter
-) -> Iterator[pa.RecordBatch]:
+def _provenance(file: _File, settings: Settings, writer: UnitWriter) -> Iterator[pa.RecordBatch]:
     """Small row groups, so that tracing one row reads little else."""
+    rows = RowRange(file.start, file.stop, list(file.buckets))
     for bucket in rows.buckets:
-        start, stop = bucket.overlap(rows.start, rows.stop)
-        described = read_table(writer.store, bucket.described)[start:stop]
+        within = rows.within(bucket)
+        described = read_table(writer.store, bucket.table, ["hash", "spans"])[within]
         hashes, spans = (described[name].combine_chunks() for name in ("hash", "spans"))
         counts = pc.list_value_length(spans).to_numpy().astype(np.int64)
         for i, j in pairwise(cut(counts, _PROVENANCE_GROUP_SPANS)):
@@ -255,8 +228,8 @@ def _provenance(
                 for field in SPAN
             ]
             shown = as_lists(pa.StructArray.from_arrays(fields, fields=list(SPAN)), counts[i:j])
-            idx = bucket.first_idx + start + np.arange(i, j)
-            columns = [pa.repeat(rows.split, j - i), idx, hashes[i:j], shown]
+            idx = bucket.first_idx + within.start + np.arange(i, j)
+            columns = [pa.repeat(file.split, j - i), idx, hashes[i:j], shown]
             yield pa.record_batch(columns, schema=PROVENANCE)
 
 
@@ -273,6 +246,7 @@ STAGE = Stage(
     plan=_plan,
     refusal=_refusal,
     make=_make,
+    share=_share,
     checks=checks,
     columns=_columns,
     meanings={

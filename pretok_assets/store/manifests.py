@@ -77,8 +77,9 @@ def tables_of(manifests: Iterable[Manifest], kind: str) -> Iterator[Table]:
     return (table for manifest in manifests for table in manifest.tables if table.kind == kind)
 
 
-def read_table(store: Store, table: Table) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(store.read_intact(table.file))).read(use_threads=False)
+def read_table(store: Store, table: Table, columns: list[str] | None = None) -> pa.Table:
+    file = pq.ParquetFile(pa.BufferReader(store.read_intact(table.file)))
+    return file.read(columns, use_threads=False)
 
 
 class UnitWriter:

@@ -81,11 +81,7 @@ def documents_schema(dtype: DTypeLike) -> pa.Schema:
 
 
 def rows_schema(dtype: DTypeLike) -> pa.Schema:
-    """A run of `packed` or of `shuffled_shards`.
-
-    `packed_as` is the row's bucket times 2^32 plus its ordinal there. In `shuffled_shards` the
-    key is the row's position in its run.
-    """
+    """A run of `packed`. `packed_as` is the row's bucket times 2^32 plus its ordinal there."""
     return pa.schema([KEY, ("packed_as", pa.int64()), ("spans", pa.list_(SPAN)), _tokens(dtype)])
 
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import xxhash
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from pretok_assets.store.runs import cut
 
@@ -51,19 +51,34 @@ class TokenTable:
         where = self.buffer[indices], self.start[indices], self.length[indices]
         return type(self)(self.records.take(indices), self.buffers, *where)
 
-    def gather(self, indices: Ints, offsets: Ints | int = 0, lengths: Ints | None = None) -> Ids:
+    def gather(
+        self,
+        indices: Ints,
+        offsets: Ints | int = 0,
+        lengths: Ints | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Ids:
         """The ids of these records end to end: whole, or the given part of each."""
         starts = self.start[indices] + offsets
         stops = starts + (self.length[indices] if lengths is None else lengths)
         spans = zip(self.buffer[indices].tolist(), starts.tolist(), stops.tolist(), strict=True)
         buffers = self.buffers
-        return np.concatenate([buffers[0][:0], *(buffers[b][i:j] for b, i, j in spans)])
+        return np.concatenate(
+            [buffers[0][:0], *(buffers[b][i:j] for b, i, j in spans)], dtype=dtype
+        )
 
-    def batches(self, batch_tokens: int) -> Iterator[pa.RecordBatch]:
-        """The records in order, with their `tokens` column back in place."""
-        for start, stop in pairwise(cut(self.length + RECORD_WEIGHT, batch_tokens)):
-            tokens = as_lists(self.gather(np.arange(start, stop)), self.length[start:stop])
-            yield self.records[start:stop].append_column("tokens", tokens)
+    def batch(self, start: int, stop: int, dtype: DTypeLike | None = None) -> pa.RecordBatch:
+        """Some records, with their `tokens` column back in place."""
+        ids = self.gather(np.arange(start, stop), dtype=dtype)
+        tokens = as_lists(ids, self.length[start:stop])
+        return self.records[start:stop].append_column("tokens", tokens)
+
+    def batches(
+        self, batch_tokens: int, dtype: DTypeLike | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """All the records, in order."""
+        edges = cut(self.length + RECORD_WEIGHT, batch_tokens)
+        return (self.batch(start, stop, dtype) for start, stop in pairwise(edges))
 
 
 RECORD_WEIGHT = 64

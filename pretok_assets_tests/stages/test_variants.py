@@ -113,7 +113,7 @@ def test_what_is_damaged_or_gone_in_the_other_store_is_made_afresh(tmp_path, mon
     built = quick_build(write_recipe(tmp_path, words(60)))
     rotten = next(tmp_path.glob("builds/toy/stages/tokenized/*.arrow"))
     rotten.write_bytes(damaged := rotten.read_bytes()[::-1])
-    next(tmp_path.glob("builds/toy/stages/shuffled_shards/*.index")).unlink()
+    next(tmp_path.glob("builds/toy/stages/shuffled_shards/*.parquet")).unlink()
     if not can_link:
         monkeypatch.setattr(os, "link", lambda *_: open(tmp_path))  # noqa: SIM115
     assert made_by(write_variant(tmp_path / "twin.yaml")) == ["tokenized", "shuffled_shards"]
