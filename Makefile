@@ -3,7 +3,7 @@ VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-mixing bench-curation bench-accuracy bench-loading bench-counts bench-s3 bench-survival
+.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-mixing bench-curation bench-accuracy bench-loading bench-counts bench-s3 bench-survival
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -32,6 +32,10 @@ bench: $(VENV)/.installed-dev $(PEERS_VENV)/.installed-peers
 bench-scaling: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/scaling.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
+
+bench-cores: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
+	$(BIN)/python benchmarks/many_cores.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
 bench-mixing: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets

@@ -1,0 +1,82 @@
+"""Replay a recorded build on any number of workers. This is a simulation.
+
+The driver does what it did, in the same order and on a core of its own. A task that it sends goes
+to the worker that is free first, and a result that it asks for keeps it waiting until one is there.
+It leaves out what cores share: the disk, caches, the memory's bandwidth and the kernel's locks.
+"""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+from statistics import median
+from typing import NamedTuple
+
+START_UP = "start-up"
+
+
+class Step(NamedTuple):
+    """The driver works for a while, and then sends a task or takes a result."""
+
+    label: str
+    batch: int
+    """Numbers the lists of tasks that the pool is handed. The first starts the workers."""
+    driver_seconds: float
+    task_seconds: float | None = None
+    """Only if it sends one."""
+    is_cold: bool = False
+    """Whether the task was its worker's first of this batch."""
+
+
+class Timeline(NamedTuple):
+    """The driver's seconds, by the label of the batch that they lead up to."""
+
+    working: Counter[str]
+    waiting: Counter[str]
+
+    @property
+    def seconds(self) -> float:
+        return self.working.total() + self.waiting.total()
+
+
+def replay(steps: Sequence[Step], workers: int) -> Timeline:
+    """One worker is the driver itself, as it is in a real build."""
+    surcharges, timeline, now = _cold_surcharges(steps), Timeline(Counter(), Counter()), 0.0
+    free = [(0.0, worker) for worker in range(workers)]
+    ends, used = defaultdict[int, list[float]](list), set[tuple[int, int]]()
+    for step in _with_start_up(steps, workers):
+        now += step.driver_seconds
+        timeline.working[step.label] += step.driver_seconds
+        until = now
+        if step.task_seconds is not None:
+            free_at, worker = heapq.heappop(free)
+            colder = ((step.batch, worker) not in used) - step.is_cold
+            end = max(now, free_at) + max(0, step.task_seconds + colder * surcharges[step.batch])
+            used.add((step.batch, worker))
+            heapq.heappush(free, (end, worker))
+            heapq.heappush(ends[step.batch], end)
+            until = end if workers == 1 else now
+        elif ends[step.batch]:
+            until = max(now, heapq.heappop(ends[step.batch]))
+        timeline.waiting[step.label] += until - now
+        now = until
+    return timeline
+
+
+def _cold_surcharges(steps: Sequence[Step]) -> dict[int, float]:
+    """A worker's first task of a batch loads code, fills caches and touches fresh memory. With many
+    workers, most tasks are such."""
+    times = defaultdict[tuple[int, bool], list[float]](list)
+    for step in steps:
+        if step.task_seconds is not None:
+            times[step.batch, step.is_cold].append(step.task_seconds)
+    warm = {batch: median(seconds) for (batch, is_cold), seconds in times.items() if not is_cold}
+    return defaultdict(float, {b: max(0, median(times[b, True]) - warm[b]) for b in warm})
+
+
+def _with_start_up(steps: Sequence[Step], workers: int) -> Iterator[Step]:
+    """Every worker costs the driver, and takes to start, what one of the real ones did."""
+    first, *others = (step for step in steps if step.label == START_UP and step.is_cold)
+    yield first if workers > 1 else first._replace(task_seconds=None)
+    yield from islice(cycle(others), workers - 1)
+    yield from (step for step in steps if step.label != START_UP)
