@@ -210,6 +210,7 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         description="A seeded sample of rows matches its source text, encoded afresh.",
         needs_store=True,
         evidence=encode_rows_again,
+        shares_sample=True,
         summaries=sampled_spans(has_phases=bool(recipe.mix)),
         query="""
             SELECT shard, split, idx, source, line, CASE WHEN differs

@@ -73,6 +73,8 @@ class Check(Query):
     """Why it does not apply to a tokenizer."""
     tells_faults: bool = False
     """Whether its faults are sentences that name nothing private, and so make its summary."""
+    shares_sample: bool = False
+    """Across shards: whether several tasks may each examine their `own_part` of its sample."""
     needs_store: bool = False
     """Whether it looks beyond the dataset folder, which matters only for the published stage."""
     is_own: bool = False

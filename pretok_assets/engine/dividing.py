@@ -2,14 +2,15 @@
 
 Each task of a summary writes its rows as a run. Those of a summary by text are keyed by the text's
 hash, so that a later task gets all that concerns its share of the texts, in one read from each run.
-Nothing is divided that fits one task: the summary is then made by the task that reads it.
+What fits one task is divided only if there are many workers. A summary that is not divided is made
+by the task that reads it.
 """
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import duckdb
@@ -26,6 +27,10 @@ from pretok_assets.store.paged import Scratch
 from pretok_assets.store.runs import KEY_SPACE, Run, write_run
 from pretok_assets.store.sizes import Sizes
 
+_WORKERS_PER_PART = 8
+"""Several summaries are made at once, and every task costs the driver some time."""
+_WORKERS_PER_TURN, _MOST_TURNS = 4, 16
+
 
 @dataclass
 class Divider:
@@ -34,6 +39,7 @@ class Divider:
     scratch: Scratch
     run: Callable[[list[Any]], list[Any]]
     """Runs tasks, and gives their results."""
+    workers: int = 1
     _made: dict[str, Summed] = field(default_factory=dict)
     _divided: dict[str, list[Selection]] = field(default_factory=dict)
 
@@ -42,6 +48,7 @@ class Divider:
 
     def tasks_of(self, checks: Mapping[str, Check]) -> list[Task[dict[str, Finding]]]:
         """One for all the checks that are not divided, and one for each part of the others."""
+        self._prepare(list(checks.values()))
         tasks, undivided = list[Task[dict[str, Finding]]](), {}
         for key, check in checks.items():
             if (selections := self.selections(check))[1:]:
@@ -52,15 +59,24 @@ class Divider:
 
     def selections(self, query: Query) -> list[Selection]:
         """One for each of the query's tasks. The summaries that they need are made first."""
-        for summary in query.summaries:
-            self._make(summary, even_whole=False)
-        parts = self._parts(query.divides) if query.divides else []
-        for summary in query.summaries if parts[1:] else ():  # or each task would make it again
-            self._make(summary, even_whole=True)
+        self._prepare([query])
         return [
             replace(part, summaries={**self._made, **part.summaries})
-            for part in (parts if parts[1:] else [self._sent])
+            for part in self._division(query)
         ]
+
+    def _prepare(self, queries: Sequence[Query]) -> None:
+        self._make([each for query in queries for each in query.summaries], even_whole=False)
+        divided = [query for query in queries if self._division(query)[1:]]
+        # Otherwise each of their tasks would make the same summary again.
+        self._make([each for query in divided for each in query.summaries], even_whole=True)
+
+    def _division(self, query: Query) -> list[Selection]:
+        parts = self._parts(query.divides) if query.divides else []
+        if isinstance(query, Check) and query.shares_sample:
+            turns = min(self.workers // _WORKERS_PER_TURN, _MOST_TURNS)
+            parts = [replace(self._sent, turn=(number, turns)) for number in range(turns)]
+        return parts if parts[1:] else [self._sent]
 
     def _parts(self, name: str) -> list[Selection]:
         if summed := self._made.get(name):
@@ -68,17 +84,34 @@ class Divider:
             ranges = (replace(summed, start=start, stop=stop) for start, stop in pairwise(edges))
             return [replace(self._sent, summaries={name: each}) for each in ranges]
         if name not in self._divided:
-            parts = map(self.scratch.paged, _in_parts(self.whole.tables(name), self.context.sizes))
+            sizes = self._sizes_for(name)
+            parts = map(self.scratch.paged, _in_parts(self.whole.tables(name), sizes))
             self._divided[name] = [replace(self._sent, parts={name: part}) for part in parts]
         return self._divided[name]
 
-    def _make(self, summary: Summary, *, even_whole: bool) -> None:
-        if summary.name in self._made:
+    def _sizes_for(self, kind: str) -> Sizes:
+        """With smaller parts, where there are workers for them."""
+        sizes, wanted = self.context.sizes, self.workers // _WORKERS_PER_PART
+        if wanted < 2:
+            return sizes
+        even = sum(table.file.size for _, table in self.whole.tables(kind)) // wanted
+        part_bytes = min(sizes.check_part_bytes, max(even, sizes.min_check_part_bytes))
+        return replace(sizes, check_part_bytes=part_bytes)
+
+    def _make(self, summaries: Sequence[Summary], *, even_whole: bool) -> None:
+        """Those that do not read each other are made in one round of tasks."""
+        if not (lacking := {each.name: each for each in summaries if each.name not in self._made}):
             return
-        if (selections := self.selections(summary))[1:] or even_whole:
-            write = partial(_write, self.context, summary, folder := self.scratch.folder)
-            schemas, runs = zip(*self.run([partial(write, s) for s in selections]), strict=True)
-            self._made[summary.name] = Summed(folder, schemas[0], self.scratch.paged(runs))
+        self._prepare(list(lacking.values()))
+        tasks = {
+            name: [partial(_write, self.context, summary, self.scratch.folder, p) for p in parts]
+            for name, summary in lacking.items()
+            if name not in self._made and ((parts := self.selections(summary))[1:] or even_whole)
+        }
+        written = iter(self.run([task for own in tasks.values() for task in own]))
+        for name, own in tasks.items():
+            schemas, runs = zip(*islice(written, len(own)), strict=True)
+            self._made[name] = Summed(self.scratch.folder, schemas[0], self.scratch.paged(runs))
 
 
 def _in_parts(tables: Iterable[TableOfShard], sizes: Sizes) -> Iterator[list[TableOfShard]]:

@@ -75,6 +75,10 @@ class Pool:
     def is_cluster(self) -> bool:
         return self.workers is not None and not self.processes
 
+    @property
+    def width(self) -> int:
+        return self.workers.width() if self.workers else 1
+
     def guarded(self, guard: Guard) -> "Pool":
         """The same workers, whose tasks are given up as soon as `guard` raises."""
         return replace(self, guards=(*self.guards, guard))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -16,6 +16,7 @@ from pretok_assets.store.records import fingerprint
 from pretok_assets.store.runs import KEY_SPACE, Run
 from pretok_assets.store.shards import Shard
 
+T = TypeVar("T")
 TableOfShard = tuple[int, Table]
 
 
@@ -48,6 +49,8 @@ class Selection:
     parts: Mapping[str, Paged[TableOfShard]] = field(default_factory=dict)
     """The kinds of table of which it sees only these."""
     summaries: Mapping[str, Summed] = field(default_factory=dict)
+    turn: tuple[int, int] = (0, 1)
+    """Which of the tasks that share a sample this is for, and how many they are."""
 
     @property
     def corpus(self) -> Corpus | None:
@@ -56,6 +59,10 @@ class Selection:
     def paged(self, scratch: Scratch) -> "Selection":
         """The same, in a few bytes however large the store is."""
         return replace(self, shards=scratch.paged(self.shards), corpora=scratch.paged(self.corpora))
+
+    def own_part(self, sample: list[T]) -> list[T]:
+        number, tasks = self.turn
+        return sample[number::tasks]
 
     def fingerprint(self) -> str:
         return fingerprint(

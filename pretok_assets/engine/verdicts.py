@@ -8,15 +8,17 @@ Dagster's blocking checks guard just their own run: `require_sound` is what guar
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 from pretok_assets.engine.check import Check, Finding, Query
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import bound
 from pretok_assets.engine.dividing import Divider
 from pretok_assets.engine.examine import add_up, examine
+from pretok_assets.engine.pool import Task
 from pretok_assets.engine.results import Result, name_shards
 from pretok_assets.engine.selection import Selection, select_all, select_shards
 from pretok_assets.engine.session import Session
@@ -29,6 +31,10 @@ from pretok_assets.store.records import fingerprint, load_record, save_record
 
 Findings = dict[str, Finding]
 """By the fingerprint of the check."""
+_Tasks = list[Task[Findings]]
+_Runner = Callable[[_Tasks], list[Findings]]
+_WORKERS_PER_SPLIT_SHARD = 4
+"""With this many for each shard that is to be checked, its checks are split among tasks."""
 RUN_FIRST = "Materialize that first, or run `pretok build`."
 _QUOTED_FILE = re.compile(r"""(?<=['"])[^'"\n]*\.[\w*]+(?=['"])""")
 
@@ -130,33 +136,61 @@ def _load(store: Store, runs: list[CheckRun]) -> list[Findings]:
 def _run(session: Session, label: str, runs: list[CheckRun]) -> list[Findings]:
     """DuckDB reads tables unchecked, so each is hashed when its own shard is checked. Across
     shards they are hashed only before a failure is believed."""
-    context = session.context
-    within = [
-        partial(_check_shard, context, run, session.verdicts[run.name])
-        for run in runs
-        if not run.is_across
+    context, run_tasks = session.context, partial(session.run, label)
+    across = next((run for run in runs if run.is_across), None)
+    within = [run for run in runs if not run.is_across]
+    is_split = len(within) * _WORKERS_PER_SPLIT_SHARD <= session.pool.width
+    tasks: list[_Tasks] = [
+        _split(context, run)
+        if is_split
+        else [partial(_check_shard, context, run, session.verdicts[run.name])]
+        for run in within
     ]
-    if len(within) == len(runs):
-        return session.run(label, within)
-    across, run_tasks = runs[0], partial(session.run, label)
-    hashing = [
-        partial(examine, context, Selection([seen]), {}, hashes=True)
-        for seen in across.selection.shards
-    ]
+    if across:
+        found = _run_across(session, run_tasks, across, tasks)
+    else:
+        found = _add_up_each(run_tasks, tasks)
+    for run, findings in zip(runs, found, strict=True):
+        if run is across or is_split:
+            save_record(context.store, run.name, session.verdicts[run.name] | findings)
+    return found
+
+
+def _run_across(
+    session: Session, run_tasks: _Runner, across: CheckRun, others: list[_Tasks]
+) -> list[Findings]:
+    """Its findings, and then those of the others, whose tasks run beside its own."""
+    context, state = session.context, session.state
+    hashing = [_hashing(context, Selection([seen])) for seen in across.selection.shards]
     try:
-        divider = Divider(context, across.selection, session.state.scratch, run_tasks)
-        tasks = divider.tasks_of(_with_chosen(session.state, across.checks))
-        found = run_tasks(tasks + within)
+        divider = Divider(context, across.selection, state.scratch, run_tasks, session.pool.width)
+        tasks = divider.tasks_of(_with_chosen(state, across.checks))
+        found = _add_up_each(run_tasks, [tasks, *others])
     except (WorkersError, DamagedFileError):
         raise
     except PretokError:
         run_tasks(hashing)
         raise
-    findings = add_up(found[: len(tasks)])
-    if any(check.blocking and findings[key].offending for key, check in across.checks.items()):
+    if any(check.blocking and found[0][key].offending for key, check in across.checks.items()):
         run_tasks(hashing)
-    save_record(context.store, across.name, session.verdicts[across.name] | findings)
-    return [findings, *found[len(tasks) :]]
+    return found
+
+
+def _add_up_each(run_tasks: _Runner, groups: list[_Tasks]) -> list[Findings]:
+    found = iter(run_tasks([task for tasks in groups for task in tasks]))
+    return [add_up(islice(found, len(tasks))) for tasks in groups]
+
+
+def _split(context: Context, run: CheckRun) -> _Tasks:
+    """One task hashes the shard's tables, and two more each take half of its checks."""
+    checks = list(run.checks.items())
+    halves = filter(None, (dict(checks[::2]), dict(checks[1::2])))
+    examining = (partial(examine, context, run.selection, half) for half in halves)
+    return [_hashing(context, run.selection), *examining]
+
+
+def _hashing(context: Context, selection: Selection) -> Task[Findings]:
+    return partial(examine, context, selection, {}, hashes=True)
 
 
 def _with_chosen(state: State, checks: dict[str, Check]) -> dict[str, Check]:

@@ -174,7 +174,8 @@ def _write(session: Session, results: list[Result]) -> Seal:
         write(dataset.tokenizer_path(build, name), content)
 
     lengths = [m for r in results if r.check.name == "length_distribution" for m in r.measurements]
-    divider = Divider(context, selection, state.scratch, partial(session.run, "dataset"))
+    run = partial(session.run, "dataset")
+    divider = Divider(context, selection, state.scratch, run, session.pool.width)
     figures = measure_figures(divider, lengths)
     prefix_hashes = hash_prefixes(divider, prefixes_to_list(manifest))
     train = manifest.splits["train"]

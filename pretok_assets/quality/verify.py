@@ -90,7 +90,8 @@ def verify(
         )
         shards = shards_of(stage.name, by_shard)
         whole = Selection(shards, {stage.name: _stated_ledger(manifest, recipe)})
-        divider = Divider(context, whole, Scratch(context.sizes), partial(pool.run, "checks"))
+        run = partial(pool.run, "checks")
+        divider = Divider(context, whole, Scratch(context.sizes), run, pool.width)
         tasks_within = [partial(examine, context, Selection([seen]), within) for seen in shards]
         verdicts = divider.run([*divider.tasks_of(across), *tasks_within])
         listed = {split: sorted(hashes) for split, hashes in manifest.prefix_hashes.items()}

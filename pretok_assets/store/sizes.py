@@ -45,3 +45,5 @@ class Sizes:
     check_part_bytes: int = 500 * MB
     check_part_files: int = 1000
     """Past either, the checks across shards divide a kind of table among tasks."""
+    min_check_part_bytes: int = 1 * MB
+    """With workers to spare they divide it further, but not into parts smaller than this."""
