@@ -27,7 +27,8 @@ from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.runs import Run, read_segments
 from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, SIDE_SQL, TEXTS, documents_schema
 from pretok_assets.store.tokens import Ids, Ints, TokenTable, as_lists, edges_of
-from pretok_assets.tokenizer.engines import Encoded, encoder_for
+from pretok_assets.tokenizer.encoded import Encoded
+from pretok_assets.tokenizer.engines import encoder_for
 from pretok_assets.tokenizer.reference import Reference
 from pretok_assets.tokenizer.resolve import Vocabulary
 

@@ -26,8 +26,10 @@ _MODEL_START = re.compile(rb"\n[\x08-\x7f]\n[\x01-\x7f].{1,127}?\x15", re.DOTALL
 class Reference(ABC):
     file: FileName
     """What such a definition is usually called."""
+    library: str
     definition: bytes
     """The file with which the library gives these ids."""
+    splits_special: bool
     is_bpe: bool
     special: dict[str, int]
     added: list[str]
@@ -61,7 +63,7 @@ class Reference(ABC):
 
 
 class JsonReference(Reference):
-    file = JSON_FILE
+    file, library = JSON_FILE, "tokenizers"
 
     def __init__(self, definition: bytes, split_special: bool) -> None:
         self.definition = definition
@@ -71,7 +73,7 @@ class JsonReference(Reference):
         if getattr(tokenizer.model, "dropout", None):
             tokenizer.model.dropout = None
             self.definition = tokenizer.to_str().encode()
-        tokenizer.encode_special_tokens = split_special
+        self.splits_special = tokenizer.encode_special_tokens = split_special
         added = sorted(tokenizer.get_added_tokens_decoder().items())
         self.added = [token.content for _, token in added]
         self.special = {token.content: id_ for id_, token in added if token.special}
@@ -103,7 +105,7 @@ class SentencePieceReference(Reference):
     """`sentencepiece` never makes a control token out of text, and always a user-defined one. So
     where special tokens in text are to count, the model is given them as user-defined."""
 
-    file = MODEL_FILE
+    file, library = MODEL_FILE, "sentencepiece"
 
     def __init__(self, definition: bytes, split_special: bool) -> None:
         from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
@@ -126,6 +128,7 @@ class SentencePieceReference(Reference):
         self.roles = {role: self._names[id_] for role, id_ in ids.items() if id_ >= 0}
         spelled = model.SerializeToString()
         self._speller = SentencePieceProcessor(model_proto=spelled)
+        self.splits_special = split_special
         self.definition = definition if split_special else spelled
         self._processor = published if split_special else self._speller
 

@@ -253,7 +253,9 @@ def test_what_the_fast_engine_gets_wrong_goes_to_the_reference(
     gpt2, monkeypatch, mark, misbehave, detour
 ):
     reference, sound = gpt2
-    faulty = Faulty(sound._fast, mark, misbehave)
+    faulty = Faulty(
+        engines.fastokens.Tokenizer.from_json_str(reference.tokenizer.to_str()), mark, misbehave
+    )
     monkeypatch.setattr(
         engines.fastokens, "Tokenizer", type("T", (), {"from_json_str": lambda _: faulty})
     )

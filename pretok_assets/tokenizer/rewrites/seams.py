@@ -1,0 +1,102 @@
+"""Encode again wherever a cut between two words changed the ids.
+
+A row of tokens is what BPE makes of their text exactly if each two neighbours are what it makes of
+theirs alone: the first merge to cross between two tokens would cross there without the others too.
+Neighbours within a word pass that test already. So it is put only to those that meet at characters
+which the scanner may part and some merge joins. Around a pair that fails, the text is encoded again
+as far as the nearest places that no merge crosses.
+"""
+
+import unicodedata
+from array import array
+from functools import cache, lru_cache
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pretok_assets.tokenizer.encoded import Encoded
+from pretok_assets.tokenizer.rewrites.pieces import BYTE_PIECES, SPACE, Pieces
+
+WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+"""Qwen3.5's pattern. Of those that fastokens has a scanner for, it keeps the most words whole."""
+
+_NEVER_PARTED = {("letter", "letter"), ("sign", "sign"), ("space", "letter"), ("space", "sign")}
+_KINDS = {"L": "letter", "M": "letter", "P": "sign", "S": "sign"}
+_UNCROSSED, _INSIDE_A_WORD, _DOUBTFUL = range(3)
+"""What is known of the place between two characters."""
+_NO_TEXT, _ANY_OTHER = range(2)
+_REMEMBERED = 2**17
+_ID_BYTES = 4
+
+
+class Seams:
+    def __init__(self, pieces: Pieces, size: int) -> None:
+        """`size` counts aliases too. Like byte tokens they have no text here, and join nothing."""
+        self._model, self._texts = pieces.model, [""] * size
+        for piece, id_ in pieces.vocabulary.items():
+            self._texts[id_] = piece
+        for piece in BYTE_PIECES:
+            self._texts[pieces.vocabulary[piece]] = ""
+        self._places, numbers = _tabulate_places({a[-1] + b[0] for a, b in pieces.merges})
+        last = np.array([numbers.get(text[-1:], _ANY_OTHER) for text in self._texts], np.intp)
+        first = np.array([numbers.get(text[:1], _ANY_OTHER) for text in self._texts], np.intp)
+        self._row_start, self._column = last * len(self._places), first
+        self._merge = lru_cache(_REMEMBERED)(self._merge_afresh)
+        self._holds = lru_cache(_REMEMBERED)(self._holds_afresh)
+
+    def mend(self, encoded: Encoded) -> Encoded:
+        ids = encoded.ids.astype(np.intp)
+        places = np.full(len(ids) + 1, _UNCROSSED, np.uint8)
+        places[1:-1] = self._places.take(self._row_start[ids[:-1]] + self._column[ids[1:]])
+        places[encoded.ends] = _UNCROSSED
+        if not len(broken := self._find_broken(ids, np.flatnonzero(places == _DOUBTFUL))):
+            return encoded
+
+        uncrossed = np.flatnonzero(places == _UNCROSSED)
+        after = np.unique(uncrossed.searchsorted(broken))
+        starts, stops = uncrossed[after - 1], uncrossed[after]
+        # As bytes, the stretches are cheap to slice, to look up and to join.
+        raw, edges = encoded.ids.tobytes(), np.column_stack([starts, stops]).ravel() * _ID_BYTES
+        parts = [raw[start:stop] for start, stop in pairwise([0, *edges.tolist(), len(raw)])]
+        parts[1::2] = mended = [*map(self._merge, parts[1::2])]
+        gains = np.fromiter(map(len, mended), np.int64) // _ID_BYTES - (stops - starts)
+        return Encoded(
+            np.frombuffer(b"".join(parts), np.uint32), encoded.lengths_after(starts, gains)
+        )
+
+    def _find_broken(self, ids: NDArray[np.intp], seams: NDArray[np.intp]) -> NDArray[np.intp]:
+        pairs, which = np.unique(ids[seams - 1] << 32 | ids[seams], return_inverse=True)
+        holds = np.fromiter(map(self._holds, pairs.tolist()), bool, len(pairs))
+        return seams.compress(~holds[which])
+
+    def _holds_afresh(self, pair: int) -> bool:
+        ids = array("I", divmod(pair, 2**32)).tobytes()
+        return self._merge_afresh(ids) == ids
+
+    def _merge_afresh(self, ids: bytes) -> bytes:
+        text = "".join([self._texts[id_] for id_ in array("I", ids)])
+        return array("I", [token.id for token in self._model.tokenize(text)]).tobytes()
+
+
+def _tabulate_places(joined: set[str]) -> tuple[NDArray[np.uint8], dict[str, int]]:
+    """A square table for the pairs of characters that merges join, and each character's row.
+
+    To keep it small, all that are neither ASCII nor in a doubtful pair share one row.
+    """
+    doubtful = {pair for pair in joined if (_kind(pair[0]), _kind(pair[1])) not in _NEVER_PARTED}
+    own = {SPACE, *map(chr, range(128)), *"".join(doubtful)}
+    numbers = {"": _NO_TEXT} | {each: n for n, each in enumerate(own, _ANY_OTHER + 1)}
+    places = np.full((len(numbers) + 1,) * 2, _UNCROSSED, np.uint8)
+    for pairs, place in ((joined, _INSIDE_A_WORD), (doubtful, _DOUBTFUL)):
+        for pair in pairs:
+            places[numbers.get(pair[0], _ANY_OTHER), numbers.get(pair[1], _ANY_OTHER)] = place
+    return places, numbers
+
+
+@cache
+def _kind(character: str) -> str | None:
+    return "space" if character == SPACE else _KINDS.get(unicodedata.category(character)[0])
