@@ -122,6 +122,7 @@ def show_estimate(estimate: "Estimate", as_json: bool) -> None:
         ("stages on disk", _size(estimate.stage_bytes)),
         *((f"source {name}", f"{share:.1%} of tokens") for name, share in estimate.shares.items()),
         *((name, f"{t.text!r}, id {t.id}" if t else "none") for name, t in marks.items()),
+        ("tokenizer engine", estimate.engine),
     ]
     title = f"from {_size(estimate.sample_bytes)} of text"
     _say(_table(["Estimates", title], figures))

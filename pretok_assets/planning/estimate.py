@@ -24,6 +24,7 @@ from pretok_assets.planning.spread import Budget, inspect_mix, spread
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import source_named
 from pretok_assets.recipe.sides import is_mixed, sides_of, validation_sides
+from pretok_assets.tokenizer.engines import encoder_for
 
 _DOCUMENTS_PACKED = 50_000
 _PROVENANCE_BYTES_PER_SPAN = 45
@@ -52,6 +53,8 @@ class Estimate:
     eos: Token | None
     bos: Token | None
     pad: Token | None
+    engine: str
+    """What will encode the text."""
     warnings: list[str]
     would_stop: bool
 
@@ -133,6 +136,7 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         eos=eos,
         bos=bos,
         pad=pad,
+        engine=encoder_for(tokenizer).engine,
         warnings=[finding.message for finding in findings],
         would_stop=any(finding.stops for finding in findings),
     )

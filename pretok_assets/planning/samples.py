@@ -18,7 +18,7 @@ from pretok_assets.sources import SourceFile
 from pretok_assets.sources.formats.text import unheeded_separator
 from pretok_assets.store.sizes import MB
 from pretok_assets.store.tokens import Ints
-from pretok_assets.tokenizer.engines import Encoder
+from pretok_assets.tokenizer.engines import Encoder, encoder_for
 
 _STORED_BYTES, _HEAD_BYTES, _MIN_HEAD_BYTES = 32 * MB, 4 * MB, 1 * MB
 _MAX_FILES = 2000
@@ -53,12 +53,12 @@ class FileHead:
 
 def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[FileHead]:
     recipe, chat = context.recipe, context.vocabulary.chat
-    encoder = Encoder(context.reference())
+    encoder = encoder_for(context.reference())
     stored_bytes = max(_STORED_BYTES // len(recipe.sources), 2 * _MIN_HEAD_BYTES)
     head_bytes = max(_HEAD_BYTES // len(recipe.sources), _MIN_HEAD_BYTES)
     for source in recipe.sources:
         chosen = _choose([f for f in files if f.source == source.name], stored_bytes, head_bytes)
-        own = Encoder(context.reference(for_chat=True)) if source.chat else encoder
+        own = encoder_for(context.reference(for_chat=True)) if source.chat else encoder
         budget = (_FAST_BYTES if encoder.is_fast else _REFERENCE_BYTES) // len(recipe.sources)
         fetched = sources.fetched_ahead([file for file, _ in chosen], head_bytes)
         for (file, weight), ready in zip(chosen, fetched, strict=True):
