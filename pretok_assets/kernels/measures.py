@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pretok_assets.store.tokens import Ids, Ints, edges_of, flat_ids
 from pretok_assets.tokenizer.resolve import Vocabulary
 
-_FITS_IN_CACHE = 2**18
+_FITS_IN_CACHE = 2**14
 
 
 class IdCounts:
@@ -21,10 +21,10 @@ class IdCounts:
         self._counts = np.zeros(0, np.int64)
 
     def add(self, ids: Ids) -> None:
-        for start in range(0, len(ids), _FITS_IN_CACHE):  # `bincount` widens ids to 64 bits
-            counts = np.bincount(ids[start : start + _FITS_IN_CACHE], minlength=len(self._counts))
-            counts[: len(self._counts)] += self._counts
-            self._counts = counts
+        if (lacking := int(ids.max(initial=0)) + 1 - len(self._counts)) > 0:
+            self._counts = np.pad(self._counts, (0, lacking))
+        for start in range(0, len(ids), _FITS_IN_CACHE):  # an index has to be widened to 64 bits
+            np.add.at(self._counts, ids[start : start + _FITS_IN_CACHE].astype(np.intp), 1)
 
     def as_batch(self, item: str) -> pa.RecordBatch:
         ids = np.flatnonzero(self._counts)

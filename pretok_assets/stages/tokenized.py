@@ -122,15 +122,18 @@ def _encode_block(block: Run, settings: Settings, writer: UnitWriter) -> Iterato
 
 def frame(encoded: Encoded, vocabulary: Vocabulary) -> tuple[Ids, Ints]:
     """Put BOS before each document and EOS after it, where the recipe asks for them."""
-    edges = edges_of(encoded.lengths)
-    marks = [(edges[:-1], vocabulary.bos_id), (edges[1:], vocabulary.eos_id)]
-    wanted = [(where, id_) for where, id_ in marks if id_ is not None]
-    ids = encoded.ids.astype(vocabulary.dtype)
-    if wanted:
-        # Interleaved, so that one document's EOS goes in ahead of the next one's BOS.
-        where = np.column_stack([where for where, _ in wanted]).ravel()
-        ids = np.insert(ids, where, np.tile([id_ for _, id_ in wanted], len(encoded.lengths)))
-    return ids, encoded.lengths + len(wanted)
+    bos, eos = (
+        np.array([] if id_ is None else [id_], vocabulary.dtype)
+        for id_ in (vocabulary.bos_id, vocabulary.eos_id)
+    )
+    # As strings of bytes, which Arrow joins several times as fast as NumPy inserts.
+    ids, edges = encoded.ids.astype(vocabulary.dtype), edges_of(encoded.lengths) * vocabulary.width
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(ids)]
+    documents = pa.Array.from_buffers(pa.large_binary(), len(encoded.lengths), buffers)
+    first, last, between = (pa.scalar(bytes(each), documents.type) for each in (bos, eos, b""))
+    joined = pc.binary_join_element_wise(first, documents, last, between).buffers()[2]
+    lengths = encoded.lengths + len(bos) + len(eos)
+    return np.frombuffer(joined, vocabulary.dtype, lengths.sum()), lengths
 
 
 def _as_conversations(
