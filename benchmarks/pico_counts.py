@@ -59,9 +59,9 @@ def build_small(recipe: Path, bucket_tokens: int) -> None:
             sent[label] = max(sent[label], len(pickle.dumps(task)))
             return task
 
-        return run(pool, label, map(weighed, tasks), count)
+        return start(pool, label, map(weighed, tasks), count)
 
-    sent, run, Pool.run = Counter[str](), Pool.run, weighing
+    sent, start, Pool.start = Counter[str](), Pool.start, weighing
     lines = {"block_documents": LINES_PER_BLOCK, "batch_documents": LINES_PER_BLOCK}
     sizes = Sizes(Geometry(bucket_tokens=bucket_tokens), small_file_bytes=0, **lines)
     build(Recipe.load(recipe), RunOptions(sizes=sizes), Timeline())

@@ -39,6 +39,9 @@ def reshape(corpus: Path, shape: str, folder: Path) -> Path:
     if shape == "book":
         book = "".join("".join(islice(texts_of(corpus), 5000)).split())
         (folder / "book.txt").write_text(book[:20_000_000], encoding="utf-8")
+    elif shape == "few":
+        records = (json.dumps({"text": text}) + "\n" for text in islice(texts_of(corpus), 447))
+        (folder / "few.jsonl").write_text("".join(records))
     elif shape == "lines":
         lines = one_line_texts(corpus)
         records = (json.dumps({"text": line}) + "\n" for line in islice(lines, 1_000_000))
@@ -55,6 +58,8 @@ CASES: dict[str, tuple[str, int, dict[str, Any]]] = {
     "shards: 1": ("whole", 2, {"shards": 1}),
     "a tenth, shards: 1": ("tenth", 2, {"shards": 1}),
     "shards: 100": ("whole", 2, {"shards": 100}),
+    "447 documents": ("few", 2, {}),
+    "447 documents, shards: 1000": ("few", 2, {"shards": 1000}),
     "best_fit": ("whole", 2, {"pack": {"mode": "best_fit"}}),
     "a million lines": ("lines", 2, {}),
     "one 20 MB document without spaces": ("book", 2, {}),

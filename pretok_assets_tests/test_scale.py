@@ -9,7 +9,7 @@ import pytest
 from pretok_assets import PretokError
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.dividing import Divider
-from pretok_assets.engine.pool import Pool
+from pretok_assets.engine.pool import Batch, Pool
 from pretok_assets.engine.selection import Selection, select_all
 from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.store.files import Store
@@ -61,13 +61,13 @@ def test_neither_the_state_nor_a_task_grows_with_the_corpus(tmp_path, monkeypatc
         assert not list(recipe.parent.rglob("scratch/*"))
         return held, max(sent)
 
-    def run(pool, label, tasks, *count):
+    def start(pool, label, tasks, *count):
         tasks = list(tasks)
         sent.extend(len(pickle.dumps(task)) for task in tasks)
         return original(pool, label, tasks, *count)
 
-    sent, original = [], Pool.run
-    monkeypatch.setattr(Pool, "run", run)
+    sent, original = [], Pool.start
+    monkeypatch.setattr(Pool, "start", start)
     small, large = sizes_at(60), sizes_at(600)
     assert large[0] < 1.5 * small[0]
     assert large[1] < 1.5 * small[1]
@@ -81,10 +81,10 @@ def test_checks_find_the_same_when_each_task_sees_one_file(tmp_path, monkeypatch
             most[kind] = max(most.get(kind, 0), len({shard for shard, _ in found}))
         return iter(found)
 
-    def run(pool, label, tasks, *count):
-        is_in_task.extend([label] * label.endswith((" checks", "dataset")))
+    def finish(batch):
+        is_in_task.extend([batch.label] * batch.label.endswith((" checks", "dataset")))
         try:
-            return original_run(pool, label, tasks, *count)
+            return original_finish(batch)
         finally:
             is_in_task.clear()
 
@@ -101,9 +101,9 @@ def test_checks_find_the_same_when_each_task_sees_one_file(tmp_path, monkeypatch
 
     large = ("text_hashes", "documents", "ids_in", "ids_out", "packed_rows", "shuffled_rows")
     large, most, is_in_task = (*large, "facts", "provenance"), {}, []
-    original, original_run = Selection.tables, Pool.run
+    original, original_finish = Selection.tables, Batch.finish
     monkeypatch.setattr(Selection, "tables", tables)
-    monkeypatch.setattr(Pool, "run", run)
+    monkeypatch.setattr(Batch, "finish", finish)
     assert contents_of(quick_build(recipe, tmp_path / "parts", sizes=IN_PARTS)) == whole
     assert most.keys() >= set(large[1:])
     assert set(most.values()) == {1}

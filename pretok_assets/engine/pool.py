@@ -1,13 +1,13 @@
 """The one way to run work in parallel: in this process, in a pool of them, or on Dask."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from pretok_assets.engine.machine import default_workers
 from pretok_assets.engine.processes import spawn
@@ -94,18 +94,50 @@ class Pool:
                 self.workers.submit(task)
 
     def run(self, label: str, tasks: Iterable[Task[R]], count: int | None = None) -> list[R]:
-        """Run every task. Bad input to one stops no other, so their work is kept for next time.
-        Given their `count`, the tasks are taken only as they are needed."""
+        return self.start(label, tasks, count).finish()
+
+    def start(self, label: str, tasks: Iterable[Task[R]], count: int | None = None) -> "Batch[R]":
+        """Send the first tasks, and do not wait. Given their `count`, the others are taken only as
+        they are needed."""
         self.require_wanted()
         if count is None:
             count = len(tasks := list(tasks))
-        if not count:
-            return []
-        results: list[Any] = [None] * count
+        batch = Batch(self, label, enumerate(tasks), count)
+        if count:
+            self.observer.progress(label, 0, count)
+            batch.send()
+        return batch
+
+
+@dataclass
+class Batch(Generic[R]):
+    """Tasks that are under way. They are sent in order, a few ahead."""
+
+    pool: Pool
+    label: str
+    unsent: Iterator[tuple[int, Task[R]]]
+    count: int
+    _sent: dict[Any, int] = field(default_factory=dict)
+    _finished: SimpleQueue[Any] = field(default_factory=SimpleQueue)
+
+    def send(self) -> None:
+        if not (workers := self.pool.workers):
+            return
+        try:
+            room = 2 * workers.width() + _TASKS_AHEAD - len(self._sent)
+            for number, task in islice(self.unsent, max(room, 0)):
+                self._sent[future := workers.submit(task)] = number
+                future.add_done_callback(self._finished.put)
+        except BaseException:
+            self.close()
+            raise
+
+    def finish(self) -> list[R]:
+        """Run every task. Bad input to one stops no other, so their work is kept for next time."""
+        results: list[Any] = [None] * self.count
         errors: dict[int, PretokError] = {}
-        self.observer.progress(label, 0, count)
-        with closing(self._outcomes(tasks)) as outcomes:
-            for ended, (number, outcome) in enumerate(outcomes, 1):
+        with closing(self):
+            for ended, (number, outcome) in enumerate(self._outcomes(), 1):
                 try:
                     results[number] = outcome()
                 except WorkersError:
@@ -113,35 +145,29 @@ class Pool:
                 except PretokError as error:
                     errors[number] = error
                 finally:
-                    self.require_wanted()  # which may be why it failed
-                self.observer.progress(label, ended - len(errors), count)
+                    self.pool.require_wanted()  # which may be why it failed
+                self.pool.observer.progress(self.label, ended - len(errors), self.count)
         if errors:
             raise _combine([errors[number] for number in sorted(errors)])
         return results
 
-    def _outcomes(self, tasks: Iterable[Task[R]]) -> Generator[tuple[int, Task[R]], None, None]:
-        """Each task's number, and what gives its result. Tasks are sent in order, a few ahead."""
-        unsent, workers = enumerate(tasks), self.workers
+    def close(self) -> None:
+        """Give up the tasks that were sent, and have not been asked for."""
+        while self._sent and self.pool.workers:
+            self.pool.workers.cancel(self._sent.popitem()[0])
+
+    def _outcomes(self) -> Iterator[tuple[int, Task[R]]]:
+        """Each task's number, and what gives its result."""
+        workers, guard = self.pool.workers, self.pool.require_wanted
         if workers is None:
-            yield from ((n, partial(run_guarded, task, self.require_wanted)) for n, task in unsent)
+            yield from ((n, partial(run_guarded, task, guard)) for n, task in self.unsent)
             return
-        sent: dict[Any, int] = {}
-        finished = SimpleQueue[Any]()
-        try:
-            while True:
-                room = 2 * workers.width() + _TASKS_AHEAD - len(sent)
-                for number, task in islice(unsent, max(room, 0)):
-                    sent[future := workers.submit(task)] = number
-                    future.add_done_callback(finished.put)
-                if not sent:
-                    return
-                with suppress(Empty):
-                    done = finished.get(timeout=POLL_SECONDS)
-                    yield sent.pop(done), partial(workers.result, done)
-                self.require_wanted()
-        finally:
-            for future in sent:
-                workers.cancel(future)
+        while self._sent:
+            with suppress(Empty):
+                done = self._finished.get(timeout=POLL_SECONDS)
+                yield self._sent.pop(done), partial(workers.result, done)
+            guard()
+            self.send()
 
 
 def _combine(errors: list[PretokError]) -> PretokError:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pretok_assets.engine.check import Finding
 from pretok_assets.engine.context import Context, tokenizer_file
-from pretok_assets.engine.pool import Pool, R, Task
+from pretok_assets.engine.pool import Batch, Pool, R, Task
 from pretok_assets.engine.reuse import find_offers, take_unit
 from pretok_assets.engine.stage import Stage
 from pretok_assets.engine.state import Planned, State, complete, corpus_record, pinned_corpus
@@ -44,6 +44,8 @@ class Session:
     """The checks that this session has run itself."""
     verdicts: dict[str, dict[str, Finding]] = field(default_factory=dict)
     """Those that it has read or written, by the name of their file."""
+    begun: dict[str, Batch[set[str]]] = field(default_factory=dict)
+    """The stage whose tasks were sent ahead of `make`."""
 
     @property
     def context(self) -> Context:
@@ -75,6 +77,14 @@ class Session:
         self._read(corpus)
         self.has_looked = True
 
+    def begin(self, name: str) -> None:
+        """Start the workers on what a stage lacks, and do not wait. `make` must follow, for all the
+        shards. Work that another store may have is left to `make`, which looks there first."""
+        if not self.pool.workers or self.begun or self.context.reuse or self.state[name].refusal:
+            return
+        if missing := self.state.missing(name):
+            self.begun[name] = self._start(self.context.graph.stages[name], missing)
+
     def make(self, name: str, shards: Sequence[int]) -> Counter[int]:
         """Make what these shards lack, and return how many units of each were made."""
         if refusal := self.state[name].refusal:
@@ -101,11 +111,9 @@ class Session:
     def _make_units(self, stage: Stage, shards: Sequence[int]) -> Counter[int]:
         name = stage.name
         if lacking := +Counter({s: self.state[name].shards[s].lacking for s in shards}):
-            perform = partial(_perform, stage, self.context.store, self.context.sizes)
-            tasks = partial(self._tasks, name, shards)
+            batch = self.begun.pop(name) if name in self.begun else self._start(stage, shards)
             try:
-                in_order = (partial(perform, units) for units in _heaviest_first(tasks()))
-                made = self.run(name, in_order, count=sum(1 for _ in tasks()))
+                made = self._finish(batch)
             except PretokError:
                 self._read(self.state.corpus, changed=name)
                 raise
@@ -113,6 +121,12 @@ class Session:
             for note in sorted({note for notes in made for note in notes}):
                 self.pool.observer.note(note)
         return lacking
+
+    def _start(self, stage: Stage, shards: Sequence[int]) -> Batch[set[str]]:
+        perform = partial(_perform, stage, self.context.store, self.context.sizes)
+        tasks = partial(self._tasks, stage.name, shards)
+        in_order = (partial(perform, units) for units in _heaviest_first(tasks()))
+        return self.pool.start(stage.name, in_order, sum(1 for _ in tasks()))
 
     def _tasks(self, name: str, shards: Sequence[int]) -> Iterator[tuple[int, Iterable[Planned]]]:
         """The weight and the units of each task that these shards need."""
@@ -133,8 +147,11 @@ class Session:
         return (each for shard in own if shard.lacking for each in shard.units if not each.is_done)
 
     def run(self, label: str, tasks: Iterable[Task[R]], count: int | None = None) -> list[R]:
+        return self._finish(self.pool.start(label, tasks, count))
+
+    def _finish(self, batch: Batch[R]) -> list[R]:
         try:
-            return self.pool.run(label, tasks, count)
+            return batch.finish()
         except DamagedFileError as damage:
             # The file's size and time look normal, so delete it to make the next run rebuild it.
             self.context.store.remove([damage.path])
@@ -185,7 +202,11 @@ def open_session(context: Context, pool: Pool) -> Iterator[Session]:
         with closing(_scratch_for(context, pool)) as scratch:
             session = Session(pool.guarded(hold.require), State(context, None, {}, scratch), hold)
             session._read(pinned_corpus(context))
-            yield session
+            try:
+                yield session
+            finally:
+                for batch in session.begun.values():
+                    batch.close()
 
 
 def _scratch_for(context: Context, pool: Pool) -> Scratch:

@@ -13,6 +13,7 @@ from pretok_assets.engine.verdicts import require_passed, require_sound, run_che
 from pretok_assets.errors import InputError, PretokError
 from pretok_assets.orchestration import metadata
 from pretok_assets.orchestration.columns import column_schema
+from pretok_assets.orchestration.empty_shards import needless_shards, unrecorded
 from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.mirror import staleness
 from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
@@ -34,6 +35,8 @@ class _Step:
     context: dg.AssetExecutionContext
     session: Session
     pipeline: Pipeline
+    is_of_command: bool
+    """Whether a command runs it, and so runs every asset and every shard in this process."""
 
     def shards(self) -> list[int]:
         if not (self.context.has_partition_key or self.context.has_partition_key_range):
@@ -45,6 +48,19 @@ class _Step:
         """A file that is added during a run waits for the next. One from before it must be read."""
         pinned = self.context.instance.get_latest_materialization_event(self.pipeline.keys[0])
         return pinned is not None and pinned.run_id == self.context.run.run_id
+
+    def begin_next(self, passed: set[str]) -> None:
+        """Give the workers the next stage's tasks, or they would idle while Dagster records this
+        step. All that it depends on must be among the stages whose checks have `passed`."""
+        name = self.session.state.first_missing()
+        if self.is_of_command and name and passed.issuperset(self.pipeline.graph.upstream(name)):
+            self.session.begin(name)
+
+    def needless_shards(self) -> set[int]:
+        if not self.is_of_command:
+            return set()
+        stage = self.session.state[self.asset]
+        return needless_shards(self.context.instance, self.pipeline, self.asset, stage)
 
     def made(
         self, report: metadata.Report, problem: str | None = None, results: Sequence[Result] = ()
@@ -66,7 +82,9 @@ class _Step:
 
 def _root(step: _Step) -> Events:
     step.session.context.store.remove([FAILURE])
-    yield from step.made(metadata.of_corpus(step.session.pin_corpus()))
+    corpus = step.session.pin_corpus()
+    step.begin_next(passed=set())
+    yield from step.made(metadata.of_corpus(corpus))
 
 
 def _stage(step: _Step) -> Events:
@@ -76,12 +94,16 @@ def _stage(step: _Step) -> Events:
     require_sound(session, step.asset, shards)
     made = session.make(step.asset, shards)
     state, results = session.state[step.asset], run_checks(session, step.asset)
-    for shard in shards:
+    if not any(result.blocks for result in results):
+        step.begin_next(passed={step.asset, *step.pipeline.graph.upstream(step.asset)})
+    needless = step.needless_shards()
+    for shard in (shard for shard in shards if shard not in needless):
         counts = metadata.of_shard(shard, state, results, made[shard])
         step.context.add_asset_metadata(counts, partition_key=str(shard))
     missing = session.state.missing(step.asset)
     problem = metadata.stale_shards(step.pipeline, missing) if missing else None
-    yield from step.made(metadata.of_stage(state, results), problem, results)
+    with unrecorded(step.context.log, needless):
+        yield from step.made(metadata.of_stage(state, results), problem, results)
 
 
 def _dataset(step: _Step) -> Events:
@@ -102,12 +124,12 @@ def _checks_alone(step: _Step) -> Events:
     )
 
 
-def define_assets(pipeline: Pipeline) -> list[dg.AssetsDefinition]:
+def define_assets(pipeline: Pipeline, *, is_of_command: bool) -> list[dg.AssetsDefinition]:
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # `backfill_policy`
-        return [_define(pipeline, name) for name in pipeline.assets]
+        return [_define(pipeline, name, is_of_command) for name in pipeline.assets]
 
 
-def _define(pipeline: Pipeline, name: str) -> dg.AssetsDefinition:
+def _define(pipeline: Pipeline, name: str, is_of_command: bool) -> dg.AssetsDefinition:
     key, graph = pipeline.key(name), pipeline.graph
     stage = graph.stages.get(name)
     bodies = {graph.root.name: _root, DATASET: _dataset, RELEASE: _release}
@@ -148,7 +170,7 @@ def _define(pipeline: Pipeline, name: str) -> dg.AssetsDefinition:
         body = bodies.get(name, _stage) if context.selected_asset_keys else _checks_alone
         with explained():
             try:
-                yield from body(_Step(name, context, session, pipeline))
+                yield from body(_Step(name, context, session, pipeline, is_of_command))
             except InputError as error:
                 record_failure(session.state, str(error))
                 raise

@@ -26,6 +26,7 @@ from pretok_assets.store.records import content_fingerprint
 from pretok_assets.store.sealed import read_manifest
 
 Metadata = dict[str, Any]
+DATA_VERSION = "dagster/data_version"
 _ROWS_SHOWN = 50
 
 

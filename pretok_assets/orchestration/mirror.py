@@ -13,12 +13,14 @@ from pretok_assets.graph import prepare
 from pretok_assets.orchestration import metadata
 from pretok_assets.orchestration.activity import BUSY, is_busy
 from pretok_assets.orchestration.failures import explained
+from pretok_assets.orchestration.metadata import DATA_VERSION
 from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
 from pretok_assets.publish.status import Status, read_status
 
 _LOCAL_SECONDS, _REMOTE_SECONDS = 30, 600
+_EMPTY_SHARDS_PER_TICK = 100
+"""Of one stage. A command may leave thousands unrecorded, and a tick has a minute."""
 _OWN_METADATA = {"pieces", "stored bytes", "train tokens", "files added"}
-_DATA_VERSION = "dagster/data_version"
 
 
 def define_sensor(pipeline: Pipeline) -> dg.SensorDefinition:
@@ -102,16 +104,17 @@ def _materializations(
     last = event.asset_materialization if event else None
     tags = dict(last.tags or {}) if last else {}
     # What another store's run made under this key is not for this sensor to correct.
-    is_outdated = pipeline.store_tag in tags and tags[_DATA_VERSION] != report.version
-    if tags.get(_DATA_VERSION) != report.version:  # or else they keep what it was made from
-        tags = {_DATA_VERSION: report.version, pipeline.store_tag: ""}
+    is_outdated = pipeline.store_tag in tags and tags[DATA_VERSION] != report.version
+    if tags.get(DATA_VERSION) != report.version:  # or else they keep what it was made from
+        tags = {DATA_VERSION: report.version, pipeline.store_tag: ""}
     if asset not in status.state.stages:
         if not event or is_outdated or _has_failed_since(instance, key, event):
             yield dg.AssetMaterialization(key, metadata=report.metadata, tags=tags)
         return
     stage, partitions = status.state[asset], pipeline.partitions
     shown = instance.get_status_by_partition(key, partitions.get_partition_keys(), partitions) or {}
-    for shard in stage.current:
+    unrecorded = [n for n, own in stage.current.items() if not (own.manifests or shown.get(str(n)))]
+    for shard in sorted(stage.current.keys() - unrecorded[_EMPTY_SHARDS_PER_TICK:]):
         is_shown = getattr(shown.get(str(shard)), "name", None) == "MATERIALIZED"
         if not is_shown or (is_outdated and not status.state.missing(asset)):
             counts = report.metadata | metadata.of_shard(shard, stage, status.results_of(asset))

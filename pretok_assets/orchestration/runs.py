@@ -45,5 +45,6 @@ def run_job(
     for stage in pipeline.graph.stages:
         for shard in result.asset_materializations_for_node(stage):
             for how in ("made", "reused"):
-                units[stage][how] += int(str(shard.metadata[f"units {how}"].value))
+                if count := shard.metadata.get(f"units {how}"):
+                    units[stage][how] += int(str(count.value))
     return {stage: dict(counts) for stage, counts in units.items()}
