@@ -3,7 +3,7 @@ VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-mixing bench-curation bench-accuracy bench-loading bench-counts bench-s3 bench-survival
+.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-mixing bench-tokenizers bench-curation bench-accuracy bench-loading bench-counts bench-s3 bench-survival
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -40,6 +40,11 @@ bench-cores: $(VENV)/.installed-dev
 bench-mixing: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/mixing.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
+
+# make bench-tokenizers CORPUS=... TOKENIZER=olmo.json ARGS='gemma/tokenizer.json [--builds 3]'
+bench-tokenizers: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
+	$(BIN)/python benchmarks/tokenizer_families.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
 bench-curation: $(VENV)/.installed-dev $(PEERS_VENV)/.installed-peers
 	$(BIN)/python -m compileall -q pretok_assets

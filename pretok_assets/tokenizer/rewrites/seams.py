@@ -42,8 +42,8 @@ class Seams:
         for piece in BYTE_PIECES:
             self._texts[pieces.vocabulary[piece]] = ""
         self._places, numbers = _tabulate_places({a[-1] + b[0] for a, b in pieces.merges})
-        last = np.array([numbers.get(text[-1:], _ANY_OTHER) for text in self._texts], np.intp)
-        first = np.array([numbers.get(text[:1], _ANY_OTHER) for text in self._texts], np.intp)
+        last = np.array([numbers.get(text[-1:], _ANY_OTHER) for text in self._texts], np.int32)
+        first = np.array([numbers.get(text[:1], _ANY_OTHER) for text in self._texts], np.int32)
         self._row_start, self._column = last * len(self._places), first
         self._merge = lru_cache(_REMEMBERED)(self._merge_afresh)
         self._holds = lru_cache(_REMEMBERED)(self._holds_afresh)
@@ -51,7 +51,9 @@ class Seams:
     def mend(self, encoded: Encoded) -> Encoded:
         ids = encoded.ids.astype(np.intp)
         places = np.full(len(ids) + 1, _UNCROSSED, np.uint8)
-        places[1:-1] = self._places.take(self._row_start[ids[:-1]] + self._column[ids[1:]])
+        places[1:-1] = self._places.take(
+            self._row_start.take(ids[:-1]) + self._column.take(ids[1:])
+        )
         places[encoded.ends] = _UNCROSSED
         if not len(broken := self._find_broken(ids, np.flatnonzero(places == _DOUBTFUL))):
             return encoded
@@ -75,7 +77,7 @@ class Seams:
 
     def _holds_afresh(self, pair: int) -> bool:
         ids = array("I", divmod(pair, 2**32)).tobytes()
-        return self._merge_afresh(ids) == ids
+        return self._merge(ids) == ids
 
     def _merge_afresh(self, ids: bytes) -> bytes:
         text = "".join([self._texts[id_] for id_ in array("I", ids)])
