@@ -50,8 +50,9 @@ class Recorder:
         sent, cpu = time.monotonic(), time.process_time()
         wait([future])
         ended, handing_over = time.monotonic(), time.process_time() - cpu
-        driver, is_cold = sent - self._since + handing_over, (batch, worker) not in self._used
-        self.steps.append(Step(self._batches[batch], batch, driver, ended - sent, is_cold))
+        seconds = sent - self._since + handing_over, max(0, ended - sent - handing_over)
+        is_cold = (batch, worker) not in self._used
+        self.steps.append(Step(self._batches[batch], batch, *seconds, is_cold))
         self._since, self._batch_of[future] = ended, batch
         self._used.add((batch, worker))
         return future

@@ -8,7 +8,6 @@ It leaves out what cores share: the disk, caches, the memory's bandwidth and the
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import cycle, islice
 from statistics import median
 from typing import NamedTuple
 
@@ -64,19 +63,21 @@ def replay(steps: Sequence[Step], workers: int) -> Timeline:
 
 
 def _cold_surcharges(steps: Sequence[Step]) -> dict[int, float]:
-    """A worker's first task of a batch loads code, fills caches and touches fresh memory. With many
-    workers, most tasks are such."""
-    times = defaultdict[tuple[int, bool], list[float]](list)
+    """A worker's first task of a batch fills caches and touches fresh memory, and with many workers
+    most tasks are such. Tasks go in order of size, so the cold ones are compared with the next."""
+    cold, warm = defaultdict[int, list[float]](list), defaultdict[int, list[float]](list)
     for step in steps:
         if step.task_seconds is not None:
-            times[step.batch, step.is_cold].append(step.task_seconds)
-    warm = {batch: median(seconds) for (batch, is_cold), seconds in times.items() if not is_cold}
-    return defaultdict(float, {b: max(0, median(times[b, True]) - warm[b]) for b in warm})
+            (cold if step.is_cold else warm)[step.batch].append(step.task_seconds)
+    gaps = {b: median(cold[b]) - median(times[: len(cold[b])]) for b, times in warm.items()}
+    return defaultdict(float, {batch: max(0, gap) for batch, gap in gaps.items()})
 
 
 def _with_start_up(steps: Sequence[Step], workers: int) -> Iterator[Step]:
-    """Every worker costs the driver, and takes to start, what one of the real ones did."""
-    first, *others = (step for step in steps if step.label == START_UP and step.is_cold)
-    yield first if workers > 1 else first._replace(task_seconds=None)
-    yield from islice(cycle(others), workers - 1)
+    """Every worker costs the driver, and takes to start, the median of what the real ones did."""
+    real = [step for step in steps if step.label == START_UP and step.is_cold]
+    typical = real[0]._replace(task_seconds=median(step.task_seconds or 0 for step in real))
+    yield typical if workers > 1 else typical._replace(task_seconds=None)
+    each = median(step.driver_seconds for step in real[1:])
+    yield from [typical._replace(driver_seconds=each)] * (workers - 1)
     yield from (step for step in steps if step.label != START_UP)
