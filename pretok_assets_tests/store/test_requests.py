@@ -25,14 +25,18 @@ from pretok_assets_tests.toys import (
 )
 
 
-def test_a_build_asks_for_no_table_more_than_three_times(tmp_path, s3_prefix, s3_proxy):
+def test_a_build_asks_for_each_table_only_a_few_times(tmp_path, s3_prefix, s3_proxy):
     for number in range(4):
         write_jsonl(tmp_path / "data" / f"{number}.jsonl", words(100, number))
     quick_build(write_recipe(tmp_path, split={"test_fraction": 0.1}), s3_prefix)
     of_stages = [request for request in s3_proxy.requests if "/stages/" in request.path]
     assert {request.method for request in of_stages} <= {"GET", "PUT", "DELETE"}
     reads = Counter(request.path for request in of_stages if request.method == "GET")
-    assert max(count for path, count in reads.items() if path.endswith(".parquet")) == 3
+    tables = {path: count for path, count in reads.items() if path.endswith(".parquet")}
+    # The rows' order is that stage's only file, so the published files are written from it too.
+    assert {tables.pop(path) for path in list(tables) if "shuffled_shards" in path} == {4}
+    assert not [path for path in reads if "shuffled_shards" in path and ".run-" in path]
+    assert max(tables.values()) == 3
     assert max(count for path, count in reads.items() if "sampled_subset" in path) < 6
 
 
