@@ -101,8 +101,8 @@ def compare_builds(tokenizers: list[Path], args: argparse.Namespace) -> None:
 def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("others", type=Path, nargs="*", help="more, or SentencePiece models")
-    parser.add_argument("--mb", type=float, default=400, help="of text to encode, at most")
-    parser.add_argument("--seconds", type=float, default=8, help="of CPU to encode for, at most")
+    parser.add_argument("--mb", type=float, default=200, help="of text to encode, at most")
+    parser.add_argument("--seconds", type=float, default=5, help="of CPU to encode for, at most")
     parser.add_argument("--compared-mb", type=float, default=1, help="with the reference")
     parser.add_argument("--builds", type=int, default=0, help="how many with each tokenizer")
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))

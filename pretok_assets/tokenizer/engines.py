@@ -5,7 +5,9 @@ reference on the probe. A tokenizer or a text that it cannot do goes to the refe
 fifty times slower.
 """
 
+import ctypes
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -34,6 +36,7 @@ class Encoder:
             for rewrite in candidates(reference):
                 if self._adopt(rewrite):
                     break
+        _return_free_memory()
 
     def _adopt(self, rewrite: Rewrite) -> bool:
         loaded = _attempt(lambda: fastokens.Tokenizer.from_json_str(rewrite.definition))
@@ -79,6 +82,12 @@ def _encode_flat(loaded: Any, splits_special: bool, texts: list[str]) -> Encoded
     ids, offsets = loaded.encode_batch_flat(texts, split_special_tokens=splits_special)
     edges = np.frombuffer(offsets, np.int64)
     return Encoded(np.frombuffer(ids, np.uint32), edges[1:] - edges[:-1])
+
+
+def _return_free_memory() -> None:
+    """Loading a large tokenizer leaves freed memory in the heap: over 200 MB for Gemma's."""
+    with suppress(AttributeError):  # only glibc has this call
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _attempt(call: Callable[[], T]) -> T | None:

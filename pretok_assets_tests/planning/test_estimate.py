@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,6 +8,7 @@ import pytest
 
 from pretok_assets import Recipe, sources
 from pretok_assets.planning import samples
+from pretok_assets_tests.tokenizer.test_tokenizers import SMOL, T5
 from pretok_assets_tests.toys import manifest_of, quick_build, words, write_jsonl, write_recipe
 
 pytestmark = pytest.mark.usefixtures("without_checks")
@@ -70,3 +72,12 @@ def test_the_plan_says_when_the_build_would_stop(tmp_path, run):
     assert 'bad.jsonl, line 1 has no field "text"' in printed
     assert "asks for 1,000,000 rows" in printed
     assert "too few tokens" in run("plan", write_recipe(tmp_path, [""])).out
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "engine"), [(SMOL, "fastokens, with digits as added tokens"), (T5, "tokenizers")]
+)
+def test_the_plan_names_the_engine(tmp_path, run, tokenizer, engine):
+    recipe = write_recipe(tmp_path, words(50), tokenize={"tokenizer": tokenizer})
+    assert re.search(f"tokenizer engine +{engine} *\n", run("plan", recipe).out)
+    assert json.loads(run("plan", recipe, "--json").out)["engine"] == engine

@@ -2,7 +2,6 @@
 
 import io
 import random
-import sys
 from functools import cache
 from pydoc_data.topics import topics
 
@@ -142,7 +141,8 @@ def test_digits_as_added_tokens_give_the_same_ids(split_special):
 
 
 def test_the_reference_sets_apart_no_other_digits():
-    others = {*map(chr, range(0xD800)), *map(chr, range(0xE000, sys.maxunicode + 1))} - {*digits()}
+    planes_in_use = [*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE1000)]
+    others = {*map(chr, planes_in_use)} - {*digits()}
     splitter = pre_tokenizers.Digits(individual_digits=True)
     assert len(splitter.pre_tokenize_str("".join(others))) == 1
     assert len(splitter.pre_tokenize_str("x".join(digits()))) == 2 * len(digits()) - 1

@@ -23,7 +23,7 @@ _PLANES_WITH_DIGITS = (range(0xD800), range(0xE000, 0x20000))
 
 
 def digits_as_added_tokens(reference: Reference) -> Rewrite | None:
-    if not isinstance(reference, JsonReference):
+    if not isinstance(reference, JsonReference) or not reference.is_bpe:
         return None
     normalizers, splitters = steps_of(reference.tokenizer)
     if normalizers or splitters[:-1] != [_EACH_DIGIT] or splitters[-1]["type"] != "ByteLevel":

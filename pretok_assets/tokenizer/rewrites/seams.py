@@ -7,6 +7,7 @@ which the scanner may part and some merge joins. Around a pair that fails, the t
 as far as the nearest places that no merge crosses.
 """
 
+import operator
 import unicodedata
 from array import array
 from functools import cache, lru_cache
@@ -29,8 +30,8 @@ _KINDS = {"L": "letter", "M": "letter", "P": "sign", "S": "sign"}
 _UNCROSSED, _INSIDE_A_WORD, _DOUBTFUL = range(3)
 """What is known of the place between two characters."""
 _NO_TEXT, _ANY_OTHER = range(2)
-_REMEMBERED = 2**17
 _ID_BYTES = 4
+_SHORT_BYTES, _STRETCHES_REMEMBERED = 16 * _ID_BYTES, 2**17
 
 
 class Seams:
@@ -45,39 +46,42 @@ class Seams:
         last = np.array([numbers.get(text[-1:], _ANY_OTHER) for text in self._texts], np.int32)
         first = np.array([numbers.get(text[:1], _ANY_OTHER) for text in self._texts], np.int32)
         self._row_start, self._column = last * len(self._places), first
-        self._merge = lru_cache(_REMEMBERED)(self._merge_afresh)
-        self._holds = lru_cache(_REMEMBERED)(self._holds_afresh)
+        self._merge_short = lru_cache(_STRETCHES_REMEMBERED)(self._merge_afresh)
 
     def mend(self, encoded: Encoded) -> Encoded:
-        ids = encoded.ids.astype(np.intp)
-        places = np.full(len(ids) + 1, _UNCROSSED, np.uint8)
-        places[1:-1] = self._places.take(
-            self._row_start.take(ids[:-1]) + self._column.take(ids[1:])
-        )
-        places[encoded.ends] = _UNCROSSED
-        if not len(broken := self._find_broken(ids, np.flatnonzero(places == _DOUBTFUL))):
+        places = self._find_places(encoded)
+        if not len(broken := self._find_broken(encoded, np.flatnonzero(places == _DOUBTFUL))):
             return encoded
-
         uncrossed = np.flatnonzero(places == _UNCROSSED)
         after = np.unique(uncrossed.searchsorted(broken))
         starts, stops = uncrossed[after - 1], uncrossed[after]
         # As bytes, the stretches are cheap to slice, to look up and to join.
         raw, edges = encoded.ids.tobytes(), np.column_stack([starts, stops]).ravel() * _ID_BYTES
         parts = [raw[start:stop] for start, stop in pairwise([0, *edges.tolist(), len(raw)])]
-        parts[1::2] = mended = [*map(self._merge, parts[1::2])]
+        parts[1::2] = mended = self._merge(parts[1::2])
         gains = np.fromiter(map(len, mended), np.int64) // _ID_BYTES - (stops - starts)
-        return Encoded(
-            np.frombuffer(b"".join(parts), np.uint32), encoded.lengths_after(starts, gains)
-        )
+        ids = np.frombuffer(b"".join(parts), np.uint32)
+        return Encoded(ids, encoded.lengths_after(starts, gains))
 
-    def _find_broken(self, ids: NDArray[np.intp], seams: NDArray[np.intp]) -> NDArray[np.intp]:
-        pairs, which = np.unique(ids[seams - 1] << 32 | ids[seams], return_inverse=True)
-        holds = np.fromiter(map(self._holds, pairs.tolist()), bool, len(pairs))
-        return seams.compress(~holds[which])
+    def _find_places(self, encoded: Encoded) -> NDArray[np.uint8]:
+        """What is known of the place before each id, and of the one after the last."""
+        cells = self._row_start.take(encoded.ids[:-1]) + self._column.take(encoded.ids[1:])
+        places = np.full(len(encoded.ids) + 1, _UNCROSSED, np.uint8)
+        places[1:-1] = self._places.take(cells)
+        places[encoded.ends] = _UNCROSSED
+        return places
 
-    def _holds_afresh(self, pair: int) -> bool:
-        ids = array("I", divmod(pair, 2**32)).tobytes()
-        return self._merge(ids) == ids
+    def _find_broken(self, encoded: Encoded, seams: NDArray[np.intp]) -> NDArray[np.intp]:
+        neighbours = np.column_stack([encoded.ids[seams - 1], encoded.ids[seams]])
+        distinct, which = np.unique(neighbours.view(np.uint64).ravel(), return_inverse=True)
+        pairs = distinct.view(f"V{2 * _ID_BYTES}").tolist()
+        is_broken = np.fromiter(map(operator.ne, self._merge(pairs), pairs), bool)
+        return seams.compress(is_broken[which])
+
+    def _merge(self, stretches: list[bytes]) -> list[bytes]:
+        """What the publisher's merges make of the text of each stretch of ids."""
+        short, afresh = self._merge_short, self._merge_afresh
+        return [short(ids) if len(ids) <= _SHORT_BYTES else afresh(ids) for ids in stretches]
 
     def _merge_afresh(self, ids: bytes) -> bytes:
         text = "".join([self._texts[id_] for id_ in array("I", ids)])
