@@ -1,6 +1,7 @@
 """The `pretok` command. Each command imports what it needs, so that `--help` is instant."""
 
 import gc
+import os
 import sys
 
 from pretok_assets.cli.commands import app
@@ -27,6 +28,8 @@ def run() -> None:
     """`main`, in a process of its own. Collecting garbage among the libraries' million objects
     would cost half a second of importing them, and another at exit."""
     gc.set_threshold(100_000)
+    # NumPy would start a thread for each core, and pretok has no large matrix to multiply.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         main()
     finally:

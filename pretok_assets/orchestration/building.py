@@ -4,8 +4,10 @@ Nothing is made before that run exists. The workers only load their tools while 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 from pretok_assets import sources
@@ -75,15 +77,19 @@ def _prepared(
             sources.list_sources(recipe)
         context = prepare(recipe, options)
         require_valid_checks(context)
-        with open_pool(options.workers, options.cluster, observer) as pool:
+        with open_pool(options.workers, options.cluster, observer) as pool, ExitStack() as stack:
             claim_store(context)
-            if not is_sealed_for(context):
-                pool.warm_up(partial(_load_tools, recipe, context.reference().definition))
+            if pool.processes and not is_sealed_for(context):
+                # A definition can have 30 MB, and all the workers are sent their tasks by one pipe.
+                copy = stack.enter_context(NamedTemporaryFile(prefix="pretok-tokenizer-"))
+                Path(copy.name).write_bytes(context.reference().definition)
+                pool.warm_up(partial(_load_tools, recipe, Path(copy.name)))
             yield context, pool
 
 
-def _load_tools(recipe: Recipe, definition: bytes) -> None:
+def _load_tools(recipe: Recipe, tokenizer: Path) -> None:
     graph_of(recipe)
+    definition = tokenizer.read_bytes()
     encoder_for(load_reference(definition, split_special=recipe.tokenize.splits_special))
     load_engine()
 
