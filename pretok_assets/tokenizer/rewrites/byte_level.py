@@ -3,6 +3,7 @@
 New merges, ahead of all others, put each known character together from its bytes. From there on the
 publisher's merges see what they always saw. What is left of an unknown character stands for its
 byte tokens. The publisher does not cut a text into words, so `Seams` undoes any cut that matters.
+Cost: Chinese and Japanese, which have few words to remember, can take twice as long.
 """
 
 from collections.abc import Iterable
