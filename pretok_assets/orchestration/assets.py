@@ -13,7 +13,7 @@ from pretok_assets.engine.verdicts import require_passed, require_sound, run_che
 from pretok_assets.errors import InputError, PretokError
 from pretok_assets.orchestration import metadata
 from pretok_assets.orchestration.columns import column_schema
-from pretok_assets.orchestration.empty_shards import needless_shards, unrecorded
+from pretok_assets.orchestration.empty_shards import needless_shards
 from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.mirror import staleness
 from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
@@ -39,6 +39,8 @@ class _Step:
     """Whether a command runs it, and so runs every asset and every shard in this process."""
 
     def shards(self) -> list[int]:
+        if self.is_of_command:
+            return list(range(self.pipeline.recipe.shards))
         if not (self.context.has_partition_key or self.context.has_partition_key_range):
             last = self.pipeline.recipe.shards - 1
             raise PretokError(f"Choose the shards to run. `--partition-range 0...{last}` is all.")
@@ -61,6 +63,17 @@ class _Step:
             return set()
         stage = self.session.state[self.asset]
         return needless_shards(self.context.instance, self.pipeline, self.asset, stage)
+
+    def made_shard(self, shard: int, report: metadata.Report, counts: metadata.Metadata) -> None:
+        """Dagster itself records the shards that its run names, once the step has been `made`."""
+        if str(shard) in self.context.partition_keys:
+            self.context.add_asset_metadata(counts, partition_key=str(shard))
+            return
+        key, shown = self.pipeline.key(self.asset), report.metadata | counts
+        tags = {metadata.DATA_VERSION: report.version, self.pipeline.store_tag: ""}
+        self.context.log_event(
+            dg.AssetMaterialization(key, metadata=shown, partition=str(shard), tags=tags)
+        )
 
     def made(
         self, report: metadata.Report, problem: str | None = None, results: Sequence[Result] = ()
@@ -96,14 +109,12 @@ def _stage(step: _Step) -> Events:
     state, results = session.state[step.asset], run_checks(session, step.asset)
     if not any(result.blocks for result in results):
         step.begin_next(passed={step.asset, *step.pipeline.graph.upstream(step.asset)})
-    needless = step.needless_shards()
+    report, needless = metadata.of_stage(state, results), step.needless_shards()
     for shard in (shard for shard in shards if shard not in needless):
-        counts = metadata.of_shard(shard, state, results, made[shard])
-        step.context.add_asset_metadata(counts, partition_key=str(shard))
+        step.made_shard(shard, report, metadata.of_shard(shard, state, results, made[shard]))
     missing = session.state.missing(step.asset)
     problem = metadata.stale_shards(step.pipeline, missing) if missing else None
-    with unrecorded(step.context.log, needless):
-        yield from step.made(metadata.of_stage(state, results), problem, results)
+    yield from step.made(report, problem, results)
 
 
 def _dataset(step: _Step) -> Events:

@@ -1,13 +1,10 @@
 """Spare a command the records of shards that hold nothing.
 
-Dagster stores an event for each partition of a run, at some 7 ms each. With a thousand shards that
-is most of a small build's time. The sensor reports these shards, as it does whatever is current and
-shows as missing. A run that Dagster launches records them all, since a backfill waits for each.
+Dagster stores events for each partition of a run, at some 7 ms each. With a thousand shards that is
+most of a small build's time. So where shards are many, a command's run names only the last, and
+each step records the others that matter. The sensor reports the rest, as it does whatever is
+current and shows as missing. A run that Dagster launches names them all: a backfill waits for each.
 """
-
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import dagster as dg
 
@@ -15,7 +12,13 @@ from pretok_assets.engine.state import StageState
 from pretok_assets.orchestration.metadata import DATA_VERSION
 from pretok_assets.orchestration.pipeline import Pipeline
 
-_RECORDED_ANYWAY = 32
+_NAMED_AT_MOST, _RECORDED_ANYWAY = 16, 32
+
+
+def tags_of_command(pipeline: Pipeline) -> dict[str, str]:
+    """The range of partitions that a command's run names. It makes every shard all the same."""
+    shards = pipeline.recipe.shards
+    return pipeline.all_shards(first=0 if shards <= _NAMED_AT_MOST else shards - 1)
 
 
 def needless_shards(
@@ -34,19 +37,3 @@ def needless_shards(
         return empty
     shown = instance.get_status_by_partition(key, partitions.get_partition_keys(), partitions) or {}
     return {number for number in empty if not shown.get(str(number))}
-
-
-@contextmanager
-def unrecorded(log: logging.Logger, shards: set[int]) -> Iterator[None]:
-    """A step's events reach the instance through its logger, and so a filter holds them back."""
-    partitions = set(map(str, shards))
-
-    def is_wanted(record: logging.LogRecord) -> bool:
-        event = getattr(record, "dagster_event", None)
-        return not (event and event.is_step_materialization and event.partition in partitions)
-
-    log.addFilter(is_wanted)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_wanted)

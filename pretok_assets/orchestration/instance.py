@@ -12,7 +12,6 @@ from filelock import FileLock
 from sqlalchemy import Engine, event
 
 from pretok_assets.engine.machine import is_on_network
-from pretok_assets.environment import environment_defaults
 from pretok_assets.errors import PretokError
 from pretok_assets.store.files import PARTIAL, Store
 from pretok_assets.store.records import fingerprint
@@ -28,9 +27,6 @@ _FOR_COMMANDS = {
         "class": "NoOpComputeLogManager",
     },
 }
-# This halves the events of each shard. In return, a failed run turns no shard red.
-_PLANNED_AT_ONCE = {"DAGSTER_EMIT_PARTITION_SUBSET_IN_PLANNED_EVENTS": "1"}
-_SHARDS_PLANNED_SINGLY = 16
 
 
 def own_home(store: Store) -> Path:
@@ -92,7 +88,7 @@ def open_instance(store: Store) -> dg.DagsterInstance:
 
 
 @contextmanager
-def cheaper_events(home: Path, shards: int) -> Iterator[None]:
+def cheaper_events(home: Path) -> Iterator[None]:
     """The workers wait while Dagster records a run, at some 20 ms an event and ten events a shard.
 
     Dagster opens its SQLite files anew for each event, and SQLite syncs a file whenever its last
@@ -115,8 +111,7 @@ def cheaper_events(home: Path, shards: int) -> Iterator[None]:
 
     event.listen(Engine, "connect", hold)
     try:
-        with environment_defaults(_PLANNED_AT_ONCE if shards > _SHARDS_PLANNED_SINGLY else {}):
-            yield
+        yield
     finally:
         event.remove(Engine, "connect", hold)
         for connection in idle.values():

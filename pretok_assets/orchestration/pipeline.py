@@ -115,9 +115,9 @@ class Pipeline:
     def name(self, name: str) -> str:
         return f"{self.group}_{name}" if self.prefixed else name
 
-    def all_shards(self) -> dict[str, str]:
-        """The tags that make one run cover every partition."""
-        return {_RANGE_START: "0", _RANGE_END: str(self.recipe.shards - 1)}
+    def all_shards(self, first: int = 0) -> dict[str, str]:
+        """The tags that make one run cover every partition from this one on."""
+        return {_RANGE_START: str(first), _RANGE_END: str(self.recipe.shards - 1)}
 
     def reloaded(self) -> "Pipeline":
         """With the recipe as its file has it now: a code location outlives edits to it."""

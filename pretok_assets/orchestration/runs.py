@@ -8,6 +8,7 @@ from sqlalchemy.exc import DatabaseError
 from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.pool import Pool
 from pretok_assets.errors import PretokError
+from pretok_assets.orchestration.empty_shards import tags_of_command
 from pretok_assets.orchestration.failures import error_behind
 from pretok_assets.orchestration.instance import cheaper_events, dagster_home, open_instance
 from pretok_assets.orchestration.location import define
@@ -25,9 +26,9 @@ def run_job(
     try:
         with (
             open_instance(context.store) as instance,
-            cheaper_events(dagster_home(context.store), context.recipe.shards),
+            cheaper_events(dagster_home(context.store)),
         ):
-            result = job.execute_in_process(_QUIET, instance, tags=pipeline.all_shards())
+            result = job.execute_in_process(_QUIET, instance, tags=tags_of_command(pipeline))
     except dg.DagsterExecutionInterruptedError:
         raise KeyboardInterrupt from None
     except Exception as error:
@@ -45,6 +46,5 @@ def run_job(
     for stage in pipeline.graph.stages:
         for shard in result.asset_materializations_for_node(stage):
             for how in ("made", "reused"):
-                if count := shard.metadata.get(f"units {how}"):
-                    units[stage][how] += int(str(count.value))
+                units[stage][how] += int(str(shard.metadata[f"units {how}"].value))
     return {stage: dict(counts) for stage, counts in units.items()}

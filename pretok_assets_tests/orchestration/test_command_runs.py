@@ -74,6 +74,7 @@ def test_the_sensor_reports_the_empty_shards_and_a_command_those_that_became_so(
     tmp_path, instance, build, without_checks, monkeypatch
 ):
     monkeypatch.setattr("pretok_assets.orchestration.empty_shards._RECORDED_ANYWAY", 0)
+    monkeypatch.setattr("pretok_assets.orchestration.empty_shards._NAMED_AT_MOST", 1)
     monkeypatch.setattr("pretok_assets.orchestration.mirror._EMPTY_SHARDS_PER_TICK", 1)
     build(recipe := write_corpus(tmp_path, files=1, shards=6), Silent())
     first, last = shown_shards(instance, "tokenized")
