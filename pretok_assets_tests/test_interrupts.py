@@ -25,6 +25,7 @@ def test_it_is_not_taken_for_a_fault_of_the_fast_engine(tmp_path, monkeypatch, i
         raise interrupt
 
     monkeypatch.setattr("fastokens.Tokenizer.from_json_str", interrupted)
+    monkeypatch.setattr("pretok_assets.tokenizer.engines._IN_USE", {})
     with pytest.raises(interrupt):
         Encoder(load_reference(write_tokenizer(tmp_path / "toy.json").read_bytes()))
 

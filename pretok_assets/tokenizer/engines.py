@@ -6,10 +6,11 @@ fifty times slower.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import fastokens
 import numpy as np
@@ -25,6 +26,33 @@ T = TypeVar("T")
 _ONE_THREAD = {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1"}
 
 
+class _Loaded:
+    """A rewrite in fastokens."""
+
+    def __init__(self, rewrite: Rewrite) -> None:
+        self._tokenizer = fastokens.Tokenizer.from_json_str(rewrite.definition)
+        self._restore = rewrite.encode
+        self.name = ", ".join(filter(None, ("fastokens", rewrite.summary)))
+
+    def encode(self, splits_special: bool, texts: list[str]) -> Encoded:
+        return self._restore(partial(self._encode_flat, splits_special), texts)
+
+    def _encode_flat(self, splits_special: bool, texts: list[str]) -> Encoded:
+        ids, offsets = self._tokenizer.encode_batch_flat(texts, split_special_tokens=splits_special)
+        edges = np.frombuffer(offsets, np.int64)
+        return Encoded(np.frombuffer(ids, np.uint32), edges[1:] - edges[:-1])
+
+
+_IN_USE = WeakValueDictionary[bytes, _Loaded]()
+"""By definition. A chat source treats special tokens in its own way, but can share the memory."""
+
+
+def _engines(reference: Reference) -> Iterator[_Loaded | None]:
+    if shared := _IN_USE.get(reference.definition):
+        yield shared
+    yield from (_attempt(partial(_Loaded, rewrite)) for rewrite in candidates(reference))
+
+
 class Encoder:
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
@@ -33,24 +61,21 @@ class Encoder:
         self.engine = reference.library
         """What encodes, in words for the user."""
         with environment_defaults(_ONE_THREAD):
-            for rewrite in candidates(reference):
-                if self._adopt(rewrite):
+            for loaded in _engines(reference):
+                if self._adopt(loaded):
                     break
         _return_free_memory()
 
-    def _adopt(self, rewrite: Rewrite) -> bool:
-        loaded = _attempt(lambda: fastokens.Tokenizer.from_json_str(rewrite.definition))
+    def _adopt(self, loaded: _Loaded | None) -> bool:
         if loaded is None:
             self._refusal = "fastokens cannot load this tokenizer"
             return False
-        fast = partial(
-            rewrite.encode, partial(_encode_flat, loaded, self._reference.splits_special)
-        )
+        fast = partial(loaded.encode, self._reference.splits_special)
         _attempt(lambda: fast(["a " * 100_000] * 2))  # enough that it starts its threads now
         if not self._passes_probe(fast):
             self._refusal = "fastokens gives other ids for this tokenizer"
             return False
-        self._fast, self.engine = fast, ", ".join(filter(None, ("fastokens", rewrite.summary)))
+        self._fast, self.engine, _IN_USE[self._reference.definition] = fast, loaded.name, loaded
         return True
 
     def _passes_probe(self, fast: Engine) -> bool:
@@ -76,12 +101,6 @@ class Encoder:
 
 
 encoder_for = lru_cache(maxsize=2)(Encoder)
-
-
-def _encode_flat(loaded: Any, splits_special: bool, texts: list[str]) -> Encoded:
-    ids, offsets = loaded.encode_batch_flat(texts, split_special_tokens=splits_special)
-    edges = np.frombuffer(offsets, np.int64)
-    return Encoded(np.frombuffer(ids, np.uint32), edges[1:] - edges[:-1])
 
 
 def _return_free_memory() -> None:

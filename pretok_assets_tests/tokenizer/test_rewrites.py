@@ -192,6 +192,28 @@ def test_a_tokenizer_that_a_rewrite_could_change_is_left_as_it_is(make):
     assert not any(rewrite.summary for rewrite in candidates(load_reference(make())))
 
 
+@pytest.mark.parametrize("side", ["lstrip", "rstrip"])
+@pytest.mark.parametrize("kind", SPACING)
+def test_a_normalized_token_that_strips_gives_the_same_ids(kind, side):
+    token = AddedToken("<mask>", normalized=True, **{side: True})
+    reference = load_reference(look_alike(SPACING[kind], [token]))
+    for text in ("a  <mask> b", "a <mask>  b", "a▁<mask>▁b"):
+        assert Encoder(reference).encode([text]).ids.tolist() == reference.encode(text).tolist()
+
+
+def test_both_ways_of_reading_special_tokens_share_one_engine(monkeypatch):
+    definition = look_alike(SPACING["llama 2"])
+    references = [load_reference(definition, split_special=way) for way in (True, False)]
+    encoders = [Encoder(references[0])]
+    monkeypatch.setattr("fastokens.Tokenizer", None)
+    encoders.append(Encoder(references[1]))
+
+    assert [encoder.engine for encoder in encoders] == ["fastokens, as a byte-level BPE"] * 2
+    as_text, as_token = (encoder.encode(["a<s>"]).ids.tolist() for encoder in encoders)
+    assert [as_text, as_token] == [reference.encode("a<s>").tolist() for reference in references]
+    assert as_text != as_token
+
+
 @pytest.mark.parametrize(
     ("make", "engine"),
     [(lambda: look_alike(SPACING["llama 2"]), "fastokens"), (like_mistrals_model, "sentencepiece")],

@@ -259,6 +259,7 @@ def test_what_the_fast_engine_gets_wrong_goes_to_the_reference(
     monkeypatch.setattr(
         engines.fastokens, "Tokenizer", type("T", (), {"from_json_str": lambda _: faulty})
     )
+    monkeypatch.setattr(engines, "_IN_USE", {})
     texts = ["plain", f"with {mark} in it", "plain again"]
     encoded = Encoder(reference).encode(texts)
     assert detour in encoded.detour

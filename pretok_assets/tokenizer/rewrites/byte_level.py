@@ -31,8 +31,8 @@ _ALPHABET = [chr(b if b in _PRINTABLE else 256 + _UNPRINTABLE.index(b)) for b in
 # These encode to the last two bytes, which UTF-8 never uses.
 _BETWEEN_HALVES, _BETWEEN_PIECES = "\udcfe", "\udcff"
 
-# The scanner wants real spaces. It would also cut "'string" after "'s", so the apostrophe takes the
-# sign that the spaces have left free.
+# The scanner wants real spaces. It would also cut "'string" after "'s", so an apostrophe is spelled
+# `▁`, which no text holds once every `▁` has become a space.
 _RESPELLINGS = {SPACE: " ", "'": SPACE}
 _NORMALIZERS = [
     {"type": "Replace", "pattern": {"String": old}, "content": new}

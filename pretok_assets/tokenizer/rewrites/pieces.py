@@ -66,6 +66,9 @@ def _read_json(reference: Any) -> Pieces | None:
         return None
     parts = orjson.loads(tokenizer.to_str())
     added = parts["added_tokens"]
+    # Such a token stops at a `▁`, but would strip the real spaces that the rewrite leaves.
+    if any(token["normalized"] and (token["lstrip"] or token["rstrip"]) for token in added):
+        return None
     if not normalizers and not all(_is_blind_to_metaspace(token, prefix) for token in added):
         return None
     return Pieces(parts["model"]["vocab"], parts["model"]["merges"], added, prefix, model)
