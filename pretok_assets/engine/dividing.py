@@ -29,7 +29,7 @@ from pretok_assets.store.sizes import Sizes
 
 _WORKERS_PER_PART = 8
 """Several summaries are made at once, and every task costs the driver some time."""
-_WORKERS_PER_TURN, _MOST_TURNS = 4, 16
+_WORKERS_PER_SAMPLE_PART, _MOST_SAMPLE_PARTS = 4, 16
 
 
 @dataclass
@@ -74,8 +74,8 @@ class Divider:
     def _division(self, query: Query) -> list[Selection]:
         parts = self._parts(query.divides) if query.divides else []
         if isinstance(query, Check) and query.shares_sample:
-            turns = min(self.workers // _WORKERS_PER_TURN, _MOST_TURNS)
-            parts = [replace(self._sent, turn=(number, turns)) for number in range(turns)]
+            tasks = min(self.workers // _WORKERS_PER_SAMPLE_PART, _MOST_SAMPLE_PARTS)
+            parts = [replace(self._sent, sample_part=(number, tasks)) for number in range(tasks)]
         return parts if parts[1:] else [self._sent]
 
     def _parts(self, name: str) -> list[Selection]:
@@ -102,7 +102,7 @@ class Divider:
         """Those that do not read each other are made in one round of tasks."""
         if not (lacking := {each.name: each for each in summaries if each.name not in self._made}):
             return
-        self._prepare(list(lacking.values()))
+        self._prepare(list(lacking.values()))  # which makes any of them that another one reads
         tasks = {
             name: [partial(_write, self.context, summary, self.scratch.folder, p) for p in parts]
             for name, summary in lacking.items()

@@ -49,7 +49,7 @@ class Selection:
     parts: Mapping[str, Paged[TableOfShard]] = field(default_factory=dict)
     """The kinds of table of which it sees only these."""
     summaries: Mapping[str, Summed] = field(default_factory=dict)
-    turn: tuple[int, int] = (0, 1)
+    sample_part: tuple[int, int] = (0, 1)
     """Which of the tasks that share a sample this is for, and how many they are."""
 
     @property
@@ -61,7 +61,7 @@ class Selection:
         return replace(self, shards=scratch.paged(self.shards), corpora=scratch.paged(self.corpora))
 
     def own_part(self, sample: list[T]) -> list[T]:
-        number, tasks = self.turn
+        number, tasks = self.sample_part
         return sample[number::tasks]
 
     def fingerprint(self) -> str:

@@ -122,6 +122,7 @@ def _read_stage(state: State, stage: Stage, restamps: bool) -> StageState:
     if (corpus := state.corpus) is None or any(map(state.missing, whole)):
         return StageState()
     ready = [s for s in shards if all(s in state[name].current for name in by_shard)]
+    # `train_test_split` takes its order from `shuffled_shards`, and its tokens from `packed`.
     whole += [further for name in whole for further in context.graph.upstream(name)]
     shared, each_inputs = {name: state[name].manifests for name in whole}, []
     for shard in ready if by_shard else [0]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -63,6 +63,13 @@ class _File:
     """The runs that have its tokens. A file of provenance needs none."""
 
 
+class _FileWithRows(NamedTuple):
+    """A data file as `_share` hands it on. A file of provenance comes alone."""
+
+    file: _File
+    rows: RowCursor
+
+
 @dataclass(frozen=True)
 class Settings:
     split: Split
@@ -84,7 +91,8 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 
 
 def _build_name(settings: Settings, inputs: Inputs) -> str:
-    """A hash of all that decides the bytes under `data/<build>`, and of nothing else."""
+    """A hash of the rows' order and hashes, and of all else that decides the bytes under
+    `data/<build>`."""
     shuffled = inputs.manifests["shuffled_shards"]
     in_order = shuffled if settings.sides == PLAIN_SIDES else _of(settings.sides, shuffled)
     # Release 1 named a build for the runs that `shuffled_shards` then had, and it keeps that name.
@@ -150,23 +158,23 @@ def _plan_split(
             file = file_of(path, own, (bucket.table.side for bucket in own.buckets))
             yield Unit(shard, settings, file, stop - start, task=place * tasks // len(files))
         path = dataset.provenance_path(build, split.name, shard)
-        yield Unit(shard, settings, file_of(path, rows))
+        yield Unit(shard, settings, file_of(path, rows))  # which also ends the last task
         held = held[-1:]
 
 
 def _share(
     settings: Settings, files: Sequence[_File], store: Store, sizes: Sizes
-) -> Iterator[tuple[_File, RowCursor]]:
+) -> Iterator[_FileWithRows]:
     """Neighbouring files take their rows from one pass over the runs."""
     buckets = {bucket.first_idx: bucket for file in files for bucket in file.buckets}
     packed = {side: runs for file in files for side, runs in file.packed.items()}
     rows = RowRange(files[0].start, files[-1].stop, list(buckets.values()))
     cursor = RowCursor(rows.read(store, packed, rows_schema(f"u{settings.width}"), sizes))
-    return ((file, cursor) for file in files)
+    return (_FileWithRows(file, cursor) for file in files)
 
 
-def _make(settings: Settings, given: _File | tuple[_File, RowCursor], writer: UnitWriter) -> None:
-    if not isinstance(given, _File):
+def _make(settings: Settings, given: _File | _FileWithRows, writer: UnitWriter) -> None:
+    if isinstance(given, _FileWithRows):
         _write_file(*given, settings, writer)
         return
     name, batches = f"{dataset.FOLDER}/{given.path}", _provenance(given, settings, writer)
