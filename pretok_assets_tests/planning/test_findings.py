@@ -27,7 +27,7 @@ def write_mixed(path, good, bad):
 def test_the_plan_shows_the_tokens_that_were_chosen(tmp_path, run):
     result = run("plan", write_recipe(tmp_path, words(50)))
     assert result.code == 0
-    assert [line.split(maxsplit=1) for line in result.out.splitlines()[-3:]] == [
+    assert [line.split(maxsplit=1) for line in result.out.splitlines()[-4:-1]] == [
         ["EOS", f"'<|endoftext|>', id {EOS}"],
         ["BOS", "none"],
         ["pad", f"'<pad>', id {PAD}"],
