@@ -23,7 +23,7 @@ from pretok_assets_tests.toys import (
 )
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def page(name):
@@ -47,13 +47,13 @@ def recipe_rows():
 
 
 def test_the_recipe_page_lists_every_key_as_the_model_declares_it():
-    keys = page("docs/recipe.md").partition("## Tokenizers")[0]
+    keys = page("docs/reference/recipe.md").partition("## Tokenizers")[0]
     listed = [line for line in keys.splitlines() if line.startswith("| `")]
     assert listed == list(recipe_rows())
 
 
 def test_the_checks_page_lists_every_check_and_view(tmp_path):
-    text, checks = page("docs/checks.md"), {}
+    text, checks = page("docs/reference/checks.md"), {}
     for settings in (WITH_EVERY_CHECK[1], WITH_EVERY_CHECK[0], *WITH_EVERY_CHECK[2:]):
         recipe = Recipe.load(write_recipe(tmp_path, **settings))
         checks |= {
@@ -66,7 +66,7 @@ def test_the_checks_page_lists_every_check_and_view(tmp_path):
 
 
 def test_the_commands_page_lists_every_command_and_public_name():
-    text = page("docs/commands.md")
+    text = page("docs/reference/commands.md")
     commands = {command.name or command.callback.__name__ for command in app.registered_commands}
     assert set(re.findall(r"^\| `pretok (\w+)", text, re.MULTILINE)) == commands
     for name in pretok_assets.__all__:
@@ -78,7 +78,7 @@ def test_the_commands_page_lists_every_command_and_public_name():
 def test_links_lead_somewhere_and_every_page_is_linked(path):
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", path.read_text(encoding="utf-8")):
         assert (path.parent / target).exists(), target
-    assert path.name == "README.md" or f"(docs/{path.name})" in page("README.md")
+    assert path.name == "README.md" or f"({path.relative_to(ROOT)})" in page("README.md")
 
 
 def test_the_readmes_recipe_builds(tmp_path):

@@ -1,7 +1,7 @@
 """The views that DuckDB has of a store.
 
 Each stage's records are `_<stage>`, and each kind of table is `_<kind>`. Stages declare further
-views over those. Names without the underscore are public, and listed in `docs/checks.md`.
+views over those. Names without the underscore are public: see `docs/reference/checks.md`.
 """
 
 import glob

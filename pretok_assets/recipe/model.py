@@ -1,4 +1,4 @@
-"""Every setting, declared once. `docs/recipe.md` is held to these declarations by a test."""
+"""Every setting, declared once. A test holds `docs/reference/recipe.md` to these declarations."""
 
 import os
 from collections import Counter

@@ -1,4 +1,4 @@
-# A pretok recipe. Commented keys show their defaults; docs/recipe.md lists them all.
+# A pretok recipe. Commented keys show their defaults; docs/reference/recipe.md lists them all.
 # Relative paths start at this file's folder.
 #
 #   pretok plan recipe.yaml     estimate the result from a small sample

@@ -1,4 +1,4 @@
-# 10B tokens in two phases, with a validation set for each source. docs/mixing.md explains it.
+# 10B tokens in two phases, with a validation set for each source. See docs/reference/mixing.md.
 #
 #   pretok plan recipe.yaml     gives each source's tokens available, tokens needed and epochs
 #
