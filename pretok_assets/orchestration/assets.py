@@ -11,7 +11,7 @@ from pretok_assets.engine.results import Result
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.verdicts import require_passed, require_sound, run_checks
 from pretok_assets.errors import InputError, PretokError
-from pretok_assets.orchestration import metadata
+from pretok_assets.orchestration import evaluations, metadata
 from pretok_assets.orchestration.columns import column_schema
 from pretok_assets.orchestration.empty_shards import needless_shards
 from pretok_assets.orchestration.failures import explained
@@ -84,7 +84,7 @@ class _Step:
 
     def checked(self, problem: str | None, results: Sequence[Result]) -> Events:
         """A check that does not apply gets no result, and Dagster shows it as skipped."""
-        for name, evaluation in metadata.of_checks(
+        for name, evaluation in evaluations.of_checks(
             self.pipeline, self.asset, problem, results
         ).items():
             key = dg.AssetCheckKey(self.pipeline.key(self.asset), name)
@@ -113,7 +113,7 @@ def _stage(step: _Step) -> Events:
     for shard in (shard for shard in shards if shard not in needless):
         step.made_shard(shard, report, metadata.of_shard(shard, state, results, made[shard]))
     missing = session.state.missing(step.asset)
-    problem = metadata.stale_shards(step.pipeline, missing) if missing else None
+    problem = evaluations.stale_shards(step.pipeline, missing) if missing else None
     yield from step.made(report, problem, results)
 
 

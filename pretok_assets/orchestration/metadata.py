@@ -1,14 +1,13 @@
-"""What Dagster's UI shows of each asset and check."""
+"""What Dagster's UI shows of each asset."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import dagster as dg
 
-from pretok_assets.engine.results import Result, name_shards
+from pretok_assets.engine.results import Result
 from pretok_assets.engine.state import StageState, State
-from pretok_assets.orchestration.pipeline import Pipeline
-from pretok_assets.orchestration.plots import bar_chart, sparkline, table
+from pretok_assets.orchestration.plots import bar_chart, length_charts, sparkline, table
 from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.seal import Seal
 from pretok_assets.quality.accounts import (
@@ -18,8 +17,6 @@ from pretok_assets.quality.accounts import (
     ledger_lines,
     phase_lines,
 )
-from pretok_assets.quality.figures import length_bars
-from pretok_assets.quality.text import printable
 from pretok_assets.sources import Corpus
 from pretok_assets.store import dataset
 from pretok_assets.store.records import content_fingerprint
@@ -74,7 +71,7 @@ def of_shard(
     for quantity in ("documents", "tokens", "rows"):
         for item, amount in ledger.items(quantity).items():
             described[f"{quantity} {item.replace('_', ' ')}"] = amount
-    return described | _length_charts(
+    return described | length_charts(
         row for r in results for row in r.measurements if row.get("shard") == shard
     )
 
@@ -99,7 +96,7 @@ def of_dataset(state: State, seal: Seal) -> Report:
             ledger_lines(state.context.recipe, manifest.ledger),
         ),
         "source mix": table(["source", "tokens", "along the training order", "range"], mix),
-        **_length_charts(figures.lengths),
+        **length_charts(figures.lengths),
         "EOS per row": bar_chart("EOS", "rows", figures.eos_per_row),
         "commonest tokens": bar_chart("token (id)", "count", figures.commonest_tokens),
     }
@@ -120,50 +117,3 @@ def of_release(publication: Publication) -> Report:
         "files deleted": len(publication.deleted),
     }
     return Report(publication.tag, described)
-
-
-def _of_check(result: Result) -> dict[str, Any]:
-    """A check that has not seen every shard is not green, but it blocks nothing yet."""
-    described: Metadata = {"figure": result.figure, "limit": result.check.limit}
-    if result.failing_shards:
-        described["failing shards"] = name_shards(result.failing_shards)
-    if result.unchecked:
-        described["not checked"] = name_shards(result.unchecked)
-    for title, rows in (("offending rows", result.offenders), ("measured", result.measurements)):
-        if rows:
-            names = [name for name in rows[0] if name != "histogram"]
-            described[title] = table(names, ([row[n] for n in names] for row in rows[:_ROWS_SHOWN]))
-    return {
-        "passed": result.passed,
-        "severity": dg.AssetCheckSeverity.ERROR if result.blocks else dg.AssetCheckSeverity.WARN,
-        "description": result.summary,
-        "metadata": described
-        | _length_charts(row for row in result.measurements if "shard" not in row),
-    }
-
-
-def _length_charts(measurements: Iterable[dict[str, Any]]) -> Metadata:
-    return {
-        f"lengths in {printable(row['source'])}": bar_chart("tokens", "documents", length_bars(row))
-        for row in measurements
-        if "histogram" in row
-    }
-
-
-def stale_shards(pipeline: Pipeline, shards: Iterable[int]) -> str:
-    return f"Missing or stale in {name_shards(shards)}. {pipeline.what_to_press()}"
-
-
-def of_checks(
-    pipeline: Pipeline, asset: str, problem: str | None, results: Iterable[Result]
-) -> dict[str, dict[str, Any]]:
-    """By name: the check that says why the asset is stale, if it is, and the others that apply."""
-    fresh = {
-        "passed": not problem,
-        "severity": dg.AssetCheckSeverity.WARN,
-        "description": problem or "current",
-    }
-    applied = {
-        result.check.name: _of_check(result) for result in results if not result.inapplicable
-    }
-    return {pipeline.up_to_date(asset): fresh, **applied}

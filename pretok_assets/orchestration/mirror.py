@@ -10,7 +10,7 @@ import dagster as dg
 
 from pretok_assets.engine.state import corpus_record
 from pretok_assets.graph import prepare
-from pretok_assets.orchestration import metadata
+from pretok_assets.orchestration import evaluations, metadata
 from pretok_assets.orchestration.activity import BUSY, is_busy
 from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.metadata import DATA_VERSION
@@ -78,7 +78,7 @@ def staleness(pipeline: Pipeline, status: Status, asset: str) -> str | None:
         return f"Its files were cleaned away. Only a release or an export needs them. {press}"
     if asset in status.state.stages:
         missing = status.state.missing(asset)
-        return metadata.stale_shards(pipeline, missing) if missing else None
+        return evaluations.stale_shards(pipeline, missing) if missing else None
     return None if status.is_pinned else f"It does not list the sources as they are. {press}"
 
 
@@ -140,7 +140,7 @@ def _evaluations(
     if not (renew or instance.get_latest_materialization_event(key)):
         return
     results = status.results_of(asset) if renew or not problem else []
-    for name, evaluation in metadata.of_checks(pipeline, asset, problem, results).items():
+    for name, evaluation in evaluations.of_checks(pipeline, asset, problem, results).items():
         record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, name))
         # A check that a failed run only planned has a record, but no description.
         shown = getattr(record and record.evaluation, "description", None)

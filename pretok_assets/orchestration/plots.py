@@ -1,10 +1,11 @@
 """Plots as tables of text. Dagster shows a table in place, and hides an image behind a link."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import dagster as dg
 
-from pretok_assets.quality.figures import Bars
+from pretok_assets.quality.figures import Bars, length_bars
 from pretok_assets.quality.text import printable
 
 _BAR_WIDTH = 24
@@ -21,6 +22,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> dg.TableMe
 def bar_chart(label: str, unit: str, bars: Bars) -> dg.TableMetadataValue:
     longest = max((count for _, count in bars), default=0)
     return table([label, unit, " "], [(name, count, _bar(count, longest)) for name, count in bars])
+
+
+def length_charts(measurements: Iterable[dict[str, Any]]) -> dict[str, dg.TableMetadataValue]:
+    return {
+        f"lengths in {printable(row['source'])}": bar_chart("tokens", "documents", length_bars(row))
+        for row in measurements
+        if "histogram" in row
+    }
 
 
 def sparkline(values: Sequence[float]) -> str:

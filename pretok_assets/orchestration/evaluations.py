@@ -1,0 +1,51 @@
+"""What Dagster's UI shows of each check."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import dagster as dg
+
+from pretok_assets.engine.results import Result, name_shards
+from pretok_assets.orchestration.pipeline import Pipeline
+from pretok_assets.orchestration.plots import length_charts, table
+
+_ROWS_SHOWN = 50
+
+
+def _of_check(result: Result) -> dict[str, Any]:
+    """A check that has not seen every shard is not green, but it blocks nothing yet."""
+    described: dict[str, Any] = {"figure": result.figure, "limit": result.check.limit}
+    if result.failing_shards:
+        described["failing shards"] = name_shards(result.failing_shards)
+    if result.unchecked:
+        described["not checked"] = name_shards(result.unchecked)
+    for title, rows in (("offending rows", result.offenders), ("measured", result.measurements)):
+        if rows:
+            names = [name for name in rows[0] if name != "histogram"]
+            described[title] = table(names, ([row[n] for n in names] for row in rows[:_ROWS_SHOWN]))
+    return {
+        "passed": result.passed,
+        "severity": dg.AssetCheckSeverity.ERROR if result.blocks else dg.AssetCheckSeverity.WARN,
+        "description": result.summary,
+        "metadata": described
+        | length_charts(row for row in result.measurements if "shard" not in row),
+    }
+
+
+def stale_shards(pipeline: Pipeline, shards: Iterable[int]) -> str:
+    return f"Missing or stale in {name_shards(shards)}. {pipeline.what_to_press()}"
+
+
+def of_checks(
+    pipeline: Pipeline, asset: str, problem: str | None, results: Iterable[Result]
+) -> dict[str, dict[str, Any]]:
+    """By name: the check that says why the asset is stale, if it is, and the others that apply."""
+    fresh = {
+        "passed": not problem,
+        "severity": dg.AssetCheckSeverity.WARN,
+        "description": problem or "current",
+    }
+    applied = {
+        result.check.name: _of_check(result) for result in results if not result.inapplicable
+    }
+    return {pipeline.up_to_date(asset): fresh, **applied}
