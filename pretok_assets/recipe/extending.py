@@ -1,4 +1,4 @@
-"""`extends`: one recipe's keys over another's. Mappings merge, and anything else replaces."""
+"""Lay a recipe's keys over those of the file it `extends`. Mappings merge; other values replace."""
 
 import os
 from pathlib import Path
@@ -53,7 +53,7 @@ def _merged(base: Any, own: Any) -> Any:
 
 
 def _moved(settings: dict[str, Any], old: Path, new: Path) -> dict[str, Any]:
-    """With relative paths that start at the new folder, and lead where they did from the old."""
+    """Rewrite relative paths that start at `old`, so that they reach the same files from `new`."""
 
     def move(location: Any) -> Any:
         if isinstance(location, list):
@@ -73,7 +73,7 @@ def _moved(settings: dict[str, Any], old: Path, new: Path) -> dict[str, Any]:
     for key in ("sources", "decontaminate"):
         if isinstance(entries := settings.get(key), list):
             moved[key] = [within(entry, "path", "urls") for entry in entries]
-    # What is no file or folder is a name on the Hub.
+    # A tokenizer that is not a file or folder is a name on the Hub, and must stay as it is.
     if isinstance(tokenize, dict) and os.path.exists(old / str(tokenize.get("tokenizer"))):
         moved["tokenize"] = within(tokenize, "tokenizer")
     return moved

@@ -1,6 +1,7 @@
 """Read a YAML file into a model, and turn each mistake into a line that names its key.
 
-Scalars are left as text for the model to type, so `no` stays Norwegian and `1.10` a revision.
+Scalars are loaded as text, and the model converts them. Otherwise YAML would turn the language
+code `no` into false, and the revision `1.10` into 1.1.
 """
 
 import difflib
@@ -75,7 +76,7 @@ def _read_yaml(path: Path) -> Any:
 
 
 def _inspect(root: yaml.Node) -> None:
-    """Refuse repeated keys, which YAML would drop silently, and aliases that explode."""
+    """Refuse repeated keys, which YAML would drop silently, and aliases that expand too far."""
     pending, seen = [(root, 0)], 1
     while pending:
         node, depth = pending.pop()
@@ -99,7 +100,7 @@ def _inspect(root: yaml.Node) -> None:
 
 
 def _require_quoted_escapes(key: str, node: yaml.ScalarNode, escape: re.Match[str] | None) -> None:
-    """Only the quotes tell a backslash that was meant from an escape that was never read."""
+    """Refuse an escape outside double quotes, where YAML would keep its backslash as text."""
     if node.style != '"' and escape:
         raise ValueError(
             f"line {node.start_mark.line + 1}: YAML reads `{escape[0]}` as an escape only in "

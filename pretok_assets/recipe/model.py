@@ -1,4 +1,4 @@
-"""Every setting, declared once. A test holds `docs/reference/recipe.md` to these declarations."""
+"""Every setting, declared once. A test compares `docs/reference/recipe.md` with this model."""
 
 import os
 from collections import Counter
@@ -43,13 +43,13 @@ WRITTEN_METADATA = (
 
 class Sample(Section):
     fraction: float = Field(default=1.0, gt=0, le=1)
-    """The share of documents to keep. A smaller sample lies inside a larger one."""
+    """The share of documents to keep. A smaller sample is a subset of a larger one."""
     dedup: bool = False
-    """Drops exact duplicates across the whole corpus. The first source listed wins."""
+    """Drops exact duplicates across the corpus, keeping the one in the first source listed."""
     near_dedup: float | None = since_format_2(None, ge=0.5, le=1)
-    """Drops a document that has this Jaccard similarity of word 5-grams to one that is kept."""
+    """Drops near-duplicates at or above this Jaccard similarity of word 5-grams (0.5 to 1)."""
     max_document_mb: float = Field(default=64.0, gt=0, le=1000)
-    """A larger document is a bad record."""
+    """A document with more MB of text than this is a bad record."""
 
     @property
     def max_document_bytes(self) -> int:
@@ -66,9 +66,9 @@ class Tokenize(Section):
     bos: Text = "auto"
     """Starts each document: `auto` (only if the tokenizer adds one), `none`, or a token's text."""
     min_tokens: int = Field(default=1, ge=1)
-    """Shorter documents are dropped. BOS and EOS count."""
+    """Drops documents with fewer tokens than this, counting BOS and EOS."""
     special_tokens_in_text: Literal["text", "token"] = "text"
-    """What a special token spelled out in a document becomes: ordinary `text`, or the `token`."""
+    """Whether a special token written in a document is encoded as `text` or as that `token`."""
 
     @property
     def splits_special(self) -> bool:
@@ -77,7 +77,7 @@ class Tokenize(Section):
 
 class Pack(Section):
     length: int = Field(default=2049, ge=1, le=2**24)
-    """Tokens in a row."""
+    """The number of tokens in each row."""
     mode: Literal["concat", "chunk", "truncate", "best_fit"] = "concat"
     """How documents become rows: `concat`, `chunk`, `truncate` or `best_fit`."""
     pad: Text = "auto"
@@ -92,9 +92,9 @@ class Phase(Section):
     name: str = Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=64)
     """Names the phase: letters, digits, `.`, `_` and `-`."""
     tokens: TokenCount
-    """The phase's size: `400k`, `10M`, `1.5B`, `2T` or a number."""
+    """The phase's size in tokens: `400k`, `10M`, `1.5B`, `2T` or a number."""
     weights: dict[Text, Annotated[float, Field(ge=0)]]
-    """Each source's share of the tokens, in any unit. A source that is not named gets none."""
+    """Maps each source to its relative share of the tokens. A source left out gets none."""
 
     @model_validator(mode="after")
     def _has_a_weight(self) -> Self:
@@ -105,13 +105,13 @@ class Phase(Section):
 
 class Split(Section):
     test_fraction: float = Field(default=0.0, ge=0, lt=1)
-    """The share of documents or rows held out."""
+    """The share of documents or rows to hold out as the test split."""
     by: Literal["document", "row"] = "document"
-    """`document` keeps every text on one side. With `row`, a document can straddle the split."""
+    """`document` holds out whole texts. With `row`, a document can be in both train and test."""
     validation_documents: int = since_format_2(0, ge=0, lt=2**63)
-    """Held out of each training source, as a split of its own, and at most a tenth of it."""
+    """How many of each source's documents to hold out for validation, up to a tenth of them."""
     seed: int | None = since_format_2(None, ge=0, lt=2**64)
-    """Decides which documents are held out. Unset, test follows `seed`, and validation uses 0."""
+    """Chooses the held-out documents. By default, test uses `seed` and validation uses 0."""
 
     @model_validator(mode="after")
     def _uses_its_seed(self) -> Self:
@@ -127,13 +127,13 @@ class Split(Section):
 
 class Output(Section):
     rows_per_file: int = Field(default=20480, ge=1)
-    """Rows in each Parquet file but a split's last."""
+    """The number of rows in each Parquet file. A split's last file may have fewer."""
     files: int | None = Field(default=None, ge=1)
-    """Instead of `rows_per_file`: this many train files, within a row of equal."""
+    """Replaces `rows_per_file`: writes this many train files, equal in size to within a row."""
     train_rows: int | None = Field(default=None, ge=1)
-    """Keeps exactly this many train rows: the first of the shuffled order."""
+    """Keeps exactly this many train rows, from the start of the shuffled order."""
     columns: Annotated[tuple[Column, ...], BeforeValidator(listed)] = ()
-    """More columns: any of `attention_mask`, `labels`, `position_ids` and `segment_ids`."""
+    """Adds any of the columns `attention_mask`, `labels`, `position_ids` and `segment_ids`."""
     source_names: bool = True
     """`false` keeps file names and document ids out of the dataset folder."""
 
@@ -150,59 +150,59 @@ class SqlCheck(Section):
     name: str = Field(pattern=r"^[A-Za-z0-9_]+$")
     """The check's name: letters, digits and underscores."""
     query: Text
-    """One `SELECT` over the views. Every row that it returns offends."""
+    """One `SELECT` over the views. The check fails if it returns any rows."""
     blocking: bool = True
-    """`false` only warns."""
+    """Whether a failure stops the build. With `false`, it only warns."""
 
 
 class Checks(Section):
     max_skipped_share: Share | None = None
-    """Blocks above this share of bad records. Unset, it is 1%, and any 10 are let through."""
+    """Fails the build above this share of skipped records. Unset, it allows 1% or 10 records."""
     max_duplicate_share: Share = 0.1
-    """Warns above this share of exact duplicates."""
+    """Warns when more than this share of the documents are exact duplicates."""
     max_contaminated_share: Share = since_format_2(0.001)
     """Warns when more than this share of a source's documents is dropped as leaks."""
     min_median_tokens: float = Field(default=4.0, ge=0)
-    """Warns when a source's median document is shorter."""
+    """Warns when a source's median document has fewer tokens than this."""
     max_median_tokens: float = Field(default=100_000.0, ge=0)
-    """Warns when a source's median document is longer."""
+    """Warns when a source's median document has more tokens than this."""
     max_shard_median_ratio: float = Field(default=4.0, ge=1)
-    """Warns when a shard's median length is off its source's by more than this factor."""
+    """Warns when a source's median length in one shard is off by more than this factor."""
     min_bytes_per_token: float = Field(default=1.2, ge=0)
-    """Warns below this: the tokenizer does not fit the text."""
+    """Warns when a source has fewer bytes per token, a sign that the tokenizer fits it badly."""
     max_bytes_per_token: float = Field(default=8.0, ge=0)
-    """Warns above this: text is vanishing, or is very repetitive."""
+    """Warns when a source has more bytes per token, a sign of lost or very repetitive text."""
     max_unknown_share: Share = 0.001
-    """Warns above this share of unknown tokens."""
+    """Warns when more than this share of a source's tokens are the unknown token."""
     max_special_share: Share = 0.0
-    """Warns above this share of documents with a special id inside their text."""
+    """Warns when more than this share of a source's documents contain a special token."""
     max_padding_share: Share = 0.1
-    """Warns above this share of padding."""
+    """Warns when more than this share of the rows' tokens is padding."""
     max_lost_share: Share = 0.01
     """Warns when packing loses more than this share of tokens."""
     max_one_token_row_share: Share = 0.001
-    """Warns above this share of rows that repeat a single token."""
+    """Warns when more than this share of the rows only repeat a single token."""
     sql: tuple[SqlCheck, ...] = ()
-    """Your own checks."""
+    """Your own checks, written in SQL."""
 
     @property
     def skipped_limit(self) -> tuple[float, int]:
-        """The share of bad records that blocks, and how many are let through at any share."""
+        """The largest share of skipped records that passes, and a count that always passes."""
         return (0.01, 10) if self.max_skipped_share is None else (self.max_skipped_share, 0)
 
 
 class Schedule(Section):
     cron: Text
-    """When to look for new or changed sources, in UTC."""
+    """A cron line, in UTC, that says when to look for new or changed sources."""
     release: bool = False
-    """Publishes after each scheduled build."""
+    """Whether to publish to the Hub after each scheduled build."""
 
 
 class Card(Section):
     license: Text | None = None
     """A licence identifier that the Hub knows, such as `odc-by`."""
     language: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
-    """Language codes."""
+    """The codes of the dataset's languages, such as `en`."""
     pretty_name: Text | None = None
     """The card's title."""
     description: Text | None = None
@@ -232,11 +232,11 @@ class Recipe(Section):
     name: str = Field(pattern=NAME, max_length=96)
     """Names the dataset and its default store: letters, digits, `.`, `_` and `-`."""
     seed: int = Field(default=0, ge=0, lt=2**64)
-    """Decides the sample, the split and both shuffles."""
+    """The random seed for the sample, the test split and both shuffles."""
     shards: int = Field(default=8, ge=1, le=4096)
-    """Dagster partitions of each stage."""
+    """The number of Dagster partitions in each stage. Changing it can change the rows."""
     sources: tuple[Source, ...] = Field(min_length=1)
-    """Where the text is."""
+    """The list of sources, each of which says where some text is and how to read it."""
     sample: Sample = Sample()
     decontaminate: tuple[Benchmark, ...] = since_format_2(())
     """The benchmarks to keep out of train. Each is read like a source."""
@@ -287,7 +287,7 @@ def _require_distinct(key: str, names: Iterable[str]) -> None:
 
 
 def _require_split_names(recipe: Recipe) -> None:
-    """They become folders, whose names some file systems compare without case."""
+    """Splits become folders, so their names must be short and differ in more than case."""
     owners: dict[str, str] = {}
     for source, split in validation_sides(recipe).items():
         if len(split) > _MAX_SPLIT_NAME:
@@ -315,7 +315,7 @@ def _require_mixable(recipe: Recipe) -> None:
 
 
 def locate(recipe: Recipe, location: str) -> str:
-    """A URL as it is; a path made absolute from the recipe's folder."""
+    """Make a path absolute, starting from the recipe's folder. A URL is returned as it is."""
     if "://" in location:
         return location
     return os.path.normpath(recipe._folder / os.path.expanduser(location))
@@ -330,5 +330,5 @@ def seed_of_test(recipe: Recipe) -> int:
 
 
 def bases_of(recipe: Recipe) -> tuple[Base, ...]:
-    """The files that it extends, nearest first."""
+    """The files that the recipe extends, nearest first."""
     return recipe._bases

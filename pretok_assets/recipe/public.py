@@ -1,4 +1,4 @@
-"""The recipe as strangers may see it: no local absolute path, and no credential in a URL."""
+"""The recipe as it is published, without local absolute paths or credentials in URLs."""
 
 import re
 from pathlib import PurePath
@@ -22,7 +22,7 @@ def public_location(location: str) -> str:
 
 
 def public_recipe(recipe: Recipe) -> dict[str, Any]:
-    """The settings that made the data. When and where it is published is left out."""
+    """The settings that made the data, which leaves out `schedule` and `release`."""
     shown = recipe.model_dump(mode="json", exclude_none=True, exclude={"schedule", "release"})
     show = public_location if recipe.output.source_names else lambda _: HIDDEN
     for source in (*shown["sources"], *shown.get("decontaminate", ())):

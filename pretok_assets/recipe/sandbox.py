@@ -1,6 +1,7 @@
 """The sandbox in which a source's `template` and a tokenizer's chat template run.
 
-A template reaches its values and nothing else, changes none of them, and has no source of chance.
+A template can read the values that it is given and nothing else. It cannot change them, and it has
+no source of randomness.
 """
 
 from functools import lru_cache
@@ -25,13 +26,13 @@ class _RecordSandbox(Sandbox):
 
 
 class Absent(StrictUndefined):
-    """`{% if title %}` may ask for a field that is not there. Any other use of it fails."""
+    """A missing field. `{% if title %}` may test it, but any other use of it fails."""
 
     def __bool__(self) -> bool:  # type: ignore[override]
         return False
 
     def __repr__(self) -> str:
-        """Within a list that is printed whole."""
+        """Fail as `str` does. Printing a whole list calls `repr` on its items."""
         return str(self)
 
 
@@ -44,14 +45,14 @@ def _printable(value: Any) -> Any:
 class RecordTemplate(NamedTuple):
     template: Template
     fields: tuple[str, ...]
-    """Those that it takes from the record."""
+    """The fields that the template reads from the record."""
     names: tuple[str, ...]
-    """All that could be fields: one may share its name with a helper, such as `namespace`."""
+    """Every name that may be a field, even one that is also a Jinja global, like `namespace`."""
 
 
 @lru_cache(maxsize=256)
 def record_template(text: str) -> RecordTemplate:
-    """Raises `ValueError`."""
+    """Compile a source's `template`. Raises `ValueError` if it is invalid or names no field."""
     sandbox = _RecordSandbox(undefined=Absent, finalize=_printable, keep_trailing_newline=True)
     try:
         tree, template = sandbox.parse(text), sandbox.from_string(text)

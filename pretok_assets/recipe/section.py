@@ -16,7 +16,8 @@ def listed(value: object) -> object:
 
 
 def with_booleans(value: Any) -> Any:
-    """A recipe's scalars are read as text, and in a free mapping no declaration types them."""
+    """Turn `true` and `false` into booleans. YAML scalars are loaded as text, and a free-form
+    mapping has no declared types that would convert them."""
     if isinstance(value, dict):
         return {key: with_booleans(inner) for key, inner in value.items()}
     if isinstance(value, list):
@@ -52,7 +53,8 @@ TokenCount = Annotated[int, Field(ge=1, le=10**18), BeforeValidator(_spelled_cou
 
 
 def since_format_2(default: Any, **constraints: Any) -> Any:
-    """A key that is left out of a manifest while at its default, so that release 1 can read it."""
+    """Declare a key that release 1 lacks. At its default it is left out of the manifest, so that
+    release 1 can still read the dataset."""
     return Field(default=default, exclude_if=lambda value: value == default, **constraints)
 
 
@@ -68,7 +70,7 @@ class Section(BaseModel):
 
 
 def without_empty_headings(model: type[BaseModel], data: dict[Any, Any]) -> dict[Any, Any]:
-    """A heading whose lines are all commented out reads as null, and says nothing."""
+    """Drop each section that is null, as it is when all its lines are commented out."""
     headings = {
         name
         for name, field in model.model_fields.items()

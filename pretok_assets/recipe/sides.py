@@ -1,4 +1,4 @@
-"""The sides of a recipe. Each is packed and shuffled alone, and so shares no row with another.
+"""A side is a set of documents that is packed and shuffled on its own, so no row mixes two sides.
 
 Every side is a split of the dataset, except that the phases of a mix make up `train` together.
 """
@@ -14,7 +14,7 @@ PHASE, VALIDATION = "phase_", "validation_"
 
 
 def validation_sides(recipe: "Recipe") -> dict[str, str]:
-    """By source. `datasets` allows a split's name only these characters."""
+    """Map each source that has a validation set to its split, named as `datasets` allows."""
     return {
         source.name: VALIDATION + re.sub(r"[^A-Za-z0-9_]", "_", source.name)
         for source in recipe.sources
@@ -23,7 +23,7 @@ def validation_sides(recipe: "Recipe") -> dict[str, str]:
 
 
 def sides_of(recipe: "Recipe") -> tuple[str, ...]:
-    """In the order of the dataset. `test` may be empty."""
+    """The sides, in the dataset's order. `test` is always listed, though it may be empty."""
     phases = [PHASE + phase.name for phase in recipe.mix]
     return (*(phases or ["train"]), "test", *validation_sides(recipe).values())
 
@@ -37,6 +37,6 @@ def splits_of(recipe: "Recipe") -> list[str]:
 
 
 def is_mixed(recipe: "Recipe") -> bool:
-    """Whether a document's fate depends on other documents, and not on its own hash alone."""
+    """Whether the recipe needs `mixed`: where a document goes then depends on other documents."""
     drops = recipe.sample.near_dedup or recipe.decontaminate
     return bool(drops) or sides_of(recipe) != PLAIN_SIDES

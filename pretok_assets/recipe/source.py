@@ -1,4 +1,4 @@
-"""The settings that say where text is and how it is read: of sources, and of benchmarks."""
+"""The settings of sources and benchmarks, which say where text is and how to read it."""
 
 from typing import Annotated, Literal, Self
 
@@ -24,27 +24,27 @@ _Template = Annotated[Text, AfterValidator(lambda text: record_template(text) an
 
 class _Reading(Section):
     name: Text
-    """Names it in the ledger, the provenance and error messages."""
+    """The name by which the ledger, the report and error messages refer to it."""
     path: Annotated[tuple[Location, ...], BeforeValidator(listed)] = ()
     """A file, folder, glob or URL, or a list of them."""
     exclude: Annotated[tuple[_Glob, ...], BeforeValidator(listed)] = since_format_2(())
     """Globs of the files, folders and archive members to leave out, at any depth."""
     format: FormatName | None = None
-    """`jsonl`, `json`, `parquet`, `arrow`, `csv`, `tsv`, `text` or `wet`. Unset, names decide."""
+    """Overrides extensions: `jsonl`, `json`, `parquet`, `arrow`, `csv`, `tsv`, `text`, `wet`."""
     split: Text | None = None
-    """The split to read, where the files hold several."""
+    """The split to read, such as `train`, if the files hold several."""
     separator: Text | None = None
-    """Cuts a text file into documents. Without it, a text file is one document."""
+    """The text between documents in a plain text file. Without it, each file is one document."""
     where: _Where | None = since_format_2(None)
     """A DuckDB expression over a record's fields. Only records that make it true are kept."""
     text_field: Text = "text"
-    """The field or column that holds the text; `a.b` reaches into a nested one."""
+    """The field or column that holds the text. Write `a.b` for a nested one."""
     template: _Template | None = since_format_2(None)
-    """Instead of `text_field`: Jinja that makes the text from the record's fields."""
+    """Replaces `text_field`: a Jinja template that builds the text from the record's fields."""
     id_field: Text = "id"
-    """Recorded in the provenance where a record has it."""
+    """The field that holds a record's id, if it has one. `pretok trace` shows the id."""
     encoding: Encoding = "utf-8"
-    """The encoding of text formats."""
+    """The character encoding of the files. It does not apply to Parquet or Arrow."""
 
     @model_validator(mode="after")
     def _has_its_text_one_way(self) -> Self:
@@ -56,19 +56,19 @@ class _Reading(Section):
 
 class Source(_Reading):
     urls: Location | None = None
-    """Instead of `path`: a file, local or remote, with one URL a line."""
+    """Replaces `path`: a file, local or remote, with one URL on each line."""
     chat: Text | None = since_format_2(None)
-    """Instead of `text_field`: a field of messages, for the tokenizer's chat template."""
+    """Replaces `text_field`: a field of messages to put through the tokenizer's chat template."""
     repeat: float = Field(default=1.0, gt=0, le=100)
-    """Passes over this source: 0.5 is half of it, 2.5 two copies and half a chance of a third."""
+    """How many times each document is used, on average. 0.5 keeps half of the documents."""
     on_bad_record: Literal["fail", "skip"] = "fail"
-    """`skip` counts a broken record in the ledger and goes on."""
+    """`fail` stops the build at a bad record. `skip` counts it in the ledger and goes on."""
     on_bad_file: Literal["fail", "skip"] = since_format_2("fail")
-    """`skip` leaves out the whole of a broken file, lists it and goes on."""
+    """`fail` stops the build at a bad file. `skip` leaves the whole file out, and lists it."""
     file_fraction: float = since_format_2(1.0, gt=0, le=1)
-    """The share of the files to read, rounded up. A smaller choice lies inside a larger one."""
+    """The share of the files to read, rounded up. A smaller share is a subset of a larger one."""
     role: Literal["train", "validation"] = since_format_2("train")
-    """`validation` holds the whole source out, as a split of its own."""
+    """`validation` holds out the whole source as a validation set, and does not train on it."""
     max_epochs: float = since_format_2(4.0, gt=0, le=1000)
     """A `mix` that needs more passes over this source is refused."""
 
@@ -83,7 +83,7 @@ class Source(_Reading):
 
 class Benchmark(_Reading):
     action: Literal["drop", "block"] = "drop"
-    """`drop` removes the training documents that leak it, and `block` fails the build on any."""
+    """`drop` removes training documents that contain an item. `block` fails the build instead."""
 
     @model_validator(mode="after")
     def _has_a_path(self) -> Self:
@@ -97,6 +97,6 @@ def as_source(benchmark: Benchmark) -> Source:
 
 
 def as_read(source: Source) -> Source:
-    """Without the keys that say which files it has, or how much of it a mix may take."""
+    """Reset the keys that do not affect how a file is read, so they stay out of fingerprints."""
     aside = ("path", "urls", "file_fraction", "max_epochs")
     return source.model_copy(update={key: Source.model_fields[key].default for key in aside})

@@ -24,7 +24,7 @@ _CLOCK = re.compile(r"(get_)?current_\w+|local(time|timestamp)|now|today|ago|tra
 
 
 def sealed_connection() -> "duckdb.DuckDBPyConnection":
-    """It can open no file or address, and its settings are the same on every machine."""
+    """A connection that cannot open files or URLs, and has the same settings on every machine."""
     import duckdb
 
     connection = duckdb.connect(config={"threads": 1, "enable_external_access": False})
@@ -34,7 +34,7 @@ def sealed_connection() -> "duckdb.DuckDBPyConnection":
 
 
 def verdict_sql(expression: str) -> str:
-    """True to keep a record, false to filter it, and null where the expression fails on it."""
+    """SQL that is true to keep a record, false to drop it, and null if the expression fails."""
     return f"try(coalesce((\n{expression}\n)::BOOLEAN, false))"
 
 
@@ -51,7 +51,7 @@ def evaluate(
         nulls = [field.name.replace('"', '""') for field in table.schema if field.type == pa.null()]
         if not nulls or "Cannot extract field" not in str(error):
             raise
-        # In `messages[1].role`, DuckDB takes a null of no type for a string.
+        # In `messages[1].role`, DuckDB treats an untyped null as a string, so cast it.
         casts = ", ".join(f'"{name}"::VARIANT AS "{name}"' for name in nulls)
         query = f"SELECT {sql} FROM (SELECT * REPLACE ({casts}) FROM record)"
         found = connection.execute(query).fetchall()
@@ -61,7 +61,7 @@ def evaluate(
 
 
 def nest(row: dict[str, Any], path: FieldPath, value: Any) -> None:
-    """Put a value at its path, unless a field above it is there and is no object."""
+    """Put a value at its path, unless a parent on that path exists and is not an object."""
     if len(path) == 1:
         row[path[0]] = value
     elif isinstance(inner := row.setdefault(path[0], {}), dict):
@@ -70,7 +70,7 @@ def nest(row: dict[str, Any], path: FieldPath, value: Any) -> None:
 
 @lru_cache(maxsize=256)
 def paths_in(expression: str) -> tuple[FieldPath, ...]:
-    """The fields that it names, each after those that it lies in. Raises `ValueError`."""
+    """The fields that the expression names, parents first. Raises `ValueError` if it is invalid."""
     import duckdb
 
     with sealed_connection() as connection:
@@ -98,7 +98,7 @@ def _parsed(expression: str) -> Any:
 
 
 def paths_of_texts(expression: str) -> set[FieldPath]:
-    """The fields that it compares with a string, joins into one or casts to one."""
+    """The fields that the expression compares with a string, concatenates, or casts to text."""
     found = set[FieldPath]()
     for node in _nodes(_parsed(expression)):
         if str(node.get("type")).startswith("COMPARE"):
@@ -113,7 +113,7 @@ def paths_of_texts(expression: str) -> set[FieldPath]:
 
 
 def paths_converted(expression: str) -> set[FieldPath]:
-    """The fields that it casts to a type other than text, and all within a cast to a float."""
+    """The fields that are cast to a type other than text, or appear inside a cast to a float."""
     found = set[FieldPath]()
     for node in _nodes(_parsed(expression)):
         if _casts_to(_FLOAT_TYPE, node):
@@ -139,7 +139,7 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
 
 
 def _paths(node: Any, parameters: frozenset[str]) -> Iterator[FieldPath]:
-    """`parameters` are those of the lambdas around this node, which are no fields."""
+    """The fields named below this node. `parameters` of enclosing lambdas are not fields."""
     if isinstance(node, dict):
         if refused := _refusal(node):
             raise ValueError(f"should depend on the record alone, and so cannot hold {refused}")
@@ -163,7 +163,7 @@ def _refusal(node: dict[str, Any]) -> str | None:
 
 
 def _own_path(node: dict[str, Any]) -> FieldPath:
-    """Of `a.b`, of `a['b']`, and of `a.b.lower()`."""
+    """The field that this node names as `a.b`, `a['b']` or `a.b.lower()`, or else `()`."""
     match node:
         case {"class": "COLUMN_REF", "column_names": names}:
             return tuple(names)
