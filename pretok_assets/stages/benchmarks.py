@@ -28,13 +28,13 @@ ITEMS = pa.schema(
     [("benchmark", pa.string()), *ORIGIN[1:-1], ("text", pa.string()), *integers("ngrams")]
 )
 MAX_BYTES, MAX_WORDS = 100 * MB, 4_000_000
-"""Of one benchmark."""
+"""The limits on the size of a single benchmark."""
 
 
 @dataclass(frozen=True)
 class Settings:
     benchmarks: tuple[Source, ...]
-    """Without their addresses. A unit has only its own."""
+    """The benchmarks without their paths, which enter no fingerprint. A unit has only its own."""
 
 
 def _is_wanted(recipe: Recipe) -> bool:
@@ -71,7 +71,10 @@ def _make(settings: Settings, files: tuple[SourceFile, ...], writer: UnitWriter)
 
 
 def _read(benchmark: Source, files: tuple[SourceFile, ...]) -> Iterator[dict[str, Any]]:
-    """An item that could not be read could not be kept out, so no bad record is skipped."""
+    """Yield the benchmark's items.
+
+    A bad record is always an error, because an unread item could not be kept out of training.
+    """
     size, seen = 0, dict[str, None]()
     for file in files:
         sources.require_unchanged(file)

@@ -1,4 +1,4 @@
-"""Find the documents of each block that leak a benchmark's item. `mixed` drops those of train.
+"""Find the documents that contain a benchmark item. `mixed` drops them from the training data.
 
 Memory: the n-grams of all the benchmarks, at about 30 bytes each.
 """
@@ -24,13 +24,13 @@ from pretok_assets.tokenizer.resolve import Vocabulary
 
 MAX_NGRAMS = 6_000_000
 _Benchmarks = tuple[tuple[Table, Table], ...]
-"""Each one's items and n-grams."""
+"""The table of items and the table of n-grams of each benchmark."""
 
 
 @dataclass(frozen=True)
 class Settings:
     sources: tuple[str, ...]
-    """Those that are not held out whole. A unit needs none."""
+    """The training sources, which are the only ones searched. Only `_plan` needs them."""
 
 
 def _is_wanted(recipe: Recipe) -> bool:
@@ -79,7 +79,7 @@ def _make(settings: None, inputs: tuple[Run, _Benchmarks], writer: UnitWriter) -
 
 @lru_cache(maxsize=1)
 def _load(store: Store, benchmarks: _Benchmarks) -> tuple[Index, pa.RecordBatch]:
-    """One index, in which the items are numbered through."""
+    """Build one index over all the benchmarks, and a table of their items in the same numbering."""
     items, ngrams = list[pa.Table](), []
     for of_items, of_ngrams in benchmarks:
         own = read_table(store, of_ngrams)

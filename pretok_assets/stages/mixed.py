@@ -1,7 +1,8 @@
-"""Send each document to its validation set, the test split or its phases, or give a reason not to.
+"""Assign each document to a validation set, the test split or the phases, or record why not.
 
-Only decisions are written, as a run of parts for each side: `packed` fetches the tokens, once for
-each epoch. Cost: every decision depends on all sources, so this is one task.
+Only these decisions are written, as a run of parts for each side. `packed` then fetches the tokens,
+once for each epoch.
+Cost: every decision depends on all sources, so this is one task.
 """
 
 from collections.abc import Iterator
@@ -38,7 +39,7 @@ _Counts = list[tuple[str, str, str, int, int]]
 class Settings:
     max_epochs: dict[str, float]
     sources: tuple[str, ...]
-    """Of two documents with one text, that of the earlier source is kept."""
+    """In the recipe's order. If two documents have the same text, the earlier source's is kept."""
     dedup: bool
     sides: tuple[str, ...]
     quotas: Quotas
@@ -50,7 +51,7 @@ class Settings:
 class _Tables:
     texts: TextTables
     documents: Paged[tuple[str, Table]]
-    """Each with the checksum of the run that it describes."""
+    """Each table of documents, after the checksum of the `tokenized` run that it describes."""
     near_duplicates: Paged[Table]
     leaks: Paged[Table]
 
@@ -128,7 +129,7 @@ def _documents(store: Store, tables: _Tables, validation: Validation) -> Iterato
                 "run": pa.repeat(run, len(batch)),
                 "twin": np.arange(len(key)) - key.searchsorted(key),
                 "text_draw": validation.draws(batch),
-                "mix_draw": keys.draw(0, "mix", key),  # the key holds the recipe's seed
+                "mix_draw": keys.draw(0, "mix", key),  # the key already depends on the seed
             }
             yield pa.record_batch(columns, DOCUMENT_DRAWS)
 

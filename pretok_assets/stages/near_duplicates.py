@@ -1,7 +1,7 @@
 """Find the documents that are nearly the same as one that is kept, in any source or split.
 
-It takes two passes: each block is signed, and then one task decides. That must go in order, since
-whether a document stays depends on which of the earlier ones did.
+It takes two passes. The first computes MinHash signatures for each block. The second is a single
+task, because whether a document is kept depends on which of the earlier ones were kept.
 """
 
 from collections.abc import Iterator
@@ -106,7 +106,7 @@ def _decide(settings: Settings, signed: _Signed, writer: UnitWriter) -> None:
 
     with plain_connection() as connection:
         settings.validation.choose(connection, store, signed.texts)
-        # Numbered in the order of their checksums, which is all that a fingerprint knows of them.
+        # Number the blocks by checksum, because the fingerprint knows nothing else about them.
         blocks = tuple(sorted(signed.blocks, key=lambda run: run.data.checksum))
         schema = pairing.flat_schema(bands)
         register_stream(connection, "signatures", schema, flat(), store, signed.signatures)

@@ -1,8 +1,9 @@
 """Pack each bucket of shuffled documents into rows, and write them as a run in row order.
 
-This reads the document shuffle and writes the row shuffle. Buckets are packed alone, so that
-any worker can do any of them. Cost: `concat` loses under one row per bucket, or per side where
-`mixed` has counted the tokens ahead.
+This is the reading half of the document shuffle and the writing half of the row shuffle. Each
+bucket is packed on its own, so any worker can take any bucket.
+Cost: `concat` loses less than one row per bucket, or per side if `mixed` has counted the tokens in
+advance.
 """
 
 from collections.abc import Iterator
@@ -39,7 +40,7 @@ class Settings:
     seed: int
     dedup: bool
     sources: tuple[str, ...]
-    """Of two documents with one text, that of the earlier source is kept."""
+    """In the recipe's order. If two documents have the same text, the earlier source's is kept."""
     pack: Pack
     pad_id: int | None
     width: int
@@ -63,7 +64,7 @@ def _plan_documents(
     settings: Settings, inputs: Inputs, runs: Paged[Run], side: str
 ) -> Iterator[Unit]:
     ledger = inputs.manifests["tokenized"].ledger
-    # Duplicates count, since how many a run dropped by itself depends on where runs end.
+    # Include the duplicates, because how many `tokenized` dropped depends on where its runs end.
     tokens, documents = ledger.items("tokens", side=side), ledger.items("documents", side=side)
     for shard, group in assign_buckets(
         side,
@@ -78,7 +79,7 @@ def _plan_documents(
 
 
 def _plan_parts(settings: Settings, inputs: Inputs, parts: Run) -> Iterator[Unit]:
-    """A side's units know only its own sources, so that a change to another side leaves them be."""
+    """Plan one side of `mixed` from only its own sources, so other sources never rebuild it."""
     ledger, pack, side = inputs.manifests["mixed"].ledger, settings.pack, parts.side
     sources = tuple(sorted({entry.source for entry in ledger.entries if entry.side == side}))
     tokenized = (m for m in inputs.manifests["tokenized"] if m.ledger.entries)
@@ -96,12 +97,12 @@ def _make(settings: Settings, group: BucketGroup, writer: UnitWriter) -> None:
     read = group.read(writer.store, documents_schema(f"u{settings.width}"), writer.sizes)
     for bucket in range(group.buckets.first, group.buckets.stop):
         table = next(read)
-        if isinstance(group, PartGroup):  # no earlier stage has counted the ids of just these
+        if isinstance(group, PartGroup):  # no earlier stage counted the ids of just these parts
             fetched = IdCounts()
             _count_ids(table, np.arange(len(table)), table.length, fetched, writer.sizes)
             writer.table("ids_out", [fetched.as_batch("fetched")])
         _pack_bucket(table, group.buckets.side, bucket, settings, writer)
-        del table  # before the next one is read
+        del table  # free this bucket before the next one is read
 
 
 def _pack_bucket(
@@ -153,7 +154,7 @@ def _drop(
 def _count_ids(
     table: TokenTable, documents: Ints, last: Ints, id_counts: IdCounts, sizes: Sizes
 ) -> None:
-    """Those of the last so many tokens of each document."""
+    """Add the ids of the last `last` tokens of each document to `id_counts`."""
     offsets = table.length[documents] - last
     for i, j in pairwise(cut(last + RECORD_WEIGHT, sizes.batch_tokens)):
         id_counts.add(table.gather(documents[i:j], offsets[i:j], last[i:j]))

@@ -1,4 +1,4 @@
-"""Pin the corpus: list its files, and divide them into pieces that are read and reused alone."""
+"""Pin the corpus: list its files, and divide them into pieces, the units of reading and reuse."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from pretok_assets.recipe.source import Source, as_read, as_source
 from pretok_assets.sources import Corpus, Piece
 from pretok_assets.store.records import fingerprint, load_record
 
-# These only say what becomes of a listed file's records. Any other key may change the list.
+# These keys only affect the records of a listed file. Any other key may change the list of files.
 _AFTER_LISTING = {"id_field", "repeat", "on_bad_record", "role", "max_epochs"}
 
 
@@ -30,7 +30,11 @@ def _listing_keys(source: Source) -> dict[str, Any]:
 
 
 def _look(context: Context, previous: Corpus | None, pool: Pool | None) -> Corpus:
-    """Without a pool new slices go uncounted: enough to tell what is stale, not to read it."""
+    """List the sources and divide them into pieces.
+
+    Without a pool, the records of new slices are not counted. The result then shows what is stale,
+    but cannot be used for reading.
+    """
     recipe = context.recipe
     listing = sources.list_sources(recipe)
     slicing = {s.name: fingerprint(_listing_keys(as_read(s))) for s in recipe.sources}
@@ -45,7 +49,10 @@ def _look(context: Context, previous: Corpus | None, pool: Pool | None) -> Corpu
 
 
 def _sliced_alike(context: Context, slicing: dict[str, str]) -> Iterator[tuple[Piece, ...]]:
-    """Counting a file's slices reads it, which this store or another may have done already."""
+    """Yield the pieces that this store or another has already cut with the same settings.
+
+    Reusing them saves reading each large file again to count the records of its slices.
+    """
     for store in (context.store, *context.reuse):
         if corpus := load_record(store, corpus_record(context), Corpus):
             is_same = corpus.settings == _settings(context.recipe)

@@ -45,7 +45,7 @@ class Settings:
     seed: int
     sample: Sample
     sources: tuple[Source, ...]
-    """Without their addresses. A unit has only its own."""
+    """The sources without their paths, which enter no fingerprint. A unit has only its own."""
     chat: ChatTemplate | None
 
 
@@ -91,7 +91,7 @@ def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
 
 
 def _sized_for_copies(sizes: Sizes, rate: float) -> Sizes:
-    """`tokenized` holds a record for every copy of a block's documents."""
+    """Put fewer documents in a repeated source's blocks, since `tokenized` holds every copy."""
     most = max(1, sizes.block_documents // max(1, math.ceil(rate)))
     return replace(sizes, block_documents=most, batch_documents=min(most, sizes.batch_documents))
 

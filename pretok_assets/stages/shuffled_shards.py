@@ -93,9 +93,8 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
             "To get rows: use `pack.mode: best_fit`, or take the duplicates out of the sources."
         )
     remedies = ["add text"]
-    if tokens and (
-        is_mixed(recipe) or not recipe.sample.dedup
-    ):  # or shorter rows may bring more buckets
+    # With `dedup` and no `mixed`, shorter rows may bring more buckets, and still fill none.
+    if tokens and (is_mixed(recipe) or not recipe.sample.dedup):
         remedies.append(f"lower `pack.length` to {tokens:,} or less")
     if tokens:
         remedies.append("use `pack.mode: best_fit`")

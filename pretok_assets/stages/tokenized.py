@@ -43,7 +43,7 @@ class Settings:
     splits_special: bool
     vocabulary: Vocabulary
     rates: dict[str, float]
-    """By source. A unit has only its own."""
+    """The expected number of copies of a document, by source. A unit has only its own source's."""
     chats: tuple[str, ...]
     """The sources whose texts are conversations."""
 
@@ -126,7 +126,7 @@ def frame(encoded: Encoded, vocabulary: Vocabulary) -> tuple[Ids, Ints]:
         np.array([] if id_ is None else [id_], vocabulary.dtype)
         for id_ in (vocabulary.bos_id, vocabulary.eos_id)
     )
-    # As strings of bytes, which Arrow joins several times as fast as NumPy inserts.
+    # Join the ids as byte strings, which Arrow does several times as fast as NumPy can insert.
     ids, edges = encoded.ids.astype(vocabulary.dtype), edges_of(encoded.lengths) * vocabulary.width
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(ids)]
     documents = pa.Array.from_buffers(pa.large_binary(), len(encoded.lengths), buffers)
@@ -139,9 +139,10 @@ def frame(encoded: Encoded, vocabulary: Vocabulary) -> tuple[Ids, Ints]:
 def _as_conversations(
     encoded: Encoded, texts: list[str], vocabulary: Vocabulary, reference: Reference
 ) -> Encoded:
-    """Without a BOS, which `frame` puts back, and with an EOS unless the template ended on one.
+    """Strip each conversation's BOS, and add an EOS unless the template already ended with one.
 
-    A line end may follow the template's own, so a conversation's every EOS counts as its text's.
+    `frame` puts the BOS back. The template may put a newline after its EOS, so an EOS need not be
+    the last token, and every EOS in a conversation is counted as part of its text.
     """
     eos, conversations = vocabulary.eos_id, np.split(encoded.ids, edges_of(encoded.lengths)[1:-1])
     ending = None if eos is None else reference.name_of(eos)
@@ -156,7 +157,7 @@ def _as_conversations(
 
 
 def _offsets_of(id_: int | None, encoded: Encoded, vocabulary: Vocabulary) -> pa.ListArray:
-    """Where the text itself gave this id, as offsets into each framed document."""
+    """Find where the text itself encoded to this id, as offsets that allow for an added BOS."""
     edges = edges_of(encoded.lengths)
     positions = find(encoded.ids, set() if id_ is None else {id_})
     document = edges.searchsorted(positions, "right") - 1
@@ -165,7 +166,7 @@ def _offsets_of(id_: int | None, encoded: Encoded, vocabulary: Vocabulary) -> pa
 
 
 def _copies(encoded: TokenTable, settings: Settings, writer: UnitWriter) -> TokenTable:
-    """Drop what is too short, repeat what the rate asks for, and give every copy its key."""
+    """Drop documents that are too short, repeat the others by the rate, and key every copy."""
     ((source, rate),) = settings.rates.items()
     identities = keys.Identities.of(encoded.records, settings.seed, settings.dedup)
     held_out = identities.held_out(settings.test_fraction, settings.test_seed)
@@ -195,7 +196,7 @@ def _count(writer: UnitWriter, item: str, documents: TokenTable) -> None:
 
 
 def _describe(batch: pa.RecordBatch, block: Run, vocabulary: Vocabulary) -> pa.RecordBatch:
-    """A row per document: where its text is, what was recorded of it, and what it measures."""
+    """Build the `documents` table: each document's origin, its counts and its measured tokens."""
     recorded = ["key", *ORIGIN_NAMES, "copy", "bytes", "position", "bos_in_text"]
     columns = {
         **{name: batch[name] for name in recorded},

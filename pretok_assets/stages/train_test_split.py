@@ -60,11 +60,11 @@ class _File:
     stop: int
     buckets: Paged[NumberedBucket]
     packed: RunsBySide
-    """The runs that have its tokens. A file of provenance needs none."""
+    """The runs of `packed` that hold the file's tokens. A provenance file needs none."""
 
 
 class _FileWithRows(NamedTuple):
-    """A data file as `_share` hands it on. A file of provenance comes alone."""
+    """A data file with the cursor that `_share` gives it. A provenance file is a bare `_File`."""
 
     file: _File
     rows: RowCursor
@@ -91,11 +91,10 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 
 
 def _build_name(settings: Settings, inputs: Inputs) -> str:
-    """A hash of the rows' order and hashes, and of all else that decides the bytes under
-    `data/<build>`."""
+    """Hash everything that decides the bytes under `data/<build>`, including the rows' order."""
     shuffled = inputs.manifests["shuffled_shards"]
     in_order = shuffled if settings.sides == PLAIN_SIDES else _of(settings.sides, shuffled)
-    # Release 1 named a build for the runs that `shuffled_shards` then had, and it keeps that name.
+    # In release 1 `shuffled_shards` wrote runs. Where they exist, hash them to keep the old name.
     contents = [
         file.checksum
         for manifest in in_order
@@ -110,7 +109,7 @@ def _build_name(settings: Settings, inputs: Inputs) -> str:
 
 
 def _of(sides: Sequence[str], shuffled: Manifests) -> Iterator[Manifest]:
-    """Those of these sides, one side after the other."""
+    """Yield the manifests of these sides, one side after the other."""
     return (each for side in sides for each in shuffled if each.tables[0].side == side)
 
 
@@ -133,7 +132,7 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 def _plan_split(
     settings: Settings, inputs: Inputs, build: str, split: NumberedSplit
 ) -> Iterator[Unit]:
-    """Only one shard's buckets are held at a time."""
+    """Plan a split's data and provenance files, holding only one shard's buckets at a time."""
     paged = inputs.scratch.paged
     packed = {
         side: paged(run for run in runs_of(inputs.manifests["packed"]) if run.side == side)
@@ -158,7 +157,8 @@ def _plan_split(
             file = file_of(path, own, (bucket.table.side for bucket in own.buckets))
             yield Unit(shard, settings, file, stop - start, task=place * tasks // len(files))
         path = dataset.provenance_path(build, split.name, shard)
-        yield Unit(shard, settings, file_of(path, rows))  # which also ends the last task
+        # Provenance gets a task of its own, which also ends the last task of data files.
+        yield Unit(shard, settings, file_of(path, rows))
         held = held[-1:]
 
 
@@ -220,7 +220,7 @@ def _row_group(
 
 
 def _provenance(file: _File, settings: Settings, writer: UnitWriter) -> Iterator[pa.RecordBatch]:
-    """Small row groups, so that tracing one row reads little else."""
+    """Yield a shard's provenance in small row groups, so that tracing one row reads little else."""
     rows = RowRange(file.start, file.stop, list(file.buckets))
     for bucket in rows.buckets:
         within = rows.within(bucket)
