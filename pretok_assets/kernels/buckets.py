@@ -34,7 +34,7 @@ class BucketGroup:
     buckets: Buckets
 
     def read(self, store: Store, schema: pa.Schema, sizes: Sizes) -> Iterator[TokenTable]:
-        """Each bucket in turn."""
+        """Yield the records of each bucket in turn."""
         side, first, stop, total = astuple(self.buckets)
         edges = [bucket_edge(side, bucket, total) for bucket in range(first, stop + 1)]
         return read_buckets(store, self.runs, schema, edges, sizes)
@@ -51,7 +51,7 @@ def assign_buckets(
     width: int,
     max_documents: int | None = None,
 ) -> Iterator[tuple[int, BucketGroup]]:
-    """Each task's shard and buckets, in key order. A side without tokens has none."""
+    """Yield each task's shard and buckets, in key order. A side without tokens gets no task."""
     if not tokens:
         return
     shards, sizes = inputs.shards, inputs.scratch.sizes

@@ -1,4 +1,4 @@
-"""The columns of the published files. Padding is known by length, never by its value."""
+"""The columns of the published files. Padding is found from a row's length, never from its ids."""
 
 from collections.abc import Iterable
 
@@ -33,7 +33,7 @@ def schema_with(extras: Iterable[str]) -> pa.Schema:
 
 
 def derive(name: str, rows: Ids, filled: Ints, starts: tuple[Ints, Ints]) -> NDArray[np.integer]:
-    """An extra column of a matrix of rows, given the (row, place) at which each span starts."""
+    """Compute an extra column for a matrix of rows. `starts` has each span's row and offset."""
     places = np.arange(rows.shape[1], dtype=np.int32)
     real = places < filled.astype(np.int32)[:, None]
     if name == "attention_mask":

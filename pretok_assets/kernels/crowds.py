@@ -1,9 +1,9 @@
-"""Find a document's near-copy in a crowd: many kept documents that are all almost near it.
+"""Find a document's near-duplicate in a crowd: many kept documents that all resemble it.
 
-Filled-in forms are such a crowd. They share most bands, and MinHash is too coarse to rank them.
-So each also gets odd sketches (Mitzenmacher, Pagh and Pham, 2014), in which every 5-gram flips
-one bit. The 5-grams that two texts share cancel out, so their sketches differ in at most as many
-bits as the texts differ in 5-grams, and in nearly that many while those are few.
+Filled-in copies of one form are such a crowd. They share most bands, and MinHash is too coarse to
+rank them. So each member also gets odd sketches (Mitzenmacher, Pagh and Pham, 2014), in which every
+5-gram flips one bit. Shared 5-grams cancel out, so two sketches differ in at most as many bits as
+the texts differ in 5-grams, and in nearly that many when the texts are close.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ _SKETCHES, _BITS, _MEMBERS = 4, 2048, 2**14
 
 
 class Crowd:
-    """The latest documents to have joined, of any crowd. It holds 17 MB, whatever the corpus."""
+    """The most recent members of all crowds, in a ring buffer of 17 MB whatever the corpus."""
 
     def __init__(self, threshold: float) -> None:
         self._sketches = np.zeros((_SKETCHES, _BITS // 64, _MEMBERS), np.uint64)

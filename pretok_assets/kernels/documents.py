@@ -37,7 +37,11 @@ def count_by_source(
     tokens: NDArray[np.integer],
     documents: NDArray[np.bool_] | None = None,
 ) -> None:
-    """Enter an item in the ledger. Each name is a document, unless `documents` says which are."""
+    """Add tokens and documents to a ledger item, by source.
+
+    `names` has each record's source. `documents` marks the records that count as a document, and by
+    default all do.
+    """
     coded = names.dictionary_encode()
     numbers, sources = coded.indices.to_numpy(), coded.dictionary.to_pylist()
     token_sums = np.bincount(numbers, tokens, len(sources))
@@ -48,7 +52,7 @@ def count_by_source(
 
 
 def count_spans(writer: UnitWriter, item: str, side: str, spans: pa.ListArray) -> None:
-    """Enter rows in the ledger. A document is counted in the row where it begins."""
+    """Add rows, tokens and documents to a ledger item. A document counts where it begins."""
     flat = spans.flatten()
     tokens, begins = flat.field("length").to_numpy(), flat.field("offset").to_numpy() == 0
     names = flat.field("source")

@@ -1,4 +1,4 @@
-"""Choose the validation texts. This comes before encoding, so that no tokenizer has a say."""
+"""Choose the validation texts from their hashes, so that the tokenizer cannot affect the choice."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ _HOLD_OUT = """
 @dataclass(frozen=True)
 class Validation:
     sets: tuple[tuple[str, str, bool], ...]
-    """Each source that has a validation set, its side, and whether that takes the whole source."""
+    """For each validation set: its source, its side, and whether it takes the whole source."""
     documents: int
     seed: int
 

@@ -1,6 +1,6 @@
 """Randomness is hashing: each decision is a function of the seed, its name and an identity.
 
-Nothing draws from a running generator, so no decision depends on who made it, or when.
+There is no stateful generator, so no decision depends on which worker made it, or when.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from pretok_assets.recipe.source import Source
 
 Words = NDArray[np.uint64]
 _SIDE_SPACE = 2**63
-"""A key's top bit says if it is held out, so one run holds train and test, and a bucket one."""
+"""A key's top bit marks it as held out. A run can then hold train and test, but a bucket cannot."""
 
 
 def draw(seed: int, decision: str, *identity: Words) -> Words:
@@ -42,7 +42,7 @@ def text_words(documents: pa.RecordBatch) -> tuple[Words, Words]:
 
 @dataclass(frozen=True)
 class Identities:
-    """Documents as the hashes know them: by their text and, without `dedup`, their place."""
+    """What is hashed to identify each document: its text and, without `dedup`, its place."""
 
     seed: int
     text: tuple[Words, Words]
@@ -68,12 +68,12 @@ class Identities:
 
 
 def rate(sample: Sample, source: Source) -> float:
-    """How many copies of each of a source's documents the dataset expects to hold."""
+    """The expected number of copies of each of a source's documents."""
     return sample.fraction * source.repeat if source.role == "train" else 1.0
 
 
 def row_keys(seed: int, side: str, packed_as: NDArray[np.int64]) -> Words:
-    """Rows are ordered by where they were packed, never by what they hold."""
+    """Draw each row's shuffle key from where it was packed, never from its tokens."""
     sides = np.full(len(packed_as), _is_held_out(side), np.uint64)
     return _on_side(draw(seed, "row", sides, packed_as.astype(np.uint64)), sides)
 

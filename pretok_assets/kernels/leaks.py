@@ -1,7 +1,7 @@
-"""Index the word n-grams of benchmark items, and find the texts that hold half of an item's.
+"""Index the word n-grams of benchmark items, and find texts that hold half of an item's n-grams.
 
-The hash of each eight words of a text is looked up in a table that says which lengths of n-gram
-could start so. That only saves work: a hit counts once its whole hash is found.
+As a quick filter, every eight consecutive words of a text are looked up in a table that says which
+lengths of n-gram could start with them. A hit counts only once the whole n-gram's hash is found.
 """
 
 from dataclasses import dataclass
@@ -19,15 +19,15 @@ MAX_SHARERS = 10
 NGRAMS = pa.schema(
     {"hash": pa.uint64(), "start": pa.uint32(), "words": pa.uint8(), "item": pa.int32()}
 )
-"""`start` is the upper half of the hash of the first eight words."""
+"""`start` is the upper 32 bits of the hash of the n-gram's first eight words."""
 _MAX_SLOT_BITS = 26
 _STEP = 2**18
 
 
 def own_ngrams(words: Words) -> pa.RecordBatch:
-    """Those of one benchmark's items, each once for an item, without those that many items share.
+    """List the distinct n-grams of each item of a benchmark, except those that many items share.
 
-    Many is more than ten or, in a small benchmark, more than two and more than half.
+    "Many" means more than ten items or, in a small benchmark, more than two and more than half.
     """
     lengths = np.diff(words.edges)
     counts = np.where(lengths >= SHORTEST, np.maximum(lengths - LONGEST + 1, 1), 0)
@@ -43,7 +43,7 @@ def own_ngrams(words: Words) -> pa.RecordBatch:
     order = order[_is_new(hashes[order]) | _is_new(item[order])]
     hashes, item, at, size = hashes[order], item[order], at[order], size[order]
 
-    # An item that is there twice does not thereby share its n-grams.
+    # Count identical items once, or a repeated item would seem to share all of its n-grams.
     digests = np.zeros(len(counts), np.uint64)
     np.add.at(digests, item, scramble(hashes))
     is_first = np.zeros(len(counts), bool)
@@ -64,12 +64,12 @@ def _is_new(values: NDArray[np.integer]) -> NDArray[np.bool_]:
 @dataclass(frozen=True)
 class Index:
     hashes: Hashes
-    """Sorted."""
+    """The hash of every n-gram, sorted. `items` has the item that each belongs to."""
     items: NDArray[np.int32]
     needed: Ints
     """Each item's number of n-grams."""
     lengths_at: NDArray[np.uint8]
-    """By the upper bits of an n-gram's `start`: a bit for each length."""
+    """A bit mask of the n-gram lengths that occur, indexed by the upper bits of `start`."""
 
     @classmethod
     def of(cls, ngrams: pa.Table) -> "Index":
@@ -82,7 +82,7 @@ class Index:
         return cls(hashes[order], items[order], np.bincount(items), lengths_at)
 
     def leaks(self, words: Words) -> tuple[Ints, Ints, NDArray[np.float64]]:
-        """Each text and item that it leaks, with the share of the item's n-grams that it holds."""
+        """Find each leak: the text, the item, and the share of the item's n-grams in the text."""
         hits = [np.empty(0, np.int64)]
         for start in range(0, len(words.hashes) if len(self.hashes) else 0, _STEP):
             hits += self._hits(words, start)
@@ -95,7 +95,10 @@ class Index:
         return pairs[shares >= 0.5] >> 32, pairs[shares >= 0.5] & (2**32 - 1), shares[shares >= 0.5]
 
     def _hits(self, words: Words, start: int) -> list[Ints]:
-        """Each a text's number times 2^32, plus where the n-gram first stands in `hashes`."""
+        """Find the indexed n-grams that start within `_STEP` words after `start`.
+
+        A hit is the text's number times 2^32, plus the n-gram's first index in `hashes`.
+        """
         stretch = Words(words.hashes[start : start + _STEP + SHORTEST - 1], words.edges)
         slots = stretch.runs(SHORTEST) >> (65 - len(self.lengths_at).bit_length())
         lengths = self.lengths_at.take(slots.view(np.int64))

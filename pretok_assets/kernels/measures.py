@@ -23,7 +23,8 @@ class IdCounts:
     def add(self, ids: Ids) -> None:
         if (lacking := int(ids.max(initial=0)) + 1 - len(self._counts)) > 0:
             self._counts = np.pad(self._counts, (0, lacking))
-        for start in range(0, len(ids), _FITS_IN_CACHE):  # an index has to be widened to 64 bits
+        # Count in steps, because the ids must be widened to 64 bits to serve as indices.
+        for start in range(0, len(ids), _FITS_IN_CACHE):
             np.add.at(self._counts, ids[start : start + _FITS_IN_CACHE].astype(np.intp), 1)
 
     def as_batch(self, item: str) -> pa.RecordBatch:
@@ -55,12 +56,13 @@ def measure_documents(batch: pa.RecordBatch, vocabulary: Vocabulary) -> dict[str
 
 
 def find(ids: Ids, wanted: set[int]) -> Ints:
-    """Where any of the wanted ids stand. They come in a few ranges, each one quick comparison."""
+    """Return the positions of the wanted ids, with one comparison for each range of such ids."""
     if not wanted:
         return np.empty(0, np.int64)
     ordered = np.array(sorted(wanted), ids.dtype)
     masks = (
-        ids == run[0] if len(run) == 1 else ids - run[0] < len(run)  # below the range wraps
+        # The ids are unsigned, so one below the range wraps around to a large number.
+        ids == run[0] if len(run) == 1 else ids - run[0] < len(run)
         for run in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
     )
     return np.flatnonzero(reduce(ior, masks))

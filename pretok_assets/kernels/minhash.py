@@ -1,8 +1,9 @@
 """MinHash signatures of word 5-grams, and the exact similarity that confirms what they suggest.
 
-Hashing every 5-gram 128 times would cost more than the rest of a build. So each is thrown into one
-of 128 bins, a few times over, and only bins that stay empty get a hash of their own. A bin's order
-of 5-grams is the same for every text, so two texts agree in it with the chance of their similarity.
+Hashing every 5-gram 128 times would cost more than the rest of a build. Instead each 5-gram is
+hashed into one of 128 bins, for up to four rounds, and only bins that stay empty get a hash
+function of their own. A bin ranks 5-grams the same way for every text, so the chance that two texts
+agree in it is their Jaccard similarity.
 """
 
 import numpy as np
@@ -20,12 +21,12 @@ _STEP = 2**19
 
 
 def rows_per_band(threshold: float) -> int:
-    """The most, up to 8, with which 19 in 20 pairs at the threshold share a band."""
+    """The widest band, up to 8 rows, that still catches about 19 in 20 pairs at the threshold."""
     return max(rows for rows in range(1, 9) if (1 - threshold**rows) ** (BINS // rows) < 0.055)
 
 
 def signatures(words: Words) -> tuple[Ints, Hashes, Hashes]:
-    """The texts that have a 5-gram; and for each a row of bins, and the sum of its 5-grams."""
+    """Return the texts that have a 5-gram, the bins of each, and the sum of its 5-grams' hashes."""
     shingles, edges = words.ngrams(SHINGLE_WORDS)
     texts = np.flatnonzero(counts := np.diff(edges))
     bins, counts = np.full((len(texts), BINS), _EMPTY), counts[texts]
@@ -72,7 +73,7 @@ def shingle_set(text: bytes) -> Hashes:
 
 
 def similarity(one: Hashes, other: Hashes) -> float:
-    """Jaccard's, of two sorted sets."""
+    """The Jaccard similarity of two sorted sets."""
     shared = 0
     for start in range(0, len(other), _STEP):
         part = other[start : start + _STEP]

@@ -1,7 +1,7 @@
 """Decide which part of which document goes to which side. No token is touched here.
 
 Each step is one table in DuckDB, which spills to disk, so memory does not grow with the corpus.
-Every order ends in a document's own origin, so no decision depends on how runs were cut.
+Every sort breaks ties by the document's origin, so no decision depends on where runs were cut.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,8 +22,8 @@ _STRETCHES = pa.schema([("side", "string"), ORIGIN[0], *integers("epoch", "start
 _ORIGIN = ", ".join(ORIGIN_NAMES)
 _DROPPED = "('duplicate', 'held_out', 'contaminated', 'near_duplicate')"
 
-# `claim` is the validation set that chose a document, and `drawn` the side that its key gives it.
-# Its `fate` is a side, or a reason to be dropped. Two sets may share a text: each is judged alone.
+# `claim` is the validation set that chose a document, and `drawn` is the side that its key gives
+# it. `fate` is its side, or the reason to drop it. Two validation sets may hold the same text.
 _SORT_OUT = """
     CREATE TEMP TABLE sorted AS
     WITH marked AS MATERIALIZED (
@@ -66,7 +66,7 @@ _LINE_UP = """
     FROM sorted WHERE fate = 'train' AND $has_phases"""
 
 # A validation set is ordered by its texts, so that its rows are the same under any `seed`. Equal
-# texts then have one `turn`, and `tie` tells them apart.
+# texts then have the same sort key, `turn`, and `tie` tells them apart.
 _CUT_PARTS = f"""
     CREATE TEMP TABLE parts AS
     WITH cut AS (
@@ -109,20 +109,22 @@ _COUNTS = """
 
 
 class Mixer:
-    """The steps, in the order in which they must be taken."""
+    """The steps of mixing. Call the methods in the order in which they are defined."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
 
     def sort_out(self, sources: Sequence[str], dedup: bool) -> None:
-        """Give each document a side, or a reason to be dropped. It needs `documents`, `held_out`,
-        `near_duplicates` and `found_leaks`."""
+        """Give each document a side, or a reason to be dropped.
+
+        The connection must have `documents`, `held_out`, `near_duplicates` and `found_leaks`.
+        """
         self._connection.execute("CREATE TEMP TABLE leaks AS FROM found_leaks")
         self._connection.execute(_SORT_OUT, {"sources": list(sources), "dedup": dedup})
         self._connection.execute(_DROP_FOUND)
 
     def line_up(self, longest: int, has_phases: bool) -> Mapping[str, int]:
-        """Put each source's training documents in their mix order, and return its tokens."""
+        """Put the training documents in their mix order, and return each source's tokens."""
         self._connection.execute(_LINE_UP, {"longest": longest, "has_phases": has_phases})
         totals = self._connection.execute("SELECT source, sum(usable) FROM lined_up GROUP BY ALL")
         return dict(totals.fetchall())
@@ -134,11 +136,11 @@ class Mixer:
         self._connection.execute(_LEAVE_OUT)
 
     def counts(self) -> list[tuple[str, str, str, int, int]]:
-        """Each item, source and side, with its documents and its tokens."""
+        """Count the documents and the tokens of each ledger item, by source and side."""
         return self._connection.execute(_COUNTS).fetchall()
 
     def leaks(self) -> list[tuple[str, int, int]]:
-        """Each benchmark, with its items that were found and the documents that are dropped."""
+        """Count, for each benchmark, the items that were found and the documents dropped."""
         return self._connection.execute(_BY_BENCHMARK).fetchall()
 
     def parts(self, side: str) -> Iterator[pa.RecordBatch]:

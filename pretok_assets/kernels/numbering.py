@@ -15,9 +15,9 @@ from pretok_assets.recipe.sides import VALIDATION, split_of
 class NumberedSplit:
     name: str
     sides: tuple[str, ...]
-    """The shuffled streams that it is cut from, end to end. A split by row is cut from train."""
+    """The sides that supply its rows, in order. A test split by row is cut from train's sides."""
     skip: int
-    """Rows of those streams before the split's `idx` 0."""
+    """How many rows of those sides come before the split's `idx` 0."""
     edges: list[int]
     """The first `idx` of each file, then the number of rows."""
 
@@ -28,17 +28,20 @@ class NumberedSplit:
 
 
 def _count_rows(split: Split, rows: dict[str, int]) -> tuple[int, int]:
-    """Those of train, before `train_rows`, and those of test."""
+    """Return the number of train rows, before `train_rows` is applied, and of test rows."""
     train = sum(count for side, count in rows.items() if split_of(side) == "train")
     if split.by == "document":
         return train, rows["test"]
-    # As written: in floating point, 0.07 of 100 is more than 7.
+    # Use the decimal as it was written: in floating point, 0.07 * 100 is more than 7.
     test = math.ceil(Fraction(str(split.test_fraction)) * train)
     return train - test, test
 
 
 def explain_refusal(recipe: Recipe, rows: dict[str, int], documents: int) -> str | None:
-    """Why these rows will not do. `documents` says how noisy a larger sample would be."""
+    """Explain why these rows cannot satisfy the recipe, or return None if they can.
+
+    `documents` sets the margin for chance in a suggested `sample.fraction`.
+    """
     output, (train, test) = recipe.output, _count_rows(recipe.split, rows)
     if not train:
         return (
@@ -56,7 +59,7 @@ def explain_refusal(recipe: Recipe, rows: dict[str, int], documents: int) -> str
 
 
 def number_rows(split: Split, output: Output, rows: dict[str, int]) -> list[NumberedSplit]:
-    """The splits that have rows, given those of each side in order."""
+    """Lay out the files of each non-empty split. `rows` has each side's row count, in order."""
     train, test = _count_rows(split, rows)
     train, skip = output.train_rows or train, test if split.by == "row" else 0
     per_file = -(-train // output.files) if output.files else output.rows_per_file

@@ -19,7 +19,7 @@ class Layout:
     offset: Ints
     length: Ints
     lost: Ints
-    """For each document, how many tokens at its end the mode gives up."""
+    """For each document, how many tokens the packing mode drops from its end."""
 
     @property
     def rows(self) -> int:
@@ -40,12 +40,12 @@ def lay_out(lengths: Ints, pack: Pack, window: int) -> Layout:
 
 
 def ranges(counts: Ints) -> Ints:
-    """`0 .. count - 1` for each count, end to end."""
+    """Concatenate `arange(count)` for each count."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def _concat(lengths: Ints, row_length: int) -> Layout:
-    """One stream cut into full rows. The tail, under one row, is lost."""
+    """Cut one stream of documents into full rows. The tail, under one row, is lost."""
     edges = edges_of(lengths)
     stop = int(edges[-1]) // row_length * row_length
     cuts = np.union1d(edges[edges < stop], np.arange(0, stop + 1, row_length))
@@ -56,7 +56,7 @@ def _concat(lengths: Ints, row_length: int) -> Layout:
 
 
 def _chunk(lengths: Ints, row_length: int) -> Layout:
-    """Each document cut into consecutive rows of its own."""
+    """Cut each document into consecutive rows of its own."""
     chunks = -(-lengths // row_length)
     document, offset = np.repeat(np.arange(len(lengths)), chunks), ranges(chunks) * row_length
     length = np.minimum(lengths[document] - offset, row_length)
@@ -64,7 +64,7 @@ def _chunk(lengths: Ints, row_length: int) -> Layout:
 
 
 def _best_fit(lengths: Ints, row_length: int, window: int) -> Layout:
-    """The same chunks, but those of one window share rows: longest first, tightest row first."""
+    """Pack the chunks of `_chunk` by best-fit decreasing, within each window of documents."""
     chunks = _chunk(lengths, row_length)
     windows = chunks.document // window
     order = np.lexsort((-chunks.length, windows))

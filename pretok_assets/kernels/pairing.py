@@ -1,9 +1,11 @@
-"""Decide which documents give way to which: in order, each is compared with those that were kept.
+"""Decide which near-duplicates to drop, by comparing each document with those already kept.
 
-DuckDB finds the bands that several documents share, and spills to disk. So do the lists of each
-band's kept documents, which are mapped files. Documents are numbered so that of two the lower wins.
-To keep the cost linear, a document meets only a band's latest few, and is confirmed against the
-likeliest of them. If too many are likely it is in a crowd, which `crowds` searches more finely.
+Documents are numbered so that the lower of two is kept. DuckDB finds the bands that several
+documents share, and spills to disk. Each band's list of kept documents is in a memory-mapped file.
+
+To keep the cost linear, a document is compared only with the latest few in each band, and the exact
+similarity is computed only for the likeliest. If too many are likely, the document is in a crowd,
+which `crowds.py` searches more finely.
 """
 
 import tempfile
@@ -24,7 +26,7 @@ from pretok_assets.store.tables import ORIGIN, ORIGIN_NAMES, integers
 from pretok_assets.store.tokens import Ints
 
 WHERE = [*ORIGIN, ("block", pa.string()), *integers("position")]
-"""A document, and its place in `sampled_subset`."""
+"""The columns that give a document's origin and its place in `sampled_subset`."""
 _SKETCH = ("sketch", pa.binary(BINS * SKETCH_BITS // 8))
 _SIGNED = [*WHERE, _SKETCH, ("sum", pa.uint64())]
 SIGNATURES = pa.schema([*_SIGNED, ("bands", pa.list_(pa.uint64()))])
@@ -34,14 +36,14 @@ NEAR_DUPLICATES = pa.schema([*WHERE, *_KEPT, _SIMILARITY])
 _BEATEN = pa.schema([*integers("later", "earlier"), _SIMILARITY])
 
 ShinglesOf = Callable[[int], Hashes]
-"""The 5-grams of a document, given as its block's number times 2^32 plus its position there."""
+"""Returns a document's 5-grams, given its block's number times 2^32 plus its position there."""
 _MET_IN_A_BAND, _CONFIRMED = 32, 8
 _MARGIN = 0.1
 """Three standard deviations of a similarity that is estimated from two sketches."""
 
 _WHERE = [*ORIGIN_NAMES, "block", "position"]
-# Of texts with the same 5-grams only the first, their `original`, is compared. `claim` numbers a
-# validation set.
+# Of texts with the same 5-grams only the first, their `original`, is compared. `claim` is the
+# number of the document's validation set, or 0 if it is in none.
 _NUMBER = f"""
     CREATE TEMP TABLE numbered AS
     WITH placed AS (
@@ -80,7 +82,7 @@ _LIST_DROPPED = f"""
 
 
 def flattened(signatures: pa.RecordBatch, is_test: Any) -> pa.RecordBatch:
-    """With a column for each band."""
+    """Spread the list of bands into one column for each band."""
     bands = signatures["bands"].flatten().to_numpy().reshape(len(signatures), -1)
     return pa.record_batch([*signatures.columns[:-1], is_test, *bands.T], flat_schema(len(bands.T)))
 
@@ -91,7 +93,10 @@ def flat_schema(bands: int) -> pa.Schema:
 
 
 def find_shared_bands(connection: DuckDBPyConnection, sources: list[str], bands: int) -> None:
-    """It needs `signatures` in their flat form, `held_out` and `blocks`."""
+    """Fill the table `members` with the documents that share a band, one bucket for each value.
+
+    The connection must have `signatures` in their flat form, `held_out` and `blocks`.
+    """
     connection.execute("CREATE TEMP TABLE documents AS FROM signatures")
     connection.execute(_NUMBER, {"sources": sources})
     connection.execute(_ORIGINALS)
@@ -109,7 +114,7 @@ def _sizes(connection: DuckDBPyConnection) -> tuple[int, int]:
 def decide(
     connection: DuckDBPyConnection, threshold: float, shingles_of: ShinglesOf, scratch: str
 ) -> Iterator[pa.RecordBatch]:
-    """The documents that are dropped, each with the kept one that it is near."""
+    """Yield the documents to drop, each with the kept document that it nearly duplicates."""
     with ExitStack() as stack:
         files = (stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for _ in range(5))
         buckets, spill = next(files), next(files)
@@ -131,7 +136,7 @@ def decide(
 
 
 class _Kept:
-    """The kept documents of each bucket, as a list from the latest back. Entry 0 ends a list."""
+    """The kept documents of each bucket, as linked lists from newest to oldest that end at 0."""
 
     def __init__(
         self,
@@ -154,7 +159,7 @@ class _Kept:
     def offer(
         self, number: int, key: int, claim: int, sketch: bytes, buckets: list[int]
     ) -> list[dict[str, Any]]:
-        """Keep the document, or return the one that it gives way to."""
+        """Return the kept document that this one duplicates, or keep this one and return none."""
         likely = self._likeliest_by_bands(claim, sketch, buckets)
         is_crowded = len(likely) > _CONFIRMED
         match = self._confirm(key, likely)
@@ -190,7 +195,7 @@ class _Kept:
         return np.asarray(others[is_likely][np.argsort(differing[is_likely], kind="stable")])
 
     def _may_win(self, others: Ints, claim: int) -> Any:
-        """A document of a validation set gives way only to another of that set."""
+        """A validation document can be dropped only in favour of another in the same set."""
         return (self._documents["claim"][others] == claim) | (not claim)
 
     def _confirm(self, key: int, likeliest: Ints) -> dict[str, Any] | None:

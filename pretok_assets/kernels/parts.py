@@ -1,8 +1,9 @@
 """Read a side as `mixed` decided it: its parts, with their tokens fetched from `tokenized`.
 
 A side's parts lie end to end in the order of their documents' keys, so a bucket is both a range of
-the side's tokens and a range of each run. Buckets begin at whole rows, so only the last has a tail.
-Cost: the copies of a document in one phase share a bucket, in which they are shuffled apart.
+the side's tokens and a key range of each run. Buckets begin at row boundaries, so only the last has
+a tail.
+Cost: a document's copies in one phase share a bucket, and are only shuffled within it.
 """
 
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ from pretok_assets.store.tokens import Ints, TokenTable, as_lists
 _NUMBERS = [(name, pa.int32()) for name in ("twin", "copy", "offset", "length")]
 _DECISION = [("run", pa.string()), ("document", pa.uint64()), *_NUMBERS, ("shuffle", pa.uint64())]
 PARTS = pa.schema([KEY, *ORIGIN, *_DECISION])
-"""A run of `mixed`. The key is the place of the part's first token in its side."""
+"""The schema of a run of `mixed`. The key is the offset of the part's first token in its side."""
 MAX_PARTS_PER_TASK = 2**19
 
 
@@ -33,10 +34,10 @@ class PartGroup(BucketGroup):
     tokens: int
     row_length: int
     cuts: bool
-    """Whether a part is cut at a bucket's end. Otherwise it is whole in the bucket of its start."""
+    """Whether a part is cut at a bucket's end. If not, it goes whole to the bucket it starts in."""
 
     def read(self, store: Store, schema: pa.Schema, sizes: Sizes) -> Iterator[TokenTable]:
-        """Each bucket in turn. The keys give the order, and `extents` where each part lies."""
+        """Yield each bucket's parts. Their keys give their order, and `extents` their offsets."""
         parts, edges = self._decisions(store)
         parts = parts.sort_by([("run", "ascending"), ("document", "ascending")])
         names, counts = parts["run"].value_counts().flatten()
@@ -45,7 +46,7 @@ class PartGroup(BucketGroup):
             name: parts[stop - count : stop]
             for name, count, stop in zip(names.to_pylist(), counts.to_pylist(), stops, strict=True)
         }
-        # In the order of their checksums, the runs that give much are spread among the others.
+        # Sorting by checksum spreads the runs that supply many parts among the others.
         runs = sorted((r for r in self.runs if r.data.checksum in own), key=_checksum)
         extended = schema.insert(1, pa.field("offset", pa.int32()))
         extended = extended.insert(1, pa.field("document_tokens", pa.int32()))
@@ -58,7 +59,7 @@ class PartGroup(BucketGroup):
         return read_buckets(store, runs, extended, edges, sizes, fetch)
 
     def _decisions(self, store: Store) -> tuple[pa.RecordBatch, list[int]]:
-        """These buckets' parts, keyed by their final order, and each bucket's first key."""
+        """Return these buckets' parts, keyed by their final order, and each bucket's first key."""
         ends = self._bucket_edges()
         names = ["key", *(name for name, _ in _DECISION)]
         read = read_range(
@@ -77,7 +78,7 @@ class PartGroup(BucketGroup):
         part, bucket = part[inside], bucket[inside]
         before = np.maximum(ends[bucket] - start[part], 0)
         after = np.maximum(stop[part] - ends[bucket + 1], 0) * self.cuts
-        # What is cut at a bucket's edge stays at that edge, so that the cut is also a row's end.
+        # A part that is cut at a bucket's edge stays there, so the cut falls between two rows.
         order = np.lexsort(
             (part, parts["shuffle"].to_numpy()[part], after > 0, before == 0, bucket)
         )
@@ -91,7 +92,7 @@ class PartGroup(BucketGroup):
         return pa.record_batch(columns), bucket[order].searchsorted(range(len(ends))).tolist()
 
     def _bucket_edges(self) -> Ints:
-        """In the side's tokens."""
+        """Return where each bucket starts and the last one stops, as token offsets in the side."""
         rows, total = self.tokens // self.row_length, self.buckets.total
         edges = [
             rows * bucket // total * self.row_length if bucket < total else self.tokens
@@ -120,7 +121,7 @@ def _take(documents: TokenTable, parts: pa.RecordBatch, schema: pa.Schema) -> pa
 
 
 def extents(table: TokenTable) -> tuple[Ints, Ints]:
-    """Where each record starts in its document, and that document's tokens."""
+    """Return each record's offset in its document, and the length of that whole document."""
     if "offset" not in table.records.column_names:
         return np.zeros_like(table.length), table.length
     offset, tokens = (table.records[name].to_numpy() for name in ("offset", "document_tokens"))

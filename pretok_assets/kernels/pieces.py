@@ -1,6 +1,6 @@
 """Divide a corpus's files into pieces.
 
-A piece and its shard follow from names, so a new file moves no other file's work.
+A piece and its shard are chosen by hashing names, so adding a file moves no other file's work.
 """
 
 from collections import defaultdict
@@ -32,7 +32,7 @@ def divide(
     earlier: Iterable[Iterable[Piece]] = (),
     pool: Pool | None = None,
 ) -> Iterator[Piece]:
-    """Slices are counted once for each version of a file, so those of `earlier` divisions hold."""
+    """Slice large files and group small ones. An unchanged file keeps its `earlier` slices."""
     large = [file for file in files if file.size >= sizes.small_file_bytes]
     known: dict[SourceFile, list[Slice | None]] = {}
     for pieces in earlier:
@@ -77,12 +77,12 @@ def _count_slices(
 
 
 def _to_count(parts: list[Slice]) -> list[Slice]:
-    """None where the format could number its slices as it cut them."""
+    """The slices whose records must be counted: none, if the format already numbered them."""
     return [] if any(part.first_ordinal for part in parts) else parts[:-1]
 
 
 def _group_small(files: list[SourceFile], bits: int, sizes: Sizes) -> Iterator[Piece]:
-    """Files that share a prefix of their hash, lengthened until each group is small enough."""
+    """Group files by a prefix of their hash, which is lengthened until each group is small."""
     fits = len(files) <= sizes.group_files and sum(f.size for f in files) <= sizes.group_bytes
     if fits or len(files) == 1 or bits == 64:
         yield Piece(files[0].source, f"small/{_prefix(files[0], bits)}", tuple(files))

@@ -13,7 +13,7 @@ Quotas = list[tuple[str, dict[str, int]]]
 
 
 class Stretch(NamedTuple):
-    """Consecutive tokens of one pass over a source, whose documents stand in their mix order."""
+    """A range of tokens in one epoch of a source, with its documents laid out in mix order."""
 
     side: str
     source: str
@@ -31,7 +31,7 @@ def quotas_of(recipe: Recipe) -> Quotas:
 
 
 def _apportion(tokens: int, weights: Mapping[str, float]) -> dict[str, int]:
-    """Whole numbers that add up, each within one of its share: the largest remainders round up."""
+    """Divide `tokens` by weight into whole numbers, by the largest remainder method."""
     exact = {name: Fraction(str(weight)) for name, weight in weights.items()}
     whole = sum(exact.values())
     shares = {name: tokens * weight / whole for name, weight in exact.items()}
@@ -48,7 +48,7 @@ def needs(quotas: Quotas) -> Counter[str]:
 
 
 def stretches(quotas: Quotas, available: Mapping[str, int]) -> Iterator[Stretch]:
-    """Each phase goes on in each source where the phase before it stopped."""
+    """Yield each phase's stretches. A phase continues each source where the last one stopped."""
     taken: Counter[str] = Counter()
     for side, by_source in quotas:
         for source, tokens in by_source.items():

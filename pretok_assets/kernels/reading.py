@@ -13,7 +13,7 @@ from pretok_assets.store.sizes import Sizes
 from pretok_assets.tokenizer.chat import ChatTemplate
 
 Placed = tuple[str, int, int, Record]
-"""A record after its file's name, its file's place hash and its ordinal in the file."""
+"""A file's name, the hash of its place, a record's ordinal in that file, and the record."""
 _RECORD_BYTES = 256
 
 
@@ -25,11 +25,11 @@ class PieceReader:
     sizes: Sizes
     note: Callable[[str], None]
     bad_files: list[BadFile] = field(default_factory=list)
-    """Those that were skipped."""
+    """The files that were skipped."""
     _current: SourceFile | None = None
 
     def read(self, piece: Piece) -> Iterator[Placed]:
-        """After a file that stops the build the others are still read, to report them all."""
+        """Yield the piece's records. After a fatal bad file, read on only to report the others."""
         fatal: list[BadFile] = []
         for file in sources.fetched_ahead(piece.files, self.sizes.small_file_bytes):
             self._current, faults = file, len(fatal) + len(self.bad_files)
@@ -45,7 +45,7 @@ class PieceReader:
             raise InputError.of(fatal)
 
     def require_unchanged(self) -> None:
-        """Of all that was read so far. The files before this one were checked at their ends."""
+        """Raise if the file being read has changed. Each earlier file was checked at its end."""
         if self._current:
             sources.require_unchanged(self._current)
 
@@ -68,7 +68,7 @@ class PieceReader:
         return sources.read(file, self.source, self.max_bytes, part, self.chat, self.note)
 
     def _if_whole(self, file: SourceFile) -> Iterable[Record]:
-        """Nothing of a file is passed on until its end was seen, so a large one is read twice."""
+        """Return a file's records only if all of it can be read. A large file is read twice."""
         held, size = [], 0
         try:
             for record in self._records(file):

@@ -28,8 +28,11 @@ def register_stream(
     store: Store,
     tables: Iterable[Table],
 ) -> None:
-    """It can be read once. The tables that it comes from are hashed first, since DuckDB would wrap
-    an error that rose while it read, and so hide which file is damaged."""
+    """Register batches as a relation that can be read once.
+
+    Their `tables` are verified first, because DuckDB would wrap an error raised while it reads, and
+    so hide which file is damaged.
+    """
     for table in tables:
         store.read_intact(table.file)
     connection.register(name, pa.RecordBatchReader.from_batches(schema, batches))

@@ -51,7 +51,7 @@ def _pad(ids: Ids, lengths: Ints, row_length: int, pad_id: int) -> tuple[Ids, In
 
 
 class _SpanMaker:
-    """Describes spans of a layout, with all that is known of their documents."""
+    """Builds the `SPAN` records of a layout's spans, which say where each came from."""
 
     def __init__(self, table: TokenTable, layout: Layout) -> None:
         part_offset, self._document_tokens = extents(table)
@@ -60,7 +60,7 @@ class _SpanMaker:
         ends = np.cumsum(layout.length)
         self._start = ends - layout.length
         self._start -= self._start[layout.row.searchsorted(layout.row)]
-        # Number all the bucket's tokens in one line, and a span's EOS are a range of it.
+        # With the bucket's documents laid end to end, two binary searches count a span's EOS ids.
         inner, line = table.records["eos_in_text"], edges_of(self._document_tokens)
         eos_at = line[pc.list_parent_indices(inner).to_numpy()] + inner.flatten().to_numpy()
         begins = line[layout.document] + self._offset

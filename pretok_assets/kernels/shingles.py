@@ -15,7 +15,7 @@ _HELD_BYTES, _OVERHEAD_BYTES = 2**25, 256
 
 
 class Shingles:
-    """A key is a block's number times 2^32, plus a position in it."""
+    """A cache of 5-gram sets, keyed by a block's number times 2^32 plus a position in it."""
 
     def __init__(self, store: Store, blocks: tuple[Run, ...]) -> None:
         self._store, self._blocks = store, blocks

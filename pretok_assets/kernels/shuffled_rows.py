@@ -1,8 +1,9 @@
 """Read rows in their final order: the order from `shuffled_shards`, the tokens from `packed`.
 
-Consecutive rows are one key range of each run of `packed`, so this is the exchange once more.
-Memory: one bucket's rows. Cost: a read of every run for each group of buckets, however few of the
-group's rows are wanted, so a caller should ask for many at once.
+Consecutive rows are one key range of each run of `packed`, so they are read through the exchange.
+Memory: one bucket's rows.
+Cost: every run is read for each group of buckets, however few of the group's rows are wanted, so a
+caller should ask for many at once.
 """
 
 from bisect import bisect_right
@@ -28,7 +29,7 @@ RunsBySide = Mapping[str, Paged[Run] | Sequence[Run]]
 
 class NumberedBucket(NamedTuple):
     table: Table
-    """Its rows without their tokens, in order."""
+    """The bucket's rows in their final order, without their tokens."""
     first_idx: int
     group_size: int
     """How many buckets `shuffled_shards` read together with this one."""
@@ -39,7 +40,7 @@ class NumberedBucket(NamedTuple):
 
 
 def number_buckets(shuffled: Iterable[Manifest], first_idx: int = 0) -> Iterator[NumberedBucket]:
-    """Those that have rows, end to end."""
+    """Give consecutive `idx` numbers to the rows of the buckets, skipping empty buckets."""
     for manifest in shuffled:
         for table in (table for table in manifest.tables if table.rows):
             yield NumberedBucket(table, first_idx, len(manifest.tables))
@@ -47,7 +48,7 @@ def number_buckets(shuffled: Iterable[Manifest], first_idx: int = 0) -> Iterator
 
 
 def count_groups(buckets: Iterable[NumberedBucket]) -> int:
-    """In how many groups these are best read, so that each read is worth its round trip."""
+    """How many groups to read these buckets in, so that each read is worth its round trip."""
     return max(1, round(sum(1 / bucket.group_size for bucket in buckets)))
 
 
@@ -74,7 +75,7 @@ class RowRange:
     def read(
         self, store: Store, packed: RunsBySide, schema: pa.Schema, sizes: Sizes
     ) -> Iterator[TokenTable]:
-        """What each bucket has of the range."""
+        """Yield the rows of this range, one bucket at a time."""
         for side, of_side in groupby(self.buckets, lambda bucket: bucket.table.side):
             buckets = list(of_side)
             groups = count_groups(buckets)
@@ -98,19 +99,19 @@ def _read_order(store: Store, table: Table) -> pa.Table:
 
 
 def _arranged(rows: TokenTable, order: pa.Table) -> TokenTable:
-    """A row that only shares its key with the first or the last of the range is left out."""
+    """Put the rows in `order`, dropping any that were read only because they share a key."""
     return rows.take(pc.index_in(order["packed_as"], rows.records["packed_as"]).to_numpy())
 
 
 class RowCursor:
-    """Hands out the rows of some tables in any portions."""
+    """Hands out the rows of consecutive tables, any number at a time."""
 
     def __init__(self, tables: Iterator[TokenTable]) -> None:
         self._tables, self._position = tables, 0
         self._table: TokenTable | None = None
 
     def take(self, count: int) -> Iterator[pa.RecordBatch]:
-        """The next so many, with their ids in the type that is published."""
+        """Yield the next `count` rows, with their ids as int32, the published type."""
         while count:
             self._table = table = self._table or next(self._tables)
             stop = min(self._position + count, len(table))
@@ -118,5 +119,5 @@ class RowCursor:
             count, self._position = count - len(batch), stop % len(table)
             if not self._position:
                 self._table = None
-            del table  # before the next one is read
+            del table  # free this bucket before the next one is read
             yield batch

@@ -1,7 +1,7 @@
 """Texts as flat arrays of word hashes, and their n-grams. No Python object is made for a word.
 
-Words are lower-cased, and have no accents or apostrophes. Any other punctuation parts them as a
-space or a line break does. In a script that is written without spaces, each character is a word.
+Words are lower-cased, and lose their accents and apostrophes. Any other punctuation separates
+words, like a space. In a script that is written without spaces, each character is a word.
 """
 
 import re
@@ -39,7 +39,8 @@ def _fold(character: str) -> bytes:
     bare = _LEFT_OUT.sub("", unicodedata.normalize("NFKD", character).casefold())
     folded = ""
     for each in unicodedata.normalize("NFC", bare):
-        # What Unicode adds later is nearly always a letter or an emoji, and stays what it was here.
+        # Count unassigned code points as letters, except in the emoji blocks. Unicode nearly always
+        # assigns them that way, so newer versions give the same words.
         category, is_emoji = unicodedata.category(each), "\U0001f000" <= each <= "\U0001faff"
         is_letter = (category[0] in "LNM" or category == "Cn") and not is_emoji
         folded += " " if not is_letter else f" {each} " if _UNSPACED.match(each) else each
@@ -47,7 +48,7 @@ def _fold(character: str) -> bytes:
 
 
 class _Folder:
-    """Learns what each character becomes when it first meets it."""
+    """Normalizes text, and caches the result for each character when it first meets it."""
 
     def __init__(self) -> None:
         self._slots = np.full(0x110000, -1, np.int32)
@@ -80,7 +81,7 @@ _folder = lru_cache(maxsize=8)(lambda thread: _Folder())
 class Words:
     hashes: Hashes
     edges: Ints
-    """Where each text's words start, and where the last one's stop."""
+    """The index at which each text's words start, followed by the total number of words."""
 
     @classmethod
     def of(cls, texts: Sequence[bytes]) -> "Words":
@@ -94,7 +95,7 @@ class Words:
         return cls(np.concatenate(hashes), edges)
 
     def ngrams(self, n: int) -> tuple[Hashes, Ints]:
-        """Each text's n-grams, repeats included, and their edges."""
+        """Return the n-grams inside each text, repeats included, and the edges between texts."""
         counts = np.maximum(np.diff(self.edges) - n + 1, 0)
         is_inside = np.ones(max(len(self.hashes) - n + 1, 0), bool)
         across = (self.edges[1:, None] - np.arange(1, n)).ravel()
@@ -102,7 +103,7 @@ class Words:
         return self.runs(n)[is_inside], edges_of(counts)
 
     def runs(self, n: int, at: Ints | None = None) -> Hashes:
-        """The hash of the n words from each of these places, or from every place, in any text."""
+        """Hash the n words at each position in `at`, or at all positions, ignoring text ends."""
         count = max(len(self.hashes) - n + 1, 0) if at is None else len(at)
         hashes = np.zeros(count, np.uint64)
         for step in range(n):
@@ -124,7 +125,7 @@ def scramble(values: Hashes) -> Hashes:
 
 
 def distinct(values: NDArray[Any]) -> NDArray[Any]:
-    """Sorted. Several times as fast as `np.unique`."""
+    """Return the sorted distinct values, several times as fast as `np.unique`."""
     values = np.sort(values)
     return values[np.concatenate([[True], values[1:] != values[:-1]])] if len(values) else values
 
