@@ -1,4 +1,4 @@
-"""A Dask cluster's workers, as the pool uses them. Any loss of the scheduler is one short error."""
+"""A Dask cluster's workers, as the pool uses them. Losing the scheduler gives one short error."""
 
 import logging
 import pickle
@@ -37,7 +37,7 @@ class Cluster:
 
     def result(self, future: Any) -> Any:
         while future.status != "error":
-            # A result that was lost with its worker is made again, which may need a new worker.
+            # Dask recomputes a result that was lost with its worker, so wait for another worker.
             with self._asking(), suppress(TimeoutError):
                 try:
                     return future.result(_ANSWER_SECONDS)
@@ -65,7 +65,7 @@ class Cluster:
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
-        """Around a request to the scheduler, which fails in many ways once that is gone."""
+        """Wrap a request to the scheduler, and turn every sign of its loss into one error."""
         try:
             if self._client.status != "running":
                 raise ConnectionError
@@ -103,7 +103,7 @@ def connect(address: str, note: Callable[[str], None]) -> Iterator[Cluster]:
 
 @contextmanager
 def _quiet(name: str) -> Iterator[None]:
-    """The client would log a traceback for each of its attempts to connect again."""
+    """Drop a logger's errors. The client would log a traceback for each attempt to reconnect."""
 
     def drop(record: logging.LogRecord) -> bool:
         return record.levelno < logging.ERROR

@@ -1,4 +1,4 @@
-"""A task as a Dask worker runs it: only with the driver's software, and only while it is wanted.
+"""Run a task on a Dask worker, if the worker has the driver's software, until it is cancelled.
 
 Dask cannot stop a task that has started, so each one watches for its own cancellation.
 """
@@ -27,10 +27,10 @@ class _Call:
 
 
 def as_call(task: Callable[[], Any], key: str) -> bytes:
-    """Bytes that run the task when they are unpickled, and give its result.
+    """Return bytes that run the task when they are unpickled, and evaluate to its result.
 
-    So the scheduler needs no pretok, and a worker with the wrong one fails in the task, where the
-    driver hears of it, and before it has loaded anything that may have changed.
+    The scheduler therefore needs no pretok. A worker with the wrong version fails inside the task,
+    where the driver sees the error, and before it has unpickled any class that may have changed.
     """
     import cloudpickle
 
@@ -39,7 +39,7 @@ def as_call(task: Callable[[], Any], key: str) -> bytes:
 
 @cache
 def software() -> dict[str, str]:
-    """pretok is known by its code, since two checkouts can have one version."""
+    """The versions that must match. pretok's includes a hash, since checkouts share a version."""
     package, digest = Path(__file__).parents[1], hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -55,7 +55,10 @@ def _version(name: str) -> str:
 
 
 def _run(wanted: dict[str, str], key: str, pickled: bytes) -> Any:
-    """Every release must keep this name and these arguments, to be told from the others."""
+    """Run a task on a worker, after comparing the worker's software with the driver's.
+
+    Every release must keep this name and signature, so that it can report a mismatch with another.
+    """
     from distributed import get_worker
 
     worker, found = get_worker(), software()

@@ -40,7 +40,7 @@ class RunOptions:
         return store
 
     def other_stores(self, recipe: Recipe) -> tuple[Store, ...]:
-        """Those whose finished work may be taken."""
+        """The other stores whose finished work may be reused."""
         named = [Store.at(location) for location in self.reuse]
         for store in named:
             if not store.fs.isfile(store.path(STORE_MARKER)):
@@ -77,7 +77,7 @@ class Context:
         return cls(recipe, graph, store, vocabulary, options.sizes, reference, others)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The tokenizer is large, so a worker fetches it from the store."""
+        """Leave out the tokenizer, which is large. A worker loads it from the store."""
         return vars(self) | {"resolved": None}
 
     @property

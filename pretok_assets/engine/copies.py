@@ -11,7 +11,7 @@ _SMALL_RUN_BYTES, _SMALL_RUNS = 2**23, 16
 
 
 class Copies:
-    """A file is fetched once, and hashed on the way. A local one is left where it is."""
+    """Fetches each remote file once, and verifies it on the way. Local files are not copied."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._fetched, self._fetches = store, set[str](), not store.is_local
@@ -24,7 +24,7 @@ class Copies:
         return [f"{self._store.url}/{file.path}" for file in files]
 
     def fetch_small(self, runs: Iterable[Run]) -> None:
-        """A small run is cheaper to fetch than to ask again and again."""
+        """Copy the first few small runs, which costs less than many range requests to each."""
         small = [run for run in runs if self._fetches and run.data.size <= _SMALL_RUN_BYTES]
         self.urls(file for run in small[:_SMALL_RUNS] for file in (run.data, run.index))
 

@@ -34,8 +34,8 @@ from pretok_assets.store.runs import Run, read_range
 _CHECK_MB, _STAGE_MB = 384, 256
 _BATCH_ROWS, _READ_BYTES = 2**13, 2**21
 
-# Hoeffding's bound, in powers of ten, on the chance that the mean of n values in [0, 1] is
-# `seen` when `expected`. It holds for sampling with and without replacement.
+# `surprise` is -log10 of Hoeffding's bound on the chance that the mean of n values in [0, 1] is as
+# far from `expected` as `seen` is. The bound holds for sampling with and without replacement.
 _MACROS = """
 CREATE MACRO entropy_term(q, p) AS
     CASE WHEN q <= 0 THEN 0 WHEN p <= 0 THEN 1e9 ELSE q * ln(q / p) END;
@@ -65,7 +65,7 @@ class Database:
         return list(read_range(self.copies.holder_of(run), run, schema, key, key + 1))
 
     def require_intact(self) -> None:
-        """DuckDB reads tables unchecked. The published rows are hashed, but not copied."""
+        """Verify every selected table, which DuckDB would not do. Published rows are not copied."""
         tables, published = (
             [t for _, t in self.selection.tables()],
             self.context.graph.last.published,
@@ -88,8 +88,10 @@ class Database:
         return result.to_arrow_reader(_BATCH_ROWS)
 
     def define_public_names(self, query: str, views: Container[str] | None = None) -> None:
-        """The views and functions that a user's query may mean. It may want little of a large
-        table, so from here on tables are read where they are."""
+        """Define the public views and functions that a user's query names.
+
+        Such a query may need little of a large table, so from here on tables are not copied.
+        """
         self.copies.stop_fetching()
         if detokenize.NAME in query.lower() and detokenize.NAME not in self._defined:
             self._defined.add(detokenize.NAME)
@@ -115,7 +117,7 @@ class Database:
             with failures.raising():
                 self.execute(f"CREATE TEMP TABLE {name} AS SELECT * EXCLUDE key FROM summed")
         else:
-            # One by text is large, and so is a view unless it needs parameters.
+            # A summary by text is large, so make it a view, unless it needs parameters.
             values = self.prepare(summary)
             kind = "VIEW" if summary.is_by_text and not summary.values else "TABLE"
             self.execute(f"CREATE TEMP {kind} {name} AS {summary.query}", values)
@@ -134,7 +136,7 @@ class Database:
 
 
 def _read(summed: Summed, failures: CallbackFailures) -> Iterator[pa.RecordBatch]:
-    """The first read of each run is made ahead, and for most runs that is the only one."""
+    """Read a summary's runs, prefetching each one's first batch, which is usually all of it."""
 
     def begin(run: Run) -> Iterator[pa.RecordBatch]:
         batches = read_range(
@@ -148,7 +150,7 @@ def _read(summed: Summed, failures: CallbackFailures) -> Iterator[pa.RecordBatch
 
 @contextmanager
 def connect(context: Context, selection: Selection, *, threads: int = 1) -> Iterator[Database]:
-    """Views belong to the connection, so one engine can serve any number of selections."""
+    """Open a database on a selection. Views are per connection, so the engine can be shared."""
     remote = None if context.store.is_local else context.store
     with _cursor(_shared_engine(threading.get_ident(), threads, remote)) as connection:
         database = Database(connection, context, selection)
@@ -158,7 +160,7 @@ def connect(context: Context, selection: Selection, *, threads: int = 1) -> Iter
 
 @contextmanager
 def plain_connection() -> Iterator[duckdb.DuckDBPyConnection]:
-    """For a stage's own tables. Its engine goes with it, and so gives its memory back."""
+    """Open a private engine for a stage's own tables. Closing it gives its memory back."""
     with _engine(1, _STAGE_MB) as engine, _cursor(engine) as connection:
         yield connection
 
@@ -176,7 +178,7 @@ def _cursor(engine: duckdb.DuckDBPyConnection) -> Iterator[duckdb.DuckDBPyConnec
 
 
 def load_engine() -> None:
-    """What the first check in a process would otherwise wait for."""
+    """Start DuckDB and its Arrow support, so that a process's first check need not wait."""
     _shared_engine(threading.get_ident(), 1, None).from_arrow(pa.table({"a": [1]})).fetchall()
 
 
@@ -190,7 +192,7 @@ def _shared_engine(thread: int, threads: int, remote: Store | None) -> duckdb.Du
 
 
 def _engine(threads: int, megabytes: int) -> duckdb.DuckDBPyConnection:
-    """Offline, and within a fixed amount of memory: the rest spills."""
+    """Start an engine that stays offline, and spills to disk beyond its memory limit."""
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,

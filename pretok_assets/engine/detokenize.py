@@ -16,7 +16,7 @@ NAME = "detokenize"
 
 @contextmanager
 def detokenizing(connection: duckdb.DuckDBPyConnection, context: Context) -> Iterator[None]:
-    """A function belongs to the engine, which outlasts this tokenizer, so it is removed again."""
+    """Define the function, and remove it afterwards, since the engine outlives this tokenizer."""
     decode, size = context.reference().decode, context.vocabulary.size
     failures = CallbackFailures()
 

@@ -1,9 +1,9 @@
 """Spread a query over all the shards among tasks, so that none reads more than a part of a table.
 
-Each task of a summary writes its rows as a run. Those of a summary by text are keyed by the text's
-hash, so that a later task gets all that concerns its share of the texts, in one read from each run.
-What fits one task is divided only if there are many workers. A summary that is not divided is made
-by the task that reads it.
+Each task of a summary writes its rows as a run. A summary by text is keyed by the text's hash, so a
+later task gets every row about its share of the texts in one read from each run. A query that fits
+in one task is divided only if there are many workers. A summary that is not divided is made by the
+task that reads it.
 """
 
 import uuid
@@ -28,7 +28,7 @@ from pretok_assets.store.runs import KEY_SPACE, Run, write_run
 from pretok_assets.store.sizes import Sizes
 
 _WORKERS_PER_PART = 8
-"""Several summaries are made at once, and every task costs the driver some time."""
+"""There are fewer parts than workers, since several summaries run at once and tasks cost time."""
 _WORKERS_PER_SAMPLE_PART, _MOST_SAMPLE_PARTS = 4, 16
 
 
@@ -47,7 +47,7 @@ class Divider:
         self._sent = self.whole.paged(self.scratch)
 
     def tasks_of(self, checks: Mapping[str, Check]) -> list[Task[dict[str, Finding]]]:
-        """One for all the checks that are not divided, and one for each part of the others."""
+        """Return one task for all the undivided checks, and one for each part of the others."""
         self._prepare(list(checks.values()))
         tasks, undivided = list[Task[dict[str, Finding]]](), {}
         for key, check in checks.items():
@@ -58,7 +58,7 @@ class Divider:
         return [partial(examine, self.context, self.selections(Query())[0], undivided), *tasks]
 
     def selections(self, query: Query) -> list[Selection]:
-        """One for each of the query's tasks. The summaries that they need are made first."""
+        """Return a selection for each of the query's tasks, after making the summaries it needs."""
         self._prepare([query])
         return [
             replace(part, summaries={**self._made, **part.summaries})
@@ -68,7 +68,7 @@ class Divider:
     def _prepare(self, queries: Sequence[Query]) -> None:
         self._make([each for query in queries for each in query.summaries], even_whole=False)
         divided = [query for query in queries if self._division(query)[1:]]
-        # Otherwise each of their tasks would make the same summary again.
+        # Make even the undivided summaries of a divided query, or each task would repeat them.
         self._make([each for query in divided for each in query.summaries], even_whole=True)
 
     def _division(self, query: Query) -> list[Selection]:
@@ -90,7 +90,7 @@ class Divider:
         return self._divided[name]
 
     def _sizes_for(self, kind: str) -> Sizes:
-        """With smaller parts, where there are workers for them."""
+        """Lower the size of a part if there are enough workers to use more parts."""
         sizes, wanted = self.context.sizes, self.workers // _WORKERS_PER_PART
         if wanted < 2:
             return sizes
@@ -99,10 +99,10 @@ class Divider:
         return replace(sizes, check_part_bytes=part_bytes)
 
     def _make(self, summaries: Sequence[Summary], *, even_whole: bool) -> None:
-        """Those that do not read each other are made in one round of tasks."""
+        """Make the missing summaries. Those that do not read each other share a round of tasks."""
         if not (lacking := {each.name: each for each in summaries if each.name not in self._made}):
             return
-        self._prepare(list(lacking.values()))  # which makes any of them that another one reads
+        self._prepare(list(lacking.values()))  # this makes the summaries that these ones read
         tasks = {
             name: [partial(_write, self.context, summary, self.scratch.folder, p) for p in parts]
             for name, summary in lacking.items()
@@ -139,7 +139,7 @@ def _write(
 
 
 def _results(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    """Arrow gives a query's late failure as an `OSError`, which would pass for a full disk."""
+    """Yield the batches. Arrow raises a late query error as `OSError`, as if the disk were full."""
     try:
         yield from reader
     except (OSError, pa.ArrowException) as error:

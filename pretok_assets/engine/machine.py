@@ -1,4 +1,4 @@
-"""What Linux says of this process's surroundings: its cgroups' limits, and its mounts.
+"""Read this process's cgroup limits and mounts from Linux's `/proc`.
 
 Where there is no `/proc`, nothing is limited and every folder counts as local.
 """
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 PROC = Path("/proc/self")
 BYTES_PER_PROCESS = 10**9
-"""What the driver and each worker are allowed."""
+"""The memory that is budgeted for the driver and for each worker."""
 _NETWORK_KINDS = re.compile(
     r"nfs4?|lustre|gpfs|beegfs|ceph|cifs|smb3|afs|panfs|wekafs|pvfs2"
     r"|fuse\.(ceph-fuse|daos|gcsfuse|glusterfs|juicefs|sshfs)"
@@ -22,14 +22,14 @@ _NETWORK_KINDS = re.compile(
 
 class _Mount(NamedTuple):
     root: str
-    """The part of its file system that it shows."""
+    """The directory of the file system that is mounted here."""
     point: Path
     kind: str
     options: list[str]
 
 
 def default_workers() -> int:
-    """One for each core, as far as the memory limit holds them beside the driver."""
+    """One worker for each core, or fewer if the memory limit cannot hold them and the driver."""
     limits = _numbers("memory", "memory.max", "memory.limit_in_bytes")
     fitting = [limit // BYTES_PER_PROCESS - 1 for (limit,) in limits]
     return max(1, min([usable_cores(), *fitting]))
@@ -44,12 +44,13 @@ def usable_cores() -> int:
 def is_on_network(path: Path) -> bool:
     resolved = path.resolve()
     above = [mount for mount in _mounts() if resolved.is_relative_to(mount.point)]
-    above.sort(key=lambda mount: len(mount.point.parts))  # of two at one point, the later shows
+    # The sort is stable, so of two mounts at one point the later, which is visible, comes last.
+    above.sort(key=lambda mount: len(mount.point.parts))
     return bool(above and _NETWORK_KINDS.fullmatch(above[-1].kind))
 
 
 def _numbers(controller: str, *names: str) -> Iterator[list[int]]:
-    """What these files hold, for each cgroup that has a limit. None is written `max` or -1."""
+    """Yield the numbers in these files for each cgroup, unless they say `max` or -1 (no limit)."""
     for folder in _cgroups(controller):
         words = [word for name in names for word in _read(folder / name).split()]
         if words and all(word.isdecimal() for word in words):
@@ -57,7 +58,7 @@ def _numbers(controller: str, *names: str) -> Iterator[list[int]]:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's cgroup and those above it, whose limits hold too, in versions 1 and 2."""
+    """Yield this process's cgroup and its ancestors, whose limits also apply, in v1 and v2."""
     for line in _read(PROC / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         for mount in _mounts():

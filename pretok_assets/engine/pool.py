@@ -19,11 +19,11 @@ R = TypeVar("R")
 Task = Callable[[], R]
 _SECONDS_BETWEEN_LINES = 10
 _TASKS_AHEAD = 64
-"""Sent beyond two for each worker. An adaptive cluster grows by the tasks that wait."""
+"""Tasks that are queued beyond two for each worker. An adaptive cluster scales by its queue."""
 
 
 class Workers(Protocol):
-    """Their futures have `add_done_callback`, and are otherwise their own affair."""
+    """Runs tasks. The pool calls only `add_done_callback` on the futures that it returns."""
 
     def submit(self, task: Task[Any]) -> Any: ...
     def result(self, future: Any) -> Any: ...
@@ -47,7 +47,7 @@ class Silent:
 
 @dataclass
 class Lines:
-    """Progress as a line of text now and then."""
+    """Reports progress as an occasional line of text."""
 
     say: Callable[[str], None]
     warn: Callable[[str], None]
@@ -80,7 +80,7 @@ class Pool:
         return self.workers.width() if self.workers else 1
 
     def guarded(self, guard: Guard) -> "Pool":
-        """The same workers, whose tasks are given up as soon as `guard` raises."""
+        """Return a pool with the same workers, which abandons its tasks once `guard` raises."""
         return replace(self, guards=(*self.guards, guard))
 
     def require_wanted(self) -> None:
@@ -88,7 +88,7 @@ class Pool:
             guard()
 
     def warm_up(self, task: Task[object]) -> None:
-        """Start this machine's workers on loading what they will need, and do not wait."""
+        """Send a warm-up task for each local worker, and do not wait for it."""
         if self.workers:
             for _ in range(self.processes):
                 self.workers.submit(task)
@@ -97,8 +97,7 @@ class Pool:
         return self.start(label, tasks, count).finish()
 
     def start(self, label: str, tasks: Iterable[Task[R]], count: int | None = None) -> "Batch[R]":
-        """Send the first tasks, and do not wait. Given their `count`, the others are taken only as
-        they are needed."""
+        """Send the first tasks, and do not wait. If `count` is given, `tasks` is read lazily."""
         self.require_wanted()
         if count is None:
             count = len(tasks := list(tasks))
@@ -133,7 +132,7 @@ class Batch(Generic[R]):
             raise
 
     def finish(self) -> list[R]:
-        """Run every task. Bad input to one stops no other, so their work is kept for next time."""
+        """Run every task. Bad input in one does not stop the others, whose work is then kept."""
         results: list[Any] = [None] * self.count
         errors: dict[int, PretokError] = {}
         with closing(self):
@@ -145,19 +144,19 @@ class Batch(Generic[R]):
                 except PretokError as error:
                     errors[number] = error
                 finally:
-                    self.pool.require_wanted()  # which may be why it failed
+                    self.pool.require_wanted()  # a guard's error takes precedence over the task's
                 self.pool.observer.progress(self.label, ended - len(errors), self.count)
         if errors:
             raise _combine([errors[number] for number in sorted(errors)])
         return results
 
     def close(self) -> None:
-        """Give up the tasks that were sent, and have not been asked for."""
+        """Cancel the tasks that were sent and whose results have not been collected."""
         while self._sent and self.pool.workers:
             self.pool.workers.cancel(self._sent.popitem()[0])
 
     def _outcomes(self) -> Iterator[tuple[int, Task[R]]]:
-        """Each task's number, and what gives its result."""
+        """Yield each task's number, with a function that returns its result or raises its error."""
         workers, guard = self.pool.workers, self.pool.require_wanted
         if workers is None:
             yield from ((n, partial(run_guarded, task, guard)) for n, task in self.unsent)
@@ -172,7 +171,8 @@ class Batch(Generic[R]):
 
 def _combine(errors: list[PretokError]) -> PretokError:
     for error in errors:
-        if isinstance(error, DamagedFileError):  # the others may only be its effects
+        if isinstance(error, DamagedFileError):
+            # A damaged file may have caused the other errors, so report it alone.
             return error
     bad_files = [error.files if isinstance(error, InputError) else () for error in errors]
     if all(bad_files):

@@ -1,4 +1,4 @@
-"""Local worker processes: one core each, quick to start, and gone as soon as their parent is."""
+"""Local worker processes. Each uses one core, starts quickly, and exits when its parent does."""
 
 import atexit
 import gc
@@ -19,7 +19,8 @@ from pretok_assets.engine.stopping import WorkersError
 from pretok_assets.environment import environment_defaults
 
 _ENVIRONMENT = {
-    "PYTHONSAFEPATH": "1",  # or a `tokenize.py` in the current folder would replace Python's
+    # Without this, a `tokenize.py` in the current folder would shadow Python's own.
+    "PYTHONSAFEPATH": "1",
     "RAYON_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -27,13 +28,13 @@ _ENVIRONMENT = {
     # Keep freed memory for the next bucket: touching fresh pages costs more than the work in them.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # and take what is fresh in huge pages
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # allocate fresh memory in huge pages
 }
 
 
 _may_stop = threading.Lock()
-"""In a worker, it is free only during a task. One that stopped halfway through sending a result
-would leave its parent waiting for the rest."""
+"""A worker's main thread holds this lock except during a task, and `follow_parent` takes it before
+exiting. Exiting halfway through sending a result would leave the parent waiting for the rest."""
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,10 @@ def spawn(workers: int) -> Iterator[Processes]:
 
 @contextmanager
 def _starting_workers() -> Iterator[None]:
-    """Processes start as tasks are submitted, and take what they find around them.
+    """Set up the state that new workers inherit. They are started as tasks are submitted.
 
-    They would run the caller's script again, of which no task needs anything. And Ctrl-C is
-    for the parent to answer, from their first moment on.
+    `__main__` is hidden, or they would run the caller's script again. SIGINT is blocked from their
+    first moment on, so that only the parent handles Ctrl-C.
     """
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})

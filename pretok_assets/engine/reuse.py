@@ -1,7 +1,7 @@
-"""Take finished units from other stores, which are only read.
+"""Take finished units from other stores, without changing those stores.
 
 A unit's name is its fingerprint, so it means the same in any store. Each file is hashed as it is
-taken, and the manifest is written last: a unit that is damaged or half gone is simply made afresh.
+taken, and the manifest is written last, so a damaged or partly deleted unit is simply made again.
 """
 
 import os
@@ -25,7 +25,7 @@ Offer = tuple[Store, str]
 
 
 def find_offers(context: Context, stage: Stage, units: Iterable[Planned]) -> Iterator[list[Offer]]:
-    """For each of the units that any other store has."""
+    """For each unit that other stores have, yield the list of those stores' offers."""
     listed = {other: Stamps(other, f"{STAGES}/{stage.name}") for other in context.reuse}
     for name, unit, _ in units if any(listed.values()) else ():
         names = [name, *filter(None, [context.graph.former(context, stage, unit)])]
@@ -51,11 +51,14 @@ def take_unit(store: Store, stage: str, offers: list[Offer]) -> None:
 
 
 def _take(store: Store, other: Store, manifest: str, file: StoredFile) -> bool:
-    """A published file is always copied, since it is its user's to change."""
+    """Link or copy a file, and return whether it is intact.
+
+    A published file is always copied, because the user may change it.
+    """
     if file.path.startswith(manifest.removesuffix("json")) and ".." not in file.path:
         if store.is_local and other.is_local and _link(store, other, file.path):
             if not (is_intact := store.is_intact(file)):
-                store.remove([file.path])  # or an earlier manifest here would vouch for it
+                store.remove([file.path])  # or an older manifest here might pass it as intact
             return is_intact
     elif not dataset.build_of(file.path.removeprefix(f"{dataset.FOLDER}/")):
         return False
@@ -65,7 +68,7 @@ def _take(store: Store, other: Store, manifest: str, file: StoredFile) -> bool:
 
 
 def _link(store: Store, other: Store, name: str) -> bool:
-    """False across file systems, or on one that has no hard links."""
+    """Hard-link a file. Return False across file systems, or on one that has no hard links."""
     target = Path(store.path(name))
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")

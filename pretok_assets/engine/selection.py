@@ -28,7 +28,7 @@ class Seen(NamedTuple):
 
 @dataclass(frozen=True)
 class Summed:
-    """A summary that tasks have made, as a run from each, and the keys of it that are seen."""
+    """A summary that tasks have made, as one run per task, and the key range that is selected."""
 
     folder: Store
     schema: pa.Schema
@@ -41,23 +41,23 @@ class Summed:
 class Selection:
     shards: Iterable[Seen] = ()
     totals: Mapping[str, Ledger] = field(default_factory=dict)
-    """Whole ledgers of stages whose manifests are out of sight."""
+    """The total ledgers of input stages whose manifests are not in the selection."""
     corpora: Iterable[Corpus] = ()
-    """The corpus, if it is seen: as a list, so that it can be paged."""
+    """The corpus, if it is selected. It is a list of one so that it can be paged."""
     share: float = 1.0
-    """Its part of whatever a build allows in all, such as text to encode twice."""
+    """This selection's share of any budget for the whole build, such as text to encode twice."""
     parts: Mapping[str, Paged[TableOfShard]] = field(default_factory=dict)
-    """The kinds of table of which it sees only these."""
+    """For each kind of table that is divided among tasks, the tables that this task sees."""
     summaries: Mapping[str, Summed] = field(default_factory=dict)
     sample_part: tuple[int, int] = (0, 1)
-    """Which of the tasks that share a sample this is for, and how many they are."""
+    """This task's number among the tasks that share a sample, and how many of them there are."""
 
     @property
     def corpus(self) -> Corpus | None:
         return next(iter(self.corpora), None)
 
     def paged(self, scratch: Scratch) -> "Selection":
-        """The same, in a few bytes however large the store is."""
+        """Page the lists, so that the selection pickles to a few bytes however large the store."""
         return replace(self, shards=scratch.paged(self.shards), corpora=scratch.paged(self.corpora))
 
     def own_part(self, sample: list[T]) -> list[T]:
@@ -70,7 +70,7 @@ class Selection:
         )
 
     def tables(self, kind: str | None = None) -> Iterator[TableOfShard]:
-        """Of this kind, or of all."""
+        """Yield the selected tables of one kind, or of every kind, each with its shard."""
         if kind and kind in self.parts:
             return iter(self.parts[kind])
         return (
@@ -97,12 +97,16 @@ def select_all(state: State, stages: Iterable[str] | None = None) -> Selection:
 
 
 def select_shards(state: State, name: str) -> Iterator[Selection]:
-    """Each current shard that has data, with that shard of its inputs or else their ledgers."""
+    """Yield a selection for each current shard of a stage that has data.
+
+    It includes the same shard of each input that is read by shard, and the others' total ledgers.
+    """
     stages = state.context.graph.stages
     by_shard, first = stages[name].same_shard_inputs, stages[name]
     whole = [each for each in stages[name].inputs if each in stages and each not in by_shard]
     totals = {each: state[each].manifests.ledger for each in whole}
-    while first.same_shard_inputs:  # its shards are all planned, even while this stage's are not
+    # Count the shards of the chain's first stage, which are all planned even if this one's are not.
+    while first.same_shard_inputs:
         first = stages[first.same_shard_inputs[0]]
     share = 1 / max(1, sum(bool(shard.units) for shard in state[first.name].shards.values()))
     for number, shard in state[name].current.items():

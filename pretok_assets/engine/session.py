@@ -1,4 +1,4 @@
-"""One run's hold on a store: its lock, the workers, and the only code that changes its stages."""
+"""One run's hold on a store: its lock, its workers, and the only code that changes its stages."""
 
 import shutil
 import uuid
@@ -39,13 +39,13 @@ class Session:
     """Replaced whenever this session changes the store."""
     hold: Hold
     has_looked: bool = False
-    """Whether this session has seen the sources, and found them as they are pinned."""
+    """Whether this session has listed the sources, and found that they match the pinned corpus."""
     checked: set[str] = field(default_factory=set)
     """The checks that this session has run itself."""
     verdicts: dict[str, dict[str, Finding]] = field(default_factory=dict)
-    """Those that it has read or written, by the name of their file."""
+    """The verdicts that this session has read or written, by the name of their file."""
     begun: dict[str, Batch[set[str]]] = field(default_factory=dict)
-    """The stage whose tasks were sent ahead of `make`."""
+    """The batch that `begin` started ahead of `make`, by stage. There is at most one."""
 
     @property
     def context(self) -> Context:
@@ -61,7 +61,7 @@ class Session:
         return corpus
 
     def look_again(self, *, may_grow: bool) -> None:
-        """Refuse if the sources are no longer those pinned, and read the store afresh."""
+        """Raise if the sources no longer match the pinned corpus, and read the store again."""
         root, corpus = self.context.graph.root, self.state.corpus
         if corpus:
             now = root.look(self.context, corpus, None)
@@ -73,13 +73,16 @@ class Session:
                         f"{names[0]}{more} was {kind} after {root.name} listed the sources.\n"
                         f"Run {root.name} and what follows it again: only what changed is read."
                     )
-            corpus = corpus if changes else now  # which has the files' present addresses
+            corpus = corpus if changes else now  # `now` has the files' current locations
         self._read(corpus)
         self.has_looked = True
 
     def begin(self, name: str) -> None:
-        """Start the workers on what a stage lacks, and do not wait. `make` must follow, for all the
-        shards. Work that another store may have is left to `make`, which looks there first."""
+        """Start the workers on a stage's missing units, and do not wait.
+
+        `make` must follow, for all the shards. Nothing is started if there are stores to reuse,
+        since `make` looks in those first.
+        """
         if not self.pool.workers or self.begun or self.context.reuse or self.state[name].refusal:
             return
         if missing := self.state.missing(name):
@@ -93,7 +96,7 @@ class Session:
         for _ in range(1 + len(stage.later_plans)):
             planned = self._count_units(name)
             self._take_units(stage, shards)
-            # If all of this pass was taken, what is lacking now belongs to the next.
+            # If reuse completed this pass, go round again to try reuse for the next pass too.
             if self._count_units(name) == planned:
                 made += self._make_units(stage, shards)
         return made
@@ -174,7 +177,7 @@ def _heaviest_first(tasks: Iterator[tuple[int, R]]) -> Iterator[R]:
 
 
 def _perform(stage: Stage, store: Store, sizes: Sizes, units: Iterable[Planned]) -> set[str]:
-    """Returns only the units' notes: the rest is read from the store."""
+    """Make a task's units and return their notes. The driver reads the rest from the store."""
     planned, notes = list(units), set[str]()
     first, inputs = planned[0].unit, [each.unit.inputs for each in planned]
     given: Iterable[object] = inputs
@@ -193,7 +196,7 @@ def open_session(context: Context, pool: Pool) -> Iterator[Session]:
     claim_store(context)
     waiting = f"Another run is writing to {store.url}. Waiting for it to finish."
     with lock(store, partial(pool.observer.note, waiting)) as hold:
-        claim_store(context)  # the other run may have sealed a dataset
+        claim_store(context)  # again, since another run may have sealed a dataset meanwhile
         _sweep(store)
         if not store.is_intact(file := tokenizer_file(context.vocabulary)):
             store.write(file.path, context.reference().definition)
@@ -210,7 +213,7 @@ def open_session(context: Context, pool: Pool) -> Iterator[Session]:
 
 
 def _scratch_for(context: Context, pool: Pool) -> Scratch:
-    """In the store, unless that would cost requests and no other machine needs it."""
+    """Put scratch files in the store, unless it is remote and no other machine needs them."""
     store = context.store
     if isinstance(store, ReadOnlyStore) or not (store.is_local or pool.is_cluster):
         return Scratch(context.sizes)
@@ -218,7 +221,7 @@ def _scratch_for(context: Context, pool: Pool) -> Scratch:
 
 
 def _sweep(store: Store) -> None:
-    """Remove what a killed run left in scratch, or half written, as only local disk can have."""
+    """Remove a killed run's scratch files and, on local disk, its half-written files."""
     if isinstance(store, ReadOnlyStore):
         return
     if not store.is_local:

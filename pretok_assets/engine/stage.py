@@ -37,7 +37,7 @@ class Unit:
     """The stage's settings, or the part of them that concerns this unit."""
     inputs: Any
     weight: int = 0
-    """Its size, in any measure that the stage's units share. The heaviest start first."""
+    """The unit's size, in any measure that its stage uses throughout. The heaviest go first."""
     task: int | None = None
     """Neighbouring units that have the same number are made by one task, as the stage's `share`
     arranges."""
@@ -49,16 +49,16 @@ class Inputs:
 
     corpus: Corpus
     manifests: Mapping[str, Manifests]
-    """Of each stage that it reads, and of those before one that it reads whole."""
+    """The manifests of each input, and of every stage upstream of an `all shards` input."""
     shard: int
-    """The shard to plan, if the stage reads any input shard by shard. Otherwise it plans all."""
+    """The shard to plan, for a stage with a `same shard` input. Other stages plan all shards."""
     shards: int
     scratch: Scratch
-    """Where any list goes that grows with the corpus."""
+    """The place for any list that grows with the corpus."""
 
 
 def in_shard_order(*plans: Iterable[Unit]) -> Iterator[Unit]:
-    """Join plans that are each in that order."""
+    """Merge plans that are each in shard order."""
     return heapq.merge(*plans, key=lambda unit: unit.shard)
 
 
@@ -75,37 +75,37 @@ class Declaration:
     name: str
     description: str
     columns: Callable[[Recipe, Any], pa.Schema]
-    """Of its records, given the type of a token id."""
+    """Gives the schema of the asset's records, from the recipe and the type of a token id."""
     meanings: Mapping[str, str] = field(default_factory=dict)
-    """Of the columns that no stage before it has."""
+    """Descriptions of the columns that no earlier stage has."""
     views: Mapping[str, str] = field(default_factory=dict)
-    """SQL by name. A name that starts with `_` is for checks alone."""
+    """The SQL of each view, by name. A name that starts with `_` is only for checks."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Root(Declaration):
-    """The first asset, which has no shards: it looks at the sources."""
+    """The first asset, which lists the sources and has no shards."""
 
     settings: Callable[[Recipe], str]
     """A fingerprint of the keys that decide which files the corpus has."""
     look: Callable[["Context", Corpus | None, Pool | None], Corpus]
-    """The corpus as it is now, given the one that was last pinned."""
+    """Lists the corpus as it is now, given the one that was last pinned."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stage(Declaration):
     version: int
-    """Raise it when the same settings and inputs should give other files."""
+    """Raise this when a change to the code gives other files for the same settings and inputs."""
     inputs: Mapping[str, Literal["same shard", "all shards"]]
     settings: Callable[[Recipe, Vocabulary], Any]
-    """Gives a frozen dataclass."""
+    """Gives the stage's settings as a frozen dataclass."""
     plan: Callable[[Any, Inputs], Iterable[Unit]]
-    """Gives the units of one shard after those of another."""
+    """Yields the stage's units in shard order."""
     later_plans: tuple[Callable[[Any, Inputs], Iterable[Unit]], ...] = ()
-    """Further passes. Each is planned once all before it are made, and finds their manifests under
-    the stage's own name. All the units of such a stage belong to shard 0."""
+    """The plans of further passes. Each runs once the earlier passes are made, and finds their
+    manifests under the stage's own name. All the units of such a stage belong to shard 0."""
     make: Callable[[Any, Any, UnitWriter], None]
-    """Takes a unit's settings and its inputs."""
+    """Writes one unit, given its settings and its inputs."""
     share: Callable[[Any, Sequence[Any], Store, Sizes], Iterable[Any]] | None = None
     """Takes the settings and inputs of the units of one `task`, and yields what `make` gets in
     place of each one's inputs. That lets them share a read."""
@@ -118,11 +118,11 @@ class Stage(Declaration):
     """Gives its records, if they lie in another stage's files."""
     ledger: tuple[Item, ...] = ()
     stores: str | None = None
-    """The field of `Volume` that says how much room it takes."""
+    """The field of `Volume` that estimates the stage's size on disk."""
     refusal: Callable[[Recipe, Inputs], str | None] | None = None
-    """Why it cannot be planned. This changes no data, so it may read all of the recipe."""
+    """Says why the stage cannot be planned. It changes no data, so it may read the whole recipe."""
     is_wanted: Callable[[Recipe], bool] | None = None
-    """For a stage that only some recipes have."""
+    """Says whether a recipe has this stage. By default every recipe does."""
 
     @property
     def same_shard_inputs(self) -> list[str]:
@@ -133,21 +133,21 @@ class Stage(Declaration):
 
 
 Former = Callable[["Context", Stage, Unit], str | None]
-"""The fingerprint under which an earlier release made a unit."""
+"""Gives the fingerprint that an earlier release used for a unit, if there is one."""
 
 
 @dataclass(frozen=True)
 class Graph:
     root: Root
     stages: Mapping[str, Stage]
-    """Each comes after those that it reads."""
+    """The stages by name, each after the stages that it reads."""
     former: Former
 
     @classmethod
     def of(cls, recipe: Recipe, root: Root, stages: Iterable[Stage], former: Former) -> "Graph":
-        """A stage that this recipe does not want is left out, also from the others' inputs.
+        """Build a recipe's graph. Unwanted stages are left out, also from other stages' inputs.
 
-        A ledger item is received once: if a stage's input receives it, the stage itself does not.
+        A ledger item is received only once: if a stage's input receives it, the stage does not.
         """
         wanted: dict[str, Stage] = {}
         unwanted = set()

@@ -1,8 +1,8 @@
-"""What is current, by the manifests. They are the truth, not Dagster's database.
+"""Work out what is current from the manifests, never from Dagster's database.
 
-A unit is current when a finished manifest has its fingerprint and every file it lists is intact.
-A shard is current when its inputs are, and so is each of its units. It may have none.
-Units and manifests pass through memory a few at a time, and what stays grows only with the shards.
+A unit is current when a finished manifest has its fingerprint and every file it lists is intact. A
+shard is current when its inputs and all of its units are. A shard may have no units. Units and
+manifests are read a few at a time, so memory grows only with the number of shards.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -44,7 +44,7 @@ class ShardState:
 @dataclass(frozen=True)
 class StageState:
     shards: Mapping[int, ShardState] = field(default_factory=dict)
-    """Those whose inputs are current."""
+    """The shards whose inputs are current."""
     refusal: str | None = None
     """Why the stage cannot be planned although its inputs are current."""
 
@@ -54,7 +54,7 @@ class StageState:
 
     @cached_property
     def manifests(self) -> Manifests:
-        """Those of the current shards, in shard order."""
+        """The manifests of the current shards, in shard order."""
         return Manifests.of(self.current.values())
 
     def units(self) -> Iterator[Planned]:
@@ -94,20 +94,23 @@ def corpus_record(context: Context) -> str:
 
 
 def pinned_corpus(context: Context) -> Corpus | None:
-    """None if the recipe has come to name other files."""
+    """Load the pinned corpus, or None if there is none or the recipe now names other files."""
     corpus = load_record(context.store, corpus_record(context), Corpus)
     is_of_recipe = corpus and corpus.settings == context.graph.root.settings(context.recipe)
     return corpus if is_of_recipe else None
 
 
 def read_state(context: Context, corpus: Corpus | None) -> State:
-    """Nothing is written to the store."""
+    """Read what is current, without writing to the store."""
     return complete(State(context, corpus, {}, Scratch(context.sizes)), restamps=False)
 
 
 def complete(state: State, *, restamps: bool) -> State:
-    """Plan each stage that the state lacks, and look for its units. A file whose stamp has moved is
-    hashed again, and with `restamps` its manifest is saved to spare the next reader that work."""
+    """Plan each stage that the state lacks, and look for its units in the store.
+
+    A file whose stamp has changed is hashed again. With `restamps` its manifest is then saved with
+    the new stamp, to spare the next reader that work.
+    """
     known, stages = state.stages, dict[str, StageState]()
     state = replace(state, stages=stages)
     for stage in state.context.graph:
@@ -122,7 +125,7 @@ def _read_stage(state: State, stage: Stage, restamps: bool) -> StageState:
     if (corpus := state.corpus) is None or any(map(state.missing, whole)):
         return StageState()
     ready = [s for s in shards if all(s in state[name].current for name in by_shard)]
-    # `train_test_split` takes its order from `shuffled_shards`, and its tokens from `packed`.
+    # Add the stages further upstream: `train_test_split` reads its tokens from `packed`.
     whole += [further for name in whole for further in context.graph.upstream(name)]
     shared, each_inputs = {name: state[name].manifests for name in whole}, []
     for shard in ready if by_shard else [0]:
@@ -162,7 +165,7 @@ def _by_shard(found: Iterable[_Found], ready: list[int], scratch: Scratch) -> di
 
 @dataclass
 class _Finder:
-    """Looks for a stage's units in the store, which it lists once, and only if there are any."""
+    """Finds a stage's units in the store. It lists the store at most once, on first need."""
 
     context: Context
     stage: Stage
@@ -181,7 +184,7 @@ class _Finder:
         return self.context.store.each(load, ((self._name(unit), unit) for unit in units))
 
     def _name(self, unit: Unit) -> str:
-        """A unit that an earlier release made keeps the name that it got then."""
+        """Return a unit's fingerprint, or its former one if an earlier release made the unit."""
         context, stage = self.context, self.stage
         common = stage.name, stage.version, context.sizes.geometry
         name = content_fingerprint(common, unit.settings, unit.inputs)

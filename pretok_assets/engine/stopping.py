@@ -1,6 +1,6 @@
-"""Stop work in this thread from outside it, wherever Ctrl-C could.
+"""Interrupt a thread's work from another thread, at any point where Ctrl-C could.
 
-A call into a library's native code ends first, but nothing is written after it.
+A call into native code runs to its end first, but nothing is written after it.
 """
 
 import ctypes
@@ -17,7 +17,7 @@ POLL_SECONDS = 0.2
 
 
 class WorkersError(PretokError):
-    """The workers are at fault and not the task, so no other task is tried."""
+    """A failure of the workers rather than of a task, so no other task is tried."""
 
     @classmethod
     def of_death(cls, advice: str) -> "WorkersError":
@@ -28,11 +28,11 @@ class WorkersError(PretokError):
 
 
 class _Stop(KeyboardInterrupt):
-    """No code takes this for a fault of its input."""
+    """Not an `Exception`, so that no handler mistakes it for bad input."""
 
 
 def run_guarded(work: Callable[[], R], guard: Guard) -> R:
-    """Raises what `guard` does, as soon as it does."""
+    """Run `work` while polling `guard`. If `guard` raises, stop the work and raise its error."""
     thread, ended, deciding = threading.get_ident(), threading.Event(), threading.Lock()
     reasons: list[Exception] = []
 
@@ -55,7 +55,7 @@ def run_guarded(work: Callable[[], R], guard: Guard) -> R:
             with deciding:
                 ended.set()
             if reasons:
-                _raise_in(thread, None)  # takes back a stop that has not arrived yet
+                _raise_in(thread, None)  # cancel a `_Stop` that has not been delivered yet
     except BaseException:
         if not reasons:
             raise

@@ -36,12 +36,12 @@ _FILES = pa.schema([_SHARD, _SPLIT, *_texts("path"), ("rows", "int64"), ("first_
 class Select:
     sql: str
     variables: Mapping[str, list[Any]] = field(default_factory=dict)
-    """For `getvariable`, since a view takes no parameters."""
+    """Values for `getvariable` in the SQL, since a view cannot take parameters."""
 
 
 @dataclass(frozen=True)
 class _Stream:
-    """Batches that start afresh for each scan. An Arrow reader would be empty for the second."""
+    """Batches that restart for each scan. An Arrow reader would be empty the second time."""
 
     schema: pa.Schema
     batches: Callable[[], Iterator[pa.RecordBatch]]
@@ -57,7 +57,7 @@ def public_views(graph: Graph) -> dict[str, str]:
 
 
 def public_views_in(graph: Graph, query: str) -> list[str]:
-    """Those that a user's query may mean."""
+    """The public views whose names appear in a user's query."""
     return sorted(public_views(graph).keys() & re.findall(r"\w+", query.lower()))
 
 
@@ -66,7 +66,7 @@ def internal_views_in(query: str) -> list[str]:
 
 
 def internal_view(context: Context, selection: Selection, name: str, copies: Copies) -> Any:
-    """A `Select`, or an Arrow table, dataset or stream; `None` if the name is not a view's."""
+    """Return a view as a `Select` or an Arrow table, dataset or stream, or None if unknown."""
     graph, columns = context.graph, (context.recipe, context.vocabulary.dtype)
     for stage in graph:
         if name in stage.tables:
