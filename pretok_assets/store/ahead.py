@@ -1,7 +1,7 @@
 """Map over reads with threads, a few items ahead of the caller.
 
-The threads never wait out a fault, or they would keep the process from exiting. A read that
-failed there is made again by the caller, who waits, and who gets any error in its turn.
+The threads never retry, because a waiting thread would keep the process from exiting. The caller
+repeats a read that failed in a thread, with retries, and so sees any error in order.
 """
 
 from collections import deque
@@ -27,7 +27,7 @@ def map_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             try:
                 for item in islice(remaining, _THREADS + 1 - len(pending)):
                     pending.append((item, threads.submit(read, item)))
-            except PretokError as error:  # of `items`: what came before is handed out first
+            except PretokError as error:  # `items` failed: yield the earlier results first
                 failure, remaining = error, iter(())
             if not pending:
                 break

@@ -11,7 +11,7 @@ from pretok_assets.store.fetching import fetch
 from pretok_assets.store.files import Store
 
 FORMAT_VERSION = 2
-"""It adds phases, validation splits and newer keys. A dataset with none of them is written as 1."""
+"""Version 2 adds phases, validation splits and newer keys. A dataset without them is version 1."""
 FOLDER = "dataset"
 CARD = "README.md"
 MANIFEST = "manifest.json"
@@ -37,7 +37,7 @@ _BUILD_FILE = re.compile(
 
 
 def data_path(build: str, split: str, number: int) -> str:
-    """Zero-padded, since files stream in lexicographic order; a thousand to a folder."""
+    """Zero-pad the names, since files stream in lexicographic order. A folder holds 1,000."""
     return f"data/{build}/{split}/{number // 1000:03d}/{number:06d}.parquet"
 
 
@@ -58,13 +58,13 @@ def report_path(build: str) -> str:
 
 
 def build_of(path: str) -> str | None:
-    """The build that a file belongs to, if it has a name that pretok gives."""
+    """The build that a file belongs to, or None if pretok did not name the file."""
     found = _BUILD_FILE.fullmatch(path)
     return found[1] if found else None
 
 
 def manifest_json(folder: Store) -> dict[str, Any]:
-    """Of a version that can be read, and otherwise unchecked."""
+    """Load the manifest as JSON, and check only that its format version can be read."""
     if folder.is_local and not os.path.isdir(folder.url):
         raise RecipeError(
             f"{folder.url} is not a folder. Give the dataset folder, which by default is "

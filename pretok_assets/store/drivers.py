@@ -1,4 +1,4 @@
-"""fsspec's drivers: connect one, and upload or list at less cost than it would by itself."""
+"""Connect to fsspec's drivers, and upload and list more cheaply than their defaults do."""
 
 import os
 from collections import ChainMap
@@ -20,15 +20,16 @@ SILENCE_SECONDS, REQUESTS_AT_ONCE = 60, 32
 _PART_BYTES, _PARTS_AT_ONCE = 2**24, 4
 
 Info = dict[str, Any]
-"""What fsspec tells of a file."""
+"""The details that fsspec gives about a file."""
 
-if hasattr(os, "register_at_fork"):  # after which an older fsspec would wait on a dead event loop
+# After a fork, an older fsspec would wait on an event loop that no longer runs.
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)
 
 
 @cache
 def connect(url: str, process: int) -> tuple[AbstractFileSystem, str]:
-    """One for each process, since a connection does not survive a fork."""
+    """Connect once per URL and process, since a connection does not survive a fork."""
     if "://" not in url:
         return LocalFileSystem(), url
     try:
@@ -50,14 +51,14 @@ def _options(url: str) -> dict[str, Any]:
         return {}
     from aiohttp import ClientTimeout
 
-    # aiohttp would limit a whole request, however lively. S3's driver limits silence by itself.
+    # aiohttp's default limits a request's total time, even while data flows. Limit silence instead.
     limits = ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
     given = (fsspec.config.conf.get(key, {}).get("client_kwargs", {}) for key in ("https", "http"))
     return {"client_kwargs": dict(ChainMap(*given, {"timeout": limits}))}
 
 
 def upload(fs: AbstractFileSystem, local: Path, target: str) -> Info:
-    """A small file takes one request, and a large one the memory of a few parts."""
+    """Upload a file. On S3 a small one takes one request, and a large one goes in parts."""
     if not buckets.is_s3(fs):
         fs.put_file(str(local), target)
     elif (size := local.stat().st_size) > 2 * _PART_BYTES:
@@ -70,7 +71,7 @@ def upload(fs: AbstractFileSystem, local: Path, target: str) -> Info:
 
 
 def walk(fs: AbstractFileSystem, folder: str) -> Iterator[tuple[str, Info]]:
-    """Every file below a folder, without holding them all."""
+    """Yield every file below a folder. On disk and S3 the listing is never held whole."""
     if isinstance(fs, LocalFileSystem) and os.path.isdir(folder):
         return _walk_disk(fs, folder)
     return _walk_s3(fs, folder) if buckets.is_s3(fs) else iter(fs.find(folder, detail=True).items())

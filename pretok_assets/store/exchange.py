@@ -2,7 +2,7 @@
 
 A bucket is a key range, so what it holds depends on keys alone and never on how records were
 divided into runs. Reading every bucket from every run would take runs x buckets reads. A task
-therefore reads one range per run for a whole group of buckets, and sorts it out on local disk.
+therefore reads one range per run for a whole group of buckets, and separates them on local disk.
 """
 
 import math
@@ -23,7 +23,7 @@ Reader = Callable[[Run], Iterable[pa.RecordBatch]]
 
 
 def buckets_per_task(runs: int, buckets: int, total_bytes: int, sizes: Sizes) -> int:
-    """How many neighbouring buckets make a read of a run worth its round trip."""
+    """How many neighbouring buckets to read together, so that each read is worth its round trip."""
     return max(1, math.ceil(sizes.min_read_bytes * runs * buckets / total_bytes))
 
 
@@ -35,8 +35,10 @@ def read_buckets(
     sizes: Sizes,
     read: Reader | None = None,
 ) -> Iterator[TokenTable]:
-    """The records between each pair of edges, in no particular order. `read` gives those of a run
-    that lie between the outer edges, where they are not the run's own."""
+    """Yield the records between each pair of edges, unordered within a bucket.
+
+    `read` gives a run's records between the outer edges. By default it reads that key range.
+    """
 
     def between(source: Store, start: int, stop: int) -> Reader:
         return lambda run: read_range(source, run, schema, start, stop)

@@ -1,4 +1,4 @@
-"""Read from a dataset folder wherever it is, and sit out the network's passing faults.
+"""Read from a dataset folder wherever it is, and retry after transient network errors.
 
 This runs in trainers' environments, so it assumes little of the versions of its libraries.
 """
@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 def pinned(folder: Store) -> Store:
-    """On the Hub, the folder at the commit that it names now, which no release can change."""
+    """Pin a Hub folder to its current commit, so that a later release cannot change it."""
     if not _is_on_hub(folder):
         return folder
 
@@ -56,7 +56,7 @@ def pinned(folder: Store) -> Store:
 def fetch(
     folder: Store, name: str, start: int | None = None, stop: int | None = None
 ) -> bytes | None:
-    """A file or a range of it, in one request. `None` if there is no such file."""
+    """Fetch a file or a range of it in one request, or return None if there is no such file."""
     read = partial(_from_hub, folder) if _is_on_hub(folder) else folder.read
     with suppress(FileNotFoundError):
         return _retried(f"{folder.url}/{name}", partial(read, name, start, stop))
@@ -64,16 +64,17 @@ def fetch(
 
 
 def fetch_range(folder: Store, name: str, size: int, start: int, stop: int) -> bytes:
-    """Of a file that the manifest lists with this size."""
+    """Fetch a byte range of a file. `size` is the file's size in the manifest."""
     content = fetch(folder, name, start, stop)
-    if content is not None and len(content) < stop - start:  # the answer was cut, or the file is
+    # Try once more after a short answer, in case the connection and not the file was cut short.
+    if content is not None and len(content) < stop - start:
         content = fetch(folder, name, start, stop)
     if content is None:
         raise PretokError(
             f"{name} is missing from {folder.url}. A new build deletes the files of the one "
             "before: if there was one, open the dataset again."
         )
-    # A web server that knows no ranges sends the whole file.
+    # A web server that does not support ranges sends the whole file.
     return content[start:stop] if len(content) == size else content
 
 
@@ -82,7 +83,7 @@ def _is_on_hub(folder: Store) -> bool:
 
 
 def _from_hub(folder: Store, name: str, start: int | None, stop: int | None) -> bytes:
-    """fsspec's driver would also ask the Hub's API about the file, which has far lower limits."""
+    """Download directly. fsspec's driver would also call the Hub's API, whose rate limit is low."""
     from huggingface_hub import get_session
 
     def send(method: str, url: str, headers: Mapping[str, str]) -> Any:
@@ -104,7 +105,7 @@ def _retried(url: str, request: Callable[[], T]) -> T:
             return request()
         except (PretokError, FileNotFoundError):
             raise
-        except Exception as error:  # each driver has its own, with no common base
+        except Exception as error:  # each driver has its own exceptions, with no common base
             raise _classify(url, error) from None
 
     def pause(fault: PassingFault, attempts: int) -> float:
@@ -120,11 +121,12 @@ def _retried(url: str, request: Callable[[], T]) -> T:
 
 
 def _classify(url: str, error: Exception) -> Exception:
-    """A `PassingFault` if it may not come again."""
+    """Convert a driver's error: to a `PassingFault` if a retry might succeed."""
     response = getattr(error, "response", error)
     status = getattr(response, "status_code", None) or getattr(response, "status", None)
     if not status:
-        reason = re.sub(r"\?\S*=\S+", "", f"{type(error).__name__}: {error}")  # or its signature
+        # Remove the query from any URL, since it may hold a signature.
+        reason = re.sub(r"\?\S*=\S+", "", f"{type(error).__name__}: {error}")
         if "://" in url and not _is_users_to_mend(error):
             return PassingFault(reason)
         return PretokError(f"Cannot read {url}: {reason}")
@@ -138,8 +140,7 @@ def _classify(url: str, error: Exception) -> Exception:
 
 
 def _is_users_to_mend(error: Exception) -> bool:
-    """No permission or credentials, no driver, offline mode, or a wrong address, range or
-    certificate."""
+    """Whether no retry can help: the access, driver, address, range or certificate is wrong."""
     return (
         isinstance(error, PermissionError | IsADirectoryError | ImportError | ValueError)
         or (isinstance(error, OSError) and error.errno == errno.EINVAL)

@@ -68,7 +68,8 @@ class Sink:
 
     def write(self, data: bytes | memoryview) -> int:
         self.digest.update(data)
-        try:  # which costs nothing, unlike a context manager
+        # This is called often, and `try` costs nothing, unlike a context manager.
+        try:
             return self._file.write(data)
         except OSError as error:
             raise named_failure(error, f"write {self._where}") from error
@@ -83,7 +84,7 @@ class Sink:
             raise named_failure(error, f"write {self._where}") from error
 
     def read_back(self, start: int, stop: int) -> bytes:
-        """From the local copy, so it costs a bucket no request."""
+        """Read back what was written, from the local copy, which costs no request."""
         self.flush()
         self._file.seek(start)
         content = self._file.read(stop - start)
@@ -118,7 +119,7 @@ class Store:
         return f"{drivers.connect(self.url, os.getpid())[1]}/{name}"
 
     def scratch(self) -> str:
-        """A local folder for spills: in the store if it is local, where `clean` can find them."""
+        """A local folder for spills. A local store holds it, so the next run can clear it."""
         folder = self.path(SCRATCH) if self.is_local else tempfile.gettempdir()
         os.makedirs(folder, exist_ok=True)
         return folder
@@ -139,13 +140,14 @@ class Store:
                 file.close()
             stamp = self._put(partial, name)
         finally:
-            with suppress(OSError):  # on a full disk it would fail once more, and hide the first
+            # On a full disk, closing would fail too and hide the first error.
+            with suppress(OSError):
                 file.close()
             partial.unlink(missing_ok=True)
         sink.stored = StoredFile(name, size, algorithm, sink.digest.hexdigest(), stamp)
 
     def _put(self, partial: Path, name: str) -> str:
-        """Put a whole file in its place, and give its stamp."""
+        """Move a finished file into place, and return its stamp."""
         with self._naming("write", name):
             if self.is_local:
                 return _stamp(self.fs.info(str(partial.replace(self.path(name)))))
@@ -180,7 +182,7 @@ class Store:
         return content
 
     def chunks(self, file: StoredFile) -> Iterator[bytes]:
-        """Unchecked, and in one request if it is small. A file that is gone has none."""
+        """Yield a file's bytes unverified, in one request if it is small, or none if missing."""
         with suppress(FileNotFoundError):
             if file.size <= _CHUNK_BYTES:
                 yield self.read(file.path)
@@ -190,7 +192,7 @@ class Store:
                     yield chunk
 
     def is_intact(self, file: StoredFile) -> bool:
-        """Read the whole file, whatever its stamp says."""
+        """Whether the file matches its checksum. It is read whole, whatever its stamp says."""
         digest, is_there = _new_digest(file.algorithm), False
         for chunk in self.chunks(file):
             digest.update(chunk)
@@ -228,7 +230,7 @@ class Store:
     def each(
         self, function: Callable[[T], R], items: Iterable[T], ahead: int = drivers.REQUESTS_AT_ONCE
     ) -> Iterator[R]:
-        """Map over small requests. On a remote store some are made ahead, to overlap."""
+        """Map a function over items in order. On a remote store, threads overlap the requests."""
         if self.is_local:
             yield from map(function, items)
             return
@@ -243,7 +245,7 @@ class Store:
 
     @contextmanager
     def _naming(self, verb: str, name: str) -> Iterator[None]:
-        """A driver's error says neither which file it is about nor what was tried."""
+        """Add the file's name and the attempted action to a driver's error, which has neither."""
         try:
             yield
         except Exception as error:
@@ -257,7 +259,7 @@ class Store:
 def _new_digest(algorithm: Algorithm) -> Any:
     if algorithm == "sha256":
         return hashlib.sha256()
-    import xxhash  # which a trainer's environment may lack
+    import xxhash  # imported late, since a trainer's environment may lack it
 
     return xxhash.xxh3_128()
 

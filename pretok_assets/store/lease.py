@@ -1,8 +1,8 @@
 """The lock of an object store: one object, which its owner rewrites as a heartbeat.
 
-Every write is conditional on the version last seen. A lease that has not changed for
-`LEASE_SECONDS` may be taken, and by then its owner no longer trusts it by its own clock, so no two
-clocks are compared. It is released by emptying it, since MinIO ignores `If-Match` on a delete.
+Every write is conditional on the version last seen. Another run may take a lease that has not
+changed for `LEASE_SECONDS`. By then the owner's own clock has expired it, so no two clocks are
+compared. A lease is released by emptying it, since MinIO ignores `If-Match` on a delete.
 Cost: after a kill, the next run waits `LEASE_SECONDS`.
 """
 
@@ -20,7 +20,7 @@ from pretok_assets.store.files import Store
 
 HEARTBEAT_SECONDS = 10.0
 LEASE_SECONDS = 30.0
-"""Release 1 takes a lease over after this long too."""
+"""Release 1 also takes over a lease after this long."""
 _POLLS_PER_HEARTBEAT = 5
 _ANSWER_SECONDS = 10
 _UNANSWERED = "the server did not answer"
@@ -33,7 +33,7 @@ class LostLockError(PretokError):
 
 class _Seen(NamedTuple):
     version: Any = None
-    """`None` if there is no object."""
+    """The object's version, or None if it does not exist."""
     is_free: bool = True
     owner: str | None = None
 
@@ -55,14 +55,18 @@ class Lease:
             yield
         finally:
             released.set()
-            with suppress(Exception), self._writing:  # whatever the cause, the lease will run out
+            # If the release fails for any reason, the lease simply expires.
+            with suppress(Exception), self._writing:
                 try:
                     self._rewrite(release=True)
                 finally:
                     self._lost = self._lost or "it was released"
 
     def is_live(self) -> bool:
-        """Whether anyone holds it. Only time can tell, so a dead one is released for the next."""
+        """Whether a running process holds the lease.
+
+        Finding out can take `LEASE_SECONDS`, so a dead lease is released to spare the next caller.
+        """
         first, deadline = self._look(), _now() + LEASE_SECONDS
         if first.is_free:
             return False
@@ -75,8 +79,11 @@ class Lease:
         return False
 
     def require(self) -> None:
-        """Raise if it is lost. It makes a request only if the lease ran out with no heartbeat
-        tried, as when the process was suspended or a library kept the GIL."""
+        """Raise if the lease is lost.
+
+        This makes a request only if the lease expired before any heartbeat was tried, as happens
+        when the process was suspended or a library held the GIL.
+        """
         if _now() > self._expires and not self._fault:
             self._try_to_extend()
         if not self._lost and _now() > self._expires:
@@ -89,14 +96,15 @@ class Lease:
             )
 
     def renew(self) -> None:
-        """Raise unless the server confirms it, with its whole length still to run."""
+        """Renew the lease for its full length, and raise unless the server confirms that."""
         self._extend()
         self.require()
 
     def _extend(self) -> None:
-        """Safe even after it ran out: the write fails if anyone has held it since."""
+        """Extend the lease, even after expiry: the write fails if anyone has held it since."""
         with self._writing:
-            if _now() < self._expires:  # so that `require` will not wait for this answer
+            # Set a fault in advance, so that `require` does not block on this request.
+            if _now() < self._expires:
                 self._fault = self._fault or _UNANSWERED
             if not self._lost and not self._rewrite():
                 self._lost = "another run has taken it"
@@ -105,7 +113,7 @@ class Lease:
     def _try_to_extend(self) -> None:
         try:
             self._extend()
-        except Exception as error:  # whatever the cause, there may be time to try again
+        except Exception as error:  # whatever the cause, the next heartbeat may still be in time
             self._fault = str(error) or _UNANSWERED
 
     def _take(self, on_wait: Callable[[], None]) -> None:
@@ -130,8 +138,11 @@ class Lease:
         return HEARTBEAT_SECONDS / (_POLLS_PER_HEARTBEAT if self._fault else 1)
 
     def _rewrite(self, *, release: bool = False) -> bool:
-        """False if it is no longer this owner's. A write is also refused when it met another
-        request, or when it or the one before had landed without an answer."""
+        """Rewrite the lease, and return False if another run has it.
+
+        A refused write does not prove that. The server also refuses a write that collides with
+        another request, or that follows one of ours which succeeded without an answer.
+        """
         while not self._write(self._version, release=release):
             if (seen := self._look()).owner != self._owner or seen.is_free:
                 return False
@@ -150,8 +161,8 @@ class Lease:
         return written is not None
 
     def _put(self, content: bytes, version: Any) -> Any:
-        """The new version, or `None` if the object was not at `version`."""
-        if not is_s3(self._store.fs):  # where only creating it can be made conditional
+        """Write the object if it is at `version`, and return its new version, or else None."""
+        if not is_s3(self._store.fs):  # on other stores, only creation can be conditional
             with suppress(FileExistsError):
                 if self._look().version == version:
                     mode = "create" if version is None else "overwrite"
@@ -163,7 +174,7 @@ class Lease:
             owner = {"owner": self._owner}
             return self._call("put_object", Body=content, Metadata=owner, **condition)["ETag"]
         except OSError as error:
-            # s3fs gives these as EINVAL or EIO, which a real fault may be too.
+            # s3fs reports a refusal as EINVAL or EIO, like a real fault, so look at S3's own code.
             if getattr(error.__cause__, "response", {}).get("Error", {}).get("Code") in _REFUSALS:
                 return None
             raise
@@ -180,7 +191,7 @@ class Lease:
 
     @cached_property
     def _own_s3(self) -> Any:
-        """With connections of its own, so that no heartbeat waits behind the store's requests."""
+        """A separate S3 client, so that no heartbeat waits behind the store's requests."""
         shared = self._store.fs
         return type(shared)(**shared.storage_options, skip_instance_cache=True)
 
@@ -198,5 +209,5 @@ def _pause() -> None:
 
 
 def _now() -> float:
-    """Unlike `time.monotonic`, it goes on while the machine sleeps."""
+    """A monotonic clock that, unlike `time.monotonic`, keeps running while the machine sleeps."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))

@@ -12,20 +12,23 @@ FLOWING: tuple[Quantity, ...] = ("documents", "tokens")
 
 
 def named(name: str) -> str:
-    """The item for one of the user's own names, which must not pass for one of a stage's."""
+    """Prefix a name from the user, so that it cannot be mistaken for a stage's ledger item."""
     return ":" + name.encode(errors="replace").decode()
 
 
 class Item(NamedTuple):
-    """Something that a stage counts. In each stage, and for each source, what it `receives` and
-    `adds` equals what it `drops`, `leaves` and `passes`."""
+    """Something that a stage counts.
+
+    For each stage and source, what it `receives` and `adds` equals what it `drops`, `leaves` and
+    `passes`.
+    """
 
     name: str
     """A task may count it with a reason, as `<name>_<reason>`."""
     flow: Literal["receives", "adds", "drops", "leaves", "passes", "aside"]
-    """`receives` names what an input passes. `leaves` is the rest, which no task counts."""
+    """A stage `receives` what its input `passes`. `leaves` is the rest, which no task counts."""
     label: str = ""
-    """As people see it. Only what is received or passed on needs none."""
+    """The name shown to people. An item that is only received or passed on needs none."""
     quantities: tuple[Quantity, ...] = FLOWING
 
     def covers(self, counted: str) -> bool:
@@ -34,7 +37,7 @@ class Item(NamedTuple):
 
 class Entry(NamedTuple):
     source: str
-    """Empty for what no one source owns: rows and padding."""
+    """Empty for counts that belong to no single source, such as rows and padding."""
     side: str
     quantity: Quantity
     item: str

@@ -1,7 +1,7 @@
 """Let one run write to a store at a time, and make a second wait.
 
-On local disk this is the kernel's lock, which dies with its process. An object store has none,
-so there it is a lease, which a run can lose while it lives.
+On local disk this is the kernel's lock, which dies with its process. An object store has no locks,
+so there it is a lease, which a run can lose while it is still running.
 """
 
 import errno
@@ -21,12 +21,12 @@ LOCK = ".pretok-lock"
 
 @dataclass(frozen=True)
 class Hold:
-    """Each raises `LostLockError` once another run may have the store."""
+    """Two tests of a lock. Both raise `LostLockError` once another run may have the store."""
 
     require: Callable[[], None] = lambda: None
-    """Makes no request while the lease lasts, so it can be called all the time."""
+    """Makes no request while the lease lasts, so it is cheap to call often."""
     confirm: Callable[[], None] = lambda: None
-    """Asks the server. It comes before each write or removal that could undo another run's work."""
+    """Asks the server. Call it before any write or removal that could undo another run's work."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What a unit of work made. It writes its files first and its manifest last.
+"""The record of what a unit made. A unit writes its files first and its manifest last.
 
 Everything is named by the unit's fingerprint, so a name only ever holds one content: a second
 writer, or a task that a cluster ran twice, can do no harm.
@@ -35,7 +35,7 @@ class Table:
     side: str = ""
     first_idx: int = 0
     row_groups: str = ""
-    """Of a published file, the size and checksum of each."""
+    """For a published file, the size and checksum of each row group."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Manifest:
 
     @property
     def source(self) -> str:
-        """Of a unit that has read or encoded something: such a unit has only one."""
+        """The source of a unit that reads or encodes text. Such a unit has only one."""
         return self.ledger.entries[0].source
 
     def files(self) -> list[StoredFile]:
@@ -112,7 +112,7 @@ class UnitWriter:
         self._runs.append(writer.run)
 
     def table(self, kind: str, batches: Iterable[pa.RecordBatch], side: str = "") -> None:
-        """Store the batches as one table of this kind. No batches make no table."""
+        """Store the batches as one table of this kind, or nothing if there are none."""
         schema = self._schemas[kind]
         batches = _joined(batch.select(schema.names).cast(schema) for batch in batches)
         name = self._next_name(f"{kind}-{len(self._tables)}.parquet")
@@ -156,7 +156,7 @@ class UnitWriter:
 
 
 def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Many tiny row groups are slow to write and slow to query."""
+    """Join small batches, since many tiny row groups are slow to write and to query."""
     held, size = [], 0
     for batch in batches:
         held.append(batch)
@@ -177,7 +177,7 @@ def write_table(
     is_published: bool = False,
     **options: Any,
 ) -> Table | None:
-    """Stream batches into a Parquet file, a row group each. `options` are the writer's."""
+    """Stream batches into a Parquet file, one row group each. `options` go to `ParquetWriter`."""
     remaining, rows = iter(batches), 0
     if (first := next(remaining, None)) is None:
         return None

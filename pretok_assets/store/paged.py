@@ -1,8 +1,8 @@
 """Lists that grow with the corpus, and so are neither held in memory nor sent with a task.
 
-Such a list lies in a scratch folder in pages, and only the checksum of its table of pages is passed
-around. A short one is passed around whole, and costs no file. A page is unpickled only if it has
-the SHA-256 that this run gave it, so nothing in the folder is trusted.
+Such a list is written to a scratch folder in pages, and only the checksum of its page table is
+passed around. A short list is passed whole, and needs no file. A page is unpickled only if it has
+the SHA-256 that this run recorded, so nothing in the folder is trusted.
 """
 
 import pickle
@@ -27,7 +27,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class _Page:
     content: bytes | Store
-    """Compressed, or else the folder that has it."""
+    """The compressed page itself, or the folder that holds it under `name`."""
     name: str = ""
 
     def __iter__(self) -> Iterator[bytes]:
@@ -49,7 +49,7 @@ def _read(folder: Store, name: str) -> bytes:
 
 @dataclass(frozen=True)
 class Paged(Generic[T]):
-    """Each pass over it reads the items afresh, and holds one page of them."""
+    """A list that is read afresh on each iteration, one page at a time."""
 
     _pages: _Page
     _length: int
@@ -62,13 +62,16 @@ class Paged(Generic[T]):
 
     @cached_property
     def identity(self) -> str:
-        """It ignores the items' order, and so must a unit that has this list for an input."""
+        """A hash that ignores the items' order, so no unit's output may depend on that order."""
         return fingerprint(sum(int(content_fingerprint(item), 16) for item in self))
 
 
 class Scratch:
-    """Where a run keeps its lists. Without a folder it takes a temporary one when it first needs
-    it, which only this machine's workers can read, and which lasts as long as this object."""
+    """Where a run keeps its paged lists.
+
+    If no folder is given, it creates a temporary one on first use. Only this machine's workers can
+    read that folder, and it lasts as long as this object.
+    """
 
     def __init__(self, sizes: Sizes, folder: Store | None = None) -> None:
         self.sizes, self._given, self._written = sizes, folder, set[str]()
@@ -81,7 +84,7 @@ class Scratch:
         return Store(self._temporary.name)
 
     def close(self) -> None:
-        """Empty the folder. What cannot be removed now is the next run's to remove."""
+        """Empty the folder. The next run removes whatever cannot be removed now."""
         if "folder" in vars(self):
             with suppress(OSError):
                 if self.folder.is_local:

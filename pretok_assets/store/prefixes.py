@@ -1,7 +1,7 @@
 """A hash of a split's first rows, which tells whether two builds begin alike.
 
-It is a sum with a term for each row, so it goes on from any shorter prefix whose hash is known.
-The manifest has it for a few dozen prefixes, and the provenance has every row's own hash.
+It is a sum with one term for each row, so it can be continued from the hash of any shorter prefix.
+The manifest lists it for a few dozen prefixes, and the provenance has every row's own hash.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ def listed_prefixes(rows: int, phase_starts: Iterable[int]) -> list[int]:
 def hash_prefixes(
     batches: Iterable[pa.RecordBatch], prefixes: Sequence[int], before: str = "0"
 ) -> dict[int, str]:
-    """The rows may come in any order. `before` is the hash of those that are left out."""
+    """Hash each prefix from rows in any order. `before` is the hash of earlier rows not given."""
     sums = np.zeros(len(prefixes) + 1, np.uint64)
     sums[0] = int(before, 16)
     for batch in batches:
@@ -32,5 +32,5 @@ def hash_prefixes(
 
 
 def add(hashes: Iterable[str]) -> str:
-    """A prefix's hash, from those of the parts of it that several readers saw."""
+    """Combine the partial hashes of one prefix, which several readers computed."""
     return f"{sum(int(each, 16) for each in hashes) % 2**64:016x}"

@@ -1,4 +1,4 @@
-"""The one reader of a split's rows by number. It costs the row groups that hold them."""
+"""The one reader of a split's rows by number. It fetches only the row groups that hold them."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ from pretok_assets.store.row_groups import ListedFile, RowGroups
 
 @dataclass(frozen=True)
 class Ranges:
-    """`length` rows from each of `starts`."""
+    """A set of rows: `length` consecutive rows from each of `starts`."""
 
     starts: range
     length: int
@@ -30,7 +30,7 @@ class Ranges:
         return (range(max(n, first), min(n + self.length, stop)) for n in self.starts[low:high])
 
     def parts(self, edges: Sequence[int]) -> Iterator[int]:
-        """Of the parts between these edges, the numbers of those that hold any of the rows."""
+        """Yield the number of each interval between these edges that holds any of the rows."""
         if self.starts:
             low = max(bisect_right(edges, self.starts[0]) - 1, 0)
             high = min(bisect_left(edges, self.starts[-1] + self.length), len(edges) - 1)
@@ -39,7 +39,7 @@ class Ranges:
     def select(
         self, batches: Iterable[pa.RecordBatch], first: int, stop: int
     ) -> Iterator[pa.RecordBatch]:
-        """From batches of the rows `first` to `stop`. None is taken after the last that counts."""
+        """Pick the wanted rows from batches of the rows `first` to `stop`, reading no further."""
         for batch in batches:
             for rows in self.within(first, first + len(batch)):
                 yield batch[rows.start - first : rows.stop - first]
@@ -56,7 +56,7 @@ class _Group(NamedTuple):
 
 
 class RowReader:
-    """Files laid end to end, from the row `first`. It can be pickled."""
+    """Reads files as one sequence of rows, numbered from `first`. It can be pickled."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class RowReader:
         return type(self), (self._folder, self._files, self._columns, self._edges[0])
 
     def only(self, rows: range) -> Self:
-        """With just the files that hold these rows, to send to a task."""
+        """Return a reader of just the files that hold these rows, to send to a task."""
         numbers = list(Ranges.of(rows).parts(self._edges))
         files = (self._files[number] for number in numbers)
         return type(self)(self._folder, files, self._columns, self._edges[numbers[0]])
@@ -87,13 +87,13 @@ class RowReader:
         return [value for batch in self.read(rows) for value in batch[column].to_pylist()]
 
     def read(self, rows: range) -> Iterator[pa.RecordBatch]:
-        """The last row group is kept, since the next call often wants more of it."""
+        """Read rows, and cache the last row group, since the next call often wants more of it."""
         wanted = Ranges.of(rows)
         for group in _holding(wanted, map(self._recent_file, wanted.parts(self._edges))):
             yield from wanted.select(self._recent_group(group), group.first, group.stop)
 
     def read_ahead(self, wanted: Ranges) -> Iterator[pa.RecordBatch]:
-        """Threads fetch and decode the next row groups. No batch joins two ranges."""
+        """Read rows while threads decode the next row groups. No batch spans two ranges."""
 
         def selected(group: _Group) -> list[pa.RecordBatch]:
             return list(wanted.select(self._decode(group), group.first, group.stop))
@@ -102,7 +102,7 @@ class RowReader:
         return chain.from_iterable(map_ahead(selected, _holding(wanted, files)))
 
     def _open(self, number: int) -> tuple[RowGroups, list[int]]:
-        """A file, with the edges of its row groups among all the rows."""
+        """Open a file, and return it with the row numbers at which its row groups start and end."""
         file = RowGroups(self._folder, self._files[number])
         return file, [self._edges[number] + edge for edge in file.edges]
 

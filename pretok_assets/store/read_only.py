@@ -20,7 +20,7 @@ class ReadOnlyStore(Store):
         return tempfile.gettempdir()
 
     def write(self, name: str, content: bytes, algorithm: Algorithm = "xxh3") -> StoredFile:
-        """A reader rewrites a record only to spare the next one work, so that is left undone."""
+        """Ignore the rewrite of an existing record, which only saves work. Refuse other writes."""
         if not name.endswith(".json") or self.read_if_present(name) is None:
             raise self._refusal(name, "is missing")
         return StoredFile(name, len(content), algorithm, "")

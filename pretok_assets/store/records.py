@@ -15,7 +15,7 @@ from pydantic import BaseModel, TypeAdapter
 from pretok_assets.store.files import Store
 
 FORMAT_VERSION = 1
-"""Of the records themselves. It is in every fingerprint, and each stage has its own version too."""
+"""The version of the records. It is in every fingerprint. Each stage also has its own version."""
 
 T = TypeVar("T")
 
@@ -25,8 +25,10 @@ def fingerprint(*parts: object) -> str:
 
 
 def content_fingerprint(*parts: object) -> str:
-    """Anything that has an `identity` counts as that alone, so a file counts by its content and
-    not by its name or address."""
+    """Fingerprint values, replacing each that has an `identity` by it.
+
+    A file therefore counts by its content, and not by its name or location.
+    """
     text = json.dumps(parts, sort_keys=True, default=_content)
     return fingerprint(text)
 

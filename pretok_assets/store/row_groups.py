@@ -1,7 +1,7 @@
 """Read one row group of a published file, and prove that it holds the bytes that were sealed.
 
-A file's SHA-256 cannot vouch for a part of it. So the manifest also lists its row groups, and then
-its footer, each as `size:crc32`. Together they cover every byte.
+A file's SHA-256 cannot verify a part of it. So the manifest also lists its row groups, and then its
+footer, each as `size:crc32`. Together they cover every byte.
 Cost: a file that release 1 wrote has no such list, and is read whole once to make it.
 """
 
@@ -22,7 +22,7 @@ from pretok_assets.store.files import Store
 _BATCH_VALUES = 2**18
 
 Read = Callable[[int, int], bytes]
-"""A file's bytes from a start to a stop."""
+"""Returns a file's bytes from a start offset to a stop offset."""
 
 
 class ListedFile(NamedTuple):
@@ -34,7 +34,7 @@ class ListedFile(NamedTuple):
 
 
 def list_row_groups(read: Read, size: int) -> str:
-    """It reads each byte once and in order, after the footer."""
+    """Make a file's `size:crc32` list. After the footer, every byte is read once, in order."""
     length = int.from_bytes(read(size - 8, size - 4), "little")
     metadata = pq.read_metadata(pa.BufferReader(read(max(size - 8 - length, 0), size)))
     edges = [0, *_ends(metadata), size]
@@ -71,7 +71,7 @@ class RowGroups:
             raise self._damaged()
 
     def read(self, number: int, columns: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
-        """With every column, if none is named. Decoding it in parts takes far less memory."""
+        """Yield a row group in small batches, to save memory. Empty `columns` means all of them."""
         window = _Window(self._checked(number), self._offsets[number], self._file.size)
         group = self._metadata.row_group(number)
         values = sum(group.column(n).num_values for n in range(group.num_columns))
@@ -120,7 +120,7 @@ class RowGroups:
 
 
 class _Window(io.RawIOBase):
-    """A file of which only one stretch is at hand."""
+    """Presents one byte range, held in memory, at its offset in a larger file."""
 
     def __init__(self, content: bytes, start: int, size: int) -> None:
         self._content, self._start, self._size, self._position = content, start, size, 0

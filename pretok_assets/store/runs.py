@@ -49,7 +49,7 @@ class _SegmentSink:
         return self._sink.write(data)
 
     def flush(self) -> None:
-        """The file is flushed once, when it is put in place."""
+        """Do nothing: the file is flushed once, when it is moved into place."""
 
     def close(self) -> None:
         self.closed = True
@@ -66,7 +66,7 @@ class RunWriter:
         self._sink, self._stream = sink, stream
         options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
         self.ipc = pa.ipc.new_file(stream, schema, options=options)
-        # The header goes out with the first batch, and belongs to no segment.
+        # Arrow writes the header with the first batch. An empty one keeps it out of any segment.
         self.ipc.write_batch(pa.RecordBatch.from_pylist([], schema))
         stream.flush()
         self.segments: list[tuple[int, ...]] = []
@@ -125,7 +125,7 @@ def read_range(
         if first < start or last >= stop:
             keys = batch["key"].to_numpy()
             inside = batch[keys.searchsorted(low) : keys.searchsorted(high, "right")]
-            # A copy: a slice would keep its whole segment alive, and there is one for every run.
+            # Copy, since a slice would keep its whole segment in memory, for each run that is read.
             batch = pa.concat_batches([inside])
         if len(batch):
             yield batch
@@ -134,7 +134,7 @@ def read_range(
 def read_around(
     store: Store, run: Run, schema: pa.Schema, keys: NDArray[np.uint64]
 ) -> Iterator[tuple[slice, list[pa.RecordBatch]]]:
-    """For some of the sorted keys at a time, the segments that hold them. Each is one read."""
+    """Fetch the segments that hold some sorted keys, yielding each read with its slice of keys."""
     index = _read_index(store, run.index)
     first, stop = index["last"].searchsorted(keys), index["first"].searchsorted(keys, "right")
     is_apart = (first[1:] > stop[:-1]) | (np.diff(first // _SEGMENTS_PER_READ) > 0)
@@ -149,7 +149,7 @@ def key_before(store: Store, run: Run, key: int) -> int:
 
 
 def read_segments(store: Store, run: Run, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """The whole run, holding one segment in memory at a time, or a few MB of a remote one."""
+    """Yield a whole run, holding one segment at a time, or a few MB if the store is remote."""
     return read_range(store, run, schema, read_bytes=1 if store.is_local else _REMOTE_READ_BYTES)
 
 

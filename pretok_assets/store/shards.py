@@ -16,14 +16,14 @@ class Shard:
     manifests: Paged[Manifest] | tuple[Manifest, ...]
     ledger: Ledger
     kinds: frozenset[str]
-    """Of its tables."""
+    """The kinds of table that the shard has."""
     records: int
-    """In its runs."""
+    """The number of records in its runs."""
     size: int
     contents: int
     """The sum of its files' checksums."""
     fingerprint: str
-    """Of all that a check can see of it."""
+    """A hash of everything about the shard that a check can see."""
 
     @classmethod
     def of(cls, manifests: Paged[Manifest] | tuple[Manifest, ...]) -> Self:
@@ -43,7 +43,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class Manifests:
-    """Those of some shards, one shard after the other."""
+    """The manifests of several shards, one shard after the other."""
 
     shards: tuple[Shard, ...] = ()
 

@@ -16,7 +16,7 @@ class Geometry:
     row_group_tokens: int = 2**20
 
     def buckets(self, tokens: int, documents: int, row_length: int, shards: int) -> int:
-        """Enough to fit in memory, and one per shard while each still has plenty of rows."""
+        """Enough buckets that each fits in memory, and one per shard if each has many rows."""
         rows = tokens // row_length
         by_tokens = -(-tokens // self.bucket_tokens)
         by_spans = -(-(rows + documents) // self.bucket_spans)
@@ -41,9 +41,9 @@ class Sizes:
     min_read_bytes: int = 2**18
     page_bytes: int = 2**20
     sent_list_bytes: int = 2**11
-    """A list that is longer than this, compressed, goes to a task by way of the store."""
+    """A list that compresses to more than this goes to a task through a scratch file."""
     check_part_bytes: int = 500 * MB
     check_part_files: int = 1000
-    """Past either, the checks across shards divide a kind of table among tasks."""
+    """Beyond either limit, the checks across shards divide a kind of table among tasks."""
     min_check_part_bytes: int = 1 * MB
-    """With workers to spare they divide it further, but not into parts smaller than this."""
+    """With spare workers the tables are divided further, but not into parts smaller than this."""

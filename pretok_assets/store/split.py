@@ -1,4 +1,4 @@
-"""One split of a sealed dataset, opened from just what a reader needs of the manifest."""
+"""One split of a sealed dataset, opened from only the manifest's fields that a reader needs."""
 
 import os
 from dataclasses import dataclass
@@ -22,8 +22,10 @@ class SealedSplit:
     prefix_hashes: dict[int, str]
 
     def prefix_covering(self, rows: int) -> int:
-        """The shortest listed prefix with these rows, which ends with their phase at the latest.
-        It is 0 if the manifest lists none."""
+        """The length of the shortest listed prefix that has this many rows, or 0 if there is none.
+
+        Every phase boundary is listed, so the prefix never reaches into a later phase.
+        """
         return min((length for length in self.prefix_hashes if length >= rows), default=0)
 
     def begins_with(self, length: int, expected: str) -> bool:

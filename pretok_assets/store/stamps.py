@@ -1,6 +1,6 @@
-"""Which files some folders held, and with which stamps, in 16 bytes a file.
+"""A snapshot of the names and stamps of the files in some folders, in 16 bytes per file.
 
-A stamp only decides whether a file is hashed again, so a hash of it will do.
+A stamp only decides whether a file is hashed again, so it is enough to keep a hash of it.
 """
 
 from array import array
@@ -30,14 +30,17 @@ class Stamps:
         return self._has(name)
 
     def is_unchanged(self, file: StoredFile) -> bool:
-        """Another store's link to a stage's file moves its change time, which then tells nothing.
-        Such files are checked as they are read."""
+        """Whether a file still has the stamp that was recorded for it.
+
+        A hard link from another store updates a stage file's change time, so that part of the stamp
+        is ignored for linked files. They are still verified whenever they are read.
+        """
         return self._has(file.path, file.stamp) or (
             file.algorithm == "xxh3" and self._has(file.path, _without_change_time(file.stamp))
         )
 
     def are_intact(self, files: Iterable[StoredFile]) -> bool:
-        """Only a file whose stamp has moved is read again."""
+        """Whether all the files are present and intact. Only those with a new stamp are hashed."""
         return all(
             file.path in self and (self.is_unchanged(file) or self._store.is_intact(file))
             for file in files

@@ -60,7 +60,7 @@ FACTS = pa.schema(
         ("split", pa.string()),
         ("path", pa.string()),
         ("position", pa.int64()),
-        ("malformed", pa.string()),  # if set, what follows is null
+        ("malformed", pa.string()),  # if this is set, the columns below are null
         ("idx", pa.int64()),
         ("hash", pa.uint64()),
         ("filled", pa.int64()),

@@ -34,7 +34,7 @@ class TokenTable:
     def of(cls, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Self:
         parts = list(batches) or [pa.RecordBatch.from_pylist([], schema)]
         lists = [part["tokens"] for part in parts]
-        # `values` ignores a slice, and so do the offsets, which point into all of it.
+        # `values` is the whole buffer even if the array is a slice, and the offsets index it.
         offsets = [tokens.offsets.to_numpy().astype(np.int64) for tokens in lists]
         return cls(
             records=pa.concat_batches([part.drop_columns("tokens") for part in parts]),
@@ -82,7 +82,7 @@ class TokenTable:
 
 
 RECORD_WEIGHT = 64
-"""What a record's metadata weighs, in tokens, so that batches of tiny records stay small."""
+"""The size of a record's metadata, in tokens, so that batches of tiny records stay small."""
 
 
 def as_lists(values: Any, lengths: Ints) -> pa.ListArray:

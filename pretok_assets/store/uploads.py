@@ -1,4 +1,4 @@
-"""Send a unit's small files to a remote store while it works on, and not one after the other."""
+"""Upload a unit's small files in the background, so that the unit need not wait for each one."""
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,13 +12,13 @@ _SMALL_BYTES, _AT_ONCE = 2**23, 4
 
 @dataclass(frozen=True)
 class Uploads(Store):
-    """A file that is created here may be neither in place nor stamped until `finish`."""
+    """A store whose new files may not be in place, or have a stamp, until `finish` is called."""
 
     _pending: deque[tuple[str, Future[str]]] = field(default_factory=deque, compare=False)
     _stamps: dict[str, str] = field(default_factory=dict, compare=False)
 
     def finish(self, leaving: int = 0) -> dict[str, str]:
-        """Wait for the files, and give the stamps that they lacked."""
+        """Wait until only `leaving` uploads are pending, and return the finished files' stamps."""
         while len(self._pending) > leaving:
             name, upload = self._pending.popleft()
             self._stamps[name] = upload.result()
