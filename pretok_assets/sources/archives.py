@@ -28,11 +28,11 @@ MAX_DEPTH = 3
 _TAR_BLOCK = 512
 Entries = Iterator[tuple[str, IO[bytes]]]
 Note = Callable[[str], object]
-"""Is told what is left out, in words that many members share."""
+"""Reports what is left out. The messages name no single member, so that they can be merged."""
 
 
 def members(file: SourceFile, source: Source, note: Note) -> Iterator[Member]:
-    """Each must be read before the next is asked for."""
+    """Yield an archive's corpus members. Each must be read before the next is requested."""
     splits, is_empty = MemberSplits(source.split, file.name), True
     with opened(file) as stream:
         entries = _zip_entries(file, stream) if is_zip(file, stream) else _tar_entries(file, stream)
@@ -100,11 +100,12 @@ def _tar_entries(file: SourceFile, stored: BufferedReader) -> Entries:
     stream, end = as_file(UNPACK[file.compression](stored)), 0
     with tarfile.open(fileobj=stream, mode="r|", bufsize=_TAR_BLOCK * 128) as tar:
         while info := tar.next():
-            tar.members.clear()  # type: ignore[attr-defined]  # or it would keep every header
+            # `tarfile` would otherwise keep every header in memory.
+            tar.members.clear()  # type: ignore[attr-defined]
             end = info.offset_data + info.size * info.isfile()
             if info.isfile() and (content := tar.extractfile(info)):
                 yield info.name, content
-    # `tarfile` takes a header that is cut or damaged for the archive's end, which is all zeros.
+    # `tarfile` mistakes a truncated or damaged header for the end, so check that only zeros follow.
     while stream.read(_TAR_BLOCK * 128):
         pass
     if not stream.raw.last_nonzero <= end <= stream.raw.position - _TAR_BLOCK:
@@ -114,7 +115,7 @@ def _tar_entries(file: SourceFile, stored: BufferedReader) -> Entries:
 def _zip_entries(file: SourceFile, stream: BufferedReader) -> Entries:
     with open_zip(file, stream) as archive:
         for info in archive.infolist():
-            if not info.is_dir() and info.external_attr >> 28 != 0o12:  # nor a link
+            if not info.is_dir() and info.external_attr >> 28 != 0o12:  # 0o12 is a symbolic link
                 with archive.open(info) as content:
                     yield info.filename, content
 

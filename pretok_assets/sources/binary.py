@@ -24,7 +24,8 @@ def require_text(head: bytes, kind: str, source: Source) -> None:
         raise FileFault(RAW_WARC if is_raw else "is a WET file.\nSet `format: wet` on this source.")
     if kind != "text" or source.encoding.startswith(("utf-16", "utf-32")) or _UTF16.match(head):
         return
-    # Random bytes hold 8% of these. A text with a few, or a log with many, is still a text.
+    # About 8% of random bytes are control bytes. Text may have many too, as a log does, so a file
+    # is called binary only if it also has a NUL or bytes that do not decode.
     controls = len(_CONTROL.findall(head.replace((source.separator or "\n").encode(), b"")))
     is_odd = b"\0" in head or "\ufffd" in head.decode(source.encoding, "replace")[:-1]
     if head.startswith(b"%PDF-") or (is_odd and controls > max(4, len(head) / 50)):

@@ -46,13 +46,13 @@ def composed(record: Record, source: Source, chat: Chat | None, max_bytes: int) 
             detail += '\nFor a field that may be missing or null, write `title | default("")`.'
             detail += ' For a list with nulls, write `choices | select("defined") | list`.'
         problem = Problem("missing_field", detail)
-    except Exception as error:  # a template may compute anything from its values
+    except Exception as error:  # a user's template can raise any exception
         problem = Problem(f"{key}_failed", f"makes `{key}` fail ({str(error)[:300]}).")
     return record._replace(problem=problem)
 
 
 def _joined(pieces: Iterator[str], max_bytes: int) -> str:
-    """It stops once the text is surely too large."""
+    """Join the pieces, but stop as soon as the text is certain to be too large."""
     taken, size = [], 0
     for piece in pieces:
         taken.append(piece)
@@ -62,7 +62,7 @@ def _joined(pieces: Iterator[str], max_bytes: int) -> str:
 
 
 def _without_nulls(value: Any, in_lists: Any, but: str | None = None) -> Any:
-    """A table has a null where JSON has no key, and both should give the same text."""
+    """Drop null keys, so that a table's null and a key missing from JSON give the same text."""
     if type(value) is dict:
         kept = (key for key in value if key == but or not is_null(value[key]))
         return {key: _without_nulls(value[key], in_lists) for key in kept}
@@ -76,7 +76,7 @@ def _messages(record: Record, field: str, chat: Chat) -> list[dict[str, Any]]:
     if messages is MISSING:
         names = record.names or names_in(record.fields or {})
         raise RecordFault(Problem("missing_field", lacks("field", field, names, key="chat")))
-    if isinstance(messages, str):  # as a CSV must hold them
+    if isinstance(messages, str):  # a CSV cell holds them as JSON
         with suppress(ValueError):
             messages = json.loads(messages or "[]")
     if is_null(messages):

@@ -1,4 +1,4 @@
-"""Expand one entry of `path`, or a `urls` list, into its files by their paths below it."""
+"""Expand one entry of `path`, or a `urls` list, into files, keyed by their relative paths."""
 
 import re
 from collections import Counter
@@ -31,14 +31,14 @@ _REMOTE = re.compile(r"(?:https?|hf|s3|gs)://")
 
 
 class Expander:
-    """Raises `OSError` or `ValueError`. It asks the Hub once for each revision's commit."""
+    """Lists entries, resolving each Hub revision only once. Raises `OSError` or `ValueError`."""
 
     def __init__(self) -> None:
         self._revisions: dict[tuple[str, str], tuple[str, list[dict[str, Any]]]] = {}
         self._lock = Lock()
 
     def path(self, source: Source, location: str) -> Walk:
-        """A single file has the empty path."""
+        """List one entry of `path`. An entry that is a single file gets the empty relative path."""
         url, configs = self._pin(location)
         root, pattern = _fixed_part(url)
         walk = Walk(source, Glob(pattern) if pattern else None)
@@ -54,7 +54,10 @@ class Expander:
         return walk
 
     def urls(self, source: Source, location: str) -> Walk:
-        """Files go by their own names, so that neither a mirror nor a new line moves any."""
+        """List the files in a `urls` list.
+
+        They are keyed by file name, so that neither a mirror nor an added line changes any key.
+        """
         listed = self._read_list(self._pin(location)[0])
         with ThreadPoolExecutor(THREADS) as threads:
             nodes = list(threads.map(_listed_file, listed.values(), listed))
@@ -71,7 +74,7 @@ class Expander:
         return walk
 
     def _read_list(self, url: str) -> dict[str, int]:
-        """Each distinct address, and its line."""
+        """Return each distinct address in the list, with its line number."""
         node = places.of(url).find(url)
         if not node or node.kind != "file":
             raise ValueError("there is no such file")
@@ -91,7 +94,7 @@ class Expander:
         return listed
 
     def _pin(self, location: str) -> tuple[str, list[dict[str, Any]]]:
-        """An address for a place, and the `configs` of its card if it is on the Hub."""
+        """Turn a location into a URL. On the Hub, pin it and also return its card's `configs`."""
         if "://" not in location:
             return address(location), []
         if places.is_local(location):
@@ -109,9 +112,9 @@ class Expander:
 
 
 def _fixed_part(url: str) -> tuple[Node, str]:
-    """The longest start of an address that exists, and the glob that follows it.
+    """Split a URL into the longest prefix that exists, and the glob that follows it.
 
-    So `data [v2]` is a name where there is such a folder, and a pattern only where there is not.
+    So `data [v2]` is a plain name if there is such a folder, and a pattern only if there is not.
     """
     place, parts = places.of(url), list[str]()
     literal = unquote if places.is_local(url) else str
@@ -141,7 +144,7 @@ def _listed_file(line: int, url: str) -> Node:
 
 
 def _path_in_place(url: str) -> str:
-    """Without the host, bucket or Hub commit. Of a local path, only the last folder is public."""
+    """A URL's path without host, bucket or Hub commit. A local one keeps only its last folder."""
     if places.is_local(url):
         return unquote("/".join(url.split("/")[-2:]))
     if url.startswith("hf://"):
@@ -171,11 +174,11 @@ def _keep_split(walk: Walk, root: Node | None, configs: list[dict[str, Any]]) ->
     carded = {} if walk.declared else splits_by_card(configs, paths)
     if not (splits := {name: {paths[label] for label in held} for name, held in carded.items()}):
         splits = _splits_by_name(walk, root)
-        # One name among many that happens to hold "test" does not make the others no corpus.
+        # If only one split is named, as when one file happens to say "test", all files are train.
         if _is_on_hub(root) and len(splits) <= (0 if walk.source.split else 1):
             splits = {"train": set(walk.files)}
     is_packed = all(file_type(node.name).format == ARCHIVE for node in walk.files.values())
-    if is_packed and not splits:  # the split is then chosen among their members
+    if is_packed and not splits:  # the split is chosen later, among the archives' members
         return
     for other in walk.files.keys() - splits[choose_split(walk.source.split, splits)]:
         del walk.files[other]

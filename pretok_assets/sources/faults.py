@@ -22,7 +22,7 @@ class FileFault(Exception):
 
 
 class RecordFault(Exception):
-    """Its argument is the record's `Problem`."""
+    """One record is bad. The argument is its `Problem`."""
 
 
 class TarFault(FileFault):
@@ -44,7 +44,10 @@ class LimitFault(Exception):
 
 @dataclass(frozen=True)
 class Limit:
-    """On what must be held at once. The environment raises it, since a recipe decides the rows."""
+    """A limit on what is held in memory at once.
+
+    It is raised through the environment and not the recipe, since it changes no row.
+    """
 
     default_bytes: int
     advice: str
@@ -56,7 +59,7 @@ class Limit:
         return max(self.default_bytes, int(raised) * 10**6)
 
     def require(self, size: int, what: str) -> None:
-        """`what` ends in the verb that `size` follows."""
+        """Raise if `size` is over the limit. `what` starts the message, as in "a batch takes"."""
         if size > (limit := self.in_bytes()):
             needed = -(-size // 10**6)
             raise LimitFault(
@@ -67,7 +70,7 @@ class Limit:
 
 
 VALUE_BYTES = 100
-"""What a number, string, list or object is taken to cost, beside a string's own bytes."""
+"""The assumed memory cost of a number, string, list or object, besides a string's own bytes."""
 FIELDS = Limit(200_000_000, "Name smaller fields in `where`, `template`, `chat` and `id_field`")
 
 

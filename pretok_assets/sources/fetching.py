@@ -12,11 +12,11 @@ from pretok_assets.sources.reading import naming, require_unchanged
 from pretok_assets.sources.streams import opened_as_is
 
 THREADS = 10
-"""As many connections as the S3 and HTTP clients keep."""
+"""This matches the size of the S3 and HTTP clients' connection pools."""
 
 
 def fetched_ahead(files: Sequence[SourceFile], below_bytes: int) -> Iterator[SourceFile]:
-    """The files in their order. One that is local, large or of unknown size comes as it is."""
+    """Yield the files in order, with the content of each small remote one already downloaded."""
     small = [f for f in files if 0 < f.size < below_bytes and not places.is_local(f.url)]
     threads = ThreadPoolExecutor(THREADS)
     try:

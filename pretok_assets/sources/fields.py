@@ -1,4 +1,4 @@
-"""A record's fields, for the settings that take more of it than one text."""
+"""Access to a record's fields, for the settings that need more than its text field."""
 
 from typing import Any
 
@@ -16,12 +16,12 @@ class Cell(str):
 
 
 def text_field_of(source: Source) -> str | None:
-    """None where the text is composed from several fields."""
+    """The source's text field, or None if `template` or `chat` composes the text."""
     return None if source.template or source.chat else source.text_field
 
 
 def named_fields(source: Source) -> list[str]:
-    """Those that `where`, `template` and `chat` cannot do without."""
+    """The fields that `where`, `template` and `chat` require."""
     named = [".".join(path) for path in paths_in(source.where)] if source.where else []
     named += record_template(source.template).fields if source.template else []
     return list(dict.fromkeys([source.chat, *named] if source.chat else named))
@@ -33,7 +33,7 @@ def fields_to_read(source: Source) -> list[str]:
 
 
 def find(value: Any, field: str) -> Any:
-    """`a.b` is the key of that name if there is one, and otherwise `b` inside `a`."""
+    """Look up a field. `a.b` is the key of that name if there is one, or else `b` inside `a`."""
     if field in value:
         return value[field]
     for key in field.split("."):
@@ -44,7 +44,7 @@ def find(value: Any, field: str) -> Any:
 
 
 def has(value: Any, field: str) -> bool:
-    """A null has no fields, though `find` gives null for any of them."""
+    """Whether a field is present. Unlike in `find`, a null parent has no fields."""
     if isinstance(value, dict) and field not in value and "." in field:
         outer, _, inner = field.partition(".")
         return has(value.get(outer), inner)
@@ -59,5 +59,5 @@ def names_in(value: dict[str, Any]) -> list[str]:
 
 
 def is_null(value: Any) -> bool:
-    """pandas writes NaN for it."""
+    """Whether a value is null or missing. NaN counts too, since pandas writes it for null."""
     return value is None or value is MISSING or (type(value) is float and value != value)

@@ -1,7 +1,7 @@
 """Apply `where` to a batch of records, in DuckDB.
 
-JSON and CSV do not say what type a field has, and a type that was inferred from a batch would let
-one record sway another's verdict. So records are judged in groups whose values have the same types.
+JSON and CSV do not declare their fields' types. If types were inferred from a batch, one record
+could change the verdict on another. So records are evaluated in groups that have the same types.
 """
 
 import re
@@ -31,7 +31,8 @@ from pretok_assets.sources.model import Problem
 Values = tuple[Any, ...]
 _NUMBER = re.compile(r"\s*[-+]?(?:(?P<whole>\d{1,18})|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 _NAN, _NO_NUMBER = ("nan", "NaN"), pa.nulls(1, pa.int64())[0]
-"""DuckDB ranks NaN above every number, so as a number such a cell is null. It is a language too."""
+"""Read as a number, a "nan" cell is null, because DuckDB ranks NaN above every number. It may also
+be read as text, since `nan` is a language code."""
 _MAX_READINGS = 64
 _UNTYPABLE = (pa.ArrowException, UnicodeError)
 _connection = lru_cache(maxsize=8)(lambda thread: sealed_connection())
@@ -79,7 +80,7 @@ class Filter:
     def _judge(self, rows: list[dict[str, Any]]) -> list[bool | None]:
         try:
             return self._run(verdict_sql(self._expression), rows)
-        except duckdb.Error:  # it has no meaning for these types
+        except duckdb.Error:  # the expression is not valid for these types
             return [None] * len(rows)
         except _UNTYPABLE:
             return [v for row in rows for v in self._judge([row])] if rows[1:] else [None]
@@ -103,7 +104,7 @@ class Filter:
 
 
 def _readings(values: Values) -> Iterator[tuple[bool, ...]]:
-    """Which cells to take as text. One that looks like a number is first tried as a number."""
+    """Yield each choice of which cells to read as text, trying numbers as numbers first."""
     choices = (
         (False, True) if type(v) is Cell and _number(v) is not v else (True,) for v in values
     )
@@ -118,7 +119,7 @@ def _number(cell: str) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """As Arrow can hold it."""
+    """Convert a value to one that Arrow can hold."""
     if is_null(value) or (type(value) is Cell and not value):
         return None
     if type(value) is dict:

@@ -34,9 +34,10 @@ _OTHER_EXTENSIONS = (
 
 
 def list_sources(recipe: Recipe) -> Listing:
-    """The files in source order, then by name. One that is matched twice is listed once."""
+    """List the files by source, then by name. A file that is matched twice is listed once."""
     listing = _list(recipe, {f"sources[{n}]": source for n, source in enumerate(recipe.sources)})
-    for number, benchmark in enumerate(recipe.decontaminate):  # alone, as they may share files
+    # List each benchmark on its own, since it may share files with a source or another benchmark.
+    for number, benchmark in enumerate(recipe.decontaminate):
         own = _list(recipe, {f"decontaminate[{number}]": as_source(benchmark)})
         listing = replace(
             listing,
@@ -49,7 +50,7 @@ def list_sources(recipe: Recipe) -> Listing:
 
 
 def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
-    """Each source is under its key in the recipe."""
+    """List some sources. They are keyed by their place in the recipe, which errors quote."""
     files: list[SourceFile] = []
     passed_over: list[str] = []
     idle_patterns: list[str] = []
@@ -83,7 +84,7 @@ def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
 
 
 def _choose(files: Collection[SourceFile], fraction: float) -> list[SourceFile]:
-    """Those that hash lowest. The seed has no say, so that a recipe's variants read the same."""
+    """Choose the files that hash lowest, without the seed, so a recipe's variants agree."""
     ranked = sorted(files, key=lambda file: xxhash.xxh3_128_digest(file.place.encode()))
     return ranked[: math.ceil(Fraction(str(fraction)) * len(files))]
 
@@ -143,12 +144,12 @@ def _require_readable(walk: Walk, source: Source) -> None:
 
 
 def _format_of(known: str | None, source: Source) -> str | None:
-    """In an archive, `format` is that of the members."""
+    """A file's format. For an archive, the source's `format` applies to the members instead."""
     return known if known == ARCHIVE else source.format or known
 
 
 def _is_plain_table(node: Node) -> bool:
-    """The last extension of pandas' `a.parquet.gzip` names the codec of the pages inside it."""
+    """Whether a file is a plain table despite its name, as pandas' `a.parquet.gzip` is."""
     with places.of(node.url).open(node.url, node.size, node.version) as file:
         places.expect(file, 8)
         return table_format(file.read(8)) is not None
@@ -173,7 +174,7 @@ def _require_used(at: str, source: Source, files: Collection[SourceFile], takers
 
 
 def _drop_seen(walk: Walk, owners: dict[tuple[str, str], str]) -> dict[str, str]:
-    """The name of each file whose text is read already, and the source that reads it."""
+    """Drop the files that are already read in the same way, and return the source of each."""
     source, repeated = walk.source, {}
     for path, node in sorted(walk.files.items()):
         has_fields = (source.format or file_type(node.name).format) != "text"

@@ -13,9 +13,9 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class SourceFile:
     source: str
     name: str
-    """As people see it: the path below its entry. Unique in its source, and safe to publish."""
+    """The path below its entry, as people see it. It is unique in its source, and publishable."""
     place: str
-    """As the hashes see it: the entry's number, then the path below it without extensions."""
+    """The name that is hashed: the entry's number, then the path below it without extensions."""
     url: str
     """Where to read it. It may hold credentials, so it is never shown, and enters no hash."""
     size: int
@@ -26,14 +26,16 @@ class SourceFile:
 
     @property
     def identity(self) -> Self:
-        """The file apart from where it is read: a moved folder or a renewed URL changes nothing."""
+        """The file without its URL, so that a moved folder or a re-signed URL changes nothing."""
         return replace(self, url="")
 
 
 @dataclass(frozen=True)
 class Member(SourceFile):
-    """A file inside an archive, which is open while that is being read. Its name starts with the
-    archive's."""
+    """A file inside an archive, which is open only while the archive is being read.
+
+    Its name starts with the archive's name.
+    """
 
     path: str
     stream: BufferedReader
@@ -52,11 +54,11 @@ class Listing:
     passed_over: tuple[str, ...]
     """Files that lie among the corpus but are not part of it, each as `source: name`."""
     open_ended: tuple[str, ...] = ()
-    """Files of which neither the server nor the format says where they end."""
+    """Files whose end cannot be confirmed, because neither the server nor the format marks it."""
     unchosen: dict[str, int] = field(default_factory=dict)
     """By source, the number of files that `file_fraction` leaves unread."""
     idle_patterns: tuple[str, ...] = ()
-    """Those of `exclude` that match nothing, each as `source: pattern`."""
+    """The `exclude` patterns that match nothing, each as `source: pattern`."""
     benchmarks: tuple[SourceFile, ...] = ()
 
     def warnings(self) -> Iterator[str]:
@@ -110,7 +112,7 @@ class Corpus:
     slicing: dict[str, str] = field(default_factory=dict)
     """By source, a fingerprint of the keys that decide a file's slices."""
     benchmarks: tuple[SourceFile, ...] = ()
-    """The files of `decontaminate`, each with its benchmark for a source."""
+    """The files of `decontaminate`. The `source` of each is its benchmark's name."""
 
     def inputs(self) -> list[SourceFile]:
         return [*self.files(), *self.benchmarks]
@@ -141,10 +143,10 @@ class Problem(NamedTuple):
 
 
 class Record(NamedTuple):
-    """One document, or one broken attempt at a document. Blank lines are not records."""
+    """One document, or the place where a broken one was. Blank lines are not records."""
 
     line: int
-    """Where it starts: a line of a text format, else a row. Both count from 1."""
+    """The line where it starts in a text format, or its row in a table. Both count from 1."""
     text: bytes
     """Valid UTF-8. Empty where the text is null or empty, or there is a problem."""
     id: str = ""
@@ -155,14 +157,14 @@ class Record(NamedTuple):
     member: str = ""
     """The name of the archive's member that holds it, if any."""
     fields: dict[str, Any] | None = None
-    """From a format to `shaped`: at least those that the source names."""
+    """At least the fields that the source names. A format sets this, and `shaped` consumes it."""
     names: tuple[str, ...] = ()
-    """From a format: all its fields, if `fields` has only some. From `shaped`: those that it is the
-    first of its file to show."""
+    """Field names. A format lists all of them here if `fields` has only some. `shaped` replaces
+    that with the names that this record is the first in its file to have."""
 
 
 def encode_text(text: str) -> tuple[bytes, bool]:
-    """And whether it had to be repaired."""
+    """Encode text as UTF-8, and say whether a lone surrogate had to be replaced."""
     try:
         return text.encode(), False
     except UnicodeEncodeError:

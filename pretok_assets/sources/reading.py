@@ -38,12 +38,14 @@ def _read(
     with naming(file):
         try:
             if file.format != ARCHIVE:
-                with nullcontext() if part else suppress(TarFault):  # it comes before any record
+                # A `TarFault` comes before any record, so the file can still be read as an archive.
+                with nullcontext() if part else suppress(TarFault):
                     yield from FORMATS[file.format].read(file, source, max_bytes, part)
                     return
             yield from _read_members(file, source, max_bytes, note)
         except EncodingFault:
-            require_intact(file)  # Damage shows first as garbage, and no `encoding` mends that.
+            # A damaged compressed file first shows as bad text, so rule that out.
+            require_intact(file)
             raise
 
 
@@ -61,7 +63,8 @@ def slices(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
     if not slicing or file.compression or file.size <= slice_bytes or source.on_bad_file == "skip":
         return []
     parts: list[Slice] = []
-    with suppress(InputError), naming(file):  # it is reported with the others, when it is read
+    # A bad file is reported later with the others, when it is read.
+    with suppress(InputError), naming(file):
         if places.of(file.url).can_seek(file.url):
             parts = slicing.cut(file, source, slice_bytes)
     return parts if len(parts) > 1 else []
@@ -76,8 +79,11 @@ def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
 
 
 def require_unchanged(file: SourceFile, *, is_suspect: bool = False) -> None:
-    """That what is read of it is of the listed version. Where reading itself makes sure of that,
-    the place is asked only about a file that `is_suspect`, as after a fault."""
+    """Raise if a file is no longer the version that was listed.
+
+    If reading already guarantees the version, the storage is asked only if the file `is_suspect`,
+    as it is after a fault.
+    """
     place = places.of(file.url)
     if not is_suspect and (isinstance(file, Fetched) or place.pins_version(file.url)):
         return
@@ -107,7 +113,7 @@ def naming(file: SourceFile, member: str | None = None) -> Iterator[None]:
                 f"{file.source}: {name} cannot be read, since the temporary folder "
                 f"{tempfile.gettempdir()} is full.\nMake room there, or set TMPDIR to another."
             ) from None
-        # Only the system and the places set `strerror`. Decoders raise OSError without it.
+        # Only the OS and the `places` package set `strerror`. Decoders raise OSError without it.
         if reason := getattr(error, "strerror", None):
             raise PretokError(f"{file.source}: {name} cannot be read: {reason}.") from None
         raise bad_file(

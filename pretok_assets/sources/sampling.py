@@ -24,14 +24,14 @@ from pretok_assets.sources.walking import excluding
 
 _MAX_EXPANSION = 32
 _BYTES_PER_ROW = {False: 16, True: 256}
-"""Besides its text, by whether it was filtered: that text was read too, but is not kept."""
+"""A row's assumed size besides its text. A filtered row's is larger, since its text is dropped."""
 Read = Callable[[SourceFile], Iterator[Record]]
 
 
 def read_head(
     file: SourceFile, source: Source, max_bytes: int, head_bytes: int, chat: Chat | None = None
 ) -> tuple[list[Record], float]:
-    """The records in about the first `head_bytes` as stored, and their share of the file."""
+    """Return the records in about the first `head_bytes` as stored, and their share of the file."""
     read_file = partial(read, source=source, max_bytes=max_bytes, chat=chat)
     if file.format in TABLES:
         return _head_of_table(file, source, read_file, head_bytes)
@@ -39,7 +39,8 @@ def read_head(
         records, share = _cut_head(file, source, read_file, head_bytes)
         if share >= 1:
             return list(read_file(file)), 1.0
-        if not records:  # the file's own fault is raised, or its first record is a long one
+        # Either the file is bad, which this read will raise, or its first record is very long.
+        if not records:
             next(read_file(file), None)
         is_first_cut = not records[1:] and all(
             record.problem and record.problem.reason != "too_large" for record in records
@@ -52,7 +53,7 @@ def read_head(
 def _cut_head(
     file: SourceFile, source: Source, read_file: Read, head_bytes: int
 ) -> tuple[list[Record], float]:
-    """The last record is probably cut. Where the share is 1, none is read."""
+    """Read a truncated copy, whose last record may be cut. If the share is 1, nothing is read."""
     with tempfile.NamedTemporaryFile(prefix="pretok-head-") as plain:
         with naming(file), opened(file, head_bytes + 1) as stream:
             copy_head = partial(_copy_zip_head, source) if is_zip(file, stream) else _copy_head
@@ -67,14 +68,14 @@ def _cut_head(
 
 
 def _copy_head(file: SourceFile, stream: BinaryIO, size: int, plain: IO[bytes]) -> float:
-    """Write the start, unpacked, and return its share. Where that is 1, nothing is written."""
+    """Write a file's start, decompressed, and return its share. If that is 1, write nothing."""
     head = stream.read(size)
     if not stream.read(1):
         return 1.0
     if not file.size:
         raise PretokError(f"{file.source}: the server does not say how large {file.name} is.")
     cut: io.BufferedReader[Any] = io.BufferedReader(io.BytesIO(head))
-    with suppress(*DAMAGE):  # it ends in the middle of the stream, on purpose
+    with suppress(*DAMAGE):  # the compressed stream was cut on purpose
         for block in UNPACK[file.compression](cut):
             if plain.write(block) and plain.tell() > _MAX_EXPANSION * size:
                 break
@@ -84,7 +85,7 @@ def _copy_head(file: SourceFile, stream: BinaryIO, size: int, plain: IO[bytes]) 
 def _copy_zip_head(
     source: Source, file: SourceFile, stream: Any, size: int, plain: IO[bytes]
 ) -> float:
-    """A zip's index is at its end, so its first members go into a new one."""
+    """Copy the first members into a new zip. A truncated zip would have no index."""
     with open_zip(file, stream) as archive, zipfile.ZipFile(plain, "w") as head:
         infos = [
             info
@@ -113,7 +114,7 @@ def _head_of_table(
     else:
         return records, 1.0
     rows = sum(count(file, source, part)[0] for part in _whole(file, source))
-    # A remote Arrow stream cannot be counted, but it is not compressed either.
+    # A remote Arrow stream's rows cannot be counted. It is not compressed, so compare sizes.
     return records, len(records) / rows if rows else size / max(file.size, size)
 
 

@@ -57,7 +57,7 @@ def _present(members: set[str], nodes: Mapping[str, Node]) -> set[str]:
 
 
 def _cached(nodes: Mapping[str, Node]) -> dict[str, str]:
-    """The files of each split in a `datasets` cache, apart from what `map` and `filter` left."""
+    """Map each data file of a `datasets` cache to its split, ignoring `map` and `filter` caches."""
     info = _metadata(nodes.get("dataset_info.json"))
     stem = info.get("dataset_name") or info.get("builder_name")
     shard = re.compile(rf"{re.escape(str(stem))}-([\w.]+)(?:-\d+-of-\d+)?\.arrow")
@@ -65,7 +65,7 @@ def _cached(nodes: Mapping[str, Node]) -> dict[str, str]:
 
 
 def _metadata(node: Node | None) -> dict[str, Any]:
-    """The object in a JSON file, or nothing if it is some other file of that name."""
+    """Load a JSON object, or return an empty one if the file is absent or holds something else."""
     if node and node.kind == "file" and node.size < _MAX_METADATA_BYTES:
         with (
             places.of(node.url).open(node.url, node.size, node.version) as file,

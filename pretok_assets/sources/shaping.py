@@ -1,4 +1,4 @@
-"""Between a file's records and the corpus: `template` and `chat` make the text, `where` judges."""
+"""Shape a file's records: `template` or `chat` composes the text, and `where` filters them."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -19,7 +19,7 @@ _ITEM_BYTES = 8
 def shaped(
     records: Iterator[Record], source: Source, chat: Chat | None, max_bytes: int
 ) -> Iterator[Record]:
-    """One record for each, so that no document's ordinal depends on what is filtered."""
+    """Yield every record, marking the filtered ones, so that no ordinal depends on the filter."""
     if text_field_of(source) is None:
         records = (r if r.fields is None else composed(r, source, chat, max_bytes) for r in records)
     where = Filter(source.where) if source.where else None
@@ -32,7 +32,8 @@ def shaped(
             if len(batch) >= _BATCH_RECORDS or size >= _BATCH_BYTES or not where:
                 full, batch, size = batch, [], 0
                 yield from _judged(full, where)
-    except PretokError:  # the records before a file's damage come first, as they do unfiltered
+    except PretokError:
+        # Yield the records before the damage first, as happens without a filter.
         yield from _judged(batch, where)
         raise
     yield from _judged(batch, where)
@@ -48,7 +49,10 @@ def _size_of(value: Any) -> int:
 def _with_new_names(
     records: Iterator[Record], unseen: list[str]
 ) -> Iterator[tuple[Record, tuple[str, ...]]]:
-    """The wanted fields that each is the first to have. A first that lacks one adds its own."""
+    """Pair each record with the wanted fields that it is the first to have.
+
+    If the first record lacks any of them, its own field names are added, for the error message.
+    """
     is_first = True
     for record in records:
         names = []
@@ -61,7 +65,7 @@ def _with_new_names(
 
 
 def _judged(batch: list[tuple[Record, Values | None]], where: Filter | None) -> Iterator[Record]:
-    """What is filtered is no bad record, whatever else it lacks."""
+    """Apply `where` to a batch. A record that is filtered out never counts as a bad record."""
     verdicts = iter(where.verdicts([v for _, v in batch if v is not None]) if where else ())
     for record, values in batch:
         verdict = values is None or next(verdicts)

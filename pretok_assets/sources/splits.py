@@ -23,7 +23,7 @@ _NAMED_ONLY = {
     split: re.compile(rf"(?:{words})[-_0-9]*[./]") for split, words in _SPLIT_WORDS.items()
 }
 _DATA = r"\.(?:jsonl?|ndjson|parquet|pq|arrow|feather|[ct]sv|te?xt|raw|zip|tar|tgz)(?:\.\w+)?"
-"""A page or a script is no data file, whatever its name."""
+"""The extensions of data files. A web page or a script never counts as a split's file."""
 _FILE_OF = {
     split: re.compile(
         rf"(?:^|/)(?:{words})(?:of|part|shard|data|[-_./0-9])*(?:{_DATA}|\.gz|\.zst)?$",
@@ -39,7 +39,7 @@ _NUMBERED = re.compile(r"\d{5}-of-\d{5}[^/]*$")
 
 
 class SplitError(ValueError):
-    """The source's `split` is unknown, or is needed."""
+    """The source's `split` names no split that exists, or is unset though it is needed."""
 
 
 def choose_split(wanted: str | None, splits: Collection[str]) -> str:
@@ -60,10 +60,10 @@ def splits_by_name(
     recorded: Mapping[str, str | None],
     wanted: str | None,
 ) -> dict[str, set[str]]:
-    """The paths in each split. A path's label is the part of its address that may name one.
+    """Return the paths in each split. A path's label is the part of it that may name a split.
 
-    A saved `Dataset` has `recorded` the split that it was loaded as. Both halves of
-    `train_test_split` record `train`, so that counts only where the names are silent.
+    `recorded` has the split that each saved `Dataset` was loaded as. Both halves of a
+    `train_test_split` record `train`, so that counts only if the path names no split.
     """
     splits = defaultdict(set)
     unnamed = {}
@@ -114,13 +114,13 @@ def refuse_mixing(
 
 
 class MemberSplits:
-    """Which members of an archive to read, as they go by. `train` takes those of no split too."""
+    """Chooses an archive's members by split as they stream past. Unlabelled ones are `train`."""
 
     def __init__(self, wanted: str | None, archive: str) -> None:
         self._wanted, self._own = wanted, _named(archive)
         self._seen: dict[str, str] = {}
         self._mentioned: dict[str, str] = {}
-        """A member for each split that a path mentions, and under "" one that mentions none."""
+        """One member for each split that a path mentions, and under "" one that mentions none."""
 
     def takes(self, path: str) -> bool:
         for split in _named(path) or [""]:
@@ -136,7 +136,7 @@ class MemberSplits:
         return True
 
     def finish(self) -> None:
-        """As in a folder, files that are all named for splits are those splits."""
+        """Raise if every member names a split, and train is mixed with others, as for a folder."""
         splits = self._mentioned
         if not self._wanted and "" not in splits and _mixes_train(splits):
             _refuse_member(splits)
@@ -163,7 +163,7 @@ def _has_held_out_file(paths: Iterable[str]) -> bool:
 
 
 def _named(path: str) -> list[str]:
-    """The innermost name decides, and one that is only a split's beats one that mentions it."""
+    """The splits that a path names. Exact names beat mentions, and inner names outer ones."""
     if sharded := _SHARDED.search(path):
         return [sharded[1]]
     if own := [split for split, name in _FILE_OF.items() if name.search(path)]:

@@ -38,7 +38,7 @@ def table_format(head: bytes) -> str | None:
 
 @contextmanager
 def opened(file: SourceFile, stop: int | None = None) -> Iterator[BufferedReader]:
-    """The stored bytes, unless they are what a failed download leaves behind.
+    """Open the stored bytes, and refuse a failed download or a file of another format.
 
     `stop` is where reading from the start will probably end, if not at the file's end.
     """
@@ -80,7 +80,7 @@ def is_at_hand(file: SourceFile) -> bool:
 def text_blocks(
     file: SourceFile, source: Source, part: Slice | None = None, stop: int | None = None
 ) -> Iterator[bytes]:
-    """The text without its byte-order mark. No block is empty, and none ends inside a CR LF.
+    """Yield the text without its byte-order mark. No block is empty or ends inside a CR LF.
 
     UTF-8 passes through unchecked, since each format's parser checks it anyway.
     """

@@ -47,12 +47,12 @@ def _gzip(stream: BufferedReader) -> Iterator[bytes]:
 
 
 def open_zstd(stream: Any) -> Any:
-    """With the largest window that there is: Pushshift's dumps need all 2 GB of it."""
+    """Open zstd with the largest window allowed, since Pushshift's dumps need all 2 GB of it."""
     return zstd.ZstdFile(stream, options={zstd.DecompressionParameter.window_log_max: 31})
 
 
 def _xz(stream: BufferedReader) -> Iterator[bytes]:
-    """`lzma.open` takes a damaged later frame for trailing junk, and stops without a word."""
+    """Decompress xz. `lzma.open` would silently drop a damaged later frame as trailing junk."""
     frame = lzma.LZMADecompressor()
     for data in plain_blocks(stream):
         while data or not (frame.eof or frame.needs_input):
@@ -87,7 +87,7 @@ class _Blocks(RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        """It fills the buffer, so that a `peek` sees a file's whole start."""
+        """Fill the whole buffer, so that one `peek` sees enough of the file's start."""
         filled = 0
         while filled < len(buffer) and (self._held or self._advance()):
             taken, self._held = (
@@ -109,7 +109,7 @@ class _Blocks(RawIOBase):
         return bool(block)
 
     def raise_swallowed(self) -> None:
-        """For readers that take any `EOFError` for the end of the file."""
+        """Raise the error that a reader swallowed by taking it for the end of the file."""
         if self._error:
             raise self._error
 

@@ -31,7 +31,7 @@ _CHECKSUM_LINE = re.compile(rb"^(?:\w+ \(.*\) = )?[0-9a-fA-F]{32,128}(?:\s|$)", 
 
 
 def is_aside(path: str) -> bool:
-    """Whether it is hidden or is metadata, or lies in a folder that is."""
+    """Whether a path is hidden or is metadata, or lies in a folder that is."""
     return any(_HIDDEN.match(name) or _METADATA.fullmatch(name) for name in path.split("/"))
 
 
@@ -47,7 +47,7 @@ def _at_any_depth(pattern: str) -> re.Pattern[str]:
 
 
 class Glob:
-    """A pattern below its fixed folder. Matching a folder takes all that is in it."""
+    """A glob, relative to its fixed folder. A folder that matches is taken whole."""
 
     def __init__(self, pattern: str) -> None:
         self._parts = pattern.split("/")
@@ -63,13 +63,13 @@ class Glob:
         return len(names) < len(self._parts)
 
     def asks_for(self, name: str) -> bool:
-        """Whether the pattern spells out the start of a name that is usually passed over."""
+        """Whether the pattern explicitly asks for a name that is usually passed over."""
         return any(not WILDCARD.match(part) and fnmatchcase(name, part) for part in self._parts)
 
 
 @dataclass
 class Walk:
-    """What one entry holds, by path below it. A folder that is passed over ends in `/`."""
+    """The files of one entry, by relative path. A folder that is passed over ends in `/`."""
 
     source: Source
     glob: Glob | None = None
@@ -77,7 +77,7 @@ class Walk:
     passed_over: list[str] = field(default_factory=list)
     declared: dict[str, str] = field(default_factory=dict)
     recorded: dict[str, str | None] = field(default_factory=dict)
-    """Both as in `SavedFolder`, but by path."""
+    """`declared` and `recorded` are as in `SavedFolder`, but keyed by path."""
     excluded_by: set[str] = field(default_factory=set)
 
     def visit(self, folder: Node) -> None:
@@ -94,7 +94,7 @@ class Walk:
         return bool(patterns)
 
     def _visit(self, folder: Node, prefix: str, glob: Glob | None, above: frozenset[str]) -> None:
-        """`glob` is what is still to be matched, and `above` guards against links in a loop."""
+        """Walk a folder. `glob` is None once it has matched, and `above` detects link loops."""
         nodes = {node.name: node for node in places.of(folder.url).children(folder)}
         if OUTPUT_MARKERS & nodes.keys() or folder.identity in above:
             self.passed_over.append(prefix or "./")
@@ -121,7 +121,7 @@ class Walk:
                 self.declared |= dict.fromkeys(added, layout.declared[name])
             elif name in layout.recorded:
                 self.recorded[path] = layout.recorded[name]
-        # A glob may pass through such a folder on its way to other files.
+        # Refuse the folder only if files were taken from it, since a glob may just pass through.
         if layout.refusal and len(self.files) > before:
             raise ValueError(f"{prefix.rstrip('/') or 'it'} {layout.refusal}")
 
@@ -137,7 +137,7 @@ class Walk:
 
 
 def lists_checksums(name: str, head: Callable[[], bytes]) -> bool:
-    """By its name and its first lines, since either alone could be a document's."""
+    """Whether a file lists checksums, by both its name and its start. Either alone may mislead."""
     return bool(_MAY_HOLD_CHECKSUMS.search(name) and _CHECKSUM_LINE.search(head()[:256]))
 
 

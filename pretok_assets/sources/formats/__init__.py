@@ -45,7 +45,7 @@ FORMATS = {
 }
 TABLES = ("parquet", "arrow")
 ARCHIVE = "archive"
-"""In place of a format, for a file whose members each have their own."""
+"""Stands in for the format of an archive, whose members each have their own."""
 _BY_EXTENSION = {extension: name for name, kind in FORMATS.items() for extension in kind.extensions}
 _BY_EXTENSION |= dict.fromkeys((".tar", ".zip"), ARCHIVE)
 _SHORT_FOR = {".tgz": "gzip", ".tbz2": "bz2", ".txz": "xz", ".tzst": "zstd"}
@@ -58,7 +58,7 @@ class FileType(NamedTuple):
 
 
 def file_type(path: str) -> FileType:
-    """What a path's extensions say, and the path without them."""
+    """Split a path into its stem, and the format and compression that its extensions name."""
     stem, dot, extension = path.rpartition(".")
     if compression := _SHORT_FOR.get(dot + extension.lower()):
         return FileType(stem, ARCHIVE, compression)

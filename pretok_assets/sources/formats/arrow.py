@@ -22,7 +22,7 @@ from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import is_at_hand, opened
 
 BATCH = Limit(2 * 10**9, "Write it again in smaller batches (in pyarrow, `chunksize=1000`)")
-"""It admits the 65,536 long articles that `write_feather` puts in one batch."""
+"""This is enough for the 65,536 long articles that `write_feather` puts in one batch."""
 _FILE_MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -35,7 +35,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
                 [batch], wanted_columns(batch.schema, source), source, max_bytes, row
             )
             row += rows
-        del batch  # before the next is unpacked
+        del batch  # free this batch before the next is decompressed
 
 
 def cut(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
@@ -55,10 +55,10 @@ def _batches(file: SourceFile, part: Slice | None) -> Iterator[pa.RecordBatch]:
     start, stop = (part.start, part.stop) if part else (0, None)
     with opened(file, 0) as stream:
         is_indexed = stream.peek(8).startswith(_FILE_MAGIC)
-        if not part:  # a sliced file was within the limit when it was cut
+        if not part:  # a sliced file was already checked when it was cut
             _require_small_batches(file, stream, is_indexed)
         if not is_indexed:
-            # The reader takes a stream that was cut between two batches for a whole one.
+            # Arrow's reader would accept a stream that was truncated between two batches.
             stream.seek(max(0, stream.seek(0, os.SEEK_END) - len(_END_OF_STREAM)))
             if stream.read() != _END_OF_STREAM:
                 raise EOFError("it has no end-of-stream marker")
@@ -76,14 +76,18 @@ def _batches(file: SourceFile, part: Slice | None) -> Iterator[pa.RecordBatch]:
 
 
 def _require_small_batches(file: SourceFile, stream: BufferedReader, is_indexed: bool) -> None:
-    """A file's batches are all compressed or all plain. A plain one at hand takes no memory, and a
-    remote one is judged by the first, since each further header would cost a request."""
+    """Raise if any batch would take more memory than the limit.
+
+    A file's batches are either all compressed or all plain. Plain local batches are mapped and take
+    no memory. Of plain remote ones only the first is checked, since each header costs a request.
+    """
     dictionary_bytes = 0
     for message in messages(stream, is_indexed):
         if not message.is_compressed and is_at_hand(file):
             return
         BATCH.require(dictionary_bytes + message.held_bytes, "a batch takes")
-        if message.is_dictionary:  # a file holds all of them at once, and a stream replaces them
+        # A file holds all its dictionaries at once, whereas a stream replaces them.
+        if message.is_dictionary:
             dictionary_bytes = message.held_bytes + dictionary_bytes * is_indexed
         elif not message.is_compressed:
             return

@@ -1,7 +1,7 @@
 """How much memory an Arrow file's batches will take, from their headers alone.
 
-pyarrow unpacks a compressed batch whole, and does not say beforehand to how much. The headers and
-the footer are FlatBuffers tables, laid out as Arrow's `Message.fbs` and `File.fbs` say.
+pyarrow decompresses a batch whole, and cannot tell its size beforehand. The headers and the footer
+are FlatBuffers tables, laid out as in Arrow's `Message.fbs` and `File.fbs`.
 """
 
 import struct
@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 _DICTIONARY, _BATCH = 2, 3
 _MAX_HEADER_BYTES = 1 << 26
 _MAX_RATIO = {0: 256, 1: 2**15}
-"""By codec: LZ4 and zstd."""
+"""The highest possible compression ratio, by codec: LZ4 is 0 and zstd is 1."""
 _NEGLIGIBLE_BYTES = 1 << 22
 
 
@@ -20,7 +20,7 @@ class Message(NamedTuple):
     is_dictionary: bool
     is_compressed: bool
     held_bytes: int
-    """As stored and, if it is compressed, as unpacked too."""
+    """The stored size plus, if it is compressed, the decompressed size."""
 
 
 class _Table(NamedTuple):
@@ -49,7 +49,7 @@ class _Table(NamedTuple):
 
 
 def messages(stream: BinaryIO, is_indexed: bool) -> Iterator[Message]:
-    """Its batches and dictionaries. It ends at a damaged one, which the reader will report."""
+    """Yield a file's batches and dictionaries, stopping at damage, which the reader will report."""
     size = stream.seek(0, 2)
     with suppress(struct.error, EOFError):
         starts = _indexed_starts(stream, size) if is_indexed else [0]
@@ -71,14 +71,14 @@ def _indexed_starts(stream: BinaryIO, size: int) -> list[int]:
 
 
 def _header(stream: BinaryIO, at: int, size: int) -> tuple[_Table, int]:
-    """And where its body starts."""
+    """Read a message's header, and return it with the offset of the message's body."""
     if (length := _unpack("i", _read(stream, at, 4, size))) == -1:
         length = _unpack("i", _read(stream, (at := at + 4), 4, size))
     return _root(_read(stream, at + 4, length, size)), at + 4 + length
 
 
 def _held_bytes(stream: BinaryIO, batch: _Table, body: int, size: int) -> int:
-    """A compressed buffer starts with its size, which may cost a request to read."""
+    """Add up a batch's buffers. Reading a compressed size may cost a request, so skip tiny ones."""
     total, codec = 0, batch.table(3)
     ratio = _MAX_RATIO.get(codec.number(0, "b"), 0) if codec else 0
     for offset, length in batch.structs(2, "qq"):

@@ -24,7 +24,7 @@ class Columns:
     fields: list[str]
     present: tuple[str, ...]
     dictionaries: frozenset[str]
-    """Those that are read as indices into a dictionary."""
+    """The columns that are read as indices into a dictionary."""
 
     @property
     def names(self) -> list[str]:

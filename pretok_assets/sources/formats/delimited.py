@@ -80,7 +80,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
     csv.field_size_limit(2**31 - 1)
     lines = _Lines(text_blocks(file, source), max_bytes + 1_000_000, source.encoding)
     text_field, named = text_field_of(source), named_fields(source)
-    # Of several fields any may be missing, so the header is the first row that names one of them.
+    # A record may lack any one of several fields, so the header is the first row that names any.
     sought = [text_field] if text_field else named or fields_to_read(source)
     key = "text_field" if text_field else "chat" if source.chat else "template"
     try:
@@ -98,7 +98,8 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
         elif delimiter == "\t" and lines.count > line and _are_rows(lines, len(header), text_at):
             for number in range(line, lines.count + 1):
                 yield Record(number, b"", problem=_SWALLOWED)
-        # Spare cells are padding only if none after the text could be the rest of it.
+        # Extra cells count as padding only if all after the text are empty. Otherwise the text may
+        # have been split at an unquoted delimiter.
         elif len(row) <= text_at or (len(row) > len(header) and any(row[text_at + 1 :])):
             detail = f"has {len(row)} cells, but the header has {len(header)}.\n{_QUOTING}"
             yield Record(line, b"", problem=Problem("invalid_csv", detail))
@@ -117,9 +118,9 @@ def _cell(row: list[str], at: int | None) -> str:
 
 
 def _are_rows(lines: _Lines, width: int, text_at: int) -> bool:
-    """Whether the lines of one quoted row are rather rows of a TSV that was never quoted.
+    """Whether what parsed as one quoted row is really several rows of an unquoted TSV.
 
-    A real text may have a tab on each line, so the other cells must also agree but for numbers.
+    A real text may have a tab on each line, so the other cells must also match, apart from digits.
     """
     shapes = set()
     for line in lines.of_row():
@@ -149,7 +150,7 @@ def _rows(
             yield line, too_large(max_bytes)
             lines.skip_row()
         except csv.Error as error:
-            # Skipping would count all the rows that the quote swallowed as one.
+            # This cannot be skipped as one bad record, since the quote has swallowed several rows.
             if lines.count > line:
                 fault = f"has a quote on line {line} that is not closed properly.\n{_QUOTING}"
                 raise FileFault(fault) from None

@@ -1,7 +1,7 @@
 """Find the header of a CSV or TSV file, and with it the delimiter.
 
-The header is the first row that names the text's column, in any case, with at most a title above
-it. A title is narrower than the header, or is set off from it by an empty row.
+The header is the first row that names the text column, ignoring case. Only a title may stand above
+it. A title is narrower than the header, or is separated from it by an empty row.
 """
 
 import csv
@@ -28,7 +28,7 @@ def find_header(
         ranked = sorted(delimiters, key=lambda each: -len(readings[each]))
         naming = (d for d in ranked for field in fields if column(readings[d], field) is not None)
         if found := next(naming, None):
-            # A row that fits under an earlier one is data which happens to hold the name.
+            # If an earlier row is at least as wide, this row is data that happens to hold the name.
             fits = (above[d] >= widths[d] for d in delimiters if d == found or widths[d] > 1)
             if is_set_off or not any(fits):
                 return readings[found], found
@@ -49,7 +49,7 @@ def column(header: list[str], field: str) -> int | None:
 
 
 def is_doubled_end(before: str, line: str) -> bool:
-    """Python's `csv` on Windows often ends a row with CR CR LF. That holds no empty row."""
+    """Whether a line is only the rest of a CR CR LF, which Python's `csv` writes on Windows."""
     return line == "\r\n" and before.endswith("\r")
 
 
@@ -69,5 +69,5 @@ def _row_starts(lines: Iterable[str]) -> Iterator[tuple[str, bool]]:
 
 
 def _width(cells: list[str]) -> int:
-    """Without the empty cells that a spreadsheet pads a title with."""
+    """Count a row's cells, without the trailing empty ones that a spreadsheet adds to a title."""
     return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)

@@ -45,7 +45,10 @@ def cut(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
 
 
 def _fragments(blocks: Iterable[bytes], in_array: bool) -> Iterator[tuple[bytes, bool]]:
-    """The text without the outer array's punctuation, and whether a value ends with each part."""
+    """Yield the text in fragments, each with a flag that says whether it ends a value.
+
+    The outer array's brackets and commas are left out.
+    """
     level = int(in_array)
     depth, in_string, escape = 0, False, b""
     for block in blocks:
@@ -76,7 +79,7 @@ def _fragments(blocks: Iterable[bytes], in_array: bool) -> Iterator[tuple[bytes,
 
 
 def _values(fragments: Iterable[tuple[bytes, bool]], limit: int) -> Iterator[tuple[int, bytes]]:
-    """Each value and its first line. One that outgrows `limit` comes empty, as soon as it has."""
+    """Yield each value with its first line. One over `limit` is yielded empty, without waiting."""
     started: list[bytes] = []
     line = first_line = 1
     size = 0
@@ -93,6 +96,7 @@ def _values(fragments: Iterable[tuple[bytes, bool]], limit: int) -> Iterator[tup
                 yield first_line, b""
         if is_last:
             if 0 < size <= limit:
-                started = [b"".join(started)]  # or a long value would be held twice
+                # Replace the list, or a long value would be in memory twice.
+                started = [b"".join(started)]
                 yield first_line, started[0]
             started, size = [], 0

@@ -43,7 +43,7 @@ def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
 
 
 def _lines(blocks: Iterable[bytes], limit: int) -> Iterator[bytes | None]:
-    """Each line. `None` stands for one that outgrew `limit`, as soon as it has."""
+    """Yield each line, or None for a line as soon as it exceeds `limit`."""
     started: list[bytes] = []
     size, refused = 0, False
     for block in blocks:
@@ -62,7 +62,8 @@ def _lines(blocks: Iterable[bytes], limit: int) -> Iterator[bytes | None]:
                     yield None
         if rest:
             if not refused:
-                started = [b"".join(started)]  # or a long line would be held twice
+                # Replace the list, or a long line would be in memory twice.
+                started = [b"".join(started)]
                 yield started[0]
             started = [rest.pop()]
             size, refused = len(started[0]), False

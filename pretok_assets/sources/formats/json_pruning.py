@@ -12,7 +12,7 @@ from pretok_assets.sources.faults import NAMES_SHOWN
 
 WINDOW_BYTES = 1 << 18
 Wanted = dict[str, bool]
-"""Dotted names, each with whether all that it holds is needed, or only a string or what it is."""
+"""Dotted field names. True keeps the whole value, and False only a string or the value's type."""
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 
@@ -29,17 +29,17 @@ _HALF = rb"\\u[dD][89abAB].."
 _CHARACTERS = re.compile(
     rb'(?:[^"\\]++|(?:%s)?\\u(?![dD][89abAB])....|\\[^u])++|%s' % (_HALF, _HALF), re.DOTALL
 )
-"""The first half of a surrogate pair comes with the second, or alone if it has none."""
+"""Matches string content without splitting a surrogate pair, or else a lone first half."""
 _SPACE = re.compile(rb"[ \t\r\n]*+")
 
 
 class Pruner:
-    """`loads` parses a window. Other faults are `ValueError`s too."""
+    """Parses one record with `loads`, a window at a time. Invalid JSON raises `ValueError`."""
 
     def __init__(self, data: bytes, loads: Callable[[bytes], Any], max_values: int) -> None:
         self._data, self._loads, self._max_values = data, loads, max_values
         self.at = self.values = 0
-        """`values` counts those that were wanted whole. None over `max_values` is kept."""
+        """`values` counts the values that are wanted. Beyond `max_values`, none is kept."""
 
     def record(self, wanted: Wanted) -> Any:
         value = self._value(wanted, is_needed=False)
@@ -48,7 +48,10 @@ class Pruner:
         return value
 
     def _value(self, wanted: Wanted | None, is_needed: bool = True) -> Any:
-        """With `wanted` None, all of it. It calls itself directly, to nest as deep as `json`."""
+        """Parse one value, and keep all of it if `wanted` is None.
+
+        It recurses without a helper in between, so that it can nest as deeply as `json` can.
+        """
         if (opening := self._mark()) not in (b"[", b"{"):
             return self._scalar(is_needed)
         held: Any
@@ -76,7 +79,7 @@ class Pruner:
         return held
 
     def _keep(self, held: Any, items: Any, wanted: Wanted | None) -> None:
-        """A few of the unnamed keys stay, for the error that says which there are."""
+        """Keep the wanted items, and a few other keys so that an error can list what is there."""
         if wanted is None:
             self._count(_values_in(items), held)
             (held.extend if type(held) is list else held.update)(items)
@@ -121,7 +124,7 @@ class Pruner:
             held.clear()
 
     def _mark(self) -> bytes:
-        """The next byte that is no space."""
+        """Skip whitespace, and return the next byte without consuming it."""
         self.at = _SPACE.match(self._data, self.at).end()  # type: ignore[union-attr]
         return self._data[self.at : self.at + 1]
 

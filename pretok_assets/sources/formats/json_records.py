@@ -26,13 +26,13 @@ from pretok_assets.sources.formats.json_pruning import WINDOW_BYTES, Pruner
 from pretok_assets.sources.model import Problem, Record, encode_text
 
 WHOLE_BYTES = 4_000_000
-"""Of a longer record only the named fields are kept. A shorter one is within `FIELDS` anyway."""
+"""A longer record keeps only its named fields. A shorter one cannot exceed the `FIELDS` limit."""
 _SPANS_LINES = "For an array of records, or indented JSON, set `format: json` on this source."
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 
 
 def value_limit(max_bytes: int) -> int:
-    """The most JSON to hold for one document: escapes can triple a text, and it has neighbours."""
+    """The most JSON to hold for one document, allowing for escapes and for other fields."""
     return 3 * max_bytes + 1_000_000
 
 
@@ -89,7 +89,7 @@ def _load(data: bytes) -> Any:
 
 
 def _prune(line: int, data: bytes, source: Source) -> Any:
-    """As `_load` would read it, with `json` for all of it if orjson refuses any of it."""
+    """Parse a large record's wanted fields, falling back from orjson to `json` like `_load`."""
     wanted = {source.text_field: False} | dict.fromkeys(
         [source.id_field, *fields_to_read(source)], True
     )
@@ -98,7 +98,8 @@ def _prune(line: int, data: bytes, source: Source) -> Any:
         value = (pruner := Pruner(data, orjson.loads, max_values)).record(wanted)
     except ValueError:
         windows = (data[at : at + WINDOW_BYTES] for at in range(0, len(data), WINDOW_BYTES))
-        deque(codecs.iterdecode(windows, "utf-8"), maxlen=0)  # bad bytes come before bad JSON
+        # Decode it all first, so that invalid UTF-8 is reported ahead of invalid JSON.
+        deque(codecs.iterdecode(windows, "utf-8"), maxlen=0)
         pruner = Pruner(data, lambda window: json.loads(window.decode()), max_values)
         pruner.at = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
         try:

@@ -1,6 +1,7 @@
 """Parquet. Only the columns that are named are read, and a slice is a range of row groups.
 
-A small file can decode to a great deal, so its pages decide how many rows are decoded at once.
+A small file can decode to many times its size, so its page headers decide how many rows are decoded
+at once.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,11 +25,11 @@ from pretok_assets.sources.streams import is_at_hand, opened, opened_as_is
 from pretok_assets.sources.unpacking import DAMAGE
 
 PAGE = Limit(2 * 10**9, "Write it again with smaller pages (in pyarrow, `write_batch_size=16`)")
-"""It admits the 1,024 whole books that pyarrow puts in one page."""
+"""This is enough for the 1,024 whole books that pyarrow puts in one page."""
 DECODED_BYTES = 1 << 26
-"""The most that the rows which are decoded at once could come to."""
+"""The most bytes that one batch of rows may decode to, in the worst case."""
 HEAD_BYTES = 1 << 23
-"""Of a remote chunk this much is copied at first, since `plan` wants only its start."""
+"""How much of a remote column chunk to copy at first, since `pretok plan` reads only its start."""
 _BUFFER_BYTES = 1 << 20
 
 
@@ -43,7 +44,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
 
 
 def cut(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
-    """They come numbered, since counting them would download the footer again for each."""
+    """Cut a file into numbered slices. Counting them later would download the footer for each."""
     parts, start, size, first, rows = [], 0, 0, 0, 0
     with _open(file) as (parquet, _):
         for stop in range(1, parquet.num_row_groups + 1):
@@ -74,7 +75,8 @@ def _open(file: SourceFile) -> Iterator[tuple[pq.ParquetFile, Any]]:
             )
         except DAMAGE as error:
             if not getattr(error, "strerror", None):
-                stack.enter_context(opened(file, 0))  # its start may tell what it is instead
+                # Opening the file raises a clearer error if its first bytes show another format.
+                stack.enter_context(opened(file, 0))
             raise
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         if sum(group.num_rows for group in groups) != parquet.metadata.num_rows:
@@ -96,12 +98,12 @@ class _Decoder:
             for batch in _joined(self._of_group(number, chunks)):
                 missing -= batch.num_rows
                 yield batch
-            # A damaged page header can make the reader pass over its page without a word.
+            # A damaged page header can make the reader skip its page silently.
             if missing:
                 raise EOFError(f"row group {number} does not hold the rows that it lists")
 
     def _of_group(self, number: int, chunks: list[Chunk]) -> Iterator[pa.RecordBatch]:
-        """Each time that the copied part runs out, it decodes again from the group's start."""
+        """Decode a row group. If the copied part runs out, copy more and start again."""
         longest = max((chunk.stop - chunk.start for chunk in chunks), default=0)
         most, given = HEAD_BYTES if isinstance(self.stream, LocalCopy) else longest, 0
         while True:
@@ -115,7 +117,7 @@ class _Decoder:
             most *= 4
 
     def _decoded(self, number: int, chunks: list[Chunk], most: int) -> Iterator[pa.RecordBatch]:
-        """From the first `most` bytes of each chunk."""
+        """Decode a row group from the first `most` bytes of each of its chunks."""
         if isinstance(self.stream, LocalCopy):
             self.stream.copy(chunks, most)
         row_bytes = page_bytes = 0
@@ -133,7 +135,7 @@ class _Decoder:
 
 
 def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Most rows are far smaller than they could be, and each batch has a cost of its own."""
+    """Join small batches. They were sized for the worst case, and each has a fixed cost."""
     held, rows, size = list[pa.RecordBatch](), 0, 0
     for batch in batches:
         own = batch.get_total_buffer_size()

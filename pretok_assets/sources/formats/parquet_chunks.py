@@ -11,7 +11,7 @@ from pretok_assets.sources.places import Ranged
 
 
 class NotCopied(Exception):
-    """A read asked for bytes of a chunk that are not there yet."""
+    """A read asked for bytes of a chunk that have not been downloaded yet."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Chunk:
 def chunks_of(
     footer: pq.FileMetaData, size: int, columns: Columns, numbers: range
 ) -> dict[int, list[Chunk]]:
-    """By row group. `size` is the file's."""
+    """Locate the wanted chunks in each of these row groups. `size` is the size of the file."""
     rehearsal = pq.ParquetFile(_NoBytes(size), metadata=footer, buffer_size=1, pre_buffer=False)
     leaves = {
         at: leaf
@@ -39,7 +39,8 @@ def chunks_of(
     }
     groups = {}
     for number in numbers:
-        # At a damaged entry `column` aborts the process, where the reader raises before it reads.
+        # `group.column` aborts the process on a damaged footer entry, whereas the reader raises. So
+        # try the reader first, on a file without bytes.
         with suppress(NotCopied):
             paths = [leaf.path for leaf in leaves.values()]
             next(rehearsal.iter_batches(1, [number], paths, use_threads=False), None)

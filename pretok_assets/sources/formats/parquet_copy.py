@@ -1,7 +1,8 @@
-"""Download the wanted columns of a remote row group once each, in the order in which they lie.
+"""Download the wanted columns of a remote row group once each, in file order.
 
-pyarrow takes turns among the columns, and each turn would be a request with a read-ahead that is
-thrown away. Cost: one row group's wanted columns on the temporary disk.
+pyarrow alternates between the columns, and each switch would cost a request whose read-ahead is
+thrown away.
+Cost: one row group's wanted columns on the temporary disk.
 """
 
 import io
@@ -18,7 +19,7 @@ GAP_BYTES = 1 << 19
 
 
 class LocalCopy(places.Ranged):
-    """The remote file. Each copied range is at its own offset in `spool`, which is sparse."""
+    """A remote file with some ranges copied to `spool`, a sparse file with the same offsets."""
 
     def __init__(self, remote: io.BufferedReader, size: int, spool: IO[bytes]) -> None:
         super().__init__(size)
@@ -27,7 +28,7 @@ class LocalCopy(places.Ranged):
         self._run_stops: list[int] = []
 
     def plan(self, chunks: Iterable[Chunk]) -> None:
-        """All that will be copied, so that one request can serve many row groups."""
+        """Declare every chunk to be copied, so that one request can serve many row groups."""
         stops: list[int] = []
         for chunk in sorted(chunks, key=lambda chunk: chunk.start):
             if not 0 <= chunk.start <= chunk.stop <= self._size:
@@ -37,7 +38,7 @@ class LocalCopy(places.Ranged):
         self._run_stops = stops
 
     def copy(self, chunks: list[Chunk], most_bytes: int) -> None:
-        """Hold the start of each of these chunks, and nothing of any other."""
+        """Copy up to `most_bytes` of each of these chunks, and discard any other chunks."""
         if not self._copied.keys() <= set(chunks):
             self._copied.clear()
             self._spool.truncate(0)

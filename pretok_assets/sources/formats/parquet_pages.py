@@ -19,13 +19,13 @@ _VALUE_BYTES = 16
 @dataclass(frozen=True)
 class Page:
     held_bytes: int
-    """It is held as stored and as unpacked, and a dictionary once more."""
+    """The stored size plus the decompressed size, which counts twice for a dictionary."""
     row_bytes: int
-    """A run of n rows decodes to at most n times this, beside the pages at its two ends."""
+    """Any n consecutive rows decode to at most n times this, plus the pages at their two ends."""
 
 
 def pages_of(stream: BinaryIO, chunk: Chunk, stop: int) -> Iterator[Page]:
-    """Those that start before `stop`. It ends at a damaged one, which the reader will report."""
+    """Yield the pages that start before `stop`, ending at damage, which the reader will report."""
     at, dictionary_bytes = chunk.start, 0
     with suppress(LookupError, TypeError, ValueError, RecursionError, NotCopied):
         while 0 <= at < stop:
@@ -51,7 +51,7 @@ def _v2(header: dict[int, Any]) -> tuple[int, int]:
 
 
 def _struct(stream: BinaryIO) -> dict[int, Any]:
-    """Its fields by number. A page's header holds only flags, integers, strings and structs."""
+    """Read a Thrift struct, by field number. It knows only the types that a page header uses."""
     fields: dict[int, Any] = {}
     number = 0
     while mark := stream.read(1)[0]:

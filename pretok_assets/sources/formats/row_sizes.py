@@ -1,6 +1,7 @@
-"""How much each row of an Arrow array will take in Python, without making any of it.
+"""Estimate the memory that each row of an Arrow array will take in Python, without converting it.
 
-Dictionaries, views and runs let many rows share one stored value, so the buffers do not tell.
+Dictionaries, views and run-end encoding let many rows share one stored value, so the size of the
+buffers is no guide.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ Ints = NDArray[np.int64]
 
 
 def row_bytes(array: pa.Array) -> Ints:
-    """Its strings' bytes, and `VALUE_BYTES` for each value at any depth. It must be valid."""
+    """Each row's string bytes, plus `VALUE_BYTES` for every value. The array must be valid."""
     kind = array.type
     if not len(array) or _is_plain(kind):
         return np.full(len(array), _plain_bytes(kind), np.int64)
@@ -62,7 +63,7 @@ def _item_ranges(array: pa.Array) -> tuple[Ints, Ints]:
 
 
 def _is_plain(kind: pa.DataType) -> bool:
-    """Whether all its values are of one size."""
+    """Whether every value of this type has the same size."""
     tests = pa.types.is_primitive, pa.types.is_decimal, pa.types.is_fixed_size_binary
     return pa.types.is_null(kind) or any(test(kind) for test in tests)
 
@@ -72,7 +73,7 @@ def _plain_bytes(kind: pa.DataType) -> int:
 
 
 def _ints(array: pa.Array, for_null: int = 0) -> Ints:
-    """`to_numpy` would import pandas."""
+    """Convert an array to NumPy without `to_numpy`, which would import pandas."""
     wide = array.cast(pa.int64())
     values = np.frombuffer(wide.buffers()[1], np.int64, len(wide), 8 * wide.offset)
     return np.where(_ints(array.is_valid()), values, for_null) if array.null_count else values

@@ -22,7 +22,7 @@ BATCH_ROWS = 1024
 def records(
     batches: Iterable[pa.RecordBatch], columns: Columns, source: Source, max_bytes: int, row: int
 ) -> Iterator[Record]:
-    """However its rows are stored, about `BATCH_BYTES` of them are in Python at a time."""
+    """Yield a record for each row, converting only about `BATCH_BYTES` to Python at a time."""
     is_shaped = bool(fields_to_read(source))
     for batch in batches:
         for start in range(0, len(batch), BATCH_ROWS):
@@ -63,7 +63,7 @@ class _Rows:
         return cls(len(batch), texts, ids, _holding(columns.fields, batch.schema, batch.columns))
 
     def sizes(self) -> tuple[Ints, Ints]:
-        """Of each row's text, and of the rest of it."""
+        """Return the bytes of each row's text, and of its other fields."""
         none, others = np.zeros(self.count, np.int64), [self.ids, *self.fields.values()]
         for array in (self.texts, *others):
             # Readers trust a file's offsets, and following a corrupt one would crash the process.
@@ -98,7 +98,7 @@ def _stretches(sizes: Ints) -> Iterator[tuple[int, int]]:
 def _holding(
     leaves: list[str], fields: Iterable[pa.Field], arrays: list[pa.Array], prefix: str = ""
 ) -> dict[str, pa.Array]:
-    """The arrays that hold these leaves, with nothing else in their structs."""
+    """Select the columns that hold these leaves, and drop their structs' other fields."""
     found: dict[str, pa.Array] = {}
     for field, array in zip(fields, arrays, strict=True):
         path = f"{prefix}{field.name}."
@@ -116,7 +116,7 @@ def _holding(
 
 
 def _values(column: pa.Array) -> Iterable[Any]:
-    """A 32-bit 0.65 becomes 0.65, and not 0.6499999761."""
+    """Convert a column to Python. A float32 goes through text, so 0.65 is not 0.6499999761."""
     kind = column.type
     for wider in (pa.string(), pa.float64()):
         column = column.cast(_replacing_floats(kind, wider))
@@ -154,7 +154,7 @@ def _ids(column: pa.Array) -> list[str]:
 
 
 def _in_python(value: pa.Scalar) -> object:
-    """Nothing for a date or time that Python cannot hold, such as DuckDB's `infinity`."""
+    """Convert a scalar, or return None for a time that Python cannot hold, such as `infinity`."""
     try:
         return value.as_py()
     except (OverflowError, ValueError):

@@ -1,7 +1,7 @@
 """Plain text: a file is one document, or is cut at each `separator`.
 
-A line end in the separator matches LF, CR LF or CR. The documents keep theirs as they are. Where
-the separator is nothing but line ends, further ones beside it are blank lines between documents.
+A line end in the separator matches LF, CR LF or CR. The documents keep their own line ends. If the
+separator is only line ends, any further ones next to it count as blank lines between documents.
 """
 
 import re
@@ -28,14 +28,16 @@ SEPARATOR_ADVICE = (
 
 
 def unheeded_separator(text: bytes) -> str | None:
-    """A marker such as `<|endoftext|>` that seems to part this text into documents: it fills a
-    line, ends two, or comes ten times. At the text's very end it parts nothing."""
+    """Find a marker such as `<|endoftext|>` that seems to separate documents in this text.
+
+    It must fill a line, end two lines, or occur ten times. One at the very end does not count.
+    """
     score: Counter[bytes] = Counter()
     for found in _END_MARKER.finditer(text):
         starts_line = text[found.start() - 1 : found.start()] in b"\r\n"
         ends_line = text[found.end() : found.end() + 1] in b"\r\n"
         if found.start() == 0 or _MORE_TEXT.search(text, found.end()):
-            is_markup = found[0].lower() == b"</s>"  # which also ends a strikethrough
+            is_markup = found[0].lower() == b"</s>"  # in HTML this ends a strikethrough
             score[found[0]] += (10 if starts_line else 5) if ends_line else int(not is_markup)
         if score[found[0]] >= 10:
             return found[0].decode(errors="replace")

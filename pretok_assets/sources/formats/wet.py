@@ -1,4 +1,4 @@
-"""WET: the text that Common Crawl extracted from its pages. A record's line is its number."""
+"""WET: the text that Common Crawl extracted from its pages. `line` is the record's number."""
 
 from collections.abc import Iterator
 from contextlib import redirect_stderr
@@ -50,7 +50,7 @@ def _conversions(file: SourceFile, source: Source, max_bytes: int) -> Iterator[t
             if record.rec_type not in ("warcinfo", "conversion"):
                 raise FileFault(RAW_WARC)
             text = record.raw_stream.read(min(record.length, max_bytes + 1))
-            with redirect_stderr(StringIO()):  # where warcio says what it also counts
+            with redirect_stderr(StringIO()):  # warcio prints the errors that it counts
                 records.read_to_end()
             if record.raw_stream.tell() < record.length or records.err_count:
                 raise EOFError(_CUT)

@@ -12,9 +12,9 @@ class Node(NamedTuple):
     size: int = 0
     version: str = ""
     real_url: str = ""
-    """Where links lead, if there are any on the way."""
+    """The address after resolving any symbolic links."""
     has_size: bool = True
-    """False where a web server does not say, and `size` is 0."""
+    """False if a web server gives no size. `size` is then 0."""
 
     @property
     def identity(self) -> str:
@@ -46,9 +46,9 @@ def expect(stream: BufferedReader, stop: int) -> None:
 
 
 class Place(ABC):
-    """Failures are `OSError`s with a `strerror` that holds no credential.
+    """A kind of storage. Failures are `OSError`s whose `strerror` holds no credential.
 
-    `EAGAIN` marks one that may pass: the address could well be right.
+    `EAGAIN` marks a failure that may be transient, so the address could well be right.
     """
 
     @abstractmethod
@@ -60,7 +60,7 @@ class Place(ABC):
 
     @abstractmethod
     def open(self, url: str, size: int, version: str) -> BufferedReader:
-        """`size` and `version` are the file's as it was listed."""
+        """Open a file, given the size and the version with which it was listed."""
 
     def can_seek(self, url: str) -> bool:
         """Whether the middle of a file can be read without fetching its start."""

@@ -19,7 +19,7 @@ from pretok_assets.sources.places.base import Node, Place, Ranged
 ATTEMPTS = 5
 MAX_REQUEST_BYTES = 1 << 23
 UNEXPECTED_BYTES = 1 << 18
-"""The least that is asked for beyond where reading was expected to stop."""
+"""The smallest request for a read beyond `expected_stop`."""
 WHOLE_BYTES = 1 << 21
 """A file up to this size comes in one request, whichever parts of it are read."""
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "mtime", "created")
@@ -37,7 +37,7 @@ class Bucket(Place):
 
     def children(self, folder: Node) -> list[Node]:
         with _connected(folder.url, "listing") as (fs, path):
-            # Consoles make an empty object to stand for each folder.
+            # Skip the empty object that a storage console creates to stand for a folder.
             infos = [info for info in fs.ls(path, detail=True) if not _is_marker(info, path)]
         return [_node(f"{folder.url}/{_name(info['name'])}", info) for info in infos]
 
@@ -49,12 +49,12 @@ class Bucket(Place):
 
 
 class _Object(Ranged):
-    """It holds the last range that it fetched."""
+    """An object that is read in ranges, of which the last is cached."""
 
     def __init__(self, url: str, size: int, version: str) -> None:
         super().__init__(size)
         self._url, self._version, self._start = url, version, 0
-        # An empty file is asked for too, since it may have been filled since.
+        # Request even an empty file, to notice if it has been filled since it was listed.
         self._held = memoryview(self._fetch(0, size) if size <= WHOLE_BYTES else b"")
 
     def readinto(self, buffer: Any) -> int:
@@ -63,7 +63,8 @@ class _Object(Ranged):
             return 0
         if not 0 <= at - self._start < len(self._held):
             ahead = self.expected_stop - at
-            if ahead <= 0:  # the steps double for as long as reading goes straight on
+            # Past the expected stop, requests double in size as long as reading is sequential.
+            if ahead <= 0:
                 is_straight_on = at == self._start + len(self._held)
                 ahead = max(UNEXPECTED_BYTES, min(-ahead, 2 * len(self._held)) * is_straight_on)
             stop = min(at + max(min(ahead, MAX_REQUEST_BYTES), len(buffer)), self._size)
@@ -85,7 +86,10 @@ class _Object(Ranged):
         return content
 
     def _get(self, fs: Any, path: str, start: int, stop: int) -> bytes | None:
-        """None if the listed version is gone. The driver's own reads would ask about it first."""
+        """Fetch a range, or return None if the listed version is gone.
+
+        This calls S3 directly, since the driver's own reads would first ask about the file.
+        """
         bucket, key, version_id = fs.split_path(path)
         wanted = {"VersionId": version_id} if version_id else {}
         wanted |= {"Range": f"bytes={start}-{stop - 1}"} if stop - start < self._size else {}
@@ -96,7 +100,7 @@ class _Object(Ranged):
             if _code(error) in _CHANGE_CODES:
                 return None
             raise
-        # Not every server heeds `If-Match`.
+        # Not every server honours `If-Match`, so compare the version too.
         is_listed = _version(answer).strip('"') == self._version.strip('"')
         content: bytes | None = sync(fs.loop, _receive, answer["Body"], is_listed)
         return content
@@ -113,7 +117,7 @@ async def _receive(body: Any, is_wanted: bool) -> Any:
 
 @contextmanager
 def _connected(url: str, doing: str) -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
-    """Each driver has exceptions of its own, with no common base."""
+    """Connect, and turn any error into an `OSError`. The drivers share no base exception."""
     if "@" in url.split("/")[2]:
         raise OSError(errno.EINVAL, "credentials belong in the environment, not in the address")
     fs = None
@@ -133,7 +137,7 @@ def _connected(url: str, doing: str) -> Iterator[tuple[fsspec.AbstractFileSystem
 
 
 def _code(error: Exception) -> str | None:
-    """What S3 called the error that its driver translated."""
+    """The S3 error code behind an exception that the driver translated."""
     answer = getattr(error.__cause__, "response", None)
     return answer.get("Error", {}).get("Code") if isinstance(answer, dict) else None
 

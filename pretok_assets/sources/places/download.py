@@ -29,7 +29,7 @@ CHANGED = "it changed on the server while it was being downloaded"
 
 T = TypeVar("T")
 Get = Callable[[Mapping[str, str]], requests.Response]
-"""Asks for one file, with these headers."""
+"""Requests one file, with the given headers."""
 
 
 def send(method: str, url: str, headers: Mapping[str, str]) -> requests.Response:
@@ -39,7 +39,7 @@ def send(method: str, url: str, headers: Mapping[str, str]) -> requests.Response
 
 @cache
 def _session(process: int) -> requests.Session:
-    """One for each process, since a forked worker must not share its parent's connections."""
+    """Create one session per process, since a forked worker must not share connections."""
     session = requests.Session()
     session.headers["Accept-Encoding"] = "identity"
     return session
@@ -95,7 +95,7 @@ class Download(Ranged):
         self._response: requests.Response | None = None
         self._received = 0
         self._stop: int | None = None
-        """Where the answer ends, if before the file does."""
+        """Where the current response ends, if that is before the end of the file."""
 
     def readinto(self, buffer: Any) -> int:
         if 0 < self._size <= self._position:
@@ -111,7 +111,7 @@ class Download(Ranged):
         super().close()
 
     def _receive(self, size: int) -> bytes:
-        # It is put back only after a read that went well, so the next attempt starts afresh.
+        # The response is put back only after a successful read, so a retry makes a new request.
         response, self._response = self._response, None
         if response is None or self._received != self._position or self._received == self._stop:
             if response is not None:
@@ -130,12 +130,12 @@ class Download(Ranged):
         if wanted and self._validator and not self._validator.startswith("W/"):
             wanted["If-Range"] = self._validator
         response = self._get(wanted)
-        require_success(response, 416)  # which says that the file has become shorter
+        require_success(response, 416)  # 416 means that the file has become shorter
         if response.status_code == 416 or self._is_other_version(response):
             response.close()
             raise OSError(errno.ESTALE, CHANGED)
         self._stop = self.expected_stop if is_bounded and response.status_code == 206 else None
-        # A server that knows no ranges sends the file from its start.
+        # A server that does not support ranges sends the file from its start.
         unwanted = self._position if response.status_code == 200 else 0
         while unwanted:
             if not (skipped := len(response.raw.read(min(unwanted, 1 << 20)))):
@@ -144,7 +144,7 @@ class Download(Ranged):
         return response
 
     def _is_other_version(self, response: requests.Response) -> bool:
-        """Not every server heeds `If-Range`."""
+        """Whether a response is of another version. Not every server honours `If-Range`."""
         date = response.headers.get("Last-Modified") if self._trusts_dates else None
         validator = response.headers.get("ETag") or date
         self._validator = self._validator or validator

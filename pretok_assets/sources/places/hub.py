@@ -62,7 +62,7 @@ def _tree(folder: str) -> dict[str, Node]:
 
 
 def _pages(route: str) -> Iterator[Any]:
-    """A fault repeats only its own page, so a long listing gets past the rate limit."""
+    """Yield an API route's pages. Each is retried alone, so a long listing survives rate limits."""
     if is_offline_mode():
         raise OSError(errno.ENETDOWN, "HF_HUB_OFFLINE is set")
     url: str | None = f"{constants.ENDPOINT}/api/datasets/{route}"

@@ -1,8 +1,9 @@
-"""Files on a web server. A file's version comes from the stamps that the server sends with it.
+"""Files on a web server. A file's version comes from its `ETag` or `Last-Modified` header.
 
-Some servers stamp each answer with the time of the request. There the version is a hash of the
-content. Cost: such a file is downloaded whenever it is listed, and is read from a checked copy on
-local disk.
+Some servers date every response with the time of the request. There the version is a hash of the
+content.
+Cost: such a file is downloaded whenever it is listed, and is read from a verified copy on local
+disk.
 """
 
 import errno
@@ -59,7 +60,7 @@ class Web(Place):
         return response.status_code == 206 and not _is_stamped_now(url, response)
 
     def is_unchanged(self, url: str, size: int, version: str) -> bool:
-        """`open` holds every byte to a hash of the content, so that needs no second download."""
+        """Skip the download for a file versioned by content, since `open` verifies its hash."""
         return version.startswith(_BY_CONTENT) or super().is_unchanged(url, size, version)
 
 
@@ -75,7 +76,7 @@ def _probe(url: str) -> requests.Response:
 
 
 def _get_listed(url: str, version: str, wanted: Mapping[str, str]) -> requests.Response:
-    """Only the listed version can show that two workers read the same file."""
+    """Request a file, and insist on the listed version, so that all workers read the same one."""
     response = send("GET", url, wanted)
     if response.ok and response.headers.get("ETag") and _version(url, response) != version:
         response.close()
@@ -84,10 +85,10 @@ def _get_listed(url: str, version: str, wanted: Mapping[str, str]) -> requests.R
 
 
 def _version(url: str, response: requests.Response) -> str:
-    """A server's stamps tell one address's contents apart, not those of two addresses.
+    """Hash a file's address with its validator, which is only unique for that address.
 
-    The query may choose the file, or be a signature that gets renewed. The object stores that
-    sign addresses all send an ETag, so the query counts only where there is none.
+    The query may select the file, or be a signature that gets renewed. The object stores that sign
+    addresses all send an ETag, so the query counts only if there is none.
     """
     at, tag = urlsplit(url), response.headers.get("ETag")
     stamp = tag or (at.query, response.headers.get("Last-Modified"))
@@ -99,7 +100,10 @@ def _host(url: str) -> str:
 
 
 def _is_stamped_now(url: str, response: requests.Response) -> bool:
-    """A file that was just written looks the same at first, but keeps its date a second later."""
+    """Whether the server dates this file with the time of the request.
+
+    A file that was just written looks the same at first, but keeps its date a second later.
+    """
     modified, now = _date(response, "Last-Modified"), _date(response, "Date") or time()
     if response.headers.get("ETag") or not modified or abs(now - modified) > _RECENT_SECONDS:
         return False
@@ -107,7 +111,7 @@ def _is_stamped_now(url: str, response: requests.Response) -> bool:
         sleep(1)
         if _date(_probe(url), "Last-Modified") == modified:
             return False
-        if host not in _hosts_that_stamp_now:  # another thread may have said it meanwhile
+        if host not in _hosts_that_stamp_now:  # another thread may have warned meanwhile
             _hosts_that_stamp_now.add(host)
             logging.getLogger("pretok").warning(
                 "%s dates its files with the time of the request, so each is downloaded whenever "
