@@ -1,7 +1,7 @@
-"""Write into a definition what its `tokenizer_config.json` changes.
+"""Apply the settings in `tokenizer_config.json` to a tokenizer's definition.
 
-A definition that the settings leave as it is keeps the publisher's very bytes. `auto` is the
-tokenizer as `transformers` loads it.
+If the settings change nothing, the publisher's exact bytes are kept. Throughout, `auto` is the
+tokenizer as `AutoTokenizer` loads it.
 """
 
 import json
@@ -22,7 +22,10 @@ _BERT_OPTIONS = {
 
 
 def amend_json(definition: bytes, settings: Settings, auto: Any, stated: Any) -> bytes:
-    """`stated` is the tokenizer under the generic class, which is `auto` if no other is named."""
+    """Apply the settings to a `tokenizer.json`.
+
+    `stated` is the tokenizer loaded with the generic class. It is `auto` if no class is named.
+    """
     tokenizer = Tokenizer.from_buffer(definition)
     published = tokenizer.to_str()
     own = tokenizer.get_added_tokens_decoder()
@@ -47,7 +50,7 @@ def _set_bos(tokenizer: Tokenizer, wanted: bool, bos: str | None) -> None:
     if bool(before) == wanted or (wanted and bos_id is None):
         return
     before = [] if bos_id is None else [bos_id]
-    # Named by their ids, since a token's own text may hold the template's punctuation.
+    # Name the tokens by their ids, since a token's text may contain the template's syntax.
     tokenizer.post_processor = processors.TemplateProcessing(
         single=[*map(str, before), "$A", *map(str, after)],
         special_tokens=[
@@ -58,7 +61,7 @@ def _set_bos(tokenizer: Tokenizer, wanted: bool, bos: str | None) -> None:
 
 
 def _set_prefix_space(parts: dict[str, Any], wanted: bool, *, has_class: bool) -> None:
-    """Only a tokenizer's own class applies this setting to SentencePiece's kind of space."""
+    """Apply `add_prefix_space`. As in transformers, it affects `▁` only if a class is named."""
     splitter, normalizer = parts["pre_tokenizer"] or {}, parts["normalizer"] or {}
     if splitter.get("type") == "ByteLevel":
         splitter["add_prefix_space"] = wanted
@@ -75,7 +78,7 @@ def _set_prefix_space(parts: dict[str, Any], wanted: bool, *, has_class: bool) -
 def amend_model(
     definition: bytes, settings: Settings, added: Mapping[str, int], auto: Any, has_class: bool
 ) -> bytes:
-    """Give a SentencePiece model the added tokens, and the numbering of its class."""
+    """Give a SentencePiece model its added tokens, and the ids that its tokenizer class uses."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
     model, piece = ModelProto.FromString(definition), ModelProto.SentencePiece
@@ -103,7 +106,7 @@ def amend_model(
 
 
 def _number(model: Any, by_class: Mapping[str, int], stated: Mapping[int, str]) -> dict[int, str]:
-    """Each id's token. XLM-R's class and its kin shift the model's ids to make room for theirs."""
+    """Map each id to its token. Classes like XLM-R's shift the model's ids to fit in their own."""
     words = {p.piece: id_ for id_, p in enumerate(model.pieces) if p.type == p.NORMAL}
     moved = set(stated.values())
     names = {id_: name for name, id_ in by_class.items() if name not in moved}

@@ -16,10 +16,10 @@ from jinja2.parser import Parser
 from pretok_assets.recipe.sandbox import Sandbox
 
 TODAY = datetime(2024, 7, 26)
-"""The same text must come out on every day. Llama's templates fall back on this date."""
+"""A fixed date, so that the text is the same every day. It is the default in Llama's templates."""
 _MARK = "Qzqzq{}q"
 _OF_A_PART = {"type", "image", "video", "audio"}
-"""An object without any of these keys is data, such as a tool's result."""
+"""The keys that mark a content part. An object without them is data, such as a tool's result."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,11 @@ class ChatTemplate:
         return compiled(self.text).generate(messages=messages, **empty, **self.tokens)
 
     def left_out(self, messages: list[dict[str, Any]]) -> int | None:
-        """The first message whose text the template would not show, which may depend on its place
-        and on the other messages. So this conversation is rendered with a mark for each text."""
+        """Return the index of the first message whose text the template omits, if any.
+
+        That can depend on the message's position and on the others, so the whole conversation is
+        rendered, with a unique mark in place of each text.
+        """
         owners: list[int] = []
 
         def mark(owner: int) -> str:
@@ -49,25 +52,31 @@ class ChatTemplate:
         return next((owner for n, owner in enumerate(owners) if n not in shown), None)
 
     def with_turn_marks(self, added: list[str]) -> "ChatTemplate":
-        """DeepSeek's tokens for a turn are not marked special. Reasoning is a reply's own text."""
+        """Treat the added tokens that mark turns as special, since DeepSeek's are not declared so.
+
+        Reasoning tags are left out, because they belong to a reply's own text.
+        """
         messages = [{"role": role, "content": "Hi"} for role in ("user", "assistant") * 2]
         text = self._attempt(messages) or ""
         marks = (t for t in added if t[:1] in "<[" and t in text and "think" not in t)
         return replace(self, special=tuple(dict.fromkeys([*self.special, *marks])))
 
     def _attempt(self, messages: list[dict[str, Any]]) -> str | None:
-        with suppress(Exception):  # a template may raise anything at what it does not expect
+        with suppress(Exception):  # a template may raise anything on input it does not expect
             return "".join(self.render(messages))
         return None
 
     def spelled_in(self, value: Any) -> str | None:
-        """A special token that is in any string of the value."""
+        """Return a special token that occurs in any string inside the value, or None."""
         found = _any_of(self.special).search(json.dumps(value, ensure_ascii=False, default=str))
         return json.loads(f'"{found[0]}"') if found else None
 
 
 def _marked(message: dict[str, Any], mark: Callable[[], str]) -> dict[str, Any]:
-    """Many templates show a tool call in place of the text beside it, so its name is marked."""
+    """Replace a message's texts with marks.
+
+    If it has tool calls, mark their names instead, since many templates then omit the text.
+    """
 
     def marked(value: Any, *keys: str) -> Any:
         match value:
@@ -90,7 +99,7 @@ def _marked(message: dict[str, Any], mark: Callable[[], str]) -> dict[str, Any]:
 
 @lru_cache(maxsize=1)
 def _any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
-    """As JSON spells them."""
+    """A pattern that matches any of the tokens as they are spelled in JSON."""
     spelled = (json.dumps(token, ensure_ascii=False)[1:-1] for token in tokens)
     return re.compile("|".join(map(re.escape, spelled)) or "(?!)")
 

@@ -1,8 +1,8 @@
 """Read a tokenizer together with its `tokenizer_config.json`. None of the publisher's code is run.
 
-What the settings change is written into the definition, so that one file gives the dataset's ids.
-`transformers` says which tokens the settings and the tokenizer's class name. Its own encoding is
-no reference: it is only compared with the result.
+The settings are written into the definition, so that one file gives the dataset's ids.
+`transformers` is asked which tokens the settings and the tokenizer's class name. It is not the
+reference for encoding: its ids are only compared with the result.
 """
 
 import codecs
@@ -25,12 +25,12 @@ class Published(BaseModel):
     roles: dict[str, str] = {}
     """The tokens that the settings name as `eos`, `pad` and `unk`."""
     opening: list[str] = []
-    """What goes before a text, where the definition has no means to say so."""
+    """The tokens to put before a text, for a definition that cannot express them itself."""
     auto_disagreement: float | None = None
     """The share of probe texts that `AutoTokenizer` encodes otherwise, where it was asked."""
     chat_template: str | None = None
     named_tokens: dict[str, str] = {}
-    """As a chat template knows them: `bos_token` and so on."""
+    """The special tokens by the names that a chat template uses: `bos_token` and so on."""
 
 
 def read_definition(path: Path) -> bytes:
@@ -44,7 +44,7 @@ def read_configured(main: Path) -> Published:
     transformers.logging.set_verbosity_error()
     try:
         return _read(main, transformers)
-    except Exception as error:  # whatever a tokenizer class makes of files that do not suit it
+    except Exception as error:  # a tokenizer class may raise anything on files it cannot use
         raise RecipeError(f"tokenize.tokenizer: cannot load {main.parent}: {error}") from None
     finally:
         transformers.logging.set_verbosity(verbosity)
@@ -61,7 +61,7 @@ def _read(main: Path, transformers: Any) -> Published:
     )
     opening: list[str] = []
     if main.name == JSON_FILE:
-        # The generic class brings no tokens of its own, so these are the files' alone.
+        # The generic class adds no tokens of its own, so it shows just what the files state.
         stated = auto if type(auto) is generic else generic.from_pretrained(main.parent)
         definition = amend_json(definition, settings, auto, stated)
     elif is_sentencepiece(definition) and not _rewrites_text(auto):
@@ -104,7 +104,7 @@ def _opening(auto: Any) -> list[str]:
 
 
 def _rewrites_text(auto: Any) -> bool:
-    """A class such as ALBERT's folds case or accents first, which its model does not do."""
+    """Whether the class strips case or accents, as ALBERT's does, which its model would not."""
     normalizer = getattr(getattr(auto, "backend_tokenizer", None), "normalizer", None)
     return any(step in repr(normalizer) for step in ("Lowercase", "StripAccents"))
 
@@ -119,7 +119,8 @@ def _load_auto(main: Path, transformers: Any) -> Any:
     model = {"vocab_file": str(main)} if main.suffix == ".model" else {}
     try:
         return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **model)
-    except ValueError:  # its class is the publisher's own code, which the definition replaces
+    except ValueError:
+        # The class is the publisher's own code, which is never run. Use the generic class.
         if main.name != JSON_FILE and not model:
             raise ValueError(
                 "add a tokenizer_config.json that names a class of transformers"

@@ -1,4 +1,4 @@
-"""The ids of a batch of texts, as an engine hands them over."""
+"""The ids of a batch of texts, as an engine returns them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Encoded:
     def lengths_after(
         self, positions: NDArray[np.int64], gains: NDArray[np.int64]
     ) -> NDArray[np.int64]:
-        """The texts' lengths once the one that holds each position has gained so many ids."""
+        """Return the texts' lengths after `gains` ids are inserted at `positions` in `ids`."""
         lengths = self.lengths.copy()
         np.add.at(lengths, self.ends.searchsorted(positions, "right"), gains)
         return lengths

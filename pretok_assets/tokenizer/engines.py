@@ -1,8 +1,8 @@
 """Encode text to the ids that the reference would give, as fast as that allows.
 
-fastokens does the work, with the first of the tokenizer's equivalent definitions that matches the
-reference on the probe. A tokenizer or a text that it cannot do goes to the reference, which is some
-fifty times slower.
+fastokens does the work, using the first of the tokenizer's equivalent definitions that matches the
+reference on the probe texts. A tokenizer or a text that it cannot handle goes to the reference,
+which is about fifty times slower.
 """
 
 import ctypes
@@ -27,7 +27,7 @@ _ONE_THREAD = {"RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1"}
 
 
 class _Loaded:
-    """A rewrite in fastokens."""
+    """A rewrite that has been loaded into fastokens."""
 
     def __init__(self, rewrite: Rewrite) -> None:
         self._tokenizer = fastokens.Tokenizer.from_json_str(rewrite.definition)
@@ -44,7 +44,7 @@ class _Loaded:
 
 
 _IN_USE = WeakValueDictionary[bytes, _Loaded]()
-"""By definition. A chat source treats special tokens in its own way, but can share the memory."""
+"""The loaded engines by definition, so that the encoders for chat and for prose can share one."""
 
 
 def _engines(reference: Reference) -> Iterator[_Loaded | None]:
@@ -59,7 +59,7 @@ class Encoder:
         self._fast: Engine | None = None
         self._refusal: str | None = None
         self.engine = reference.library
-        """What encodes, in words for the user."""
+        """The engine's name, as it is shown to the user."""
         with environment_defaults(_ONE_THREAD):
             for loaded in _engines(reference):
                 if self._adopt(loaded):
@@ -71,7 +71,8 @@ class Encoder:
             self._refusal = "fastokens cannot load this tokenizer"
             return False
         fast = partial(loaded.encode, self._reference.splits_special)
-        _attempt(lambda: fast(["a " * 100_000] * 2))  # enough that it starts its threads now
+        # Encode enough that it starts its threads now, while the environment limits them.
+        _attempt(lambda: fast(["a " * 100_000] * 2))
         if not self._passes_probe(fast):
             self._refusal = "fastokens gives other ids for this tokenizer"
             return False
@@ -104,7 +105,7 @@ encoder_for = lru_cache(maxsize=2)(Encoder)
 
 
 def _return_free_memory() -> None:
-    """Loading a large tokenizer leaves freed memory in the heap: over 200 MB for Gemma's."""
+    """Return freed heap memory to the system. Loading Gemma's tokenizer leaves over 200 MB."""
     with suppress(AttributeError):  # only glibc has this call
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -115,7 +116,7 @@ def _attempt(call: Callable[[], T]) -> T | None:
     except MemoryError:
         raise
     except BaseException as error:
-        # A Rust panic is not an `Exception`. Nor are the several forms that Ctrl-C takes.
+        # A Rust panic is not an `Exception`, so catch it by name, and let Ctrl-C through.
         if isinstance(error, Exception) or type(error).__name__ == "PanicException":
             return None
         raise

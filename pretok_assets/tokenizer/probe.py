@@ -1,4 +1,4 @@
-"""Awkward texts on which two tokenizer implementations tend to part ways."""
+"""Awkward texts on which two implementations of a tokenizer tend to disagree."""
 
 from collections.abc import Sequence
 

@@ -26,11 +26,14 @@ _MODELS = (MODEL_FILE, "spiece.model", "sentencepiece.bpe.model", "spm.model", "
 _FILES = (JSON_FILE, *_SETTINGS, *_WORD_LISTS, *_MODELS, "chat_template.jinja")
 _TIKTOKEN = re.compile(rb'[A-Za-z0-9+/]+=* 0\r?\n|\s*\{\s*"config":\s*\{\s*"pattern"')
 _CACHE_VERSION = 4
-"""Raise it when the same files should give another answer."""
+"""Raise this when a change to the code gives another answer for the same files."""
 
 
 def find_published(recipe: Recipe) -> Published:
-    """A file is read with the settings beside it only if they are plainly its own."""
+    """Find the recipe's tokenizer.
+
+    A file is read with the settings beside it only if they clearly belong to it.
+    """
     name = recipe.tokenize.tokenizer
     path = Path(locate(recipe, name))
     if path.is_file() and path.name not in _FILES and not _owns_settings(path):
@@ -111,7 +114,7 @@ def _read_once(main: Path, files: list[Path]) -> Published:
     with suppress(OSError, ValidationError):
         return Published.model_validate_json(cached.read_bytes())
     published = read_configured(main)
-    with suppress(OSError):  # a read-only home only costs time
+    with suppress(OSError):  # without a writable cache, it is only slower
         cached.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=cached.parent, delete=False) as partial:
             partial.write(published.model_dump_json().encode())

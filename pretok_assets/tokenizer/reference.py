@@ -1,4 +1,4 @@
-"""The publisher's own library on the publisher's own file. Its ids are the right ones.
+"""The publisher's own library on the publisher's own file, which defines the correct ids.
 
 A definition is the bytes of that file: a `tokenizer.json` for `tokenizers`, or a model for
 `sentencepiece`. Neither is ever converted into the other, since conversions change ids.
@@ -25,7 +25,7 @@ _MODEL_START = re.compile(rb"\n[\x08-\x7f]\n[\x01-\x7f].{1,127}?\x15", re.DOTALL
 
 class Reference(ABC):
     file: FileName
-    """What such a definition is usually called."""
+    """The usual file name for this kind of definition."""
     library: str
     definition: bytes
     """The file with which the library gives these ids."""
@@ -38,7 +38,7 @@ class Reference(ABC):
     """What the file itself says is its `eos`, `pad` or `unk`."""
 
     def encode(self, text: str) -> NDArray[np.uint32]:
-        """With no BOS or EOS added."""
+        """Encode a text, without adding BOS or EOS."""
         try:
             return np.array(self._encode(text), np.uint32)
         except Exception as error:  # neither library raises anything narrower
@@ -49,7 +49,7 @@ class Reference(ABC):
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str:
-        """Special tokens are spelled out."""
+        """Decode ids to text, with special tokens spelled out."""
 
     @abstractmethod
     def name_of(self, id_: int) -> str: ...
@@ -102,8 +102,11 @@ class JsonReference(Reference):
 
 
 class SentencePieceReference(Reference):
-    """`sentencepiece` never makes a control token out of text, and always a user-defined one. So
-    where special tokens in text are to count, the model is given them as user-defined."""
+    """A SentencePiece model.
+
+    `sentencepiece` never matches a control token in text, and always matches a user-defined one. So
+    to recognize special tokens in text, the model's control tokens are made user-defined.
+    """
 
     file, library = MODEL_FILE, "sentencepiece"
 
@@ -149,8 +152,8 @@ def is_sentencepiece(start: bytes) -> bool:
     return _MODEL_START.match(start) is not None
 
 
-@lru_cache(maxsize=2)  # a chat source needs its special tokens, where the others may not
+@lru_cache(maxsize=2)  # two, since a chat source may treat special tokens differently
 def load_reference(definition: bytes, *, split_special: bool = False) -> Reference:
-    """Without the settings that would cut, pad or randomize a text. Raises `ValueError`."""
+    """Load a definition with truncation, padding and dropout off. Raises `ValueError`."""
     kind = SentencePieceReference if is_sentencepiece(definition) else JsonReference
     return kind(definition, split_special)

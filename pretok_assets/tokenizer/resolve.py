@@ -31,7 +31,7 @@ _ENDS_A_TURN = re.compile(r"\W+(im_end|eo[tm](_id)?|end|return|\w*turn\w*)\W+", 
 _ENDS_A_DOCUMENT = re.compile(
     r"\W+(end.?of.?(text|sentence|document)|eos(_token)?|eod)\W+|</s>", re.IGNORECASE
 )
-# Most vocabularies hold these as words, so a switch or an id would pass for a token's text.
+# Most vocabularies have these words as tokens, so `eos: true` or `eos: 2` would silently match.
 _SWITCH_OR_NUMBER = re.compile(
     r"true|false|yes|no|y|n|on|off|null|nil|none|auto|[-+]?\d*\.?\d+", re.IGNORECASE
 )
@@ -53,7 +53,7 @@ class Vocabulary:
     auto_disagreement: float | None = None
     eos_warning: str | None = None
     chat: ChatTemplate | None = None
-    """Only if a source has `chat`."""
+    """The chat template, which is set only if a source has `chat`."""
 
     @property
     def dtype(self) -> type[np.uint16] | type[np.uint32]:
@@ -151,9 +151,9 @@ def _chat_template(
 
 
 def _spelled_by(reference: Reference, text: str) -> int | None:
-    """The token that stands for a text under another name: GPT-2's line end is named `Ċ`."""
+    """Find the one token that encodes a text. Its name may differ: GPT-2 calls a newline `Ċ`."""
     ids = reference.encode(text).tolist()
-    # SentencePiece's kind puts a space in front, which decodes to nothing.
+    # SentencePiece-style tokenizers put a space token in front, which decodes to nothing.
     ids = ids[1:] if len(ids) == 2 and not reference.decode(ids[:1]) else ids
     return ids[0] if len(ids) == 1 and reference.decode(ids) == text else None
 
@@ -165,7 +165,7 @@ def _explain_misreading(ids: dict[str, int], setting: str) -> str:
 
 
 def _warn_of_chat(reference: Reference, eos_id: int | None) -> str | None:
-    """An instruct tokenizer gives as its EOS the token at which a reply should stop."""
+    """Warn if the EOS ends a chat turn and not a document, as an instruct tokenizer's does."""
     if eos_id is None or not _ENDS_A_TURN.fullmatch(eos := reference.name_of(eos_id)):
         return None
     meant = [

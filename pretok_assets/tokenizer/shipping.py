@@ -10,13 +10,13 @@ SETTINGS_FILE = "tokenizer_config.json"
 
 
 def shipped_files(vocabulary: Vocabulary, reference: Reference) -> dict[str, bytes]:
-    """The definition, and settings under which `AutoTokenizer` takes it as it is."""
+    """The definition, and the settings that make `AutoTokenizer` load it unchanged."""
     settings: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast"}
     if reference.file != JSON_FILE:
         settings = {
             "tokenizer_class": "SentencePieceBackend",
             "special_tokens_pattern": "none" if vocabulary.bos_id is None else "bos",
-            "split_special_tokens": True,  # the model alone decides which tokens a text spells
+            "split_special_tokens": True,  # leave it to the model to match special tokens in text
         }
     ids = {"eos": vocabulary.eos_id, "bos": vocabulary.bos_id, "pad": vocabulary.pad_id}
     settings |= {f"{k}_token": reference.name_of(id_) for k, id_ in ids.items() if id_ is not None}

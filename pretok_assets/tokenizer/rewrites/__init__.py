@@ -16,7 +16,7 @@ __all__ = ["Engine", "Rewrite", "candidates"]
 
 
 def candidates(reference: Reference) -> Iterator[Rewrite]:
-    """The quickest first. A `tokenizer.json` as it stands comes last."""
+    """Yield the rewrites that apply, fastest first, and then an unchanged `tokenizer.json`."""
     for rewrite in (digits_as_added_tokens, as_byte_level):
         if rewritten := rewrite(reference):
             yield rewritten

@@ -1,9 +1,10 @@
-"""Rewrite Llama 2's kind of tokenizer, which Mistral 7B and Gemma share, to merge bytes in words.
+"""Rewrite a Llama 2 style tokenizer, as Mistral 7B and Gemma also use, as a byte-level BPE.
 
-New merges, ahead of all others, put each known character together from its bytes. From there on the
-publisher's merges see what they always saw. What is left of an unknown character stands for its
-byte tokens. The publisher does not cut a text into words, so `Seams` undoes any cut that matters.
-Cost: Chinese and Japanese, which have few words to remember, can take twice as long.
+New merges, ranked before all others, assemble each known character from its bytes. After that the
+publisher's merges see the same input as before. The partial merges of an unknown character are
+mapped back to its byte tokens. The publisher does not split text into words, but the rewrite does,
+so `Seams` undoes every split that changed the ids.
+Cost: Chinese and Japanese, which have few repeated words to cache, can take twice as long.
 """
 
 from collections.abc import Iterable
@@ -28,17 +29,17 @@ _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
 _ALPHABET = [chr(b if b in _PRINTABLE else 256 + _UNPRINTABLE.index(b)) for b in range(256)]
 """The letter that a byte-level vocabulary writes for each byte."""
-# These encode to the last two bytes, which UTF-8 never uses.
+# These separators encode to the bytes 0xFE and 0xFF, which never occur in UTF-8.
 _BETWEEN_HALVES, _BETWEEN_PIECES = "\udcfe", "\udcff"
 
-# The scanner wants real spaces. It would also cut "'string" after "'s", so an apostrophe is spelled
-# `▁`, which no text holds once every `▁` has become a space.
+# The scanner needs real spaces. It would also split "'string" after "'s", so an apostrophe is
+# respelled as `▁`, which is free once every `▁` in the text has become a space.
 _RESPELLINGS = {SPACE: " ", "'": SPACE}
 _NORMALIZERS = [
     {"type": "Replace", "pattern": {"String": old}, "content": new}
     for old, new in _RESPELLINGS.items()
 ]
-# No text can match a token that holds a real space, so it only needs a name of its own.
+# A token with a real space can match no text, so it only needs a spelling that is unique.
 _RESPELL = str.maketrans(_RESPELLINGS | {" ": "'"})
 _PREFIXERS: dict[Prefix, list[Json]] = {
     "part": [{"type": "Prepend", "prepend": " "}],
@@ -52,7 +53,8 @@ def as_byte_level(reference: Reference) -> Rewrite | None:
     if not (pieces := read_pieces(reference)):
         return None
     model, meanings = _byte_level_model(pieces)
-    # Merges can make the id of an added token too. An alias tells `Seams` which of the two it is.
+    # Merges can also produce an added token's id. Added tokens get aliases, so that `Seams` can
+    # tell the two cases apart.
     first_added = len(model["vocab"])
     added = [token | {"id": id_} for id_, token in enumerate(pieces.added, first_added)]
     meanings += [[token["id"]] for token in pieces.added]
@@ -69,7 +71,7 @@ def as_byte_level(reference: Reference) -> Rewrite | None:
 
 
 def _byte_level_model(pieces: Pieces) -> tuple[Json, list[list[int]]]:
-    """The model, and the byte tokens for which each of its new ids stands."""
+    """Return the byte-level model, and the byte tokens that each of its new ids stands for."""
     names = _spell_all(pieces.vocabulary)
     vocabulary = dict(zip(names, pieces.vocabulary.values(), strict=True))
     byte_ids = {letter: vocabulary[p] for letter, p in zip(_ALPHABET, BYTE_PIECES, strict=True)}
@@ -88,7 +90,7 @@ def _byte_level_model(pieces: Pieces) -> tuple[Json, list[list[int]]]:
 
 
 def _spell_all(pieces: Iterable[str]) -> list[str]:
-    """Each in the byte-level alphabet. Gemma has 800,000, so they are converted as one text."""
+    """Spell pieces in the byte-level alphabet, all in one string since Gemma has 800,000."""
     text = _BETWEEN_PIECES.join(pieces).translate(_RESPELL)
     letters = [*_ALPHABET[:-2], " ", "\n"]
     return text.encode(errors="surrogateescape").decode("latin-1").translate(letters).split("\n")
@@ -96,7 +98,7 @@ def _spell_all(pieces: Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class _Restorer:
-    """Does for a batch what the definition cannot say."""
+    """Restores the publisher's ids, with the steps that a `tokenizer.json` cannot express."""
 
     prefix: Prefix
     space_id: int
@@ -114,7 +116,7 @@ class _Restorer:
         return self.aliases.resolve(self.seams.mend(encoded))
 
     def _encode_with_spaces(self, engine: Engine, texts: list[str]) -> Encoded:
-        """Only the ids show whether a text starts with an added token, which gets no space."""
+        """Put a space before each text, then remove it where the ids show an added token first."""
         is_spaced = np.array([text[:1] not in ("", " ", SPACE) for text in texts], bool)
         encoded = engine([" " + t if s else t for t, s in zip(texts, is_spaced, strict=True)])
         starts = (encoded.ends - encoded.lengths)[is_spaced & (encoded.lengths > 1)]

@@ -1,7 +1,7 @@
-"""Rewrite SmolLM2's kind of tokenizer, which sets each digit apart before GPT-2's pattern runs.
+"""Rewrite a SmolLM2 style tokenizer, which splits off each digit before GPT-2's pattern runs.
 
-An added token cuts a text just as the `Digits` step does. So every digit becomes one, and what is
-left is GPT-2's pre-tokenizer, for which fastokens has a scanner.
+An added token splits a text just as the `Digits` step does. So every digit becomes an added token,
+which leaves only GPT-2's pre-tokenizer, for which fastokens has a scanner.
 """
 
 from functools import cache
@@ -30,7 +30,7 @@ def digits_as_added_tokens(reference: Reference) -> Rewrite | None:
         return None
     parts = orjson.loads(reference.tokenizer.to_str())
     added, meanings = parts["added_tokens"], {d: reference.encode(d).tolist() for d in digits()}
-    # The digits are looked for together with the normalized tokens, which could hide some.
+    # Digits are matched in the same pass as the normalized tokens, so none may contain a digit.
     rivals = "".join(token["content"] for token in added if token["normalized"])
     if not meanings.keys().isdisjoint(rivals) or not all(meanings.values()):
         return None
@@ -49,7 +49,7 @@ def digits_as_added_tokens(reference: Reference) -> Rewrite | None:
 
 @cache
 def digits() -> list[str]:
-    """As the reference finds them, since its version of Unicode need not be Python's."""
+    """Every digit, according to `tokenizers`, whose Unicode version may differ from Python's."""
     every = "x".join(chr(point) for plane in _PLANES_WITH_DIGITS for point in plane)
-    # The letters between the characters make every second part a digit.
+    # With an "x" between all the characters, every second part is a digit.
     return [part for part, _ in Digits(individual_digits=True).pre_tokenize_str(every)[1::2]]

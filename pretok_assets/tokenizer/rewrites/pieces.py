@@ -18,8 +18,8 @@ SPACE = "▁"
 BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 Prefix = Literal["never", "text", "bare text", "part", "bare part"]
-"""What gets a space in front: the whole text, or each part of it between added tokens. A bare one
-starts with neither a space nor an added token."""
+"""What gets a space in front: the whole text, or each part of it between added tokens. "Bare" means
+that it gets one only if it starts with neither a space nor an added token."""
 
 _REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
 _PREPEND = {"type": "Prepend", "prepend": SPACE}
@@ -51,7 +51,7 @@ def read_pieces(reference: Reference) -> Pieces | None:
 
 
 def _is_complete(vocabulary: dict[str, int]) -> bool:
-    """No id is left out, and every byte has a token that no merge can make or use."""
+    """Whether the ids have no gaps, and every byte has a token that no merge can make or use."""
     like_bytes = {piece for piece in vocabulary if "0x" in piece or "<0" in piece}
     has_gaps = sorted(vocabulary.values()) != [*range(len(vocabulary))]
     return like_bytes == set(BYTE_PIECES) and vocabulary.keys() >= {SPACE, "'"} and not has_gaps
@@ -66,7 +66,7 @@ def _read_json(reference: Any) -> Pieces | None:
         return None
     parts = orjson.loads(tokenizer.to_str())
     added = parts["added_tokens"]
-    # Such a token stops at a `▁`, but would strip the real spaces that the rewrite leaves.
+    # Such a token does not strip `▁`, but it would strip the real spaces that the rewrite uses.
     if any(token["normalized"] and (token["lstrip"] or token["rstrip"]) for token in added):
         return None
     if not normalizers and not all(_is_blind_to_metaspace(token, prefix) for token in added):
@@ -78,7 +78,7 @@ def _prefix_of(normalizers: list[Json], splitters: list[Json]) -> Prefix | None:
     if not normalizers:
         is_metaspace = len(splitters) == 1 and splitters[0].items() >= _METASPACE.items()
         return _METASPACE_PREFIXES[splitters[0]["prepend_scheme"]] if is_metaspace else None
-    # Gemma splits at spaces, but only once its normalizer has left none.
+    # Gemma splits at spaces, which has no effect, since its normalizer has replaced them all.
     if any(step.get("pattern") != _REPLACE["pattern"] or step["invert"] for step in splitters):
         return None
     if normalizers == [_PREPEND, _REPLACE]:
@@ -119,10 +119,11 @@ def _read_model(definition: bytes) -> Pieces | None:
 
 
 def _merges_by_score(scores: dict[str, float]) -> list[tuple[str, str]] | None:
-    """`sentencepiece` joins the neighbours that make the best piece, and the leftmost of equals.
+    """Turn SentencePiece's scores into a ranked list of merges, or None if that is not exact.
 
-    A list of merges has no equals, so pieces may tie only if they are runs of spaces that nothing
-    else builds on. Making the longest run first then comes to the same as starting at the left.
+    `sentencepiece` joins the neighbours that make the best-scoring piece, and the leftmost in a
+    tie. A list of merges has no ties, so pieces may tie only if they are runs of spaces that
+    nothing else builds on. Merging the longest run first is then the same as starting at the left.
     """
     ranked = sorted((p for p in scores if len(p) > 1), key=lambda p: (-scores[p], -len(p)))
     tied = {p for pair in pairwise(ranked) if scores[pair[0]] == scores[pair[1]] for p in pair}

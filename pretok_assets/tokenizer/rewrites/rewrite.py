@@ -44,7 +44,7 @@ def normalized_token(content: str, id_: int) -> Json:
 
 
 def steps_of(tokenizer: Tokenizer) -> tuple[list[Json], list[Json]]:
-    """Its normalizers and its pre-tokenizers, without the cost of reading its vocabulary."""
+    """List a tokenizer's normalizers and pre-tokenizers, without serializing its vocabulary."""
     shell = Tokenizer(models.BPE())
     shell.normalizer, shell.pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer
     parts = orjson.loads(shell.to_str())

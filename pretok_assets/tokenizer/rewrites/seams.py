@@ -1,10 +1,10 @@
-"""Encode again wherever a cut between two words changed the ids.
+"""Encode again wherever splitting the text into words changed the ids.
 
-A row of tokens is what BPE makes of their text exactly if each two neighbours are what it makes of
-theirs alone: the first merge to cross between two tokens would cross there without the others too.
-Neighbours within a word pass that test already. So it is put only to those that meet at characters
-which the scanner may part and some merge joins. Around a pair that fails, the text is encoded again
-as far as the nearest places that no merge crosses.
+A sequence of tokens is the BPE encoding of its text if and only if each adjacent pair is the
+encoding of that pair's text. (The first merge to cross a boundary between two tokens would also
+cross it without the other tokens.) Pairs within a word already pass this test. So only pairs that
+meet at characters which the scanner may split, and which some merge joins, are tested. Around a
+pair that fails, the text is encoded again, out to the nearest boundaries that no merge crosses.
 """
 
 import operator
@@ -28,7 +28,8 @@ WORDS = (
 _NEVER_PARTED = {("letter", "letter"), ("sign", "sign"), ("space", "letter"), ("space", "sign")}
 _KINDS = {"L": "letter", "M": "letter", "P": "sign", "S": "sign"}
 _UNCROSSED, _INSIDE_A_WORD, _DOUBTFUL = range(3)
-"""What is known of the place between two characters."""
+"""The kinds of boundary between two characters: no merge crosses it; a merge does, but the scanner
+never splits there; or a merge crosses it and the scanner may split there."""
 _NO_TEXT, _ANY_OTHER = range(2)
 _ID_BYTES = 4
 _SHORT_BYTES, _STRETCHES_REMEMBERED = 16 * _ID_BYTES, 2**17
@@ -36,7 +37,7 @@ _SHORT_BYTES, _STRETCHES_REMEMBERED = 16 * _ID_BYTES, 2**17
 
 class Seams:
     def __init__(self, pieces: Pieces, size: int) -> None:
-        """`size` counts aliases too. Like byte tokens they have no text here, and join nothing."""
+        """`size` includes the aliases. Like byte tokens, they have no text here and never merge."""
         self._model, self._texts = pieces.model, [""] * size
         for piece, id_ in pieces.vocabulary.items():
             self._texts[id_] = piece
@@ -64,7 +65,7 @@ class Seams:
         return Encoded(ids, encoded.lengths_after(starts, gains))
 
     def _find_places(self, encoded: Encoded) -> NDArray[np.uint8]:
-        """What is known of the place before each id, and of the one after the last."""
+        """Classify the boundary before each id, and the one after the last."""
         cells = self._row_start.take(encoded.ids[:-1]) + self._column.take(encoded.ids[1:])
         places = np.full(len(encoded.ids) + 1, _UNCROSSED, np.uint8)
         places[1:-1] = self._places.take(cells)
@@ -79,7 +80,7 @@ class Seams:
         return seams.compress(is_broken[which])
 
     def _merge(self, stretches: list[bytes]) -> list[bytes]:
-        """What the publisher's merges make of the text of each stretch of ids."""
+        """Encode the text of each stretch of ids again, with the publisher's merges."""
         short, afresh = self._merge_short, self._merge_afresh
         return [short(ids) if len(ids) <= _SHORT_BYTES else afresh(ids) for ids in stretches]
 
@@ -89,9 +90,9 @@ class Seams:
 
 
 def _tabulate_places(joined: set[str]) -> tuple[NDArray[np.uint8], dict[str, int]]:
-    """A square table for the pairs of characters that merges join, and each character's row.
+    """Build the table of boundary kinds for pairs of characters, and each character's index.
 
-    To keep it small, all that are neither ASCII nor in a doubtful pair share one row.
+    To keep it small, the characters that are neither ASCII nor in a doubtful pair share one index.
     """
     doubtful = {pair for pair in joined if (_kind(pair[0]), _kind(pair[1])) not in _NEVER_PARTED}
     own = {SPACE, *map(chr, range(128)), *"".join(doubtful)}
