@@ -1,7 +1,8 @@
-"""Tell a live run from a killed one, which Dagster would show as running for good.
+"""Tell a live run from a killed one, which Dagster would show as running forever.
 
-A run tags itself with its own id for as long as it holds the store's lock. The lock dies with it,
-and the tag stays. A run that is executed again inherits the tag, but not the id.
+A run claims the store by tagging itself with its own id for as long as it holds the store's lock.
+If it is killed, the lock is freed but the tag stays. A re-executed run inherits the tag, but has a
+new id, so it makes no claim.
 """
 
 import time
@@ -25,7 +26,7 @@ _RECENT_BACKFILLS = 50
 
 @contextmanager
 def claim(instance: dg.DagsterInstance, pipeline: Pipeline, run_id: str) -> Iterator[None]:
-    """Enter with the lock in hand."""
+    """Claim the store for a run, and fail the killed runs. The caller must hold the lock."""
     _fail(instance, _claimants(instance, pipeline) - {run_id})
     instance.add_run_tags(run_id, {pipeline.store_tag: run_id})
     try:
@@ -39,7 +40,7 @@ def is_busy(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
     claimants = _claimants(instance, pipeline)
     if is_locked(pipeline.store):
         return True
-    # Only a claim that stood both before and after the lock was seen free has lost its run.
+    # A run is dead only if its claim stood both before and after the lock was seen to be free.
     _fail(instance, claimants & _claimants(instance, pipeline))
     return _has_run_coming(instance, pipeline) or _has_backfill(instance, pipeline)
 
@@ -55,7 +56,10 @@ def _fail(instance: dg.DagsterInstance, run_ids: Iterable[str]) -> None:
 
 
 def _has_run_coming(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
-    """A run that was killed before it took the lock left no claim. Only its age gives it away."""
+    """Whether a run is queued, or started so recently that it may yet take the lock.
+
+    A run that was killed before it took the lock left no claim, so only its age rules it out.
+    """
     jobs, keys = set(map(pipeline.name, pipeline.jobs)), set(pipeline.keys)
     since = time.time() - _SECONDS_TO_TAKE_THE_LOCK
     queued = dg.DagsterRunStatus.QUEUED
@@ -68,7 +72,7 @@ def _has_run_coming(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
 
 
 def _has_backfill(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
-    """A backfill of assets launches each run only after the last, and holds no lock between."""
+    """Whether an asset backfill is under way. It holds no lock between its runs."""
     return any(
         backfill.is_asset_backfill
         and backfill.status.name == "REQUESTED"

@@ -36,7 +36,7 @@ class _Step:
     session: Session
     pipeline: Pipeline
     is_of_command: bool
-    """Whether a command runs it, and so runs every asset and every shard in this process."""
+    """Whether a pretok command runs the step, and so every asset and shard, in this process."""
 
     def shards(self) -> list[int]:
         if self.is_of_command:
@@ -47,13 +47,18 @@ class _Step:
         return [int(key) for key in self.context.partition_keys]
 
     def is_pinned_here(self) -> bool:
-        """A file that is added during a run waits for the next. One from before it must be read."""
+        """Whether this run listed the sources.
+
+        If so, a file that was added since then can wait for the next run.
+        """
         pinned = self.context.instance.get_latest_materialization_event(self.pipeline.keys[0])
         return pinned is not None and pinned.run_id == self.context.run.run_id
 
     def begin_next(self, passed: set[str]) -> None:
-        """Give the workers the next stage's tasks, or they would idle while Dagster records this
-        step. All that it depends on must be among the stages whose checks have `passed`."""
+        """Start the next stage's tasks, to keep the workers busy while Dagster records this step.
+
+        This happens only if every stage that it depends on is among those that have `passed`.
+        """
         name = self.session.state.first_missing()
         if self.is_of_command and name and passed.issuperset(self.pipeline.graph.upstream(name)):
             self.session.begin(name)
@@ -65,7 +70,7 @@ class _Step:
         return needless_shards(self.context.instance, self.pipeline, self.asset, stage)
 
     def made_shard(self, shard: int, report: metadata.Report, counts: metadata.Metadata) -> None:
-        """Dagster itself records the shards that its run names, once the step has been `made`."""
+        """Record a shard. Dagster emits the event itself for a partition that the run names."""
         if str(shard) in self.context.partition_keys:
             self.context.add_asset_metadata(counts, partition_key=str(shard))
             return
@@ -127,7 +132,7 @@ def _release(step: _Step) -> Events:
 
 
 def _checks_alone(step: _Step) -> Events:
-    """What Dagster's button Execute asks for. Nothing is made."""
+    """Run only an asset's checks, as the Execute button in Dagster does. Nothing is made."""
     session = step.session
     results = run_checks(session, step.asset) if step.asset in session.state.stages else []
     yield from step.checked(
@@ -136,7 +141,8 @@ def _checks_alone(step: _Step) -> Events:
 
 
 def define_assets(pipeline: Pipeline, *, is_of_command: bool) -> list[dg.AssetsDefinition]:
-    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # `backfill_policy`
+    # Dagster warns that `backfill_policy` is in beta.
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
         return [_define(pipeline, name, is_of_command) for name in pipeline.assets]
 
 

@@ -1,6 +1,6 @@
 """A whole build or release from one call: one Dagster run, of the assets that the UI shows.
 
-Nothing is made before that run exists. The workers only load their tools while Dagster loads.
+Nothing is made before that run exists. While Dagster loads, the workers only warm up.
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ from pretok_assets.tokenizer.reference import load_reference
 class Built(NamedTuple):
     folder: str
     units: dict[str, dict[str, int]]
-    """For each stage, how many were `made` and how many `reused`."""
+    """For each stage, how many units were `made` and how many `reused`."""
     skipped: list[BadFile]
 
 
@@ -67,8 +67,8 @@ def release(
 def _prepared(
     recipe: Recipe, options: RunOptions, observer: Observer
 ) -> Iterator[tuple[Context, Pool]]:
-    """A mistake in the recipe stops the command here, before there is a store or a run."""
-    if recipe.schedule:  # only Dagster can say whether its cron line makes sense
+    """Validate the recipe and start the workers. A mistake stops here, before a store exists."""
+    if recipe.schedule:  # only Dagster can validate the cron line
         from pretok_assets.orchestration.location import build_definitions
 
         build_definitions(recipe)
@@ -80,7 +80,7 @@ def _prepared(
         with open_pool(options.workers, options.cluster, observer) as pool, ExitStack() as stack:
             claim_store(context)
             if pool.processes and not is_sealed_for(context):
-                # A definition can have 30 MB, and all the workers are sent their tasks by one pipe.
+                # Pass the tokenizer as a file: it can be 30 MB, and all tasks go through one pipe.
                 copy = stack.enter_context(NamedTemporaryFile(prefix="pretok-tokenizer-"))
                 Path(copy.name).write_bytes(context.reference().definition)
                 pool.warm_up(partial(_load_tools, recipe, Path(copy.name)))

@@ -20,6 +20,6 @@ def column_schema(recipe: Recipe, graph: Graph, asset: str) -> dg.TableSchema:
 def _spell(kind: pa.DataType) -> str:
     if pa.types.is_list(kind):
         return f"list<{_spell(kind.value_type)}>"
-    if kind == pa.uint32():  # its width depends on the vocabulary
+    if kind == pa.uint32():  # a token id, whose real width depends on the vocabulary
         return "token id"
     return "struct" if pa.types.is_struct(kind) else str(kind).removeprefix("fixed_size_")

@@ -1,9 +1,10 @@
-"""Spare a command the records of shards that hold nothing.
+"""Save a command the time of recording empty shards in Dagster.
 
-Dagster stores events for each partition of a run, at some 7 ms each. With a thousand shards that is
-most of a small build's time. So where shards are many, a command's run names only the last, and
-each step records the others that matter. The sensor reports the rest, as it does whatever is
-current and shows as missing. A run that Dagster launches names them all: a backfill waits for each.
+Dagster stores events for each partition of a run, at about 7 ms each. With a thousand shards that
+is most of a small build's time. So if there are many shards, a command's run names only the last,
+and each step records the others that matter. The sensor later reports the rest, like anything else
+that is current but shows as missing. A run that Dagster launches names every shard, because a
+backfill waits for each.
 """
 
 import dagster as dg
@@ -16,7 +17,7 @@ _NAMED_AT_MOST, _RECORDED_ANYWAY = 16, 32
 
 
 def tags_of_command(pipeline: Pipeline) -> dict[str, str]:
-    """The range of partitions that a command's run names. It makes every shard all the same."""
+    """The tags for the partitions that a command's run names. It still makes every shard."""
     shards = pipeline.recipe.shards
     return pipeline.all_shards(first=0 if shards <= _NAMED_AT_MOST else shards - 1)
 
@@ -24,8 +25,10 @@ def tags_of_command(pipeline: Pipeline) -> dict[str, str]:
 def needless_shards(
     instance: dg.DagsterInstance, pipeline: Pipeline, asset: str, stage: StageState
 ) -> set[int]:
-    """The empty ones, unless Dagster shows something of them that may no longer be true. The last
-    shard is always recorded, so that the stage has an event."""
+    """The empty shards that need no event, because Dagster shows nothing outdated for them.
+
+    The last shard is always recorded, so that the stage has at least one event.
+    """
     key, partitions, final = pipeline.key(asset), pipeline.partitions, pipeline.recipe.shards - 1
     empty = {number for number, shard in stage.current.items() if not shard.manifests} - {final}
     if len(empty) <= _RECORDED_ANYWAY:

@@ -21,7 +21,8 @@ def explained() -> Iterator[None]:
 
 def error_behind(error: BaseException | None) -> PretokError | None:
     """The error that `explained` turned into a failure, however Dagster has wrapped it since."""
-    seen = set()  # Dagster raises any other error from its own wrapper, which closes a ring
+    # Dagster's wrapping can make the chain of causes a cycle.
+    seen = set()
     while error and id(error) not in seen:
         if isinstance(error, dg.Failure):
             return error.__context__ if isinstance(error.__context__, PretokError) else None

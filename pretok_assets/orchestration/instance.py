@@ -54,7 +54,7 @@ def _name_of(store: Store) -> str:
 
 
 def _local_folder() -> Path:
-    """On a cluster, the home folder and its cache are usually on the network too."""
+    """Find a folder on local disk. On a cluster, the home folder is usually on the network."""
     if not is_on_network(cache_folder()):
         return cache_folder()
     for shared in _SHARED_FOLDERS:
@@ -62,7 +62,8 @@ def _local_folder() -> Path:
         with suppress(OSError):
             if not is_on_network(shared):
                 folder.mkdir(mode=0o700, exist_ok=True)
-                if folder.lstat().st_uid == os.getuid():  # Dagster runs what its settings name
+                # It must be our own, since Dagster imports the code that its settings name.
+                if folder.lstat().st_uid == os.getuid():
                     return folder
     raise PretokError(
         "Dagster's SQLite files do not work on a network file system, and no local folder was "
@@ -71,7 +72,7 @@ def _local_folder() -> Path:
 
 
 def _copy_once(earlier: Path, home: Path) -> None:
-    """The history goes on from a copy, and the original is left as it is."""
+    """Copy an instance to its new home, if there is none yet. The original is left as it is."""
     home.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{home}.copying"):
         if (earlier / "dagster.yaml").exists() and not home.exists():
@@ -89,11 +90,11 @@ def open_instance(store: Store) -> dg.DagsterInstance:
 
 @contextmanager
 def cheaper_events(home: Path) -> Iterator[None]:
-    """The workers wait while Dagster records a run, at some 20 ms an event and ten events a shard.
+    """Speed up Dagster's event log, which otherwise keeps the workers waiting.
 
-    Dagster opens its SQLite files anew for each event, and SQLite syncs a file whenever its last
-    connection closes. So one idle connection is held to each. A power cut can then cost the last
-    events, but not the database.
+    An event costs about 20 ms, and a shard has ten. Dagster reopens its SQLite files for each
+    event, and SQLite syncs a file whenever its last connection closes, so one idle connection is
+    held to each file. A power cut can then lose the last events, but not corrupt the database.
     """
     idle: dict[str, sqlite3.Connection] = {}
 

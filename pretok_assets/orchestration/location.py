@@ -42,7 +42,7 @@ def define(pipeline: Pipeline, prepared: Prepared | None = None) -> dg.Definitio
         schedules=[define_schedule(pipeline, schedule, jobs)] if schedule else [],
         sensors=[define_sensor(pipeline)],
         resources={pipeline.resource_key: session_resource(pipeline, prepared)},
-        # In a shared location, the choice of executor belongs to its owners.
+        # In a shared code location, its owners choose the executor.
         executor=None if pipeline.prefixed else dg.in_process_executor,
     )
 

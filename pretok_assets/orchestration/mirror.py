@@ -1,7 +1,7 @@
 """Make Dagster show what the store holds now. Events are only ever added: no history is lost.
 
-What is stale fails its check `up_to_date`, which says what to press. What is current, but shows
-as missing or failed, is reported as made.
+A stale asset fails its check `up_to_date`, which says what to press. An asset that is current, but
+shows as missing or failed, is reported as materialized.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from pretok_assets.publish.status import Status, read_status
 
 _LOCAL_SECONDS, _REMOTE_SECONDS = 30, 600
 _EMPTY_SHARDS_PER_TICK = 100
-"""Of one stage. A command may leave thousands unrecorded, and a tick has a minute."""
+"""The limit for each stage. A command may leave thousands unrecorded, and a tick has a minute."""
 _OWN_METADATA = {"pieces", "stored bytes", "train tokens", "files added"}
 
 
@@ -67,7 +67,7 @@ def _mirror(instance: dg.DagsterInstance, pipeline: Pipeline) -> str:
 
 
 def staleness(pipeline: Pipeline, status: Status, asset: str) -> str | None:
-    """What is wrong with an asset, and what to press."""
+    """Say why an asset is stale and what to press, or return None if it is current."""
     press = pipeline.what_to_press("release" if asset == RELEASE else "build")
     if asset == RELEASE:
         return None if status.publication else f"The Hub does not have the current dataset. {press}"
@@ -83,7 +83,7 @@ def staleness(pipeline: Pipeline, status: Status, asset: str) -> str | None:
 
 
 def _report(status: Status, asset: str) -> metadata.Report | None:
-    """Of what is current. A shard that owns nothing is so before it ever runs, which is no news."""
+    """The report of a current asset. A stage whose only current shards are empty gets none."""
     state = status.state
     if asset in state.stages:
         results = status.results_of(asset)
@@ -103,9 +103,10 @@ def _materializations(
     key, event = pipeline.key(asset), instance.get_latest_materialization_event(pipeline.key(asset))
     last = event.asset_materialization if event else None
     tags = dict(last.tags or {}) if last else {}
-    # What another store's run made under this key is not for this sensor to correct.
+    # Do not correct a materialization that a run on another store recorded under this key.
     is_outdated = pipeline.store_tag in tags and tags[DATA_VERSION] != report.version
-    if tags.get(DATA_VERSION) != report.version:  # or else they keep what it was made from
+    # If the version is unchanged, keep the tags, which record the versions of its inputs.
+    if tags.get(DATA_VERSION) != report.version:
         tags = {DATA_VERSION: report.version, pipeline.store_tag: ""}
     if asset not in status.state.stages:
         if not event or is_outdated or _has_failed_since(instance, key, event):
@@ -124,7 +125,7 @@ def _materializations(
 def _has_failed_since(
     instance: dg.DagsterInstance, key: dg.AssetKey, made: dg.EventLogEntry
 ) -> bool:
-    """Whether a later run was to make this asset, and failed."""
+    """Whether a later run was meant to make this asset, and failed."""
     (record,) = instance.get_asset_records([key])
     planned_by = record.asset_entry.last_run_id
     run = instance.get_run_by_id(planned_by) if planned_by and planned_by != made.run_id else None
@@ -134,8 +135,11 @@ def _has_failed_since(
 def _evaluations(
     instance: dg.DagsterInstance, pipeline: Pipeline, status: Status, asset: str, *, renew: bool
 ) -> Iterator[dg.AssetCheckEvaluation]:
-    """While shards are stale, the asset's other checks keep what they last found. Dagster forgets
-    them all at a new materialization, and so they are then renewed."""
+    """Yield the check results that differ from what Dagster shows, or all of them with `renew`.
+
+    While shards are stale, only `up_to_date` changes. `renew` is for after a new materialization,
+    which makes Dagster forget every result.
+    """
     key, problem = pipeline.key(asset), staleness(pipeline, status, asset)
     if not (renew or instance.get_latest_materialization_event(key)):
         return

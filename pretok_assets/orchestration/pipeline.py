@@ -53,7 +53,7 @@ class Pipeline:
 
     @property
     def store_tag(self) -> str:
-        """One tag for each store, since a run may cover several recipes."""
+        """The tag that marks a run as this store's. A run may cover several stores."""
         return f"pretok/store-{fingerprint(self.store.url)[:12]}"
 
     @property
@@ -73,7 +73,7 @@ class Pipeline:
 
     @property
     def outline(self) -> object:
-        """What a code location fixes when it loads. A run reads the rest afresh."""
+        """What a code location fixes when it loads. A run rereads the rest of the recipe."""
         checks = [
             (c.name, c.blocking) for stage in self.graph for c in stage.checks_of(self.recipe)
         ]
@@ -90,10 +90,10 @@ class Pipeline:
         return list(stage.inputs) if stage else [DATASET] * (asset == RELEASE)
 
     def code_version(self, asset: str) -> str:
-        """It changes with the asset's settings, and Dagster then shows the asset as unsynced."""
+        """A hash of an asset's settings. When it changes, Dagster shows the asset as unsynced."""
         recipe, settings = self.recipe, object()
         if stage := self.graph.stages.get(asset):
-            # Loading definitions must not wait for a download, so the tokenizer goes by its name.
+            # Identify the tokenizer by its settings, so that loading never waits for a download.
             named = Vocabulary(fingerprint(recipe.tokenize), 0, None, None, None)
             settings = stage.version, stage.settings(recipe, named)
         elif asset == self.graph.root.name:
@@ -120,5 +120,5 @@ class Pipeline:
         return {_RANGE_START: str(first), _RANGE_END: str(self.recipe.shards - 1)}
 
     def reloaded(self) -> "Pipeline":
-        """With the recipe as its file has it now: a code location outlives edits to it."""
+        """Reload the recipe from its file, which may have been edited since the location loaded."""
         return replace(self, recipe=Recipe.load(self.path)) if self.path else self

@@ -20,7 +20,7 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 def run_job(
     context: Context, pool: Pool, options: RunOptions, name: str
 ) -> dict[str, dict[str, int]]:
-    """Returns the units that each stage made and reused, or raises whatever stopped the run."""
+    """Run a job, and return how many units each stage made and reused, or raise what stopped it."""
     pipeline = Pipeline(context.recipe, options)
     job = define(pipeline, (context, pool)).resolve_job_def(name)
     try:
@@ -34,9 +34,8 @@ def run_job(
     except Exception as error:
         if explained := error_behind(error):
             raise explained from None
-        if isinstance(
-            error, DatabaseError
-        ):  # the disk that a stage filled is usually Dagster's too
+        if isinstance(error, DatabaseError):
+            # When a stage fills the disk, Dagster's database is usually on that disk too.
             raise PretokError(
                 f"Dagster cannot record this run: {error.orig}. Is the disk full?\n"
                 "Finished work is kept. Mend this, and run the same command again."

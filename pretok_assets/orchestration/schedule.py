@@ -1,6 +1,6 @@
 """On each tick, list the sources again and backfill what is missing or stale.
 
-The backfill is one run over every shard: a current shard costs it a look at some manifests.
+The backfill is one run over every shard. A current shard costs only a read of its manifests.
 """
 
 from typing import Any
@@ -59,7 +59,7 @@ def _decide(
     if is_busy(instance, pipeline):
         return dg.SkipReason(BUSY)
     context = prepare(pipeline.recipe, pipeline.options)
-    require_valid_checks(context)  # what would stop every run is better told by the tick
+    require_valid_checks(context)  # fail the tick, rather than every run that it launches
     claim_store(context)
     status = read_status(context)
     if status.obstacle:
@@ -70,7 +70,7 @@ def _decide(
 
 
 def _first_stale(pipeline: Pipeline, status: Status, assets: list[str]) -> str | None:
-    if status.is_cleaned:  # its stages are made again only if a release needs them
+    if status.is_cleaned:  # cleaned stages are rebuilt only if a release needs them
         assets = assets[assets.index(DATASET) :]
     elif stage := status.state.first_missing():
         return f"{stage}, {name_shards(status.state.missing(stage))}"

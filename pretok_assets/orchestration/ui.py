@@ -1,7 +1,7 @@
 """Run Dagster's webserver and daemon on one recipe and its store, and leave no process behind.
 
 They get a process group of their own, so that one signal reaches every run as well. All of them
-write to one pipe, which therefore ends only when the last of them has gone.
+write to one pipe, so the pipe closes only when the last of them has exited.
 """
 
 import json
@@ -38,19 +38,19 @@ _RELOAD = "mutation { reloadWorkspace { __typename } }"
 
 
 def serve(path: Path, options: RunOptions, port: int) -> None:
-    """Returns once it has been interrupted and everything that it started has ended."""
+    """Serve the UI until it is interrupted, and return once all its processes have ended."""
     pipeline = Pipeline(Recipe.load(path), options)
-    define(pipeline)  # a wrong recipe is better told here than in the browser
+    define(pipeline)  # report a wrong recipe here, rather than in the browser
     with explaining_os_errors(), _only_ui(pipeline.store, port):
         _require_free(port)
-        # Or else the webserver and the daemon would race to create it.
+        # Create the instance now, or the webserver and the daemon would race to do so.
         open_instance(pipeline.store).dispose()
         _watch_dagster(_start(path, pipeline, port), path, port)
 
 
 @contextmanager
 def _only_ui(store: Store, port: int) -> Iterator[None]:
-    """Two daemons on one store would each run its schedule."""
+    """Refuse a second UI on one store, since both daemons would run its schedule."""
     (home := own_home(store)).mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(home / "ui.lock", blocking=False):
@@ -68,7 +68,7 @@ def _watch_dagster(dagster: subprocess.Popen[str], path: Path, port: int) -> Non
     threading.Thread(target=_watch_recipe, args=(path, port), daemon=True).start()
     threading.Thread(target=_stop_after, args=(dagster,), daemon=True).start()
     for line in dagster.stdout or ():
-        if _RUN_EVENT.search(line):  # the UI has them
+        if _RUN_EVENT.search(line):  # run events are shown in the UI
             continue
         with suppress(OSError):  # the terminal may have closed
             print(line, end="", file=sys.stderr, flush=True)
@@ -93,7 +93,8 @@ def _start(path: Path, pipeline: Pipeline, port: int) -> subprocess.Popen[str]:
         "PRETOK_CLUSTER": pipeline.options.cluster or "",
         "DAGSTER_HOME": str(dagster_home(pipeline.store)),
         "DAGSTER_DISABLE_TELEMETRY": "1",
-        "PYTHONSAFEPATH": "1",  # or a `tokenize.py` in the current folder would replace Python's
+        # Without this, a `tokenize.py` in the current folder would shadow Python's own.
+        "PYTHONSAFEPATH": "1",
     }
     # A shell ignores SIGINT in what it starts in the background, and Dagster would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -111,7 +112,7 @@ def _start(path: Path, pipeline: Pipeline, port: int) -> subprocess.Popen[str]:
 
 
 def _stop_on_signals(group: int) -> threading.Event:
-    """The first signal interrupts. A second, or the end of the grace, kills."""
+    """Interrupt the group at the first signal. Kill it at a second, or after the grace period."""
     stopping = threading.Event()
 
     def stop(*_: object) -> None:
@@ -120,13 +121,13 @@ def _stop_on_signals(group: int) -> threading.Event:
         signal.alarm(_GRACE_SECONDS)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as `nohup` leaves SIGHUP
+        if signal.getsignal(number) != signal.SIG_IGN:  # under `nohup`, SIGHUP stays ignored
             signal.signal(number, stop)
     return stopping
 
 
 def _stop_after(dagster: subprocess.Popen[str]) -> None:
-    """Should `dagster dev` die, what it started must not go on without it."""
+    """When `dagster dev` exits, interrupt any processes that it left behind."""
     dagster.wait()
     _signal(dagster.pid, signal.SIGINT)
 
@@ -137,8 +138,7 @@ def _signal(group: int, number: int) -> None:
 
 
 def _watch_recipe(recipe: Path, port: int) -> None:
-    """Say when the UI is up, then reload the definitions whenever the recipe, or one that it
-    extends, is edited."""
+    """Print the URL once the UI is up, then reload it whenever the recipe or a base is edited."""
     files = _files_of(recipe, [recipe])
     loaded = [file.read_bytes() for file in files]
     while not _ask(port, _SKIP_SIGN_UP):
@@ -154,7 +154,7 @@ def _watch_recipe(recipe: Path, port: int) -> None:
 
 
 def _files_of(recipe: Path, known: list[Path]) -> list[Path]:
-    with suppress(PretokError):  # the UI shows what is wrong with it
+    with suppress(PretokError):  # the UI shows the recipe's error
         return [recipe, *(base.path for base in read_extended(Recipe, recipe)[1])]
     return [recipe, *filter(Path.is_file, known[1:])]
 
