@@ -1,6 +1,6 @@
 """Free what a store no longer needs. Only files with names that pretok gives are touched.
 
-What cannot be planned yet is not known to be stale, and stays.
+A stage that cannot be planned yet keeps all its files, since any of them may still be needed.
 """
 
 import re

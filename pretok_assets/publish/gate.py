@@ -12,8 +12,10 @@ from pretok_assets.store.stamps import Stamps
 
 
 def require_releasable(session: Session, asset: str, *, with_card: bool = True) -> Seal:
-    """The dataset is of the current recipe and sources, passes its checks today, and is unaltered.
-    Where the card leaves with it, the card must also tell of today's checks."""
+    """Return the seal, if the dataset is current, passes its checks now, and is unaltered.
+
+    With `with_card`, the card must also describe the checks as they are now.
+    """
     store = session.context.store
     if seal := last_seal(store):
         verdicts = session.run("checksums", [partial(store.is_intact, f) for f in seal.files])
@@ -26,7 +28,7 @@ def require_releasable(session: Session, asset: str, *, with_card: bool = True) 
 
 
 def require_untouched(store: Store) -> None:
-    """Before building for a release: an altered dataset is reported, not quietly mended."""
+    """Raise if the sealed dataset was altered, which a release's build would silently repair."""
     if seal := last_seal(store):
         stamps = Stamps(store, dataset.FOLDER)
         _refuse(seal, [file for file in seal.files if not stamps.are_intact([file])])

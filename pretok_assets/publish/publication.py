@@ -1,4 +1,4 @@
-"""What a release did. It stands apart from the Hub's client, which is slow to import."""
+"""What a release did. This is separate from the Hub's client, which is slow to import."""
 
 from dataclasses import dataclass
 

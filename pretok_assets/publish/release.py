@@ -59,6 +59,6 @@ def last_publication(store: Store) -> Publication:
 
 
 def publication_of(context: Context, seal: Seal) -> Publication | None:
-    """The repository is part of a seal's fingerprint."""
+    """The last release, if it was of this seal. A seal's fingerprint includes the repository."""
     released = load_record(context.store, RECORD, _Released)
     return released.publication if released and released.seal == seal.fingerprint else None

@@ -31,7 +31,7 @@ def _listings(job: Job, written: Written) -> dict[str, object]:
     for folder, stems in written.items():
         splits.setdefault(split_in(folder), []).extend(stem.partition("/")[2] for stem in stems)
     for split, names in splits.items():
-        # No `features`: their spelling changes between versions, and each infers them alike.
+        # Omit `features`. Their format changes between versions, and every version can infer them.
         listings[f"{split}/dataset_info.json"] = {
             "dataset_name": recipe.name,
             "description": recipe.card.description or "",

@@ -1,7 +1,8 @@
 """Whole documents in shuffled order, after dedup and repeats, for trainers that pack.
 
-They are read as `packed` reads them, so the order is the same. Only the end of a phase cuts one,
-or `truncate` in a mix. Memory: one bucket.
+They are read as `packed` reads them, so the order is the same. A document is cut only at the end of
+a phase, or by `truncate` in a mix.
+Memory: one bucket.
 """
 
 from collections import Counter, defaultdict
@@ -28,7 +29,7 @@ class Documents(Part):
     settings: packed.Settings
 
     def read(self, context: Context) -> Iterator[pa.RecordBatch] | None:
-        """The documents in batches. By chance there may be none, and no reader maps 0 bytes."""
+        """The documents in batches, or None if there are none: no trainer maps an empty file."""
         batches = self._batches(context)
         first = next(batches, None)
         return None if first is None else chain([first], batches)
@@ -42,11 +43,11 @@ class Documents(Part):
             for table in group.read(context.store, schema, context.sizes):
                 order, _ = in_order(table.records, self.settings.sources, self.settings.dedup)
                 yield from table.take(order).batches(context.sizes.batch_tokens)
-                del table  # before the next one is read
+                del table  # free this bucket before the next one is read
 
 
 def plan_documents(state: State, file_tokens: int | None = None) -> ExportPlan[Documents]:
-    """With `file_tokens`, files are of about that size at most, and no more than that takes."""
+    """Plan the files. With `file_tokens`, use the fewest that stay at about that size or below."""
     recipe, settings = state.context.recipe, {}
     ledger, folders, tokens = state["packed"].manifests.ledger, folders_of(recipe), Counter[str]()
     for side, folder in folders.items():
@@ -74,7 +75,7 @@ def plan_documents(state: State, file_tokens: int | None = None) -> ExportPlan[D
 
 
 def _by_file(buckets: Buckets, files: int) -> Iterator[tuple[int, Buckets]]:
-    """Which buckets are read together depends on run sizes. Which share a file must not."""
+    """Divide a group's buckets by file, so that the files do not depend on the grouping."""
     numbers = range(buckets.first, buckets.stop)
     for file, group in groupby(numbers, lambda bucket: bucket * files // buckets.total):
         held = list(group)

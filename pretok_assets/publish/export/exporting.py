@@ -1,4 +1,4 @@
-"""Take a sealed build through the gate, write its parts in parallel, and hold them to the ledger.
+"""Take a sealed build through the gate, write it in parallel, and check it against the ledger.
 
 An earlier export stays until the gate has passed. Cost: an export that is run again starts over.
 """
@@ -71,7 +71,7 @@ def export(
 
 @contextmanager
 def _reading(context: Context, pool: Pool) -> Iterator[Session]:
-    """An export needs the store's lock only to keep builds away, so it can do without."""
+    """Open a session, without the lock if the store is read-only. It only keeps builds away."""
     with ExitStack() as stack:
         try:
             session = stack.enter_context(open_session(context, pool))
@@ -82,7 +82,7 @@ def _reading(context: Context, pool: Pool) -> Iterator[Session]:
 
 
 def _confirm(session: Session, seal: Seal, target: Hold) -> None:
-    """That the target is still this export's, and the dataset still the one that passed."""
+    """Raise unless this export still holds the target, and the dataset is still the checked one."""
     target.confirm()
     if last_seal(store := session.context.store) != seal:
         raise PretokError(

@@ -1,7 +1,7 @@
 """The folder that an export goes to, in which pretok removes only what it wrote.
 
-The record names each file before the file is written. So whenever an export is killed, the next
-can tell its remains from anything else.
+The export's record lists each file before the file is written. So wherever an export is killed, the
+next one can tell its leftovers from other files.
 """
 
 from collections.abc import Iterable
@@ -40,7 +40,7 @@ class Export(BaseModel):
 
 
 def earlier_files(target: Store) -> list[str]:
-    """What an earlier export left here, finished or not. Anything else is a refusal."""
+    """List the files of an earlier export, finished or not. Raise if there are any others."""
     if target.is_local and Path(target.url).is_file():
         raise RecipeError(f"{target.url} is a file. Give `--to` a new or empty folder.")
     try:
@@ -60,10 +60,10 @@ def earlier_files(target: Store) -> list[str]:
 
 
 def require_apart(target: Store, context: Context) -> None:
-    """An export must not become part of the build that it came from, or of the next."""
+    """Refuse a target inside the store's own folders, or where a source would read it."""
     recipe, store = context.recipe, context.store
     taken = {store.child(name).url: "which builds write to" for name in (dataset.FOLDER, STAGES)}
-    if not _is_within(target, store.url):  # sources pass over a store
+    if not _is_within(target, store.url):  # sources never read inside a store
         for source in recipe.sources:
             reason = f"which the source {source.name} reads"
             taken |= {locate(recipe, path).rstrip("/"): reason for path in source.path}

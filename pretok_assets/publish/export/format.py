@@ -14,7 +14,7 @@ from pretok_assets.store.tokens import Ids
 
 TOKENIZER = "tokenizer"
 _BUCKETS_PER_FILE = 16
-"""About 2^29 tokens. Trainers keep every file open, so they should be few."""
+"""About 2^29 tokens in a file. Trainers keep every file open, so there should be few."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,11 @@ P = TypeVar("P", bound=Named)
 class ExportPlan(Generic[P]):
     parts: list[P]
     tokens: Counter[str]
-    """What the ledger says that each folder holds."""
+    """The tokens that each folder should hold, according to the ledger."""
 
 
 Tokens = dict[str, int]
-"""By folder."""
+"""Token counts by folder."""
 Written = dict[str, dict[str, int]]
 """By folder, the tokens under each stem, in order. A folder or a part with none is left out."""
 
@@ -74,11 +74,11 @@ class ExportFormat(Generic[P]):
     refusal: Callable[[Context], str | None] = lambda context: None
     """Why the format cannot express this recipe."""
     listings: Callable[[Job, Written], dict[str, object]] = lambda job, written: {}
-    """JSON files that lead a reader to the parts. They are written last, in this order."""
+    """Gives the JSON files that list the parts. They are written last, in this order."""
 
 
 def folders_of(recipe: Recipe) -> dict[str, str]:
-    """By side. The phases lie within `train`, under names that sort in their order."""
+    """Name each side's folder. Phases go inside `train`, under names that sort in their order."""
     folders = {side: side for side in sides_of(recipe)}
     digits = len(str(len(recipe.mix)))
     for number, (side, phase) in enumerate(zip(folders, recipe.mix, strict=False), 1):
@@ -91,7 +91,7 @@ def split_in(folder: str) -> str:
 
 
 def count_files(buckets: int, shards: int) -> int:
-    """Enough to bound their size, and one per shard while each still gets a bucket."""
+    """Enough files to bound their size, and one per shard if there are enough buckets."""
     return max(min(shards, buckets), -(-buckets // _BUCKETS_PER_FILE))
 
 

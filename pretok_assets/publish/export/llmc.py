@@ -1,7 +1,7 @@
 """llm.c's shards, which modded-nanogpt reads too: a header, then end-of-text before each document.
 
-Files are alike in size, since one that holds less than a global batch stops the trainer.
-Cost: the header counts the tokens, so they wait in a temporary file.
+Files are of similar size, since one that holds less than a global batch stops the trainer.
+Cost: the header holds the token count, so the tokens are first written to a temporary file.
 """
 
 import glob
@@ -27,7 +27,7 @@ from pretok_assets.publish.export.format import (
 _FILE_TOKENS = 100_000_000
 _HEADER_VALUES = 256
 _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
-"""By the bytes of a token. The second is llm.c's variant for Llama 3."""
+"""Keyed by bytes per token. The second is llm.c's variant for Llama 3."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _Shard:
 
 
 def _prefix(context: Context, folder: str) -> str:
-    """Phases sort in their order, and all that is held out matches `NAME_val_*`."""
+    """A file name prefix under which phases sort in order, and held-out files match `*_val_*`."""
     kind = folder.replace("/", "_") if split_in(folder) == "train" else f"val_{folder}"
     return f"{context.recipe.name}_{kind}_"
 
@@ -59,7 +59,7 @@ def _write(job: Job, shard: _Shard) -> Tokens:
             return {}
         header = np.zeros(_HEADER_VALUES, "<i4")
         header[:3] = *_MAGIC_AND_VERSION[dtype.itemsize], size // dtype.itemsize
-        # With the last EOS moved to the front, each stands before a document.
+        # Move the last EOS to the front, so that every document is preceded by one.
         stream.truncate(size - len(last))
         stream.seek(0)
         with job.target.create(f"{shard.stem}.bin") as sink:

@@ -21,7 +21,7 @@ _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _DTYPE_CODES = {"<u2": 8, "<i4": 4}
 _WIDE_FROM = 65_500
-"""Megatron's own threshold, so that these files merge with those that it writes."""
+"""The vocabulary size from which Megatron uses 32 bits, so that these files merge with its own."""
 
 
 def _write(job: Job, part: Documents) -> Tokens:
@@ -49,7 +49,7 @@ def index_sections(lengths: Ints, dtype: str) -> Iterator[bytes]:
 
 
 def _blends(written: Written) -> dict[str, str]:
-    """The name of the blend for each folder to train on: one, or one for each phase."""
+    """Name a blend file for each training folder. There is one such folder, or one per phase."""
     trained = (folder for folder in written if split_in(folder) == "train")
     return {
         folder: f"blend{folder.removeprefix('train').replace('/', '-')}.json" for folder in trained
@@ -57,7 +57,7 @@ def _blends(written: Written) -> dict[str, str]:
 
 
 def _listings(job: Job, written: Written) -> dict[str, object]:
-    """Each file is weighted by its tokens. With no weights, Megatron stops after one epoch."""
+    """Make the blends, weighting files by tokens. Unweighted, Megatron stops after one epoch."""
 
     def blend(*folders: str) -> list[str]:
         stems = (pair for folder in folders for pair in written[folder].items())

@@ -17,7 +17,7 @@ from pretok_assets.publish.export.format import (
 )
 
 _ASSUMED_IDS = 50_304
-"""The vocabulary that nanoGPT gives a new model."""
+"""The vocabulary size that nanoGPT gives a new model."""
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def _write(job: Job, part: Rows) -> Tokens:
 
 
 def _span_ends(part: Rows) -> Iterator[Ints]:
-    """A row's end is a document's end too, since the next row comes from somewhere else."""
+    """Yield where each span ends. A row's end counts too, since the next row is unrelated."""
     position = 0
     for batch in part.span_lengths.read(part.idx):
         ends = position + np.cumsum(batch["spans"].flatten().field("length"), dtype=np.int64)

@@ -16,11 +16,11 @@ from pretok_assets.store.tokens import Ints, edges_of, flat_ids
 
 _GZIP = 16 + zlib.MAX_WBITS
 _ON_ONE_LINE = str.maketrans({"\n": r"\n", "\r": r"\r"})
-"""OLMo-core reads the table by lines, and knows nothing of quoting."""
+"""Escapes line ends, since OLMo-core reads the table line by line and ignores quoting."""
 
 
 def _dtype(context: Context) -> np.dtype[np.generic]:
-    """The smallest that holds the vocabulary: nothing in the file says, so OLMo assumes it."""
+    """The smallest type that holds the vocabulary. The file has no header, so OLMo assumes this."""
     return np.min_scalar_type(context.vocabulary.size - 1).newbyteorder("<")
 
 
@@ -43,7 +43,7 @@ def _write(job: Job, part: Documents) -> Tokens:
 
 
 def _describe(batch: pa.RecordBatch, edges: Ints, named: bool) -> bytes:
-    """Start, end, id, source file and line."""
+    """The table's CSV lines: each document's start, end, id, source file and line."""
     ids, files = (
         [(name or "").translate(_ON_ONE_LINE) for name in batch[column].to_pylist()]
         if named

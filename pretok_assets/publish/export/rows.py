@@ -22,7 +22,7 @@ class Rows(Part):
 
 
 def plan_rows(state: State, columns: tuple[str, ...] = ()) -> ExportPlan[Rows]:
-    """Files within a row of equal, whatever size the recipe gave the Parquet files."""
+    """Plan files whose sizes differ by at most a row, whatever the size of the Parquet files."""
     recipe, manifest = state.context.recipe, read_manifest(state.context.folder)
     parts, tokens, length = [], Counter[str](), manifest.row_length
     for folder, rows, amount in _stretches(recipe, manifest):
@@ -38,7 +38,7 @@ def plan_rows(state: State, columns: tuple[str, ...] = ()) -> ExportPlan[Rows]:
 
 
 def _stretches(recipe: Recipe, manifest: DatasetManifest) -> Iterator[tuple[str, range, int]]:
-    """Each folder, with its `idx` and its tokens."""
+    """Yield each folder with its range of `idx` and its number of tokens."""
     for folder, phase in zip_longest(folders_of(recipe).values(), manifest.phases):
         if phase:
             tokens = sum(source.tokens for source in phase.sources.values())

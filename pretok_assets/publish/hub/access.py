@@ -48,7 +48,7 @@ def require_access(release: Release, note: Callable[[str], None] = lambda _: Non
 
 
 def _may_create(account: dict[str, Any], owner: str) -> bool:
-    """Where the account leaves it open, creating the repository decides, before any upload."""
+    """Whether the token may create the repository. If unsure, say yes: creating it will tell."""
     role = account.get("auth", {}).get("accessToken", {}).get("role")
     if role != "write":
         return bool(role != "read")

@@ -1,7 +1,7 @@
-"""Call the Hub patiently, and report its failures without secrets.
+"""Call the Hub with retries and time limits, and report its failures without secrets.
 
-The client retries some requests by itself but no commit or tag, and sets no time limit on most.
-Its exceptions hold the request, token and all, so none of them is passed on or chained.
+The client retries some requests by itself, but no commit or tag, and most have no time limit. Its
+exceptions hold the request with its token, so they are never re-raised or chained.
 """
 
 import json
@@ -19,9 +19,9 @@ from pretok_assets.errors import PretokError
 from pretok_assets.retries import PassingFault, failure_of, is_bad_certificate, with_retries
 
 SILENCE_SECONDS = 120.0
-"""The Hub gives up on a commit after 60."""
+"""Twice the 60 seconds after which the Hub gives up on a commit."""
 MAX_UNTOLD_WAIT_SECONDS = 1200
-"""For a 429 that names no time. All the attempts together outlast an hourly limit."""
+"""The longest wait after a 429 that names no time. All the waits together exceed an hour."""
 FREE_PRIVATE_BYTES = 100 * 10**9
 FREE_STORAGE = (
     f"A free account has {FREE_PRIVATE_BYTES // 10**9} GB for all its private repositories, "
@@ -83,7 +83,7 @@ class Caller:
 
 
 def _cause(error: BaseException) -> BaseException:
-    """The client wraps whatever stops an upload in a RuntimeError."""
+    """Unwrap the RuntimeError in which the client wraps whatever stops an upload."""
     return error.__cause__ or error if type(error) is RuntimeError else error
 
 
@@ -125,7 +125,7 @@ def without_secrets(text: str) -> str:
 
 @contextmanager
 def _time_limit() -> Iterator[None]:
-    """A hook, because the client passes an explicit `timeout=None` with some requests."""
+    """Limit every request through a hook, since the client passes `timeout=None` with some."""
 
     def limit(request: httpx.Request) -> None:
         request.extensions["timeout"] = httpx.Timeout(SILENCE_SECONDS).as_dict()

@@ -1,8 +1,9 @@
 """What a release sends: the files of one manifest, and no other bytes.
 
-The client reads a file twice, to hash it and then to send it, and passes the first reading's
-hash along with the second reading's bytes. So the first reading is held to the manifest, and
-every block of the second to the first. Cost: one block of memory for each file in flight.
+The client reads a file twice, to hash it and then to send it, and sends the first reading's hash
+with the second reading's bytes. So the first reading is checked against the manifest, and each
+block of the second against the first.
+Cost: one block of memory for each file in flight.
 """
 
 import hashlib
@@ -42,7 +43,7 @@ class Outgoing:
         return addition
 
     def matches(self, remote: RepoFile | None) -> bool:
-        """The Hub gives the SHA-256 of a large file, but only Git's hash of a small one."""
+        """Whether the Hub has this content, by a large file's SHA-256 or a small one's Git hash."""
         if remote is None or remote.size != self.size:
             return False
         if remote.lfs:
@@ -85,7 +86,10 @@ class Contents:
 
     @property
     def tag(self) -> str:
-        """A build can be released again with other words or thresholds, and tags never move."""
+        """The release's tag: the build, and a hash of the card and the manifest.
+
+        Tags never move, and one build can be released again with another description or thresholds.
+        """
         edition = hashlib.sha256(f"{self.card.sha256} {self.manifest.sha256}".encode())
         return f"{self.build}-{edition.hexdigest()[:8]}"
 
@@ -139,8 +143,8 @@ class _SteadyReader(io.BufferedIOBase):
         return memoryview(block)[self._position - start :]
 
 
-# The store's own errors name absolute paths. These two raise theirs outside the `except` block,
-# which leaves the original out of the chain that Dagster records.
+# The store's own errors name absolute paths. These two functions raise outside the `except` block,
+# which keeps the original error out of the chain that Dagster records.
 
 
 def _read(folder: Store, path: str, start: int | None = None, stop: int | None = None) -> bytes:

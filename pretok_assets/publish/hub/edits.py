@@ -1,7 +1,7 @@
 """Find the edits that were made to the card on the Hub, and that a release would overwrite.
 
 The release tags keep the card as pretok left it, so any machine can tell an edit on the Hub from a
-change of the recipe. Headers are compared by value, since the Hub's editor formats them anew.
+change of the recipe. Headers are compared by value, since the Hub's editor reformats them.
 """
 
 import re
@@ -26,7 +26,7 @@ class _Card(NamedTuple):
 
     @classmethod
     def parse(cls, card: str) -> Self:
-        """A header that cannot be read counts as part of the text."""
+        """Split a card into its header and its text. An unreadable header counts as text."""
         card = card.replace("\r\n", "\n")
         found = _HEADER.fullmatch(card)
         try:
@@ -38,7 +38,7 @@ class _Card(NamedTuple):
 
 
 def lost_edits(repo: Repository, contents: Contents, start: Snapshot) -> Iterator[str]:
-    """A warning, if there are any."""
+    """Yield a warning if this release would overwrite edits to the card."""
     if start.card is None or start.card in (contents.card_text, PLACEHOLDER_CARD):
         return
     theirs, new = _Card.parse(start.card), _Card.parse(contents.card_text)
@@ -61,10 +61,10 @@ def _written(repo: Repository, start: Snapshot, theirs: _Card) -> list[_Card]:
 
 
 def _edited(theirs: _Card, written: list[_Card], new: _Card) -> list[str]:
-    """What is neither as pretok wrote it, nor as it will write it now."""
+    """List the parts of the card that are neither as pretok wrote them nor as it will now."""
     known = [*written, new]
     keys = dict.fromkeys(key for card in (theirs, *known) for key in card.metadata)
-    # Without a tag to compare with, only a key that pretok does not write shows an edit.
+    # With no release tag to compare with, an edit shows only as a key that pretok never writes.
     edited = [
         f"`{key}`"
         for key in keys

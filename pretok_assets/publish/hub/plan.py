@@ -1,7 +1,8 @@
 """Decide the commits that turn a snapshot of the repository into the release.
 
-Readers follow the card, so nothing that the card points at changes outside the switch commit.
-A plan depends on the snapshot alone: resuming, and recovering from a race, is planning again.
+Readers follow the card, so the files that it points at change only in the commit that switches to
+the new release. A plan depends on the snapshot alone, so to resume, or to recover from a race, is
+simply to plan again.
 """
 
 import re
@@ -44,7 +45,7 @@ class Commit:
     message: str
     add: tuple[Outgoing, ...] = ()
     delete: tuple[str, ...] = ()
-    """A path that ends in `/` is a whole folder."""
+    """The paths to delete. One that ends in `/` is a whole folder."""
 
     def is_in(self, snapshot: Snapshot) -> bool:
         folders = tuple(path for path in self.delete if path.endswith("/"))
@@ -108,7 +109,7 @@ def _uploads(build: str, files: tuple[Outgoing, ...]) -> Iterator[Commit]:
 
 
 def _removals(paths: Collection[str], snapshot: Snapshot) -> Iterator[Commit]:
-    """Whole folders where nothing in them stays, so that 10,000 files leave in one commit."""
+    """Yield the commits that delete paths, by whole folders where possible to save commits."""
     kept = {folder for path in snapshot.files.keys() - paths for folder in _folders(path)}
     targets = sorted({next((f for f in _folders(p) if f not in kept), p) for p in paths})
     for start in range(0, len(targets), FILES_PER_COMMIT):
@@ -117,5 +118,5 @@ def _removals(paths: Collection[str], snapshot: Snapshot) -> Iterator[Commit]:
 
 
 def _folders(path: str) -> list[str]:
-    """Outermost first."""
+    """The folders above a path, outermost first."""
     return [path[: slash.end()] for slash in re.finditer("/", path)]

@@ -33,7 +33,8 @@ def publish(
 ) -> Publication:
     """Publish a sealed dataset folder. Access, the card and ownership are checked first.
 
-    `vouched_for` holds the checksums that the gate saw. The manifest vouches for the other files.
+    `vouched_for` holds the checksums that the gate verified. The card and the manifest must be
+    among them, and the other files are checked against the manifest.
     """
     contents = Contents.read(folder)
     for label in (contents.card, contents.manifest):
@@ -73,7 +74,7 @@ def _cautions(
         yield f"{release.repo} is public, and stays so: `private` applies to a new repository only."
     if len(contents.files) >= ADVISED_FILES_PER_REPO:
         yield "The Hub advises under 100,000 files a repository. Raise `output.rows_per_file`."
-    # The files that a release replaces stay in the history, where they still count.
+    # Replaced files stay in the history, where they still count towards the quota.
     new = [file for file in contents.data if file.path not in start.files]
     size = sum(file.size for file in new) + sum(file.size for file in start.files.values())
     if (
@@ -97,7 +98,7 @@ class _Run:
     commits: int = 0
 
     def finish(self) -> str:
-        """An empty plan means that the Hub's hash of every file equals the manifest's."""
+        """Commit until the plan is empty, so every file on the Hub matches, and then tag."""
         snapshot, lost_races = self.start, 0
         while (plan := plan_release(self.contents, snapshot)).phases:
             before = self.commits
@@ -136,7 +137,7 @@ class _Run:
         return snapshot
 
     def _look(self) -> Snapshot:
-        """Other changes are worked around, but of two releases at once the later one gives way."""
+        """Take a new snapshot, and raise if someone else has changed the card or the manifest."""
         snapshot = self.repo.snapshot()
         require_ours(self.repo.name, self.contents, snapshot)
         for label in (self.contents.card, self.contents.manifest):

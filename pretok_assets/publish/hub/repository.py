@@ -42,7 +42,7 @@ class Repository:
         self.url = without_secrets(f"{self._api.endpoint}/datasets/{name}")
 
     def is_private(self) -> bool | None:
-        """None when there is no such repository."""
+        """Whether the repository is private, or None if it does not exist."""
         request = partial(self._api.dataset_info, self.name, expand=["private"])
         try:
             return bool(self._call(f"look up {self.name}", request).private)
@@ -56,7 +56,7 @@ class Repository:
         self._call(f"create {self.name}", partial(request, private=private))
 
     def require_valid(self, card: str) -> None:
-        """The client would ask only at the switch, after the whole upload."""
+        """Have the Hub validate the card now. The client would wait until after the upload."""
 
         def complaints() -> list[str]:
             reply = get_session().post(
@@ -99,7 +99,10 @@ class Repository:
         return self._call(f"list {self.name}", look)
 
     def commit(self, commit: Commit, parent: str, sent: Callable[[int], None]) -> str | None:
-        """The new head, or None when `main` had moved: perhaps by this very commit, unanswered."""
+        """Make a commit and return the new head, or None if `main` is no longer at `parent`.
+
+        This very commit may have moved it, if an earlier attempt succeeded without an answer.
+        """
         additions: list[CommitOperationAdd] = []
         for start in range(0, len(commit.add), FILES_PER_UPLOAD):
             additions += self._upload(commit.add[start : start + FILES_PER_UPLOAD])
@@ -120,7 +123,7 @@ class Repository:
             raise
 
     def tag(self, tag: str, commit: str) -> bool:
-        """False when the tag exists already. It then stays where it is."""
+        """Create a tag, or return False if it exists already. An existing tag is never moved."""
         if tag in self.tags():
             return False
         request = partial(self._api.create_tag, self.name, repo_type="dataset", exist_ok=True)
@@ -140,7 +143,7 @@ class Repository:
 
         def send() -> None:
             for addition in additions:
-                # After a failure, the client leaves a file wherever it stopped reading.
+                # After a failure the client leaves a file wherever it stopped reading, so rewind.
                 if isinstance(addition.path_or_fileobj, io.IOBase):
                     addition.path_or_fileobj.seek(0)
             self._api.preupload_lfs_files(
