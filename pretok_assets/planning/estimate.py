@@ -41,7 +41,7 @@ class Estimate:
     sample_bytes: int
     documents: int
     tokens: int
-    """Going into packing: sampled and repeated, with BOS and EOS."""
+    """The tokens that go into packing: sampled and repeated, with BOS and EOS."""
     lost_share: float
     padding_share: float
     rows: dict[str, int]
@@ -54,7 +54,7 @@ class Estimate:
     bos: Token | None
     pad: Token | None
     engine: str
-    """What will encode the text."""
+    """The name of the engine that will encode the text."""
     warnings: list[str]
     would_stop: bool
 
@@ -71,11 +71,11 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     total, length = round(tokens.sum()), recipe.pack.length
     lost, padding = _packing_shares(context, samples, weights.sum(axis=1), total, documents)
     packed = tokens.sum(axis=0) * (1 - lost) / (1 - padding) / length
-    if is_mixed(recipe) and not recipe.pack.pads:  # each side has one tail, and a phase none
+    if is_mixed(recipe) and not recipe.pack.pads:  # one tail for each side, and none for a phase
         packed = np.floor(tokens.sum(axis=0) / length + 1e-6)
         lost = max(0.0, 1 - packed.sum() * length / max(total, 1))
     rows = {side: round(count) for side, count in zip(sides_of(recipe), packed, strict=True)}
-    if recipe.pack.pads:  # any token makes a row
+    if recipe.pack.pads:  # with padding, even one token makes a row
         rows = {
             side: max(rows[side], int(n >= 1))
             for side, n in zip(rows, tokens.sum(axis=0), strict=True)
@@ -172,7 +172,7 @@ def _packing_shares(
     if not recipe.pack.pads:
         tails = geometry.buckets(tokens, count, length, recipe.shards) * (length - 1) / 2
         return (tails / tokens if tokens >= length else 1.0), 0.0
-    # A miniature of the corpus, in which each document is as common as it will be, is packed.
+    # Pack a miniature corpus, in which each sampled document is as common as it will be.
     reach = np.cumsum(np.repeat(weights, [len(sample.lengths) for sample in samples]))
     size = max(1, min(count, _DOCUMENTS_PACKED))
     steps = np.argsort(keys.draw(recipe.seed, "plan", np.arange(size, dtype=np.uint64))) + 0.5

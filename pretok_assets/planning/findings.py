@@ -78,12 +78,14 @@ def _inspect_files(source: Source, samples: list[FileHead], files: int) -> Itera
 
 
 def _skips_too_many(context: Context, listing: Listing, samples: list[FileHead]) -> bool:
-    """The check looks at each shard alone. A file that was read whole counts in its own shard,
-    and a sample that stands for more is spread over all of them."""
+    """Whether the check `skipped_records`, which judges each shard alone, is likely to fail.
+
+    A file that was read whole counts in its own shard. Any other sample is spread over all shards.
+    """
     share, allowance = context.recipe.checks.skipped_limit
     if sum(sample.bad_records for sample in samples) <= allowance:
         return False
-    # Larger files would have to be opened to find their slices.
+    # Leave out larger files, which would have to be opened to find their slices.
     unsliced = tuple(file for file in listing.files if file.size < context.sizes.slice_bytes)
     divided = pieces.divide(context.recipe, unsliced, context.sizes)
     shards = context.recipe.shards

@@ -1,6 +1,7 @@
 """Measure the documents at the starts of a few files, each standing for many like it.
 
-Files are drawn in proportion to their size. Cost: one whose start is unlike its rest misleads.
+Files are drawn in proportion to their size.
+Cost: a file whose start is unlike the rest of it skews the estimate.
 """
 
 from collections.abc import Iterator, Sequence
@@ -44,7 +45,7 @@ class FileHead:
     problem: str | None
     """Where the first bad record is, and what is wrong with it."""
     marker: str | None
-    """What seems to part a text file into documents."""
+    """A marker, such as `<|endoftext|>`, that seems to separate documents in a text file."""
     names: tuple[str, ...]
     """The fields that were seen, where the source names any."""
     fault: str | None = None
@@ -76,7 +77,7 @@ def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[File
 def _choose(
     files: list[SourceFile], stored_bytes: int, head_bytes: int
 ) -> list[tuple[SourceFile, float]]:
-    """Evenly spaced points along the files laid end to end, and what each file hit stands for."""
+    """Choose files by systematic sampling on size, each with how many files it stands for."""
     sizes = np.array([max(file.size, 1) for file in files])
     if np.minimum(sizes, head_bytes).sum() <= stored_bytes and len(files) <= _MAX_FILES:
         return [(file, 1.0) for file in files]
@@ -97,7 +98,7 @@ def _measure(
     weight: float,
     budget: int,
 ) -> FileHead:
-    """Encode excerpts of evenly spaced documents. The others have as many tokens per byte."""
+    """Encode excerpts of evenly spaced documents, and apply their tokens per byte to the rest."""
     source, vocabulary = source_named(context.recipe, file.source), context.vocabulary
     texts = [record.text for record in records if record.text]
     sizes = np.array([len(text) for text in texts], np.int64)
@@ -109,7 +110,7 @@ def _measure(
     ratios = np.full(len(texts), np.average(per_byte, weights=sizes[::stride]) if texts else 0.0)
     ratios[::stride] = per_byte
     marks = sum(id_ is not None for id_ in (vocabulary.bos_id, vocabulary.eos_id))
-    if source.chat and excerpts:  # the template may have brought them
+    if source.chat and excerpts:  # the template may already include BOS and EOS
         first = encoded.ids[: encoded.lengths[0]].tolist()
         marks -= (vocabulary.bos_id in first[:1]) + (vocabulary.eos_id in first[-2:])
     lengths = np.rint(sizes * ratios).astype(np.int64) + marks

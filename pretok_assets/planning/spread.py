@@ -22,7 +22,7 @@ _MARGIN = 1.5
 
 @dataclass(frozen=True)
 class Budget:
-    """A source's tokens, as the mix sees them."""
+    """How many tokens a source has, and how many the mix needs of it."""
 
     available: int
     needed: int
@@ -106,6 +106,6 @@ def inspect_mix(recipe: Recipe, listing: Listing, budgets: dict[str, Budget]) ->
 
 
 def _rounded_down(share: float) -> str:
-    """To two significant digits. The files that it chooses are rounded up."""
+    """Round down to two significant digits, since `file_fraction` rounds its file count up."""
     digits = 1 - math.floor(math.log10(share))
     return f"{math.floor(round(share * 10**digits, 6)) / 10**digits:.{digits}f}".rstrip("0")
