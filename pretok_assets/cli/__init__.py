@@ -25,8 +25,10 @@ def main() -> None:
 
 
 def run() -> None:
-    """`main`, in a process of its own. Collecting garbage among the libraries' million objects
-    would cost half a second of importing them, and another at exit."""
+    """Run `main` as the process's entry point, with less garbage collection.
+
+    Scanning the libraries' million objects would cost half a second on import, and again at exit.
+    """
     gc.set_threshold(100_000)
     # NumPy would start a thread for each core, and pretok has no large matrix to multiply.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -222,7 +222,7 @@ def clean(
     everything: Annotated[bool, Option("--all", help="Keep only the dataset.")] = False,
     json: Json = False,
 ) -> None:
-    """Free stale stage files. The sealed dataset always stays."""
+    """Delete stale stage files. The sealed dataset is always kept."""
     from pretok_assets.cli import output, progress
     from pretok_assets.publish.clean import clean
 

@@ -1,4 +1,4 @@
-"""A dataset folder without its store: its manifest as a context and a selection."""
+"""Make a context and a selection from a dataset folder's manifest, without its store."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -49,7 +49,7 @@ def shipped_tokenizer(folder: Store, manifest: DatasetManifest) -> Reference:
 
 
 def row_files(manifest: DatasetManifest) -> Iterator[tuple[RowFile, str, str, int]]:
-    """Each, with its kind, its split and its first `idx`."""
+    """Yield each data and provenance file, with its kind, its split and its first `idx`."""
     for name, split in manifest.splits.items():
         for kind, files in (("data", split.files), ("provenance", split.provenance)):
             firsts = accumulate((file.rows for file in files), initial=0)
@@ -57,7 +57,7 @@ def row_files(manifest: DatasetManifest) -> Iterator[tuple[RowFile, str, str, in
 
 
 def select_published(manifest: DatasetManifest, stage: str) -> Selection:
-    """For a context whose store is the dataset folder itself."""
+    """Select the published files, for a context whose store is the dataset folder itself."""
     by_shard = defaultdict(list)
     for file, kind, split, first_idx in row_files(manifest):
         stored = StoredFile(file.path, file.size, "sha256", file.sha256)

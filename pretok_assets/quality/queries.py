@@ -1,4 +1,4 @@
-"""The user's own SQL over the public views: `pretok sql`, and `checks.sql` before any work."""
+"""Run the user's own SQL: `pretok sql`, and the trial of `checks.sql` before a build."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def query(state: State, sql: str) -> Iterator[Any]:
 
 @contextmanager
 def query_dataset(location: str, sql: str) -> Iterator[Any]:
-    """The same over a dataset folder alone, with the views that need no stage's files."""
+    """Query a dataset folder alone, which has only the views that need no stage's files."""
     folder = pinned(Store.at(location))
     manifest = read_manifest(folder)
     tokenizer = shipped_tokenizer(folder, manifest)
@@ -74,8 +74,10 @@ def skipped_files(context: Context) -> list[BadFile]:
 
 
 def _list_other_views(database: Database, views: list[str]) -> None:
-    """The views that the query does not name, with their columns and no rows. The real ones
-    would open the store's files, and put the internal views in the catalog too."""
+    """Add empty stand-ins for the views that the query does not name, so the catalog lists them.
+
+    The real views would open the store's files, and put the internal views in the catalog too.
+    """
     defined = {row["name"] for row in database.rows("SHOW TABLES")}
     with connect(database.context, Selection()) as empty:
         for name in set(views) - defined:
@@ -117,7 +119,7 @@ def require_valid_checks(context: Context) -> None:
 
 
 def _explain(error: duckdb.Error, context: Context, views: list[str]) -> str:
-    if "getvariable(" in str(error):  # the line of pretok's own SQL that reads the files
+    if "getvariable(" in str(error):  # the error is in pretok's own SQL that reads the files
         return f"{str(error).splitlines()[0]}\nA file is missing or damaged: run `pretok verify`."
     if not isinstance(error, duckdb.CatalogException):
         return str(error)
