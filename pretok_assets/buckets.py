@@ -15,7 +15,7 @@ NO_CREDENTIALS = (
 
 
 def connect(url: str, **options: Any) -> tuple[fsspec.AbstractFileSystem, str]:
-    """The file system, and the address as it knows it. `options` are its driver's."""
+    """Return the file system and the path within it. `options` go to the driver."""
     fs, path = fsspec.url_to_fs(url, **options)
     if is_s3(fs) and not _can_sign(fs, id(fs), path.partition("/")[0]):
         fs, path = fsspec.url_to_fs(url, **{**options, "anon": True})
@@ -27,14 +27,17 @@ def is_s3(fs: fsspec.AbstractFileSystem) -> bool:
 
 
 def is_anonymous(fs: fsspec.AbstractFileSystem) -> bool:
-    """If so, a refusal should be reported with `NO_CREDENTIALS`."""
+    """Whether S3 is used without credentials. If so, report a refusal with `NO_CREDENTIALS`."""
     return is_s3(fs) and bool(fs.anon)
 
 
 @cache
 def _can_sign(fs: fsspec.AbstractFileSystem, instance: int, bucket: str) -> bool:
-    """Signing sends the bucket no request. fsspec keeps one instance for each process, and calls
-    two equal though they found different credentials."""
+    """Whether S3's driver has credentials, found by signing a URL, which sends no request.
+
+    `instance` is part of the cache key, because fsspec considers two file systems equal even if
+    they found different credentials.
+    """
     from botocore.exceptions import NoCredentialsError
 
     try:

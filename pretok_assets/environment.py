@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def environment_defaults(values: Mapping[str, str]) -> Iterator[None]:
-    """Set those that the caller has not, and leave none behind."""
+    """Set the variables that are not set already, and remove them again afterwards."""
     unset = {name: value for name, value in values.items() if name not in os.environ}
     os.environ.update(unset)
     try:

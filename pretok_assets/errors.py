@@ -34,7 +34,7 @@ class InputError(PretokError):
 
     @classmethod
     def of(cls, files: Iterable[BadFile]) -> Self:
-        """It counts them all, and tells the first problem of the first few."""
+        """Build an error that shows the first few files' problems, and counts the rest."""
         first: dict[tuple[str, str], BadFile] = {}
         for file in files:
             first.setdefault((file.source, file.file), file)
@@ -49,7 +49,7 @@ class InputError(PretokError):
 
 
 def is_system_failure(error: Exception) -> bool:
-    """s3fs translates what S3 answers, but not missing credentials or a lost connection."""
+    """Whether the system or network failed. s3fs lets some botocore errors through as they are."""
     libraries = ("botocore.exceptions", "aiobotocore.response")
     return isinstance(error, OSError) or type(error).__module__ in libraries
 
@@ -68,7 +68,7 @@ def named_failure(error: Exception, action: str, advice: str = "") -> OSError:
 
 @contextmanager
 def explaining_os_errors() -> Iterator[None]:
-    """A full disk or a refused write is the user's to mend, and no cause for a traceback."""
+    """Report a system failure, such as a full disk, as a message without a traceback."""
     try:
         yield
     except BrokenPipeError:
@@ -82,7 +82,10 @@ def explaining_os_errors() -> Iterator[None]:
 
 
 class CallbackFailures:
-    """DuckDB turns what a callback raises into text. Around a query, this raises it as it was."""
+    """Keeps a callback's exception, which DuckDB would turn into text, and raises it again.
+
+    Use `noting` inside the callback, and `raising` around the query.
+    """
 
     def __init__(self) -> None:
         self._raised: list[BaseException] = []

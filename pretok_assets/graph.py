@@ -16,8 +16,8 @@ STAGES = (
     "tokenized",  # reads its own shard of sampled_subset
     "near_duplicates",  # reads all of sampled_subset, with `near_dedup`
     "benchmarks",  # reads raw_corpus, with `decontaminate`
-    "contamination",  # reads those, and its own shard of sampled_subset
-    "mixed",  # reads all of the above but the benchmarks, unless each document's hash decides alone
+    "contamination",  # reads benchmarks, and its own shard of sampled_subset
+    "mixed",  # reads all of the above but benchmarks, if the recipe `is_mixed`
     "packed",  # reads all of tokenized, and of mixed
     "shuffled_shards",  # reads all of packed
     "train_test_split",  # reads all of shuffled_shards
@@ -30,5 +30,5 @@ def graph_of(recipe: Recipe) -> Graph:
 
 
 def prepare(recipe: Recipe, options: RunOptions) -> Context:
-    """Resolves the tokenizer, and writes nothing."""
+    """Resolve a recipe's graph, store and tokenizer, without writing to the store."""
     return Context.of(recipe, graph_of(recipe), options)

@@ -1,9 +1,9 @@
 """Read a file on the Hub, and ask the Hub where it is only once.
 
-The Hub limits its `/resolve/` requests. It answers one with a redirect to a signed address on
+The Hub rate-limits `/resolve/` requests. It answers each with a redirect to a signed address on
 another host, which serves any number of requests until it expires. So each process keeps that
-address, and resolves again only when it fails. This runs in trainers' environments too, so it
-works with the client of any version of `huggingface_hub`.
+address, and resolves again only when it fails. This runs in trainers' environments too, so it works
+with the client of any version of `huggingface_hub`.
 """
 
 import re
@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 from pretok_assets.hub_address import Address
 
 Send = Callable[[str, str, Mapping[str, str]], Any]
-"""Takes a method, an address and headers. It follows redirects, as `requests` and `httpx` do,
-without taking the `Authorization` header to another host."""
+"""Sends a request, given a method, a URL and headers. Like `requests` and `httpx`, it must follow
+redirects without sending the `Authorization` header to another host."""
 
 _MAX_LINKS = 10_000
 _EXPIRED = (400, 401, 403, 404, 410)
@@ -23,7 +23,7 @@ _links: dict[str, str] = {}
 
 
 def headers_for(url: str) -> dict[str, str]:
-    """The token goes to the Hub alone, wherever its answers point."""
+    """The headers for a request. The token is sent only to the Hub's own host."""
     from huggingface_hub import constants, utils
 
     if not _is_same_host(url, constants.ENDPOINT):
@@ -32,7 +32,7 @@ def headers_for(url: str) -> dict[str, str]:
 
 
 def get_file(at: Address, send: Send, wanted: Mapping[str, str]) -> Any:
-    """The response, whatever its status, to a GET with the `wanted` headers."""
+    """GET a file with the `wanted` headers, and return the response whatever its status."""
     from huggingface_hub import hf_hub_url
 
     url = hf_hub_url(at.repo, at.path, repo_type="dataset", revision=at.revision)
@@ -51,7 +51,7 @@ def get_file(at: Address, send: Send, wanted: Mapping[str, str]) -> Any:
         if link == url or response.status_code not in _EXPIRED:
             return response
         response.close()
-    # An address that was resolved with a `Range` is signed for that range alone.
+    # Resolve without the `Range`, or the address would be signed for that range alone.
     response = send("HEAD" if wanted else "GET", url, headers_for(url))
     link = str(response.url)
     # Some stores sign for GET alone, so only the Hub's own refusal of a HEAD counts.

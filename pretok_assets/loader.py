@@ -31,9 +31,9 @@ class _NoSuchStep(PretokError, IndexError):
 class _Position:
     start_step: int
     process: int
-    """That which set it. A copy in any other is a `DataLoader`'s."""
+    """The process that set the position. A copy in any other belongs to a `DataLoader` worker."""
     next_step: int | None = None
-    """Once a loop has begun."""
+    """The step after the last one handed out, or None until a loop has begun."""
 
 
 class Loader:
@@ -75,11 +75,11 @@ class Loader:
 
     @property
     def start_step(self) -> int:
-        """Where a loop begins: as it was given, or as the state that was loaded says."""
+        """The step at which a loop begins, from the constructor or from a loaded state."""
         return self._position.start_step
 
     def __len__(self) -> int:
-        """The steps of the whole split, whatever `start_step` is."""
+        """The number of steps in the whole split, whatever `start_step` is."""
         return self._split.rows // self._batch_size
 
     def __getitem__(self, step: int) -> Batch:
@@ -94,9 +94,9 @@ class Loader:
         return self._batches(self._position)
 
     def state_dict(self, step: int | None = None) -> dict[str, Any]:
-        """Where to resume: after the last batch that a loop was handed, or else at `step`.
+        """Return a state that resumes at `step`, or by default after the last batch handed out.
 
-        It is plain JSON, the same on every rank, and reads nothing.
+        The state is plain JSON and is the same on every rank. Making it reads no files.
         """
         if step is None and (step := self._position.next_step) is None:
             step = self.start_step
@@ -118,7 +118,10 @@ class Loader:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Start at the state's step. One from another build must have had the same rows so far."""
+        """Resume at a saved state's step.
+
+        A state from another build is accepted only if that build had the same rows up to that step.
+        """
         own = self.state_dict(step=0)
         _require_state(state)
         trained = state["step"] * state["batch_size"]
@@ -157,7 +160,7 @@ class Loader:
         return number
 
     def _report_restart(self, step: int) -> None:
-        """A `DataLoader` counts from 0 unless it is told, and would repeat the run's rows."""
+        """Report a step before `start_step`, as a `DataLoader` without a sampler would ask for."""
         message = (
             f"Step {step:,} was asked of a loader that starts at step {self.start_step:,}. Give "
             "a `DataLoader` `sampler=range(loader.start_step, len(loader))`."
@@ -178,7 +181,7 @@ class Loader:
             yield batch
 
     def _arrays(self, step: int, parts: Iterable[pa.RecordBatch]) -> Batch:
-        """Takes a step's rows from `parts`, and copies them, so that the trainer may write."""
+        """Copy one step's rows out of `parts`, into arrays that the trainer may write to."""
         batch: Batch = {}
         filled = 0
         for part in parts:
@@ -214,7 +217,7 @@ def _require_state(state: object) -> None:
 
 
 def _view(column: pa.Array) -> NDArray[Any]:
-    """`to_numpy` would import pandas, which takes longer than all else before the first batch."""
+    """View a column in NumPy. `to_numpy` would import pandas, which delays the first batch."""
     if pa.types.is_list(column.type):
         return _view(column.flatten()).reshape(len(column), -1)
     dtype = np.dtype(str(column.type))

@@ -1,6 +1,6 @@
-"""The one way to tell which failures may pass, and to try a request again.
+"""The one way to tell which failures are transient, and to retry a request.
 
-It uses no library, since a trainer may have none.
+It uses only the standard library, since it runs in trainers' environments.
 """
 
 import errno
@@ -11,7 +11,7 @@ from time import sleep
 from typing import TypeVar
 
 LONGEST_READ_WAIT_SECONDS = 600
-"""The Hub counts reads over five minutes."""
+"""Enough to outlast the five-minute window of the Hub's rate limit on reads."""
 _GATED = (
     "the dataset is gated. Ask for access on its page on the Hub. Once it is granted, run "
     "`hf auth login` or set HF_TOKEN, with a token of that account that may read gated repositories"
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class PassingFault(Exception):
-    """A failure that may not come again, and how long the other side asked to be left alone."""
+    """A transient failure, with the number of seconds that the server asked us to wait."""
 
     def __init__(self, reason: str, asked_seconds: int = 0, status: int | None = None) -> None:
         super().__init__(reason)
@@ -31,7 +31,10 @@ class PassingFault(Exception):
 def with_retries(
     attempt: Callable[[], T], attempts: int, pause: Callable[[PassingFault, int], float]
 ) -> T:
-    """`pause` gives the seconds to wait after a fault, from the number of attempts so far."""
+    """Retry `attempt` after each `PassingFault`.
+
+    `pause` gives the seconds to wait, from the fault and the number of attempts so far.
+    """
     for made in range(1, attempts):
         try:
             return attempt()
@@ -41,13 +44,13 @@ def with_retries(
 
 
 def failure_of(status: int, headers: Mapping[str, str]) -> PassingFault | OSError:
-    """What an HTTP error means. It never quotes the server, whose text may hold a signature."""
+    """Turn an HTTP status into an error. It never quotes the server, which may echo a signature."""
     reason = f"the server answered with HTTP {status}"
     if status == 429:
         reason = "the server's rate limit was reached (status 429)"
     if status in (408, 425, 429) or status >= 500:
         return PassingFault(reason, _asked_seconds(status, headers), status)
-    # A fine-grained token that may not read gated repositories gets no code, only the words.
+    # A fine-grained token without access to gated repositories gets a message but no error code.
     said = headers.get("X-Error-Message", "")
     if headers.get("X-Error-Code") == "GatedRepo" or "gated repositories" in said:
         return OSError(errno.EACCES, _GATED)
@@ -55,7 +58,7 @@ def failure_of(status: int, headers: Mapping[str, str]) -> PassingFault | OSErro
 
 
 def _asked_seconds(status: int, headers: Mapping[str, str]) -> int:
-    """With a second more, since servers round down. It is 0 if no time is named.
+    """The wait that the server asks for, plus a second since servers round down, or else 0.
 
     The Hub sends `RateLimit: "resolvers";r=0;t=25` with every answer, so the time in it counts
     only if no requests remain.
@@ -71,7 +74,7 @@ def _asked_seconds(status: int, headers: Mapping[str, str]) -> int:
 
 
 def is_bad_certificate(error: BaseException | None) -> bool:
-    """The one failure of TLS that is sure to come again. Every client wraps it in its own way."""
+    """Whether a bad certificate, which no retry can fix, is anywhere in the chain of causes."""
     while error and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
     return error is not None

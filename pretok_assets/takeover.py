@@ -1,7 +1,7 @@
-"""The fingerprints that units have in a store of release 1, so that it is taken over as it is.
+"""The fingerprints that release 1 gave its units, so that its stores are reused as they are.
 
-They hold only while a stage is at version 1. `shuffled_shards` is at 2, but its units of release 1
-have the same tables, beside a copy of the tokens that is no longer read.
+They apply only while a stage is at version 1. The exception is `shuffled_shards` at version 2: its
+units from release 1 have the same tables, plus a copy of the tokens that is no longer read.
 """
 
 from functools import lru_cache
