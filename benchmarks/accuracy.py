@@ -47,7 +47,7 @@ def jaccard(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def similar_pairs(sets: list[np.ndarray]) -> Iterator[tuple[int, int, float]]:
-    """Every pair: two sets at the threshold share one of the rarest fifth of each."""
+    """Yield every pair at or above the threshold. Such sets share one of their rarest fifth."""
     values, counts = np.unique(np.concatenate(sets), return_counts=True)
     holders = defaultdict(list)
     for number, own in enumerate(sets):

@@ -34,7 +34,7 @@ TEXT_BYTES = "SELECT sum(bytes) AS bytes FROM documents"
 
 @dataclass(frozen=True)
 class Corpus:
-    """As pretok's build found it."""
+    """The corpus's size and EOS, as pretok's build measured them."""
 
     text_mb: float
     tokens: int

@@ -19,7 +19,7 @@ PLAIN = "A plain build"
 
 
 def write_items(corpus: Path, path: Path) -> Path:
-    """Of 10 to 80 of the corpus's words each. A few are its passages, and the rest are shuffled."""
+    """Write items of 10 to 80 words. The first few are real passages, and the rest are shuffled."""
     rng = random.Random(0)
     documents = [words for text in islice(texts_of(corpus), 3000) if (words := text.split())[200:]]
     with path.open("w", encoding="utf-8") as file:
@@ -42,7 +42,7 @@ def main() -> None:
         items = write_items(args.corpus, work / "items.jsonl")
         for shape in ("whole", "tenth"):
             corpus = reshape(args.corpus, shape, work / shape)
-            where = "source <> '' AND length(id) > 0"  # it keeps all, so that no work is spared
+            where = "source <> '' AND length(id) > 0"  # keeps every document, so no work is saved
             cases = {
                 PLAIN: {},
                 "where": {

@@ -24,7 +24,7 @@ _REPLAYED = (1, 2, 8, 32, 64, 128)
 
 
 def record(recipe: Path, workers: int) -> list[Step]:
-    """Whatever time the steps leave over is the driver's, at the end."""
+    """Record a build. Any time that no step accounts for goes to the driver, at the end."""
     script, written = Path(__file__).with_name("recording.py"), recipe.with_name("steps.json")
     arguments = build_command(recipe, workers)[len(PRETOK) :]
     run = measure([sys.executable, script, written, *arguments], recipe.parent / "out")

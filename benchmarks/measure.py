@@ -24,7 +24,7 @@ PRETOK = [sys.executable, "-m", "pretok_assets"]
 
 @dataclass(frozen=True)
 class Measured:
-    """Runs of one command add up to their median time and their highest peak."""
+    """One or more runs of a command. Adding runs gives their median time and highest peak."""
 
     times: tuple[float, ...] = ()
     peak_mb: float = 0
@@ -66,7 +66,7 @@ def measure(parts: Sequence[object], empty_first: Path | None = None) -> Measure
 
 
 def peak_kb(process: psutil.Process) -> int:
-    """The kernel's own high-water mark, so no peak falls between two looks."""
+    """Read the kernel's high-water mark of memory, so that no peak is missed between polls."""
     with suppress(OSError):
         if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
             return int(found[1])
@@ -90,7 +90,7 @@ def copy_corpus(corpus: Path, copies: int, work: Path) -> Path:
 
 
 def write_recipe(work: Path, corpus: Path, tokenizer: Path, **settings: Any) -> Path:
-    """A recipe that has its defaults but for `settings`."""
+    """Write a recipe that uses the defaults, except for `settings`."""
     recipe = {
         "name": "bench",
         "sources": [{"name": "corpus", "path": str(corpus.absolute())}],

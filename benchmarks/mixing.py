@@ -13,7 +13,7 @@ ROW = 2049
 
 
 def phases(tokens: dict[str, int], *firsts: float) -> list[dict[str, Any]]:
-    """Two phases that use each source once, the first taking these shares of them."""
+    """Two phases that together use each source once. `firsts` are the first phase's shares."""
     main = {name: int(n * share) for (name, n), share in zip(tokens.items(), firsts, strict=True)}
     anneal = {name: n - main[name] for name, n in tokens.items()}
     return [

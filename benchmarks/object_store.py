@@ -25,7 +25,7 @@ with Store(sys.argv[1]).create("large") as sink:
 
 
 def write_small(corpus: Path, folder: Path) -> Path:
-    """About 6M tokens."""
+    """Write a small corpus, of about 6M tokens."""
     texts = texts_of(corpus)
     sizes = accumulate(map(len, texts_of(corpus)))
     lines = [json.dumps({"text": next(texts)}) for _ in takewhile(SMALL_BYTES.__gt__, sizes)]

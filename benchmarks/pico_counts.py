@@ -1,7 +1,7 @@
 """A stand-in for 420B tokens, with as many files, runs, buckets and shards, each of a few lines.
 
-It is built after one with a tenth of each count, and so shows what grows with the counts, and
-nothing of what grows with bytes: `make bench-counts`.
+A build with a tenth of each count runs first. Together they show which costs grow with the counts,
+but say nothing about those that grow with bytes: `make bench-counts`.
 """
 
 import gzip
@@ -41,7 +41,7 @@ class Timeline(Silent):
 
 
 def write_corpus(corpus: Path, tokenizer: Path, folder: Path, files: int) -> int:
-    """Returns its tokens, counting an EOS for each line."""
+    """Write the corpus, and return its number of tokens, counting an EOS for each line."""
     texts, encode = one_line_texts(corpus), Tokenizer.from_file(str(tokenizer)).encode_batch_fast
     folder.mkdir()
     tokens = 0

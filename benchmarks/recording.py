@@ -23,7 +23,7 @@ _REAL_WORKERS = 4
 
 
 class Recorder:
-    """Stands in for the pool's workers. A batch begins where the pool reports none of it done."""
+    """Stands in for the pool's workers. A progress report of zero done starts a new batch."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -71,7 +71,7 @@ class Recorder:
 
 
 def main(steps: str, *command: str) -> None:
-    """Takes the file to write, and the arguments of `pretok`."""
+    """Run `pretok` with the arguments in `command`, and write the recording to the file `steps`."""
     recorder = Recorder()
     pool.spawn, pool.Lines.progress = recorder.spawn, recorder.progress
     sys.argv = ["pretok", *command]

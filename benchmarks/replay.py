@@ -19,10 +19,10 @@ class Step(NamedTuple):
 
     label: str
     batch: int
-    """Numbers the lists of tasks that the pool is handed. The first starts the workers."""
+    """The number of the list of tasks that this step belongs to. List 0 starts the workers."""
     driver_seconds: float
     task_seconds: float | None = None
-    """Only if it sends one."""
+    """How long the task took, or None if the step takes a result."""
     is_cold: bool = False
     """Whether the task was its worker's first of this batch."""
 
@@ -39,7 +39,7 @@ class Timeline(NamedTuple):
 
 
 def replay(steps: Sequence[Step], workers: int) -> Timeline:
-    """One worker is the driver itself, as it is in a real build."""
+    """Simulate the build. With one worker the driver runs the tasks itself, as in a real build."""
     surcharges, timeline, now = _cold_surcharges(steps), Timeline(Counter(), Counter()), 0.0
     free = [(0.0, worker) for worker in range(workers)]
     ends, used = defaultdict[int, list[float]](list), set[tuple[int, int]]()
@@ -63,8 +63,11 @@ def replay(steps: Sequence[Step], workers: int) -> Timeline:
 
 
 def _cold_surcharges(steps: Sequence[Step]) -> dict[int, float]:
-    """A worker's first task of a batch fills caches and touches fresh memory, and with many workers
-    most tasks are such. Tasks go in order of size, so the cold ones are compared with the next."""
+    """Estimate, for each batch, how much longer a worker's first task takes than its later ones.
+
+    A first task fills caches and touches fresh memory, and with many workers most tasks are first.
+    Tasks run in order of size, so the cold ones are compared with the warm ones just after them.
+    """
     cold, warm = defaultdict[int, list[float]](list), defaultdict[int, list[float]](list)
     for step in steps:
         if step.task_seconds is not None:
@@ -74,7 +77,7 @@ def _cold_surcharges(steps: Sequence[Step]) -> dict[int, float]:
 
 
 def _with_start_up(steps: Sequence[Step], workers: int) -> Iterator[Step]:
-    """Every worker costs the driver, and takes to start, the median of what the real ones did."""
+    """Give every simulated worker the median start-up cost of the real ones."""
     real = [step for step in steps if step.label == START_UP and step.is_cold]
     typical = real[0]._replace(task_seconds=median(step.task_seconds or 0 for step in real))
     yield typical if workers > 1 else typical._replace(task_seconds=None)

@@ -1,7 +1,7 @@
-"""Each tokenizer's engine and speed, beside those of the first: `make bench-tokenizers`.
+"""Compare tokenizers by engine and speed: `make bench-tokenizers`.
 
-Each encodes the start of the corpus in a fresh worker, and a part of what it gives is compared with
-the reference. With `--builds` it builds the whole corpus instead.
+Each encodes the start of the corpus in a fresh worker, and some of its ids are compared with the
+reference's. With `--builds`, each builds the whole corpus instead.
 """
 
 import argparse
@@ -39,7 +39,7 @@ def family(tokenizer: Path) -> str:
 
 
 def batches(corpus: Path) -> Iterator[tuple[list[str], int]]:
-    """As large as a build's, each with its size in bytes."""
+    """Yield batches of texts as large as a build's, each with its size in bytes."""
     texts, size = [], 0
     for path in sorted(corpus.glob("*.jsonl.gz")):
         with gzip.open(path) as lines:

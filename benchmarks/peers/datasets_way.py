@@ -37,7 +37,7 @@ def to_rows(texts: list[str], path: str, eos: str) -> dict[str, np.ndarray]:
 def shuffled_rows(
     job: Job, encode: Callable[..., object], batch_format: str | None, num_proc: int | None
 ) -> Dataset:
-    """Also reports how many tokens they hold."""
+    """Encode and shuffle the corpus into rows, and report how many tokens they hold."""
     disable_progress_bars()
     documents = Dataset.from_json(
         [str(path) for path in job.files], cache_dir=str(job.out / "cache"), num_proc=job.workers

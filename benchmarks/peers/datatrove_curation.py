@@ -28,7 +28,7 @@ def minhash(reader: JsonlReader, out: Path) -> list[tuple[list[object], int]]:
 
 
 def ngram_filter(reader: JsonlReader, out: Path, items: str) -> list[tuple[list[object], int]]:
-    """Its own indexer needs lighteval, so the same index is written here with its functions."""
+    """Set up the filter. datatrove's indexer needs lighteval, so the index is built here."""
     (out / "index").mkdir(parents=True)
     step, hashes = NGramsDecontFilter(str(out / "index")), set()
     for line in Path(items).read_text(encoding="utf-8").splitlines():
