@@ -1,4 +1,4 @@
-"""Keep every library on this machine, apart from downloading a tokenizer by name."""
+"""Shared fixtures. No library may reach the network, except to download a tokenizer by name."""
 
 import gc
 import os

@@ -1,7 +1,7 @@
 """Build a recipe, and die by SIGKILL just before a chosen file would be put in place.
 
-Reads one number a line: how many files to let through. Each build is a fork of this process,
-which spares it the imports. Answers `killed` or `finished`.
+Each line of standard input says how many files to let through, and is answered with `killed` or
+`finished`. Each build is a fork of this process, which saves the time of the imports.
 """
 
 import os

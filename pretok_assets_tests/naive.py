@@ -1,7 +1,7 @@
 """The whole job in memory, in plain Python, on the reference tokenizer.
 
-It shares no code with the pipeline, so it also pins the hashes: if this and the pipeline ever
-part, a recipe has stopped giving the dataset that it gave before.
+It shares no code with the pipeline, so it also pins the hashes: if the two ever disagree, a recipe
+has stopped giving the dataset that it gave before.
 """
 
 import math

@@ -25,7 +25,7 @@ KEY, SECRET = "testing", "testing-secret"
 
 
 def environment(endpoint):
-    """What sends a process's S3 requests to `endpoint`, and nowhere else."""
+    """The variables that send a process's S3 requests to `endpoint`, and nowhere else."""
     return {
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_ACCESS_KEY_ID": KEY,
@@ -44,7 +44,7 @@ def new_bucket(endpoint):
 
 
 def read_only_environment(endpoint):
-    """The same, with keys that MinIO lets read and list, and nothing else."""
+    """Like `environment`, but with keys that may only read and list."""
     import botocore.session
 
     allowed = {"Effect": "Allow", "Action": ["s3:GetObject", "s3:ListBucket"]}
@@ -99,7 +99,7 @@ def _is_ready(address):
 class Request:
     method: str
     path: str
-    """With its query."""
+    """The path, including its query."""
     headers: http.client.HTTPMessage
     bytes_up: int
     bytes_down: int = 0
@@ -172,7 +172,7 @@ class _Relay(BaseHTTPRequestHandler):
         try:
             self.upstream.request(self.command, self.path, body or None, headers)
             reply = self.upstream.getresponse()
-        except ConnectionError:  # the server closes a connection that is idle, or was refused
+        except ConnectionError:  # the server closes a connection that idles, or after a refusal
             self.upstream.close()
             self.upstream.request(self.command, self.path, body or None, headers)
             reply = self.upstream.getresponse()

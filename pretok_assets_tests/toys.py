@@ -52,7 +52,7 @@ TINY = Sizes(
 )
 """Sizes at which a few dozen documents take every out-of-core path."""
 ROOMY = Sizes(geometry=TINY.geometry)
-"""The same rows as TINY, from work that is cut at its usual sizes."""
+"""Sizes that give the same rows as TINY, but divide the work as usual."""
 IN_PARTS = Sizes(Geometry(min_bucket_rows=3), check_part_files=1)
 """Each shard has a bucket, and the checks across shards take one file at a time."""
 WITH_EVERY_CHECK = [
@@ -72,13 +72,16 @@ WITH_EVERY_CHECK = [
         "decontaminate": [{"name": "quiz", "path": "quiz.jsonl", "action": "block"}],
     },
 ]
-"""Settings that between them have all the checks."""
+"""Recipe settings that, taken together, turn on every check."""
 PLAIN_STAGES = ("sampled_subset", "tokenized", "packed", "shuffled_shards", "train_test_split")
 
 
 def write_tokenizer(path, template=None, more_words=None):
-    """Any word but a letter is unknown. It is a BPE model so that fastokens takes it, as it does
-    users' tokenizers. `template` makes it add tokens of its own, as in `<s> $A`."""
+    """Write the toy tokenizer, in which any word but a single letter is unknown.
+
+    It is a BPE model so that fastokens accepts it, as it does users' tokenizers. `template` makes
+    it add tokens of its own, as in `<s> $A`.
+    """
     special = {"<pad>": PAD, "<|endoftext|>": EOS, "<s>": BOS, "<unk>": UNK}
     words = {word: id_ for id_, word in enumerate(string.ascii_lowercase, 1)}
     tokenizer = Tokenizer(models.BPE(words | special | (more_words or {}), [], unk_token="<unk>"))
@@ -105,7 +108,7 @@ def words(count, seed=0, shortest=1, longest=20):
 
 
 def edited(text, count):
-    """With so many of its words changed, evenly spaced."""
+    """Change `count` evenly spaced words of a text."""
     own = text.split()
     for number in range(1, count + 1):
         place = len(own) * number // (count + 1)
@@ -162,7 +165,7 @@ class Watcher(Silent):
 
 @contextmanager
 def checks_left_out():
-    """They are two thirds of a small build's time, which a test of something else need not pay."""
+    """Switch the checks off. They take two thirds of a small build's time."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pretok_assets.engine.stage.Stage.checks_of", lambda stage, recipe: [])
         yield patch

@@ -7,7 +7,7 @@ import pytest
 
 
 def run_in(environment, *arguments, folder, **variables):
-    """In `folder`, so that the pretok which it imports is the one that was installed there."""
+    """Run an environment's Python in `folder`, so that it imports its own installed pretok."""
     venvs = os.environ.get("INTEROP_VENVS") or pytest.fail("Run `make test-interop`.")
     variables = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "hub")} | variables
     command = [f"{venvs}-{environment}/bin/python", *map(str, arguments)]

@@ -18,7 +18,7 @@ def configuration(folder):
 
 
 def megatron(folder):
-    """Each flag is taken as Megatron-LM's `pretrain_gpt.py` takes it."""
+    """Read an export, using each flag as Megatron-LM's `pretrain_gpt.py` does."""
     from megatron.core.datasets.blended_megatron_dataset_builder import (
         BlendedMegatronDatasetBuilder,
     )
@@ -45,10 +45,10 @@ def megatron(folder):
         reset_attention_mask=False,
         eod_mask_loss=False,
     )
-    if config.path_to_cache:  # which Megatron then writes on rank 0
+    if config.path_to_cache:  # Megatron writes the cache on rank 0
         distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
     opened = partial(GPTDataset.build_low_level_dataset, config=config)
-    found = {  # a slice is a view, valid only while its file is referred to
+    found = {  # a slice is a view, valid only while its file object is alive
         split: [ids.tolist() for file in map(opened, prefixes) for ids in file[:]]
         for split, (prefixes, _) in zip(("train", "test"), blends[:2], strict=True)
     }

@@ -33,7 +33,8 @@ def built(built_once, tmp_path, instance):
 
     def locate(**settings):
         shutil.copytree(built_once, tmp_path, dirs_exist_ok=True)
-        quick_build(write_corpus(tmp_path, files=0))  # the copies are read again, and no more
+        # The copied sources have new times, so they are read again. The later stages are reused.
+        quick_build(write_corpus(tmp_path, files=0))
         return Location(write_corpus(tmp_path, files=0, **settings), instance)
 
     return locate

@@ -16,7 +16,7 @@ EVERY_ROW_OFFENDS = {"sql": [{"name": "no_rows", "query": "SELECT 1 AS planted"}
 
 
 def write_corpus(folder, files=6, **settings):
-    """Files that are each a piece of their own, and leave no shard of two or three empty."""
+    """Write a recipe whose files are each one piece, and fill every one of two or three shards."""
     for number in range(files):
         write_jsonl(folder / "data" / f"{number}.jsonl", words(12, seed=number, shortest=5))
     return write_recipe(folder, **settings)

@@ -32,7 +32,7 @@ class Server:
     process: subprocess.Popen
     port: int
     mark: str
-    """In the environment of all that it starts, so that even an orphan can be found."""
+    """A value in the environment of every process that it starts, to find even the orphans."""
     instance: dg.DagsterInstance | None = None
 
     @property

@@ -70,7 +70,7 @@ class Hub:
         return repo
 
     def state(self):
-        """Equal before and after anything that changed nothing."""
+        """A snapshot to compare, to show that an operation changed nothing."""
         repos = {name: (r.private, list(r.commits), dict(r.tags)) for name, r in self.repos.items()}
         return repos, list(self.uploads)
 
@@ -177,7 +177,7 @@ class Hub:
         return {"objects": objects}
 
     def _put(self, request, oid):
-        """Takes the client's word for the hash, so that sending the right bytes is up to pretok."""
+        """Store an upload without verifying its hash, so that pretok must send the right bytes."""
         self.objects[oid] = request.body
         self.uploads.append(oid)
         return {}

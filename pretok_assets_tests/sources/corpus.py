@@ -40,7 +40,7 @@ def names(path=(), **settings):
 
 
 def records(path=(), max_bytes=LIMIT, **settings):
-    """The check `matches_source_files` must accept them too, however odd the file."""
+    """Read a source's records, and assert that the check `matches_source_files` accepts them."""
     source = recipe(path, **settings).sources[0]
     found = []
     for file in listed(path, **settings).files:

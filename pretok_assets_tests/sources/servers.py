@@ -22,15 +22,15 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = {}
         self.faults = []
-        """What happens to the next requests: an HTTP status, one with its headers, "drop" halfway
-        through, or a function to call first."""
+        """What happens to each of the next requests: an HTTP status, a status with its headers,
+        "drop" to hang up halfway through, or a function to call first."""
         self.has_ranges = self.has_lengths = True
         self.stamps = None
         """The headers to send in place of an ETag of the content, or a function for them."""
         self.storage = None
         """Another server, to which the Hub then redirects."""
         self.signed = {}
-        """As that storage: by each address that has not expired, its content and only range."""
+        """When this server is the storage: each live signed address, with its content and range."""
         self.entries_per_page = 1000
         self.requests = []
         self.commits = {}
@@ -41,7 +41,7 @@ class Server(ThreadingHTTPServer):
         return sha
 
     def handle_error(self, request, client_address):
-        """A reader that seeks hangs up in the middle of an answer."""
+        """Ignore errors, since a reader that seeks hangs up in the middle of a response."""
 
 
 @contextmanager
@@ -103,7 +103,7 @@ class Handler(BaseHTTPRequestHandler):
         return self.answer(200, json.dumps(tree[start:stop]).encode(), link if tree[stop:] else {})
 
     def resolve(self, content):
-        """The Hub signs the request's `Range`, if it has one, into the address."""
+        """Serve a file, or redirect as the Hub does, signing any `Range` into the address."""
         if not (storage := self.server.storage):
             return self.send_file(content)
         path = f"/signed?signature=secret{uuid.uuid4().hex}"
