@@ -72,7 +72,10 @@ def init(
     name: Annotated[
         str,
         Option(
-            "--from", metavar="NAME", help="Or two-phase-mix, pico-dolma, gpt2-clm, maxtext-chunk."
+            "--from",
+            metavar="NAME",
+            help="The recipe to print: starter, two-phase-mix, pico-dolma, gpt2-clm or "
+            "maxtext-chunk.",
         ),
     ] = "starter",
 ) -> None:
@@ -122,7 +125,7 @@ def build(
 def ui(
     recipe: RecipePath,
     out: Out = None,
-    port: Annotated[int, Option(min=1, max=65535)] = 3000,
+    port: Annotated[int, Option(min=1, max=65535, help="The port to serve the UI on.")] = 3000,
     workers: Workers = None,
     cluster: Cluster = None,
 ) -> None:
@@ -139,7 +142,9 @@ def release(
     out: Out = None,
     workers: Workers = None,
     cluster: Cluster = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="List what would change.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Build, and list what would change on the Hub.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Build what is missing, then publish to the Hugging Face Hub."""
@@ -166,10 +171,15 @@ def verify(dataset: Dataset, workers: Workers = None, json: Json = False) -> Non
 @app.command()
 def trace(
     dataset: Dataset,
-    idx: Annotated[int | None, Option(min=0, help="The row to show.")] = None,
-    step: Annotated[int | None, Option(min=0, help="Or a training step, from 0.")] = None,
-    batch_size: Annotated[int | None, Option(min=1, help="Rows in a step, on all GPUs.")] = None,
-    split: Annotated[str, Option(help="Or test, or validation_SOURCE.")] = "train",
+    idx: Annotated[int | None, Option(min=0, help="The number of the row to show.")] = None,
+    step: Annotated[
+        int | None,
+        Option(min=0, help="Show the rows of this training step instead. Steps count from 0."),
+    ] = None,
+    batch_size: Annotated[
+        int | None, Option(min=1, help="The rows in one step, on all GPUs together.")
+    ] = None,
+    split: Annotated[str, Option(help="The split: train, test or validation_SOURCE.")] = "train",
     json: Json = False,
 ) -> None:
     """Show a row's text and the documents that it came from."""
@@ -190,7 +200,7 @@ def sql(
     target: Annotated[
         str, Argument(metavar="RECIPE|DATASET", help="A recipe, or a dataset's folder or URL.")
     ],
-    query: Annotated[str, Argument(help="For example: FROM ledger")],
+    query: Annotated[str, Argument(help="The SQL to run, such as: FROM ledger")],
     out: Out = None,
     full: Annotated[bool, Option("--full", help="Print every row, and long text whole.")] = False,
     json: Json = False,
@@ -219,7 +229,9 @@ def sql(
 def clean(
     recipe: RecipePath,
     out: Out = None,
-    everything: Annotated[bool, Option("--all", help="Keep only the dataset.")] = False,
+    everything: Annotated[
+        bool, Option("--all", help="Delete the current stage files too.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Delete stale stage files. The sealed dataset is always kept."""

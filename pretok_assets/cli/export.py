@@ -13,7 +13,11 @@ def export_build(
     recipe: RecipePath,
     name: Annotated[ExportName, Option("--format", help="The layout to write.")],
     to: Annotated[
-        str, Option(metavar="DIR", help="A folder or s3:// prefix: empty, or an earlier export.")
+        str,
+        Option(
+            metavar="DIR",
+            help="The folder or s3:// prefix to write. It must be empty or hold an earlier export.",
+        ),
     ],
     out: Out = None,
     workers: Workers = None,

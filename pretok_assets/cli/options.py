@@ -22,15 +22,19 @@ Out = Annotated[
     Option(
         metavar="STORE",
         callback=_not_a_file,
-        help="A folder or s3:// prefix. Default: builds/NAME beside the recipe.",
+        help="The folder or s3:// prefix that holds the build. Default: builds/NAME beside the "
+        "recipe.",
     ),
 ]
-Workers = Annotated[int | None, Option(min=1, help="Processes to work in. Default: one a core.")]
+Workers = Annotated[
+    int | None, Option(min=1, help="The number of worker processes. Default: one for each core.")
+]
 Cluster = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Work on this Dask scheduler's workers instead.")
+    str | None,
+    Option(metavar="ADDRESS", help="Run the tasks on the Dask scheduler at this address."),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Reuse = Annotated[
     list[str] | None,
-    Option(metavar="STORE", help="Take finished work from this store too. May be repeated."),
+    Option(metavar="STORE", help="Also reuse finished work from this store. May be repeated."),
 ]

@@ -159,7 +159,7 @@ def _define(pipeline: Pipeline, name: str, is_of_command: bool) -> dg.AssetsDefi
         dg.AssetCheckSpec(c.name, asset=key, description=c.description, blocking=c.blocking)
         for c in (stage.checks_of(pipeline.recipe) if stage else [])
     ]
-    current = "This is what the recipe and the sources give as they are now."
+    current = "The asset is up to date with the recipe and the sources."
 
     spec = dg.AssetSpec(
         key,

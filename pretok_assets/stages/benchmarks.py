@@ -108,7 +108,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 
 STAGE = Stage(
     name="benchmarks",
-    description="The items of each benchmark, and their n-grams. Shard 0 holds them all.",
+    description="The items of each benchmark, and their n-grams. All of them are in shard 0.",
     version=1,
     inputs={"raw_corpus": "all shards"},
     is_wanted=_is_wanted,
@@ -119,7 +119,7 @@ STAGE = Stage(
     columns=_columns,
     meanings={
         "benchmark": "The benchmark's name in the recipe.",
-        "ngrams": "How many n-grams the item has of its own. With none it is too short.",
+        "ngrams": "How many of the item's n-grams are searched for. An item with none is ignored.",
     },
     tables={"benchmarks": ITEMS, "ngrams": NGRAMS},
     views={"benchmarks": "SELECT benchmark, file, line, id, text, ngrams FROM _benchmarks"},

@@ -101,7 +101,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 
 STAGE = Stage(
     name="contamination",
-    description="Each document that leaks a benchmark's item, with that item.",
+    description="The documents that hold at least half of a benchmark item, each with that item.",
     version=1,
     inputs={"sampled_subset": "same shard", "benchmarks": "all shards"},
     is_wanted=_is_wanted,

@@ -169,8 +169,8 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 _PART_SQL = f'{ORIGIN_SQL}, copy, "offset" AS document_offset, length'
 STAGE = Stage(
     name="mixed",
-    description="Which part of which document goes to each phase and held-out set. No token is "
-    "copied, and shard 0 holds it all.",
+    description="Which parts of which documents go to each phase and held-out set. It stores only "
+    "these decisions, all in shard 0, and no tokens.",
     version=1,
     inputs=dict.fromkeys(
         ("sampled_subset", "tokenized", "near_duplicates", "contamination"), "all shards"
@@ -184,9 +184,9 @@ STAGE = Stage(
     meanings={
         "run": "The checksum of the run of `tokenized` that holds the document.",
         "document": "The document's key in that run.",
-        "twin": "How many documents before it there have the same key.",
+        "twin": "How many earlier documents in that run have the same key.",
         "offset": "Where the part starts in its document.",
-        "length": "The part's tokens.",
+        "length": "The number of tokens in the part.",
         "shuffle": "Decides the part's position in its bucket.",
     },
     tables={

@@ -125,7 +125,8 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 _KEPT_SQL = ", ".join(f"kept_{name}" for name in ORIGIN_SQL.split(", "))
 STAGE = Stage(
     name="near_duplicates",
-    description="Each document that is nearly the same as one that is kept. Shard 0 holds it all.",
+    description="The documents to drop as near-duplicates, each with the kept document that it "
+    "resembles. All of them are in shard 0.",
     version=3,
     inputs={"sampled_subset": "all shards"},
     is_wanted=_is_wanted,

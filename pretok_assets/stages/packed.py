@@ -187,7 +187,7 @@ STAGE = Stage(
     checks=checks,
     columns=_columns,
     meanings={
-        "packed_as": "The row's bucket and its number there.",
+        "packed_as": "The row's bucket times 2^32, plus its number in that bucket.",
         "spans": "The documents in the row, and where each lies.",
     },
     tables={
