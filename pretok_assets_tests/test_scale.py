@@ -12,6 +12,7 @@ from pretok_assets.engine.dividing import Divider
 from pretok_assets.engine.pool import Batch, Pool
 from pretok_assets.engine.selection import Selection, select_all
 from pretok_assets.engine.verdicts import run_checks
+from pretok_assets.engine.wording import Wording
 from pretok_assets.store.files import Store
 from pretok_assets.store.paged import Scratch
 from pretok_assets.store.sizes import Sizes
@@ -130,7 +131,9 @@ def test_a_summary_is_read_a_little_at_a_time_and_may_fail_late(tmp_path, monkey
         texts = f"SELECT md5(range::TEXT) AS text_hash, if({failing}, error('late'), 0) AS x"
         summary = Summary("many", query=f"{texts} FROM range(600000)", divides="documents")
         divider = Divider(session.context, select_all(session.state), session.state.scratch, run)
-        check = Check("any", "", query="SELECT NULL AS fault FROM _many", summaries=(summary,))
+        wording = Wording(unit="row", found="{some} failed", passed="{all} passed")
+        query = "SELECT NULL AS fault FROM _many"
+        check = Check("any", "", wording=wording, query=query, summaries=(summary,))
         return run(divider.tasks_of({"any": check}))[0]["any"].examined
 
     for n in range(2):

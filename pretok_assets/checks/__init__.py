@@ -1,1 +1,1 @@
-"""Each stage's checks. They may not import the kernels, and so share no fault with them."""
+"""Each stage's checks. They may not import the kernels, so a bug there cannot hide itself here."""

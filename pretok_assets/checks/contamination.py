@@ -1,4 +1,5 @@
-"""Were the benchmarks read as asked, do the dropped documents leak, and is no leak left?"""
+"""Check that the benchmarks were read as asked, that the dropped documents really leak them, and
+that no leak is left."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -20,13 +21,14 @@ from pretok_assets.checks.plain_words import (
 from pretok_assets.checks.rereading import FAULTS, compare_with_files, is_excluded, of_other_splits
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.database import Database
+from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.recipe.source import as_read, as_source
 
 _ITEMS, _DOCUMENTS = 50, 100
 _whole = partial(Check, scope="all")
 Item = tuple[str, str, int]
-"""Its benchmark, its file and its ordinal there."""
+"""A benchmark item, as its benchmark, its file and its ordinal in that file."""
 
 
 def _items(database: Database) -> Iterator[tuple[Item, list[str]]]:
@@ -42,7 +44,7 @@ def _ngrams_of(item: list[str]) -> Iterator[Ngram]:
 
 
 def leaked_by(database: Database, texts: list[str]) -> list[dict[Item, float]]:
-    """For each text, the items that it leaks and their scores. Only the texts are held whole."""
+    """For each text, the items that it leaks and their scores. The items are streamed."""
     holders = defaultdict(list)
     for number, words in enumerate(map(words_in, texts)):
         for ngram in ngrams_in(words, 13):
@@ -64,11 +66,12 @@ def leaked_by(database: Database, texts: list[str]) -> list[dict[Item, float]]:
 
 
 def _without_shared(database: Database, met: dict[Item, set[Ngram]]) -> dict[Item, set[Ngram]]:
+    """Each item's n-grams, without those that many items share, such as an instruction's."""
     wanted, sharers = set().union(*met.values()), Counter[tuple[str, Ngram]]()
     seen: dict[str, set[int]] = defaultdict(set)
     for (benchmark, *_), words in _items(database) if met else ():
         if len(seen[benchmark]) >= 20 and wanted.isdisjoint(_ngrams_of(words)):
-            continue  # the benchmark is known not to be small
+            continue  # past 20 items, the size of the benchmark no longer changes `is_own`
         if (digest := hash(ngrams := frozenset(_ngrams_of(words)))) not in seen[benchmark]:
             seen[benchmark].add(digest)
             sharers.update((benchmark, ngram) for ngram in ngrams & wanted)
@@ -102,29 +105,45 @@ def read_benchmarks_again(database: Database, benchmarks: list[Source]) -> pa.Ta
 def benchmark_checks(recipe: Recipe) -> Iterator[Check]:
     yield _whole(
         name="matches_benchmark_files",
-        description="The first items of each benchmark are what plain Python reads in its file.",
+        description="The first items of each benchmark are the same when Python's own libraries "
+        "read its file.",
+        wording=Wording(
+            unit="item",
+            found="Reading the benchmark files a second time gave another result for {some}",
+            passed="Reading the benchmark files a second time, with Python's own libraries, gave "
+            "the same text and id for {all} sampled",
+            advice="Compare the file with the benchmark's settings, such as `format`, `split` and "
+            "`where`. If they are right, pretok has a bug: please report it.",
+        ),
         values={"benchmarks": [as_read(as_source(each)) for each in recipe.decontaminate]},
         evidence=read_benchmarks_again,
         query="FROM evidence",
     )
     yield _whole(
         name="items_indexed",
-        description="At least half of each benchmark's items are long enough to be looked for.",
+        description="At least half of each benchmark's items have the 8 words that are needed to "
+        "look for them.",
+        wording=Wording(
+            unit="benchmark",
+            found="{benchmark}: the search for leaks covers only {long_enough} of {items:item}, "
+            "as the others are too short to look for",
+            passed="At least half of each benchmark's items are long enough to look for",
+            advice="Join several fields, such as the question and its answer, with a `template`.",
+        ),
         blocking=False,
-        tells_faults=True,
+        worst_first="long_enough / greatest(items, 1), benchmark",
         values={"names": [each.name for each in recipe.decontaminate]},
         query="""
             SELECT benchmark, count(ngrams) AS items, count(*) FILTER (ngrams > 0) AS long_enough,
-                   CASE WHEN long_enough = 0 OR 2 * long_enough < items THEN format(
-                       'Only {} of the {} items of {} are long enough to be looked for: join their '
-                       || 'fields with a `template`.', long_enough, items, benchmark) END AS fault
+                   CASE WHEN long_enough = 0 OR 2 * long_enough < items
+                       THEN 'has too few long items' END AS fault
             FROM (SELECT unnest($names) AS benchmark) LEFT JOIN _benchmarks USING (benchmark)
             GROUP BY benchmark""",
     )
 
 
 def _some_leaks(view: str) -> str:
-    """The lowest scores, and as many others."""
+    """A sample of the leaks: half are those with the lowest scores, and half are chosen by hash."""
     return f"""
         (FROM {view} ORDER BY score, text_hash, item_ordinal LIMIT {_DOCUMENTS // 2})
         UNION (FROM {view} ORDER BY hash(text_hash, item_ordinal) LIMIT {_DOCUMENTS // 2})
@@ -132,7 +151,7 @@ def _some_leaks(view: str) -> str:
 
 
 def score_again(database: Database) -> pa.Table:
-    """A very large document is passed over."""
+    """Score a sample of the leaks again. A document that does not fit the budget is left out."""
     sample = database.rows(_some_leaks("_some_leaks"))
     stored = SourceTexts(database, {leak["block"] for leak in sample})
     texts, left = dict[bytes, str](), 2 * BUDGET_BYTES
@@ -151,7 +170,14 @@ def score_again(database: Database) -> pa.Table:
 def checks(recipe: Recipe) -> Iterator[Check]:
     yield _whole(
         name="scores_agree",
-        description="In a sample of the leaks, plain Python finds the same share of the item.",
+        description="For a sample of the leaks, a second computation in plain Python finds the "
+        "same share of the benchmark item in the document.",
+        wording=Wording(
+            unit="leak",
+            found="A second computation gives another score for {some} sampled",
+            passed=f"A second computation confirms the score of every leak that it sampled, which "
+            f"is up to {_DOCUMENTS} of those found",
+        ),
         evidence=score_again,
         summaries=(
             Summary("some_leaks", divides="contamination", query=_some_leaks("_contamination")),
@@ -164,12 +190,20 @@ _DROPPED = "(FROM _left_out WHERE reason = 'contaminated' AND copy = 0)"
 
 
 def decision_checks(recipe: Recipe) -> Iterator[Check]:
-    """These are `mixed`'s, since only it knows which documents are for training."""
+    """These run with `mixed`, because only that stage knows which documents are for training."""
     if blocked := [each.name for each in recipe.decontaminate if each.action == "block"]:
         yield _whole(
             name="no_blocked_leak",
-            description="No training document leaks a benchmark that has `action: block`. The view "
-            "`contamination` lists those that do.",
+            description="No training document holds an item of a benchmark that has `action: "
+            "block`.",
+            wording=Wording(
+                unit="leak",
+                found="The training documents hold {offending:leak} of a benchmark that has "
+                "`action: block`",
+                passed="No training document holds an item of a benchmark that has `action: block`",
+                advice='Run `pretok sql RECIPE "FROM contamination"` to list them. Then remove '
+                "those documents, or set `action: drop` on the benchmark.",
+            ),
             values={"blocked": blocked},
             query=f"""
                 SELECT source, file, line, CASE WHEN source IS NOT NULL THEN format(
@@ -181,12 +215,23 @@ def decision_checks(recipe: Recipe) -> Iterator[Check]:
     if recipe.decontaminate:
         yield _whole(
             name="contaminated_share",
-            description="Few of a source's documents are dropped as leaks "
-            "(`checks.max_contaminated_share`). Many suggest items that are common text.",
+            description="Few of a source's documents are dropped for holding a benchmark item "
+            "(`checks.max_contaminated_share`).",
+            wording=Wording(
+                unit="source",
+                scale="share",
+                found="{source}: the build dropped {documents} of {sampled:document} ({figure:%}) "
+                "for holding a benchmark item, {limit}",
+                passed="No document was dropped for holding a benchmark item",
+                advice='Some items may be common text: run `pretok sql RECIPE "FROM '
+                'contamination"` to see which. If the leaks are real, raise '
+                "`checks.max_contaminated_share`.",
+            ),
             blocking=False,
             at_most=recipe.checks.max_contaminated_share,
             query=f"""
-                SELECT source, coalesce(dropped, 0) AS documents, documents / sampled AS figure
+                SELECT source, coalesce(dropped, 0) AS documents, sampled,
+                       documents / sampled AS figure
                 FROM (
                     SELECT source, sum(amount) AS sampled FROM _ledger
                     WHERE item = 'sampled' AND quantity = 'documents' GROUP BY source)
@@ -215,7 +260,12 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         return
     yield _whole(
         name="leaks_gone",
-        description="No document that was found to leak a benchmark is in the train files.",
+        description="No document that was found to hold a benchmark item is in the train files.",
+        wording=Wording(
+            unit="document part",
+            found="Text that was found to hold a benchmark item is still in train, in {some}",
+            passed="No document that was found to hold a benchmark item is in train",
+        ),
         needs_store=True,
         summaries=(_LEAKING_TEXTS,),
         divides="provenance",
@@ -226,7 +276,14 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield _whole(
         name="no_leak_left",
-        description="In a sample of the training documents, plain Python finds no leak.",
+        description="In a sample of the training documents, a second search in plain Python finds "
+        "no benchmark item.",
+        wording=Wording(
+            unit="training document",
+            found="A second search finds a benchmark item in {some} sampled",
+            passed="A second search finds no benchmark item in a sample of {examined:training "
+            "document}",
+        ),
         needs_store=True,
         evidence=find_leaks,
         summaries=published_sample("searched"),

@@ -1,4 +1,4 @@
-"""Make a sample of the seed's decisions again, one plain integer at a time."""
+"""Repeat a sample of the seed's decisions with plain Python integers, for the checks to compare."""
 
 import struct
 from itertools import groupby
@@ -65,7 +65,7 @@ def draw_documents_again(
     sources: list[str],
     rates: list[float],
 ) -> pa.Table:
-    """Some documents of each source, since each has a rate of its own."""
+    """The sample takes documents from every source, because each has its own sampling rate."""
     sample = database.rows(
         """
         SELECT unnest(min_by(d, hash(key), $most), recursive := true) FROM (
@@ -111,7 +111,8 @@ def draw_validation_again(database: Database, seed: int) -> pa.Table:
 
 
 def draw_mix_again(database: Database, sides: list[str]) -> pa.Table:
-    """A document's turn is the phase in which it begins, and comes last if it is left out."""
+    """A document's `turn` is the number of the phase in which it begins. One that the mix leaves
+    out has a turn after the last phase."""
     sample = database.rows(
         f"""
         SELECT source, turn, unnest(min_by([copy, document], hash(document), {_DOCUMENTS})) AS drawn
@@ -128,7 +129,7 @@ def draw_mix_again(database: Database, sides: list[str]) -> pa.Table:
 
 
 def _in_turn(sample: list[dict[str, Any]], fault: str) -> pa.Table:
-    """A row for each source, with the fault if a lower draw has a later turn."""
+    """One row for each source. It has the fault if `draw` and `turn` give different orders."""
     rows, ordered = [], sorted(sample, key=lambda row: (row["source"], row["draw"], row["turn"]))
     for source, own in groupby(ordered, lambda row: row["source"]):
         turns = [row["turn"] for row in own]

@@ -26,7 +26,7 @@ _MIN_DOCUMENT_BYTES = 6_000
 MAX_DOCUMENTS = 400
 _SEGMENTS_SEARCHED = 64
 _MARGIN_TOKENS = 16
-"""Next to a cut, the ids may differ from those of the whole text."""
+"""This many tokens next to a cut are not compared, as they may differ from the whole text's."""
 _WORD_END = re.compile(r"(?<=\S)[ \r\n\u3001\u3002\uff0c]")
 
 WHERE = [("shard", pa.int64()), ("source", pa.string()), ("line", pa.int64())]
@@ -34,8 +34,8 @@ DOCUMENT = [*WHERE, ("file", pa.string()), ("id", pa.string())]
 
 
 def encode_documents_again(database: Database, special_tokens_in_text: str) -> pa.Table:
-    """A document that spells a special token, or was given one, is the likeliest to be wrong, and
-    so comes first."""
+    """The sample starts with a document whose text spells a special token or whose ids hold one,
+    because such a document is the likeliest to be wrong."""
     context, share, texts = database.context, database.selection.share, SourceTexts(database)
     budget = max(int(BUDGET_BYTES * share), _MIN_DOCUMENT_BYTES)
     largest = min(budget // 2, MAX_DOCUMENT_BYTES)
@@ -80,13 +80,13 @@ def _differs(stored: Ids, fresh: list[int], is_start: bool, is_end: bool) -> boo
 
 
 def compared(sample: list[dict[str, Any]], columns: list[Any]) -> pa.Table:
-    """Without what could not be compared, so that it does not count as examined."""
+    """The sample as a table. What could not be compared is left out, as it was not examined."""
     rows = [row for row in sample if row.get("differs") is not None]
     return pa.Table.from_pylist(rows, pa.schema([*columns, ("differs", pa.bool_())]))
 
 
 class SourceTexts:
-    """The documents of `sampled_subset`: across shards, only those of the `wanted` blocks."""
+    """Looks up the documents of `sampled_subset`. Given `wanted`, it fetches only those blocks."""
 
     def __init__(self, database: Database, wanted: Container[str] | None = None) -> None:
         self._database, self._context = database, database.context
@@ -103,7 +103,7 @@ class SourceTexts:
         return dict(batch.to_pylist()[0])
 
     def find_special(self) -> bytes | None:
-        """The hash of an early text that spells a special token."""
+        """The hash of a text that spells a special token, if the first segments have one."""
         holder_of, reference = self._database.copies.holder_of, self._context.reference()
         names = map(reference.name_of, self._context.vocabulary.special_ids[:MAX_DOCUMENTS])
         pattern = "|".join(map(re.escape, names))
@@ -120,13 +120,14 @@ class SourceTexts:
     ) -> Iterator[tuple[list[int], bool, bool]]:
         """Ids that the document must hold, and whether they are at its start and at its end.
 
-        They are framed here by the plainest means, so as to share no fault with the stage.
+        BOS and EOS are added here by separate, simple code, so that a bug in the stage's shows.
         """
         is_chat = bool(source_named(self._context.recipe, document["source"]).chat)
         reference, vocabulary = self._context.reference(for_chat=is_chat), self._context.vocabulary
         text = self.record(document)["text"]
         starts, length = [0], size * len(text) // len(text.encode())
-        # `sentencepiece` adds up scores from a text's start, and their rounding shows further on.
+        # `sentencepiece` sums scores from a text's start, and their rounding affects later tokens.
+        # With it, only a stretch at the start can be compared.
         if len(text) > length and not start_only and isinstance(reference, JsonReference):
             length //= 3
             starts += [document["key"] % (len(text) - length), len(text) - length]
@@ -135,7 +136,7 @@ class SourceTexts:
             ends = [found.start() for found in _WORD_END.finditer(text, start, start + length)]
             margin = _MARGIN_TOKENS
             if len(ends) < 3 and not (start == 0 and is_end):
-                if start or not reference.is_bpe:  # other models can be swayed from afar
+                if start or not reference.is_bpe:  # only under BPE is a cut's effect local
                     continue
                 ends, margin = [length], _MARGIN_TOKENS**2
             ids = reference.encode(text[start and ends[0] : None if is_end else ends[-1]]).tolist()

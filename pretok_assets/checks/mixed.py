@@ -1,4 +1,4 @@
-"""Were the validation texts and each phase's documents chosen as the hashes decide?"""
+"""Check that the validation texts and each phase's documents were chosen by their hashes."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,9 +11,11 @@ from pretok_assets.checks.draws import (
     draw_validation_again,
 )
 from pretok_assets.engine.check import Check, Summary
+from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
 
-# Texts that are too short to be encoded can be chosen, so the two counts give a range.
+# A text can be chosen and then dropped for `min_tokens`, so the right size is known only as a
+# range: from the count of encoded texts to the count of sampled documents.
 _VALIDATION_SIZE = """
     WITH sets AS (SELECT unnest($sources) AS source, unnest($whole) AS is_whole),
     placed AS (
@@ -36,7 +38,7 @@ _VALIDATION_SIZE = """
 
 
 def _encoded_texts(sources: list[str]) -> tuple[Summary, Summary]:
-    """How many each of these sources has, and which of them are held out."""
+    """How many distinct encoded texts each of these sources has, and which of them are held out."""
     texts = Summary(
         "encoded_texts",
         is_by_text=True,
@@ -66,8 +68,14 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     if held:
         yield whole(
             name="validation_size",
-            description="Each validation set has the texts that `split.validation_documents` or "
+            description="Each validation set has as many texts as `split.validation_documents` or "
             "`role` asks for.",
+            wording=Wording(
+                unit="validation set",
+                found="{source}: the validation set, for which the build chose {chosen:text}, "
+                "{fault}",
+                passed="Each validation set has as many texts as the recipe asks for",
+            ),
             values={
                 "sources": [source.name for source in held],
                 "whole": [source.role == "validation" for source in held],
@@ -79,7 +87,14 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     if split.validation_documents:
         yield whole(
             name="validation_draws",
-            description="In a sample, the validation texts are those that hash lowest.",
+            description="In a sample of each source, the validation texts are those with the "
+            "lowest hashes.",
+            wording=Wording(
+                unit="source",
+                found="{source}: the validation texts are not those with the lowest hashes",
+                passed="In a sample of each source, the validation texts are those with the "
+                "lowest hashes",
+            ),
             values={"seed": split.seed or 0},
             evidence=draw_validation_again,
             summaries=(NOT_HELD_OUT,),
@@ -88,7 +103,14 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     if recipe.mix:
         yield whole(
             name="mix_draws",
-            description="In a sample, the phases take each source's documents in their mix order.",
+            description="In a sample of each source, the phases take the documents in the order "
+            "of their hashes.",
+            wording=Wording(
+                unit="source",
+                found="{source}: the phases do not take the documents in the order of their hashes",
+                passed="In a sample of each source, the phases take the documents in the order of "
+                "their hashes",
+            ),
             values={"sides": [f"phase_{phase.name}" for phase in recipe.mix]},
             evidence=draw_mix_again,
             summaries=(NOT_MIXED,),

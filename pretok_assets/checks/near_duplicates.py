@@ -1,4 +1,4 @@
-"""Is each dropped document near one that is kept, and are no near-copies left?"""
+"""Check that each near-duplicate resembles a document that is kept, and that few are missed."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,6 +17,7 @@ from pretok_assets.checks.plain_words import (
 from pretok_assets.checks.summaries import SPANS_BY_TEXT
 from pretok_assets.engine.check import Check
 from pretok_assets.engine.database import Database
+from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
 
 _PAIRS, _BUDGET_BYTES = 100, 2_000_000
@@ -29,7 +30,8 @@ def _similarity(one: set[Ngram], other: set[Ngram]) -> float:
 
 
 def compare_again(database: Database, threshold: float) -> pa.Table:
-    """The least similar pairs, and as many others. One that is too large to hold is passed over."""
+    """Compare a sample of pairs again: half are the least similar, and half are chosen by hash. A
+    pair that does not fit the budget is left out."""
     sample = database.rows(f"""
         (FROM _near_duplicates ORDER BY similarity, text_hash LIMIT {_PAIRS // 2})
         UNION (FROM _near_duplicates ORDER BY hash(text_hash), file LIMIT {_PAIRS // 2})
@@ -50,8 +52,14 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     threshold = {"threshold": recipe.sample.near_dedup}
     yield _whole(
         name="near_a_kept_one",
-        description="Each near-duplicate is as similar as `sample.near_dedup` asks to a document "
-        "that is not itself one.",
+        description="Each document that is dropped as a near-duplicate is at least as similar as "
+        "`sample.near_dedup` to a document that is kept.",
+        wording=Wording(
+            unit="near-duplicate",
+            found="No kept document is similar enough to justify dropping {some}",
+            passed="No document was dropped as a near-duplicate unless it is similar enough to "
+            "one that is kept",
+        ),
         values=threshold,
         query="""
             SELECT source, file, line, CASE
@@ -62,7 +70,14 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield _whole(
         name="similarities_agree",
-        description="In a sample of the near-duplicates, plain Python finds the same similarity.",
+        description="For a sample of the near-duplicates, a second computation in plain Python "
+        "finds the same similarity.",
+        wording=Wording(
+            unit="near-duplicate",
+            found="A second computation gives another similarity for {some} sampled",
+            passed="A second computation confirms the similarity of every near-duplicate that it "
+            f"sampled, which is up to {_PAIRS} of those found",
+        ),
         values=threshold,
         evidence=compare_again,
         query="FROM evidence",
@@ -70,11 +85,13 @@ def checks(recipe: Recipe) -> Iterator[Check]:
 
 
 def _surely_found(threshold: float) -> float:
+    """The similarity at which MinHash all but never misses a pair."""
     return max(threshold, 0.95)
 
 
 def find_near_copies(database: Database, threshold: float) -> pa.Table:
-    """Two validation sets may share a text, since each is judged alone."""
+    """Whether each sampled document has a near-copy in the sample. Copies that are all in different
+    validation sets do not count, because each set is deduplicated by itself."""
     sample: list[tuple[set[Ngram], dict[str, Any]]] = [
         (ngrams_in(words_in(document["text"]), 5), document)
         for document in read_sample(database, "compared")
@@ -93,7 +110,8 @@ def find_near_copies(database: Database, threshold: float) -> pa.Table:
     return pa.Table.from_pylist(rows, pa.schema({"is_near": pa.bool_()}))
 
 
-# File names may be left out of the provenance, so a text that has exact copies is counted instead.
+# An exact copy has the same hash as the document that is kept, and the provenance may have no file
+# names to tell them apart. So for exact copies the query tests that the text is there only once.
 _NONE_PUBLISHED = """
     WITH copied AS (
         SELECT text_hash FROM _spans_by_text
@@ -112,7 +130,12 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         return
     yield _whole(
         name="near_duplicates_gone",
-        description="No document that was found to be a near-duplicate is in the files.",
+        description="No document that was found to be a near-duplicate is in the published files.",
+        wording=Wording(
+            unit="document part",
+            found="Text that was found to be a near-duplicate is still published, in {some}",
+            passed="No document that was found to be a near-duplicate is in the published files",
+        ),
         needs_store=True,
         summaries=(SPANS_BY_TEXT,),
         divides=SPANS_BY_TEXT.name,
@@ -120,9 +143,18 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield _whole(
         name="no_near_copies",
-        description="In a sample of the published documents, plain Python finds at most two, or "
-        f"1%, with a similarity of {_surely_found(recipe.sample.near_dedup):g} to another. "
-        "The figure is their share.",
+        description="In a sample of the published documents, a second search in plain Python finds "
+        "at most two documents, or 1%, with a similarity of "
+        f"{_surely_found(recipe.sample.near_dedup):g} or more to another.",
+        wording=Wording(
+            unit="sample",
+            scale="share",
+            found="A second search finds a near-copy of {near} of the {sampled:published "
+            "document} sampled ({figure:%}), {limit}",
+            passed="A second search finds no near-copies in a sample of the published documents",
+            excuse="It is let through because the search for near-duplicates may miss one pair by "
+            "chance.",
+        ),
         needs_store=True,
         at_most=0.01,
         values={"threshold": recipe.sample.near_dedup},
@@ -130,6 +162,6 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         summaries=published_sample("compared", with_likes=True),
         query="""
             SELECT count(*) AS sampled, count(*) FILTER (is_near) AS near,
-                   if(near > 2, near / sampled, 0) AS figure
+                   near / sampled AS figure, near BETWEEN 1 AND 2 AS excused
             FROM evidence HAVING sampled > 0""",
     )

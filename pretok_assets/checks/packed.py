@@ -1,4 +1,4 @@
-"""Is every row full length, and every token either in a row or in the ledger?"""
+"""Check that every row is full length, and that every token is in a row or in the ledger."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,8 +7,10 @@ import pyarrow as pa
 
 from pretok_assets.checks.draws import SOME_ROWS, draw_rows_again
 from pretok_assets.checks.encoding import spell_tokens
+from pretok_assets.checks.notes import measured_before_the_cut
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.database import Database
+from pretok_assets.engine.wording import Wording, counted
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import is_mixed, validation_sides
 
@@ -56,11 +58,29 @@ _TOKEN_SHARE = """
     HAVING out_of > 0"""
 
 
+_WHY_LOST = {
+    "concat": "They are leftovers too short to fill a row, which matter only in a small corpus. "
+    "Add text, lower `pack.length`, or set `pack.mode: best_fit` to keep them.",
+    "truncate": "They are the ends of documents that are longer than a row. Raise `pack.length`, "
+    "or set `pack.mode: chunk` or `best_fit` to keep them.",
+}
+
+
+def _less_padding(mode: str) -> str:
+    return "set `pack.mode: concat`" + " or `best_fit`" * (mode != "best_fit")
+
+
 def checks(recipe: Recipe) -> Iterator[Check]:
     pack = recipe.pack
     yield Check(
         name="row_length",
-        description="Every row has exactly `pack.length` tokens, and spans that fit it.",
+        description="Every row has exactly `pack.length` tokens, and the documents recorded for "
+        "it fit in it.",
+        wording=Wording(
+            unit="row",
+            found="The length, or the record of its documents, is wrong in {some}",
+            passed=f"The length is exactly {counted(pack.length, 'token')} in {{all}}",
+        ),
         values={"row_length": pack.length, "mode": pack.mode},
         query="""
             SELECT shard, packed_as >> 32 AS bucket, packed_as & 4294967295 AS row, CASE
@@ -71,7 +91,14 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield Check(
         name="ledger_balances",
-        description="Each document and token that was read is in a row or has a reason not to be.",
+        description="Each document and token that was read is either in a row, or in the ledger "
+        "with the reason why it was dropped.",
+        wording=Wording(
+            unit="sum",
+            found="Documents or tokens are unaccounted for: the ledger does not add up in {some}",
+            passed="Every document and token that was read is in a row, or in the ledger with the "
+            "reason why it was dropped",
+        ),
         scope="all",
         values={"row_length": pack.length},
         summaries=(_ROW_SUMS,),
@@ -79,7 +106,14 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield Check(
         name="ids_conserved",
-        description="Each id is in the rows as often as it went in, less what the ledger dropped.",
+        description="Each token id occurs in the rows as often as in the documents, apart from "
+        "the tokens that the ledger lists as dropped.",
+        wording=Wording(
+            unit="token id",
+            found="Packing changed how often a token occurs, for {some}",
+            passed="Packing neither lost nor added a token: the counts before and after it agree "
+            "for {all} in use",
+        ),
         scope="all",
         values={"is_mixed": is_mixed(recipe)},
         summaries=(_IDS_IN, IDS_OUT),
@@ -96,7 +130,17 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     yield from _setting_checks(recipe)
     yield Check(
         name="padding_share",
-        description="Little of the rows is padding (`checks.max_padding_share`).",
+        description="Padding is a small share of the rows' tokens (`checks.max_padding_share`).",
+        wording=Wording(
+            unit="dataset",
+            scale="share",
+            found="Padding makes up {tokens} of the {out_of:token} in the rows ({figure:%}), "
+            "{limit}",
+            passed="The rows hold no padding",
+            advice=f"To pad less, {_less_padding(pack.mode)}. To accept it, raise "
+            "`checks.max_padding_share`.",
+            note=measured_before_the_cut(recipe),
+        ),
         blocking=False,
         scope="all",
         at_most=recipe.checks.max_padding_share,
@@ -104,7 +148,16 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield Check(
         name="lost_share",
-        description="Packing loses few tokens to tails and truncation (`checks.max_lost_share`).",
+        description="Packing loses few tokens by truncating documents or by dropping leftovers "
+        "that do not fill a row (`checks.max_lost_share`).",
+        wording=Wording(
+            unit="dataset",
+            scale="share",
+            found="Packing dropped {tokens} of {out_of:token} ({figure:%}), {limit}",
+            passed="Packing dropped no token",
+            advice=_WHY_LOST["truncate" if pack.mode == "truncate" else "concat"],
+            note=measured_before_the_cut(recipe),
+        ),
         blocking=False,
         scope="all",
         at_most=recipe.checks.max_lost_share,
@@ -129,8 +182,9 @@ _BUCKETS = """
            CASE WHEN buckets IS DISTINCT FROM expected THEN 'has other buckets' END AS fault
     FROM sides, evidence"""
 
-# Two rows of one window that were both half empty would have been one. What a phase leaves of a
-# document takes a place in a window of the next, without counting as a document there.
+# `best_fit` would have joined two half-empty rows of one window, so each window has at most one.
+# When a phase ends inside a document, the rest of it takes up a place in a window of the next
+# phase. The ledger does not count it as a document there, so `$remainders` allows for those.
 _HALF_EMPTY = """
     SELECT *, CASE WHEN half_empty_rows > windows THEN 'documents do not share rows' END AS fault
     FROM (SELECT sum(half_empty) AS half_empty_rows FROM _row_sums), (
@@ -148,7 +202,14 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     filtering = [source.name for source in recipe.sources if source.where]
     yield whole(
         name="drops_asked_for",
-        description="Only the recipe has anything skipped, truncated or otherwise dropped.",
+        description="Nothing is skipped, truncated or otherwise dropped unless the recipe asks "
+        "for it.",
+        wording=Wording(
+            unit="ledger line",
+            found="Something was dropped that the recipe does not ask to drop, according to "
+            "{offending:line} of the ledger",
+            passed="Nothing was skipped, truncated or dropped unless the recipe asks for it",
+        ),
         values={"skipping": skipping, "skipping_files": skipping_files, "filtering": filtering}
         | {"dedup": recipe.sample.dedup, "mode": pack.mode}
         | {"has_phases": bool(recipe.mix), "has_sets": bool(validation_sides(recipe))}
@@ -169,14 +230,27 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield whole(
         name="bucket_count",
-        description="Each side has the buckets that its size and `shards` give.",
+        description="Each split or phase is packed in as many buckets as its size and `shards` "
+        "call for.",
+        wording=Wording(
+            unit="split",
+            found="{side} was packed in {buckets:bucket}, where its size and `shards` call for "
+            "{expected}",
+            passed="Each split or phase was packed in as many buckets as its size and `shards` "
+            "call for",
+        ),
         values={"shards": recipe.shards, "length": pack.length, "counted_by": counted_by},
         evidence=_geometry,
         query=_BUCKETS,
     )
     yield whole(
         name="row_draws",
-        description="A sample of rows is ordered as `seed` decides.",
+        description="For a sample of rows, `seed` gives the same place in the shuffle again.",
+        wording=Wording(
+            unit="row",
+            found="The place in the shuffle does not follow from the seed for {some} sampled",
+            passed="The place in the shuffle follows from the seed for {all} sampled",
+        ),
         values={"seed": recipe.seed},
         evidence=draw_rows_again,
         summaries=(SOME_ROWS,),
@@ -186,6 +260,11 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
         yield whole(
             name="pad_as_named",
             description="The padding is the token that `pack.pad` names.",
+            wording=Wording(
+                unit="token",
+                found="The padding is not the token that `pack.pad` asks for",
+                passed="The padding is the token that `pack.pad` asks for",
+            ),
             values={"named": {"pad": pack.pad}},
             evidence=spell_tokens,
             query="FROM evidence",
@@ -193,7 +272,14 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     if pack.mode == "best_fit":
         yield whole(
             name="rows_shared",
-            description="At most one row of each window of documents is half empty.",
+            description="Under `best_fit`, short documents share rows: each window of documents "
+            "that are packed together leaves at most one row half empty.",
+            wording=Wording(
+                unit="dataset",
+                found="Packing left {half_empty_rows:row} at least half empty, which is more than "
+                "`best_fit` can leave",
+                passed="Short documents share rows, as `best_fit` promises",
+            ),
             values={"remainders": sum(len(phase.weights) for phase in recipe.mix[1:])},
             evidence=_geometry,
             summaries=(_ROW_SUMS,),

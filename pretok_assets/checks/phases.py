@@ -1,4 +1,4 @@
-"""Do the published files hold the mix and the validation sets? These read their spans."""
+"""Check, from their provenance, that the published files hold the mix and the validation sets."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from functools import partial
 
 from pretok_assets.checks.summaries import SPANS_BY_TEXT, TRACED
 from pretok_assets.engine.check import Check, Summary
+from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
 
 # The ledger says where each phase ends, and the spans say what is in it.
@@ -46,7 +47,7 @@ _SHARES = f"""{_PHASES},
             USING (phase, source)
         LEFT JOIN phases USING (phase))"""
 
-# A share is rounded to whole tokens. The hundredth is for floating point.
+# A share is rounded to whole tokens, so it may be off by one. The 0.01 allows for float error.
 _PHASE_SHARES = f"""{_SHARES}
     SELECT phase, source, tokens, share, CASE
         WHEN weight IS NULL THEN 'has no weight in this phase'
@@ -72,7 +73,8 @@ _EPOCHS = f"""WITH {_STOCK}
     JOIN (SELECT unnest($sources) AS source, unnest($max_epochs) AS max_epochs) USING (source)
     LEFT JOIN stock USING (source)"""
 
-# What a pass holds of a document is its start. Without file names, two equal texts can look alike.
+# An epoch holds either all of a document or an unbroken start of it: anything else `is_uneven`.
+# That is tested only where files are named, as two equal texts cannot otherwise be told apart.
 _PASSES = f"""{_PHASES},
     documents AS (
         SELECT source, copy, text_hash, sum(length) AS tokens, min(number) AS began,
@@ -128,7 +130,17 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     if sets:
         yield Check(
             name="validation_sets",
-            description="Each validation set is a split that has rows, all from its own source.",
+            description="Each validation set is a split that has rows, all from its own source, "
+            "without repeats and with no more documents than were asked for.",
+            wording=Wording(
+                unit="case",
+                found="{source}: its part of the split {split:code} {fault}",
+                passed="Each validation set has rows, all from its own source, and no more "
+                "documents than were asked for",
+                advice="If a set has no rows, its source is too small or all its documents were "
+                "dropped: give it more text, or do not hold it out. Any other cause is a bug in "
+                "pretok.",
+            ),
             scope="all",
             values={"sets": sets, "documents": recipe.split.validation_documents},
             summaries=(TRACED,),
@@ -164,34 +176,64 @@ def _mix_checks(recipe: Recipe) -> Iterator[Check]:
     yield whole(
         name="phase_rows",
         description="Each phase has the rows and the tokens that `mix` asks for.",
+        wording=Wording(
+            unit="phase",
+            found="The phase {phase:code} has {found_tokens:token} in {found_rows:row}, which "
+            "does not fit the {due:token} that `mix` asks for or the rows in the ledger",
+            passed="Each phase has exactly the rows and tokens that `mix` asks for",
+        ),
         query=_PHASE_ROWS,
     )
     yield whole(
         name="phase_shares",
-        description="In each phase, each source is within one token of its share.",
+        description="In each phase, each source is within one token of the share that its weight "
+        "asks for.",
+        wording=Wording(
+            unit="share",
+            found="{source}: it has {tokens:token} in the phase {phase:code}, which does not fit "
+            "the {share} that its weight asks for or the count in the ledger",
+            passed="In each phase, each source is within one token of the share that its weight "
+            "asks for",
+        ),
         values=sizes | {"weights": weights},
         query=_PHASE_SHARES,
     )
     yield whole(
         name="epochs",
         description="No source is repeated more than its `max_epochs` allows.",
+        wording=Wording(
+            unit="source",
+            found="{source}: train has {tokens:token} of a source of {available:token}, which is "
+            "more than `max_epochs: {max_epochs}` allows",
+            passed="No source is repeated more than its `max_epochs` allows",
+        ),
         values=limits,
         query=_EPOCHS,
     )
     yield whole(
         name="unseen_first",
-        description="Across the phases, nothing of a source comes again before all of it has come.",
+        description="Across the phases, no text of a source is repeated before all of that source "
+        "has been used.",
+        wording=Wording(
+            unit="epoch",
+            found="{source}: epoch {epoch}, counted from 0, {fault}",
+            passed="No text of a source is repeated before all of that source has been used",
+        ),
         summaries=(passes,),
         query=_UNSEEN_FIRST,
     )
     yield whole(
         name="every_share_given",
-        description="Each source that has a weight in a phase gets some of its tokens.",
+        description="Each source that has a weight in a phase gets at least one token there.",
+        wording=Wording(
+            unit="share",
+            found="{source}: its share of the phase {phase:code} rounds to no token at all",
+            passed="Each source that has a weight in a phase gets tokens there",
+            advice="Raise the source's weight in that phase, or remove it.",
+        ),
         blocking=False,
-        tells_faults=True,
         values=sizes | {"weights": weights},
         query=f"""{_SHARES}
-            SELECT phase, source, CASE WHEN tokens = 0 THEN 'The share of ' || source || ' in '
-                || phase || ' rounds to nothing: raise its weight.' END AS fault
+            SELECT phase, source, CASE WHEN tokens = 0 THEN 'gets no token' END AS fault
             FROM shares WHERE weight > 0""",
     )

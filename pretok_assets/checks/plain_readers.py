@@ -1,7 +1,7 @@
-"""Read the start of a file with Python's own libraries and no more.
+"""Read the start of a file with only Python's own libraries and PyArrow.
 
-These readers know none of the real ones' rules for bad records or headers. They list every record
-that the file's start might hold.
+These readers know none of the real readers' rules for bad records or headers. Instead they list
+every record that the file's start might hold, and a stored document must match one of them.
 """
 
 import bz2
@@ -44,7 +44,7 @@ _WET_FIELDS["Identified-Content-Language"] = "language"
 
 
 def open_member(stream: Any, path: str, is_zip: bool) -> Any:
-    """The member of an archive, or of an archive in it, unpacked. None if there is no such."""
+    """Open a member of an archive, or of an archive inside it. `None` if it is not there."""
     entries: Iterator[tuple[str, Any]]
     if is_zip:
         archive = zipfile.ZipFile(stream)
@@ -62,7 +62,7 @@ def open_member(stream: Any, path: str, is_zip: bool) -> Any:
 
 
 def read_head(head: bytes, kind: str, source: Source, is_cut: bool) -> list[Records]:
-    """The records under each way in which the text could be read."""
+    """One list of records for each way in which these first bytes of a file could be read."""
     text = head.decode(source.encoding, "replace").removeprefix("\ufeff")
     if kind == "wet":
         return [list(_from_wet(text.encode() if source.encoding != "utf-8" else head))]
@@ -109,14 +109,14 @@ def _from_wet(head: bytes) -> Iterator[dict[str, Any]]:
 
 
 def words_of_settings(source: Source) -> list[str]:
-    """Every name that its settings might mean as a field."""
+    """Every word in the source's settings that could be the name of a field."""
     written = f"{source.where or ''} {source.template or ''}"
     words = re.findall(r"\w+", written) + re.findall(r'"([^"]+)"', written)
     return [source.chat or source.text_field, source.id_field, *words]
 
 
 def _from_delimited(text: str, source: Source) -> list[Records]:
-    """A reading for each delimiter, spacing and line that could be the header."""
+    """One list of records for each possible delimiter, spacing and header line."""
     csv.field_size_limit(2**31 - 1)
     readings, lines = list[Records](), io.StringIO(text, newline="").readlines()
     names = list(dict.fromkeys(words_of_settings(source)))
@@ -165,7 +165,7 @@ def read_rows(stream: BinaryIO, kind: str, source: Source, rows: set[int]) -> tu
         if not wanted:
             break
         first += len(batch)
-        batch = columns = named = []  # before the next is unpacked
+        batch = columns = named = []  # free this batch before the next is unpacked
     return found, float("inf")
 
 
@@ -175,7 +175,7 @@ def _batches(stream: BinaryIO, kind: str, columns: list[str], rows: int) -> Any:
         return parquet.iter_batches(rows, columns=columns, use_threads=False)
     is_file = stream.read(6) == b"ARROW1"
     stream.seek(0)
-    with suppress(io.UnsupportedOperation):  # of a local file, only what is looked at is loaded
+    with suppress(io.UnsupportedOperation):  # map a local file, so that only what is read is loaded
         stream = pa.py_buffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
     reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
     return map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader

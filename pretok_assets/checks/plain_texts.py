@@ -1,4 +1,4 @@
-"""What a source's settings make of one record, by other means than those that read it.
+"""Turn one record into its text and id, without using the code that the real readers use.
 
 A conversation goes through transformers' own `apply_chat_template`.
 """
@@ -36,7 +36,8 @@ def candidate_maker(source: Source, chat: ChatTemplate | None) -> Callable[[Any]
         text_of = partial(_converse, _tokenizer_with(chat), source.chat)
 
     def candidate(record: Any) -> Candidate:
-        """Only an id that is a string or a 64-bit number has one plain spelling."""
+        """An id is compared only if it is a string or a 64-bit integer. Other kinds can be written
+        as text in several ways."""
         text, id_ = None, _field(record, source.id_field)
         with suppress(Exception):  # a bad record has no text
             text = _as_text(text_of(record))
@@ -99,7 +100,7 @@ def _converse(apply: Any, field: str, record: Any) -> Any:
 
 
 def is_refused(record: dict[str, Any], source: Source, has_types: bool) -> bool:
-    """Whether `where` surely does not keep it. It is asked of this record alone."""
+    """Whether `where` certainly rejects the record, when it is evaluated on that record alone."""
     named = {name: record[name] for name in words_of_settings(source) if name in record}
     verdicts = []
     with sealed_connection() as connection:

@@ -1,4 +1,4 @@
-"""Words and n-grams as Python strings and tuples, and texts to try them on."""
+"""Words and n-grams as plain Python strings and tuples, and a sample of texts to search."""
 
 import heapq
 import re
@@ -87,7 +87,8 @@ def read_sample(database: Database, name: str) -> list[dict[str, Any]]:
 
 
 def _sample(database: Database, with_likes: bool) -> pa.Table:
-    """Neighbours from a few blocks."""
+    """Consecutive documents from the starts of a few blocks. With `with_likes`, also documents that
+    resemble them."""
     runs = (run for run in database.selection.runs("sampled_subset") if run.records)
     blocks = heapq.nsmallest(_SEGMENTS_SEARCHED, runs, key=_turn)
     sample, left = dict[bytes, dict[str, Any]](), BUDGET_BYTES
@@ -110,8 +111,8 @@ def _sample(database: Database, with_likes: bool) -> pa.Table:
 def _likes(
     database: Database, blocks: list[Any], sample: list[dict[str, Any]]
 ) -> Iterator[dict[str, Any]]:
-    """Documents from a far larger stretch that share some characters with the middle of a sampled
-    one, so that a document and its near-copy come into the sample together."""
+    """Documents from a far larger part of the corpus that share some characters with the middle
+    of a sampled one. This brings a document and its near-copy into the sample together."""
     texts = [document["text"] for document in sample[::5]]
     probes = [text[len(text) // 2 :][:_PROBE] for text in texts if len(text) >= 4 * _PROBE]
     pattern = "|".join(re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", probe) for probe in probes)

@@ -28,13 +28,13 @@ FAULTS = pa.schema({"source": "string", "file": "string", "line": "int64", "faul
 _DOCUMENTS = 50
 _FIRST_BYTES, _MOST_BYTES = 2**18, 2**24
 _START_CHARACTERS = 2**15
-"""Of a text file that is one document, this much is compared."""
+"""If a text file is one document, only this many of its first characters are compared."""
 _SPLIT_NAME = re.compile(r"(?:^|/)(train|val|test)(?:ing|id|idation)?(?=[-_0-9]*[./])")
 
 
 class Chosen(NamedTuple):
     blocks: list[tuple[tuple[SourceFile, ...], Run]]
-    """For each source and format, a block that starts with a file's start, and its files."""
+    """For each source and format, some files and a block that begins where one of them begins."""
     splits: dict[str, dict[str, SourceFile]]
     """For each source, the splits that its files are named for, with one such file."""
 
@@ -51,7 +51,7 @@ def choose_files(made: Iterable[tuple[Unit, Manifest]]) -> Chosen:
 
 
 def _by_split(files: Iterable[SourceFile]) -> dict[str, SourceFile]:
-    """On the Hub a card decides, and not a name."""
+    """Files by the split in their names. Hub files are left out: their card decides the split."""
     named = ((_SPLIT_NAME.findall(f.name), f) for f in files if not f.url.startswith("hf://"))
     return {names[0]: file for names, file in named if len(names) == 1}
 
@@ -81,7 +81,8 @@ def compare_with_files(
     source: Source,
     chat: ChatTemplate | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """Those of the first file's documents that a reading of its start covers, with any `fault`."""
+    """Read the start of the first document's file again. Yields each stored document that lies in
+    that part, with a `fault` if it differs."""
     name = stored[0]["file"]
     file = max((f for f in files if f"{name}/".startswith(f"{f.name}/")), key=lambda f: f.name)
     stored, member = [each for each in stored if each["file"] == name], name[len(file.name) + 1 :]
@@ -123,7 +124,8 @@ def _read_plainly(
     source: Source,
     stored: list[dict[str, Any]],
 ) -> tuple[Records, float]:
-    """The candidates, and how many of the file's records they surely cover."""
+    """Every record that the file's start might hold, and how many of the file's first records are
+    sure to be among them."""
     if kind in TABLES:
         return read_rows(stream, kind, source, {d["ordinal"] for d in stored})
     unpacked, head, size = UNPACK[file.compression](stream), bytearray(), _FIRST_BYTES
@@ -154,7 +156,7 @@ def _as_compared(text: str, kind: str, source: Source) -> str:
 
 
 def find_excluded(database: Database, patterns: dict[str, list[str]]) -> pa.Table:
-    """A row for each source: of the files that gave documents, one that should have given none."""
+    """One row for each source. It names an excluded file that gave documents, if there is one."""
     faults: dict[str, str | None] = dict.fromkeys(patterns)
     cursor = database.execute("SELECT DISTINCT source, file FROM _sampled_subset")
     while rows := cursor.fetchmany(2**12):

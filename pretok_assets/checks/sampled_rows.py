@@ -1,8 +1,8 @@
 """Compare a seeded sample of the published rows with their source text, encoded afresh.
 
-Only near a large document's start is it known which text a span holds. So the sample is joined by
-the spans that lie nearest to the starts of the longest documents, and by those with which a phase
-takes up a document that the one before it cut.
+A large document is encoded only at its start, so a random row from it can seldom be compared. The
+sample therefore also takes the spans nearest to the starts of the longest documents. With a mix, it
+also takes each span in which a phase continues a document that the phase before it cut.
 """
 
 from functools import lru_cache
@@ -53,7 +53,7 @@ _SAMPLE = f"""
 
 
 def sampled_spans(*, has_phases: bool) -> tuple[Summary, ...]:
-    """The spans, where their rows are, and where their texts are."""
+    """Three summaries: the sampled spans, where their rows are, and where their texts are."""
     spans = Summary(
         "chosen_spans",
         divides="provenance",

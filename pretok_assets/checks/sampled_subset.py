@@ -1,4 +1,4 @@
-"""Did reading keep what it should, and lose little?"""
+"""Check that reading the sources kept the right documents, and skipped few."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,9 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from pretok_assets.checks.notes import measured_before
 from pretok_assets.checks.rereading import choose_files, find_excluded, read_sources_again
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
 from pretok_assets.engine.database import Database
+from pretok_assets.engine.wording import REPORT_A_BUG, Wording
 from pretok_assets.recipe.model import Recipe
 from pretok_assets.recipe.source import as_read
 from pretok_assets.sources import Corpus
@@ -17,6 +19,10 @@ from pretok_assets.sources.fields import named_fields
 from pretok_assets.sources.formats.text import SEPARATOR_ADVICE
 
 _DUPLICATES_COUNTED_AMONG = 2_000_000
+_BY_CHANCE_WITH_DEDUP = (
+    "With `dedup`, all copies of a text are kept or dropped together, so many duplicates can cause "
+    "this. If the amount matters, adjust `sample.fraction` or the source's `repeat`."
+)
 RATES = "(SELECT unnest($sources) AS source, unnest($rates) AS rate)"
 _SOME_TEXTS = Summary(
     "some_texts",
@@ -31,7 +37,7 @@ _SOME_TEXTS = Summary(
 
 
 def rates_of(recipe: Recipe) -> dict[str, Any]:
-    """The values for `RATES`."""
+    """The values that the table `RATES` reads: how often each source's documents are used."""
     rates = [
         1.0 if source.role == "validation" else recipe.sample.fraction * source.repeat
         for source in recipe.sources
@@ -54,14 +60,22 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     limits = recipe.checks
     yield Check(
         name="kept_share",
-        description="The share of documents kept agrees with `fraction` and `repeat`. The figure "
-        "is how unlikely it is, in powers of ten.",
-        # With `dedup`, all copies of a text are kept or dropped together, so chance is larger.
+        description="Each source keeps the share of its documents that `sample.fraction` and "
+        "`repeat` ask for, give or take chance.",
+        wording=Wording(
+            unit="measurement",
+            scale="chance",
+            found="{source}, shard {shard}: sampling kept {kept} of {offered:document} "
+            "({kept_share:%}) where {expected:%} was asked for, {limit}",
+            passed="Each source kept exactly the share of its documents that the recipe asks for",
+            advice=_BY_CHANCE_WITH_DEDUP if recipe.sample.dedup else REPORT_A_BUG,
+        ),
+        # The test assumes one draw per document, which does not hold with `dedup`.
         blocking=not recipe.sample.dedup,
         at_most=SURPRISE_LIMIT,
         values=rates_of(recipe),
         query=f"""
-            SELECT shard, source, offered, kept / offered AS kept_share, expected,
+            SELECT shard, source, offered, kept, kept / offered AS kept_share, expected,
                    surprise(offered, kept / offered, expected) AS figure
             FROM (
                 SELECT shard, source, least(rate, 1) AS expected,
@@ -74,23 +88,43 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     yield Check(
         name="skipped_records",
         description="Bad records are a small share of each source in each shard "
-        "(`checks.max_skipped_share`). The view `skipped` lists them.",
+        "(`checks.max_skipped_share`).",
+        wording=Wording(
+            unit="measurement",
+            scale="share",
+            found="{source}, shard {shard}: the build skipped {skipped} of {read:record} as bad "
+            "({figure:%}), {limit}",
+            passed="No record was skipped as bad",
+            advice='Run `pretok sql RECIPE "FROM skipped"` to see each record and its reason. '
+            "Then mend the files, or raise `checks.max_skipped_share`.",
+            excuse=f"It is let through because, unless `checks.max_skipped_share` is set, a source "
+            f"may have {allowance} bad records in each shard, whatever their share.",
+        ),
         at_most=skipped_share,
         query=f"""
-            SELECT shard, source, skipped, read, first_skipped,
-                   if(skipped > {allowance}, skipped / read, 0) AS figure
+            SELECT shard, source, coalesce(bad, 0) AS skipped, read, first_skipped,
+                   skipped / greatest(read, 1) AS figure,
+                   skipped BETWEEN 1 AND {allowance} AS excused
             FROM (
                 SELECT shard, source, sum(amount) AS read FROM _ledger
                 WHERE item = 'read' GROUP BY ALL)
             LEFT JOIN (
-                SELECT shard, source, count(*) AS skipped,
+                SELECT shard, source, count(*) AS bad,
                        first(file || ', line ' || line || ': ' || reason) AS first_skipped
                 FROM _skipped GROUP BY ALL) USING (shard, source)""",
     )
     yield Check(
         name="matches_source_files",
-        description="The first documents of a file of each source are what plain Python reads "
-        "there, with all of the source's settings.",
+        description="The first documents of one file of each source are the same when Python's "
+        "own libraries read that file with the source's settings.",
+        wording=Wording(
+            unit="document",
+            found="Reading the source files a second time gave another result for {some}",
+            passed="Reading the source files a second time, with Python's own libraries, gave the "
+            "same text and id for {all} sampled",
+            advice="Compare the file with the source's settings, such as `format`, `split` and "
+            "`where`. If they are right, pretok has a bug: please report it.",
+        ),
         scope="all",
         values={"sources": list(map(as_read, recipe.sources))},
         choose=choose_files,
@@ -102,7 +136,14 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     if any(source.file_fraction < 1 for source in recipe.sources):
         yield Check(
             name="files_chosen",
-            description="Each source's files that are read are `file_fraction` of all, rounded up.",
+            description="The build reads `file_fraction` of each source's files, rounded up.",
+            wording=Wording(
+                unit="source",
+                found="{source}: the build read {read:file} and left {unread} unread, where "
+                "`file_fraction` asks for {fraction:%}",
+                passed="The build read the share of each source's files that `file_fraction` asks "
+                "for",
+            ),
             scope="all",
             values={"fractions": {source.name: source.file_fraction for source in recipe.sources}},
             evidence=_count_files,
@@ -112,13 +153,18 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         )
     yield Check(
         name="separator_set",
-        description="No text file holds a marker such as `<|endoftext|>` between documents.",
+        description="No text file that is read as one document holds a marker such as "
+        "`<|endoftext|>` between what look like several.",
+        wording=Wording(
+            unit="source",
+            found=SEPARATOR_ADVICE.format("{source}", "{marker}", "{marker}"),
+            passed="No text file that is read as one document holds a marker between several",
+            advice="",
+        ),
         blocking=False,
         scope="all",
-        tells_faults=True,
-        values={"advice": SEPARATOR_ADVICE},
         query="""
-            SELECT source, format($advice, source, marker, marker) AS fault FROM (
+            SELECT *, CASE WHEN marker IS NOT NULL THEN 'has no `separator`' END AS fault FROM (
                 SELECT source, arg_max(item, amount) FILTER (quantity = 'markers') AS marker
                 FROM _ledger GROUP BY source)""",
     )
@@ -126,7 +172,17 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         yield Check(
             name="duplicate_share",
             description="Few documents are exact duplicates (`checks.max_duplicate_share`). "
-            "Beyond two million documents it is estimated from a sample of the texts.",
+            "Beyond two million documents, the share is estimated from a sample of the texts.",
+            wording=Wording(
+                unit="corpus",
+                scale="share",
+                found="Of the {documents:document} examined, {figure:%} repeat the exact text of "
+                "an earlier one, {limit}",
+                passed="There is no exact duplicate among the documents examined",
+                advice="Set `sample.dedup: true` to keep one copy of each text, or raise "
+                "`checks.max_duplicate_share`.",
+                note=measured_before(recipe),
+            ),
             blocking=False,
             scope="all",
             at_most=limits.max_duplicate_share,
@@ -144,17 +200,22 @@ def _field_checks(recipe: Recipe) -> Iterator[Check]:
     if named:
         yield Check(
             name="fields_found",
-            description="Some record of a source has each field that its `where`, `template` or "
-            "`chat` names.",
+            description="Each field that a source's `where`, `template` or `chat` names is in at "
+            "least one of its records.",
+            wording=Wording(
+                unit="field",
+                found='{source}: no record has the field "{field}" (they have: {fields})',
+                passed="Each field that `where`, `template` or `chat` names is in some record",
+                advice="Correct the field's name in the source's `where`, `template` or `chat`.",
+            ),
             scope="all",
-            tells_faults=True,
             values={"named": named},
             query=f"""
-                SELECT source, field, CASE WHEN NOT list_contains(coalesce(found, []), field)
-                    THEN format('{{}}: no record has the field "{{}}" (they have: {{}})',
-                        source, field,
-                        coalesce(array_to_string(list_sort(found[:{NAMES_SHOWN}]), ', '), 'none'))
-                END AS fault
+                SELECT source, field,
+                    coalesce(array_to_string(list_sort(found[:{NAMES_SHOWN}]), ', '), 'none')
+                        AS fields,
+                    CASE WHEN NOT list_contains(coalesce(found, []), field)
+                        THEN 'is in no record' END AS fault
                 FROM (SELECT unnest($named, recursive := true)) LEFT JOIN (
                     SELECT source, list(name ORDER BY files DESC, name) AS found FROM (
                         SELECT source, item[2:] AS name, sum(amount) AS files FROM _ledger
@@ -168,6 +229,11 @@ def _file_checks(recipe: Recipe) -> Iterator[Check]:
         yield Check(
             name="none_excluded",
             description="No document comes from a file that `exclude` names.",
+            wording=Wording(
+                unit="source",
+                found="The build read a file that `exclude` names, in {offending:case}",
+                passed="No document comes from a file that `exclude` names",
+            ),
             values={"patterns": patterns},
             evidence=find_excluded,
             query="SELECT (SELECT min(shard) FROM _ledger) AS shard, * FROM evidence",
@@ -180,7 +246,14 @@ def _file_checks(recipe: Recipe) -> Iterator[Check]:
         FROM _ledger WHERE quantity = 'files' GROUP BY source)"""
     yield Check(
         name="some_file_read",
-        description="`on_bad_file: skip` leaves each source a file.",
+        description="Under `on_bad_file: skip`, each source still has at least one good file.",
+        wording=Wording(
+            unit="source",
+            found="{source}: every file was skipped as bad",
+            passed="Each source has at least one file that could be read",
+            advice='Run `pretok sql RECIPE "FROM skipped_files"` to see why. A wrong `format` or '
+            "`encoding` makes every file look bad.",
+        ),
         scope="all",
         query=f"""
             SELECT source, CASE WHEN skipped = files THEN 'all its files are bad, such as this: '
@@ -189,12 +262,16 @@ def _file_checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield Check(
         name="skipped_files",
-        description="No file was skipped as bad. The view `skipped_files` lists those that were.",
+        description="No file was skipped as bad under `on_bad_file: skip`.",
+        wording=Wording(
+            unit="source",
+            found="{source}: the build skipped {skipped} of {files:file} as bad",
+            passed="No file was skipped as bad",
+            advice='Run `pretok sql RECIPE "FROM skipped_files"` to see each file and its '
+            "problem. Then mend it, or name it in `exclude`.",
+        ),
         blocking=False,
         scope="all",
-        tells_faults=True,
-        query=f"""
-            SELECT source, CASE WHEN skipped > 0 THEN format(
-                '{{}}: {{}} of its {{}} files were skipped. The view `skipped_files` says why.',
-                source, skipped::BIGINT, files::BIGINT) END AS fault FROM {files}""",
+        worst_first="skipped / files DESC, source",
+        query=f"SELECT *, CASE WHEN skipped > 0 THEN 'has bad files' END AS fault FROM {files}",
     )

@@ -104,7 +104,8 @@ def _measure(
 
 
 def _expected(name: str, found: Ids, rows: Ids, begins: Any) -> tuple[Any, int]:
-    """What a column holds on a token and on padding. Each count follows from the one before it."""
+    """What a column should hold on a token, and on padding. A position or a segment id is derived
+    from the value before it in the row."""
     if name == "attention_mask":
         return 1, 0
     if name == "labels":

@@ -1,8 +1,9 @@
-"""Did the shuffle keep every row, and really mix them?"""
+"""Check that the shuffle kept every row, and that it really mixed them."""
 
 from collections.abc import Iterator
 
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
+from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
 
 _WINDOWS_PER_BUCKET = 8
@@ -18,7 +19,7 @@ _DIGESTS = tuple(
     for kind in ("packed_rows", "shuffled_rows")
 )
 
-# No list of spans goes through a join: a few thousand rows of them can fill the memory.
+# The spans are unnested before any join, because a few thousand lists of them can fill the memory.
 _PART = f"position * {_WINDOWS_PER_BUCKET} // bucket_rows AS part"
 _SOURCES_MIXED = f"""
     WITH buckets AS (SELECT side, bucket, count(*) AS bucket_rows FROM _shuffled_rows GROUP BY ALL),
@@ -59,7 +60,15 @@ _NEIGHBOURS_PARTED = """
 def checks(recipe: Recipe) -> Iterator[Check]:
     yield Check(
         name="same_rows",
-        description="The rows are those of `packed`, by content hash, in each range of keys.",
+        description="The shuffled rows are exactly the packed rows, compared by the hashes of "
+        "their tokens.",
+        wording=Wording(
+            unit="group",
+            found="The shuffle lost, repeated or changed rows: the hashes before and after it "
+            "differ in {some} of rows",
+            passed="The shuffled rows are exactly the packed rows: none was lost, repeated or "
+            "changed",
+        ),
         scope="all",
         summaries=_DIGESTS,
         query="""
@@ -76,16 +85,31 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield Check(
         name="sources_mixed",
-        description="Each stretch of rows holds each source in its share of the split or phase. "
-        "The figure is how unlikely the worst stretch is, in powers of ten.",
+        description="In each stretch of consecutive rows, each source has its share of the whole "
+        "split or phase, give or take chance.",
+        wording=Wording(
+            unit="measurement",
+            scale="chance",
+            found="{source}, shard {shard}: the source fills {share:%} of a stretch of {rows:row} "
+            "and {expected:%} of {side:code} as a whole, {limit}",
+            passed="Each source has the same share in every stretch of rows as it has overall",
+        ),
         at_most=SURPRISE_LIMIT,
         values={"row_length": recipe.pack.length},
         query=_SOURCES_MIXED,
     )
     yield Check(
         name="documents_mixed",
-        description="Documents and rows that were neighbours have been parted. The figure is how "
-        "unlikely the number still together is, in powers of ten.",
+        description="Rows and documents that were neighbours before the shuffle are apart after "
+        "it, give or take chance.",
+        wording=Wording(
+            unit="measurement",
+            scale="chance",
+            found="In shard {shard}, the shuffle left {still_together} {what} directly behind "
+            "their old neighbours where at most about one is expected, {limit}",
+            passed="The shuffle parted rows and documents from their old neighbours, leaving at "
+            "most one pair of each in a shard of a split or phase",
+        ),
         at_most=SURPRISE_LIMIT,
         values={"mode": recipe.pack.mode},
         query=_NEIGHBOURS_PARTED,

@@ -1,20 +1,23 @@
-"""Are the ids right, and does the tokenizer suit the text?"""
+"""Check that each document has the right ids, and that the tokenizer suits the text."""
 
 from collections.abc import Iterator
 from functools import partial
 
 from pretok_assets.checks.draws import draw_documents_again
 from pretok_assets.checks.encoding import encode_documents_again, spell_tokens
+from pretok_assets.checks.notes import measured_before
 from pretok_assets.checks.sampled_subset import RATES, rates_of
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
-from pretok_assets.recipe import Checks, Recipe
+from pretok_assets.engine.wording import Wording
+from pretok_assets.recipe import Recipe
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 _warning = partial(Check, blocking=False, scope="all")
 _DOCUMENT = "shard, source, file, line, id"
 _MIN_DOCUMENTS_TO_COMPARE = 100
 IS_CHAT = "list_contains($chats::VARCHAR[], source)"
-"""A conversation's last EOS counts among those of its text, and a line end may follow it."""
+"""A chat template writes a conversation's last EOS itself, and may put a line end after it. So
+that EOS counts as part of the text, and need not be the last token."""
 
 
 def chats_of(recipe: Recipe) -> dict[str, list[str]]:
@@ -38,8 +41,13 @@ def _without_eos(vocabulary: Vocabulary) -> str | None:
 def checks(recipe: Recipe) -> Iterator[Check]:
     yield Check(
         name="eos_per_document",
-        description="Each document ends with one EOS, and starts with one BOS if asked, apart "
-        "from any that its own text encoded to.",
+        description="Each document ends with one EOS, and starts with one BOS if the recipe has "
+        "one. Any other EOS or BOS comes from the document's own text.",
+        wording=Wording(
+            unit="document",
+            found="An EOS or BOS is missing or out of place in {some}",
+            passed="The EOS and BOS tokens are as the recipe asks in {all}",
+        ),
         unless=without_marks,
         values=chats_of(recipe),
         query=f"""
@@ -55,15 +63,25 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield Check(
         name="ids_in_vocabulary",
-        description="Every id is one that the tokenizer has.",
+        description="Every token id is in the tokenizer's vocabulary.",
+        wording=Wording(
+            unit="document",
+            found="There is a token id outside the vocabulary in {some}",
+            passed="Every token id is in the vocabulary, in {all}",
+        ),
         query=f"""
             SELECT {_DOCUMENT}, CASE WHEN max_id >= $vocabulary THEN 'holds id ' || max_id END
                 AS fault FROM _documents""",
     )
     yield Check(
         name="matches_reference",
-        description="A seeded sample of documents encodes the same on the reference engine. "
-        "Of a large document, a few stretches are compared.",
+        description="A sample of documents gets the same ids from the tokenizer's own library, "
+        "`tokenizers` or `sentencepiece`. Of a large document, a few stretches are compared.",
+        wording=Wording(
+            unit="document",
+            found="The tokenizer's own library gives other ids for {some} sampled",
+            passed="The tokenizer's own library gives the same ids for {all} sampled",
+        ),
         evidence=encode_documents_again,
         values={"special_tokens_in_text": recipe.tokenize.special_tokens_in_text},
         query=f"""
@@ -71,11 +89,11 @@ def checks(recipe: Recipe) -> Iterator[Check]:
                 THEN 'differs from what the reference engine gives' END AS fault FROM evidence""",
     )
     yield from _setting_checks(recipe)
-    yield from _length_warnings(recipe.checks)
+    yield from _length_warnings(recipe)
     yield from _fit_warnings(recipe)
 
 
-# With `dedup` one draw decides for every document with the same text, so texts are counted.
+# With `dedup`, one draw decides for all documents with the same text, so the test counts texts.
 _COPIES = f"""
     WITH counted AS (
         SELECT shard, source, rate, key >> 63 = 1 AS is_test, copy, count(*) AS documents,
@@ -86,7 +104,9 @@ _COPIES = f"""
         SELECT shard, source, is_test, documents AS originals, texts AS original_texts,
                unnest(range(101)) AS copy, if(is_test, 1, greatest(rate, 1)) AS passes
         FROM counted WHERE copy = 0)
-    SELECT shard, source, copy, originals, coalesce(documents, 0) AS copies, CASE
+    SELECT shard, source, copy + 1 AS pass, coalesce(originals, 0) AS documents,
+           coalesce(counted.documents, 0) AS copies,
+           coalesce(originals * least(1, greatest(0, passes - copy)), 0) AS expected, CASE
         WHEN passes >= copy + 1 THEN if(copies = originals, 0, 999)
         WHEN passes > copy
             THEN surprise(original_texts, coalesce(texts, 0) / original_texts, passes - copy)
@@ -101,6 +121,11 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     yield Check(
         name="marks_as_named",
         description="EOS and BOS are the tokens that `tokenize.eos` and `tokenize.bos` name.",
+        wording=Wording(
+            unit="token",
+            found="The token that was used is not the one that `tokenize.{role}` asks for",
+            passed="The EOS and BOS are the tokens that `tokenize.eos` and `tokenize.bos` ask for",
+        ),
         scope="all",
         values={"named": {"eos": tokenize.eos, "bos": tokenize.bos}},
         evidence=spell_tokens,
@@ -108,7 +133,15 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield Check(
         name="document_sizes",
-        description="No document is under `tokenize.min_tokens` or over `sample.max_document_mb`.",
+        description="No document is shorter than `tokenize.min_tokens` or larger than "
+        "`sample.max_document_mb`.",
+        wording=Wording(
+            unit="document",
+            found="The build kept {some} outside `tokenize.min_tokens` and "
+            "`sample.max_document_mb`",
+            passed="The size is within `tokenize.min_tokens` and `sample.max_document_mb` for "
+            "{all}",
+        ),
         values={"min_tokens": tokenize.min_tokens, "max_mb": sample.max_document_mb},
         query=f"""
             SELECT {_DOCUMENT}, CASE
@@ -118,15 +151,28 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield Check(
         name="copies_per_document",
-        description="Each document has the copies that `repeat` and `fraction` ask for, and a test "
-        "document only one. The figure is how unlikely their number is, in powers of ten.",
+        description="Each document has as many copies as `repeat` and `sample.fraction` ask for, "
+        "give or take chance. A test document has only one.",
+        wording=Wording(
+            unit="measurement",
+            scale="chance",
+            found="{source}, shard {shard}: pass {pass} over the source repeats {copies} of its "
+            "{documents:document} where {expected} would be expected, {limit}",
+            passed="Every document has exactly as many copies as `repeat` asks for",
+        ),
         at_most=SURPRISE_LIMIT,
         values=rates_of(recipe) | {"dedup": sample.dedup},
         query=_COPIES,
     )
     yield Check(
         name="document_draws",
-        description="A sample of documents was kept, held out and ordered as `seed` decides.",
+        description="For a sample of documents, `seed` gives the same decisions again: whether "
+        "each is kept, whether it is held out, and where it goes in the shuffle.",
+        wording=Wording(
+            unit="document",
+            found="Sampling, splitting or ordering did not follow the seed for {some} sampled",
+            passed="Sampling, splitting and ordering followed the seed for {all} sampled",
+        ),
         values={"seed": recipe.seed, "dedup": sample.dedup, "test_fraction": held_out}
         | {"test_seed": recipe.seed if recipe.split.seed is None else recipe.split.seed}
         | rates_of(recipe),
@@ -143,7 +189,8 @@ _EACH_LENGTH = Summary(
 
 
 def _lengths(keys: str) -> str:
-    """Exact quantiles from `_each_length`, so memory does not grow with the corpus."""
+    """Exact quantiles of the lengths. They come from a count for each length, `_each_length`, so
+    memory does not grow with the corpus."""
     quantiles = ", ".join(
         f"min(tokens) FILTER (reached >= {share}) AS {name}"
         for name, share in (("p1", 0.01), ("p25", 0.25), ("median", 0.5), ("p75", 0.75))
@@ -164,11 +211,21 @@ def _lengths(keys: str) -> str:
         USING ({keys})"""
 
 
-def _length_warnings(limits: Checks) -> Iterator[Check]:
+def _length_warnings(recipe: Recipe) -> Iterator[Check]:
+    limits, note = recipe.checks, measured_before(recipe)
     yield _warning(
         name="length_distribution",
-        description="Each source's median document length, in tokens, is within "
+        description="Each source's median document length, in tokens, is between "
         "`checks.min_median_tokens` and `checks.max_median_tokens`.",
+        wording=Wording(
+            unit="source",
+            found="{source}: the median document has {median:token}, {limit}",
+            advice="If a file holds many documents, set `separator`. If the documents really are "
+            "that long, raise `checks.max_median_tokens`.",
+            advice_if_low="See whether `text_field` names the text, and not a title or a label. "
+            "If the documents really are that short, lower `checks.min_median_tokens`.",
+            note=note,
+        ),
         at_least=limits.min_median_tokens,
         at_most=limits.max_median_tokens,
         summaries=(_EACH_LENGTH,),
@@ -176,20 +233,41 @@ def _length_warnings(limits: Checks) -> Iterator[Check]:
     )
     yield _warning(
         name="length_outlier_shards",
-        description="No shard's median length is far from its source's "
-        "(`checks.max_shard_median_ratio`).",
+        description="In each shard, a source's median document length is close to that source's "
+        "overall median (`checks.max_shard_median_ratio`).",
+        wording=Wording(
+            unit="measurement",
+            found="{source}, shard {shard}: the median document has {median:token} against "
+            "{source_median} in the whole source, a factor of {figure}, {limit}",
+            advice="Some files may hold another kind of text: look at that shard in the view "
+            "`documents`. If they belong there, raise `checks.max_shard_median_ratio`.",
+            excuse=f"It is let through because the shard has under {_MIN_DOCUMENTS_TO_COMPARE} "
+            "of the source's documents, too few to compare.",
+            note=note,
+        ),
         at_most=limits.max_shard_median_ratio,
         summaries=(_EACH_LENGTH,),
         query=f"""
-            SELECT part.*, if(part.documents < {_MIN_DOCUMENTS_TO_COMPARE}, 1,
-                greatest(part.median / whole.median, whole.median / part.median)) AS figure
+            SELECT part.*, whole.median AS source_median,
+                   greatest(part.median / whole.median, whole.median / part.median) AS figure,
+                   part.documents < {_MIN_DOCUMENTS_TO_COMPARE} AS excused
             FROM ({_lengths("shard, source")}) part
             JOIN ({_lengths("source")}) whole USING (source)""",
     )
 
 
+_SPECIAL_ADVICE = {
+    "token": "A model may take it for a boundary. Set `tokenize.special_tokens_in_text: text` to "
+    "encode such strings as ordinary text, or raise `checks.max_special_share`.",
+    "text": "This tokenizer gives the special id even for ordinary text. Filter those documents "
+    "out with `where`, or raise `checks.max_special_share`.",
+}
+
+
 def _fit_warnings(recipe: Recipe) -> Iterator[Check]:
-    limits = recipe.checks
+    limits, note = recipe.checks, measured_before(recipe)
+    if max(rates_of(recipe)["rates"]) > 1:
+        note = f"{note} Each copy that `repeat` makes is counted.".strip()
     marks = "(($eos IS NOT NULL)::INT + ($bos IS NOT NULL)::INT)"
     sums = Summary(
         "document_sums",
@@ -206,8 +284,19 @@ def _fit_warnings(recipe: Recipe) -> Iterator[Check]:
     )
     yield _warning(
         name="bytes_per_token",
-        description="Each source's bytes per token are within `checks.min_bytes_per_token` and "
-        "`checks.max_bytes_per_token`.",
+        description="Each source has between `checks.min_bytes_per_token` and "
+        "`checks.max_bytes_per_token` bytes of text for each token.",
+        wording=Wording(
+            unit="source",
+            found="{source}: a token stands for {figure:byte} of text on average, {limit}",
+            advice="The text may be very repetitive, or the tokenizer may drop part of it: read "
+            "some rows with `pretok trace`. If they are right, raise "
+            "`checks.max_bytes_per_token`.",
+            advice_if_low="The tokenizer may not suit this language, or the source's `encoding` "
+            "may be wrong: read some rows with `pretok trace`. If they are right, lower "
+            "`checks.min_bytes_per_token`.",
+            note=note,
+        ),
         at_least=limits.min_bytes_per_token,
         at_most=limits.max_bytes_per_token,
         summaries=(sums,),
@@ -217,36 +306,75 @@ def _fit_warnings(recipe: Recipe) -> Iterator[Check]:
     )
     yield _warning(
         name="unknown_tokens",
-        description="Few tokens are the unknown token (`checks.max_unknown_share`).",
+        description="Few tokens are the tokenizer's unknown token (`checks.max_unknown_share`).",
+        wording=Wording(
+            unit="source",
+            scale="share",
+            found="{source}: the unknown token makes up {unknown} of {total:token} ({figure:%}), "
+            "{limit}",
+            passed="The unknown token occurs in no source",
+            advice="The text behind those tokens is lost. Choose a tokenizer that covers it, or "
+            "raise `checks.max_unknown_share`.",
+            note=note,
+        ),
         at_most=limits.max_unknown_share,
         summaries=(sums,),
         query="""
-            SELECT source, sum(unknown_ids) AS unknown, sum(unknown_ids) / sum(tokens) AS figure
+            SELECT source, sum(unknown_ids) AS unknown, sum(tokens) AS total,
+                   unknown / total AS figure
             FROM _document_sums GROUP BY source""",
     )
     yield _warning(
         name="special_ids_in_text",
-        description="Few documents have a special id inside their text "
-        "(`checks.max_special_share`).",
+        description="Few documents have a special token, such as EOS, inside their text "
+        "(`checks.max_special_share`). Conversations are not counted.",
+        wording=Wording(
+            unit="source",
+            scale="share",
+            found="{source}: there is a special token inside the text of {documents} of "
+            "{total:document} ({figure:%}), {limit}",
+            passed="No document has a special token inside its text",
+            advice=_SPECIAL_ADVICE[recipe.tokenize.special_tokens_in_text],
+            note=note,
+        ),
         at_most=limits.max_special_share,
         summaries=(sums,),
         query="""
-            SELECT source, sum(with_special) AS documents, any_value(first_special) AS first,
-                   documents / sum(n) AS figure
+            SELECT source, sum(with_special) AS documents, sum(n) AS total,
+                   any_value(first_special) AS first, documents / total AS figure
             FROM _document_sums GROUP BY source""",
     )
     yield _warning(
         name="auto_tokenizer_agrees",
-        description="`AutoTokenizer` encodes a probe of texts as the reference does. If not, "
-        "load the tokenizer from the dataset folder when you run the model.",
+        description="`AutoTokenizer` gives the same ids as the dataset's tokenizer for a set of "
+        "awkward test texts.",
+        wording=Wording(
+            unit="tokenizer",
+            scale="share",
+            found="`AutoTokenizer` and the dataset's tokenizer give different ids for {differing} "
+            "of {texts:test text}. For {text:code}, `AutoTokenizer` gives {auto_ids} and the "
+            "dataset has {own_ids}",
+            passed="`AutoTokenizer` gives the same ids as the dataset's tokenizer for every test "
+            "text",
+            advice="When you run the model, load the tokenizer from the dataset folder, and not "
+            "by its name.",
+        ),
         at_most=0,
         unless=_without_settings,
-        query="SELECT $auto_disagreement::DOUBLE AS figure",
+        query="SELECT *, differing / texts AS figure FROM (SELECT unnest($auto_disagreement))",
     )
     yield _warning(
         name="eos_ends_documents",
-        description="The EOS that the tokenizer gives is meant to end documents, not chat turns.",
-        tells_faults=True,
+        description="The token that `eos: auto` picks is meant to end a document, and not a turn "
+        "in a chat.",
+        wording=Wording(
+            unit="tokenizer",
+            found="{fault}",
+            passed="`eos: auto` did not end ordinary documents with a chat turn's end token"
+            if recipe.tokenize.eos == "auto"
+            else "The recipe names the EOS itself, so none was picked by mistake",
+            advice="",
+        ),
         unless=_without_eos,
         query="SELECT $eos_warning::VARCHAR AS fault",
     )

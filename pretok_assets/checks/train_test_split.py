@@ -1,4 +1,4 @@
-"""Are the published files right? These read the facts that one scan of each file gave."""
+"""Check the published files. The queries read `_facts`, which one scan of each file gave."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,15 +8,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pretok_assets.checks import contamination, near_duplicates, phases
+from pretok_assets.checks.own import own_checks
 from pretok_assets.checks.sampled_rows import encode_rows_again, sampled_spans
 from pretok_assets.checks.summaries import SPANS_BY_TEXT, TRACED
 from pretok_assets.checks.tokenized import IS_CHAT, chats_of, without_marks
 from pretok_assets.engine.check import Check, Summary, free_name
 from pretok_assets.engine.database import Database
+from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import validation_sides
 
-# A row's place in the files, not its own `idx` column, says which provenance is its own.
+# A row is matched to its provenance by its place in the files, since its `idx` column may be wrong.
 _PLACED = """(
     SELECT _facts.*, first_idx + position AS place FROM _facts JOIN _files USING (path))"""
 _ROW = "f.shard, path, place AS idx"
@@ -33,26 +35,19 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     newer = [*_setting_checks(recipe), *phases.checks(recipe)]
     newer += [*near_duplicates.published_checks(recipe), *contamination.published_checks(recipe)]
     yield from (replace(check, name=free_name(recipe, check.name)) for check in newer)
-    for own in recipe.checks.sql:
-        yield Check(
-            name=own.name,
-            description="From `checks.sql`: its query returns no rows.",
-            blocking=own.blocking,
-            scope="all",
-            needs_store=True,
-            is_own=True,
-            query=f"SELECT 'returned by the query' AS fault, * FROM (\n{_body(own.query)}\n)",
-        )
-
-
-def _body(query: str) -> str:
-    return query.strip().removesuffix(";")
+    yield from own_checks(recipe)
 
 
 def _row_checks(recipe: Recipe) -> Iterator[Check]:
     yield Check(
         name="schema",
-        description="Each file has the recipe's columns, full rows, and only ids of the tokenizer.",
+        description="Each file has the recipe's columns, rows of full length, no nulls, and only "
+        "token ids from the vocabulary.",
+        wording=Wording(
+            unit="row",
+            found="A column, a length or a token id is wrong in {some}",
+            passed="The columns, lengths and token ids are valid in {all}",
+        ),
         query=f"""
             SELECT {_ROW}, CASE
                 WHEN malformed IS NOT NULL THEN malformed
@@ -62,6 +57,11 @@ def _row_checks(recipe: Recipe) -> Iterator[Check]:
     yield Check(
         name="idx_order",
         description="`idx` counts up from 0 through each split's files, without gaps.",
+        wording=Wording(
+            unit="row",
+            found="The column `idx` does not match the place in the files for {some}",
+            passed="The column `idx` counts up from 0 in each split, without gaps, through {all}",
+        ),
         query=f"""
             SELECT {_ROW}, CASE WHEN f.idx <> place THEN 'has idx ' || f.idx END AS fault
             FROM {_PLACED} f""",
@@ -69,6 +69,11 @@ def _row_checks(recipe: Recipe) -> Iterator[Check]:
     yield Check(
         name="row_hashes",
         description="Each row's tokens have the hash that was recorded when it was shuffled.",
+        wording=Wording(
+            unit="row",
+            found="The tokens do not have the hash that the provenance records in {some}",
+            passed="The tokens have the hash that the provenance records in {all}",
+        ),
         query=f"""
             SELECT {_ROW}, CASE
                 WHEN p.hash IS NULL THEN 'has no provenance'
@@ -82,7 +87,14 @@ def _row_checks(recipe: Recipe) -> Iterator[Check]:
         list_sum([s.eos_in_text FOR s IN spans]) AS in_text"""
     yield Check(
         name="eos_positions",
-        description="EOS and BOS stand where the spans say, and there are no other EOS.",
+        description="Each EOS and BOS stands where the provenance says that a document ends or "
+        "begins. Any other EOS comes from a document's own text.",
+        wording=Wording(
+            unit="row",
+            found="An EOS or BOS is missing or out of place in {some}",
+            passed="Each EOS and BOS stands at a document's boundary, or comes from its text, in "
+            "{all}",
+        ),
         unless=without_marks,
         values=chats_of(recipe),
         query=f"""
@@ -96,7 +108,15 @@ def _row_checks(recipe: Recipe) -> Iterator[Check]:
     extents = "list_sum([s.length FOR s IN spans]) AS filled, [s.start FOR s IN spans] AS starts"
     yield Check(
         name="extra_columns",
-        description="The mask, labels, positions and segments follow from the tokens and spans.",
+        description="The mask, labels, positions and segments, if the files have them, agree with "
+        "each row's tokens and documents.",
+        wording=Wording(
+            unit="row",
+            found="The mask, labels, positions or segments do not agree with the tokens and "
+            "documents in {some}",
+            passed="Any mask, labels, positions and segments agree with the tokens and documents "
+            "in {all}",
+        ),
         query=f"""
             SELECT {_ROW}, CASE
                 WHEN f.filled <> p.filled THEN 'has a mask that differs from its spans'
@@ -152,11 +172,11 @@ _LEDGER_MATCHES = """
                coalesce(found.amount, 0) AS found
         FROM stated FULL JOIN found USING (side, source, quantity)
         UNION ALL
-        SELECT side, 'files', 'rows', amount, (
+        SELECT side, '', 'rows in files', amount, (
             SELECT coalesce(sum(found), 0) FROM _file_facts WHERE split = side)
         FROM stated WHERE quantity = 'rows'
         UNION ALL
-        SELECT '', 'shuffled', 'rows', sum(amount), (
+        SELECT '', '', 'shuffled rows', sum(amount), (
             SELECT coalesce(sum(found), 0) FROM _file_facts)
         FROM _ledger WHERE item = 'shuffled' AND quantity = 'rows' HAVING $train_rows IS NULL)
     SELECT *, CASE WHEN expected <> found THEN 'the ledger says otherwise' END AS fault
@@ -167,14 +187,26 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
     whole, output = partial(Check, scope="all"), recipe.output
     yield whole(
         name="file_sizes",
-        description="The files hold as many rows as the recipe asks for.",
+        description="The files hold as many rows as `output.rows_per_file`, `output.files` and "
+        "`output.train_rows` ask for.",
+        wording=Wording(
+            unit="file",
+            found="The number of rows is not what `output` asks for in {some}",
+            passed="The number of rows is what `output` asks for in {all}",
+        ),
         values={key: getattr(output, key) for key in ("files", "rows_per_file", "train_rows")},
         summaries=(_FILE_FACTS,),
         query=_FILE_SIZES,
     )
     yield whole(
         name="ledger_matches_files",
-        description="The files and their provenance hold what the ledger says.",
+        description="The files and their provenance hold as many documents, tokens and rows as "
+        "the ledger says.",
+        wording=Wording(
+            unit="count",
+            found="The ledger does not match the files in {some} of documents, tokens and rows",
+            passed="The files hold exactly the documents, tokens and rows that the ledger lists",
+        ),
         values={"train_rows": output.train_rows},
         summaries=(_FILE_FACTS, TRACED, _TRACED_ROWS),
         query=_LEDGER_MATCHES,
@@ -183,17 +215,31 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         yield whole(
             name="test_not_empty",
             description="The test split that the recipe asks for has rows.",
+            wording=Wording(
+                unit="split",
+                found="The test split is empty, because the text that was held out does not fill "
+                "one row",
+                passed="The test split has rows",
+                advice="Raise `split.test_fraction`, set `pack.mode: best_fit`, or add text.",
+            ),
             summaries=(_FILE_FACTS,),
             query="""
-                SELECT CASE WHEN count(*) = 0 THEN 'the test side did not fill one row: raise '
-                    || '`split.test_fraction`, use `pack.mode: best_fit` or add text' END AS fault
+                SELECT CASE WHEN count(*) = 0 THEN 'has no rows' END AS fault
                 FROM _file_facts WHERE split = 'test'""",
         )
     by_document = bool(recipe.split.test_fraction) and recipe.split.by == "document"
     if by_document or validation_sides(recipe):
         yield whole(
             name="no_leak" if by_document else free_name(recipe, "no_leak"),
-            description="No held-out text is in train.",
+            description="No text of a validation set is in train, and neither is a text of a test "
+            "split that was chosen by document.",
+            wording=Wording(
+                unit="document part",
+                found="Held-out text is in train too, in {some}",
+                passed="No held-out text is in train"
+                if by_document or not recipe.split.test_fraction
+                else "No text of a validation set is in train",
+            ),
             values={"by_document": by_document},
             summaries=(SPANS_BY_TEXT,),
             divides=SPANS_BY_TEXT.name,
@@ -207,7 +253,14 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         )
     yield whole(
         name="matches_source_text",
-        description="A seeded sample of rows matches its source text, encoded afresh.",
+        description="In a sample of rows, each part of a document has the ids that its text gives "
+        "when it is encoded again.",
+        wording=Wording(
+            unit="document part",
+            found="Encoding the source text again gives other ids for {some} sampled from the rows",
+            passed="Encoding the source text again gives the same ids for {all} sampled from the "
+            "rows",
+        ),
         needs_store=True,
         evidence=encode_rows_again,
         shares_sample=True,
@@ -218,18 +271,30 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield whole(
         name="one_token_rows",
-        description="Few rows repeat a single token (`checks.max_one_token_row_share`).",
+        description="Few rows consist of a single token repeated "
+        "(`checks.max_one_token_row_share`).",
+        wording=Wording(
+            unit="split",
+            scale="share",
+            found="In {split}, one token repeated over and over fills {rows} of {total:row} "
+            "({figure:%}), {limit}",
+            passed="No row consists of a single token repeated",
+            advice="Run `pretok trace DATASET --split {split} --idx {first_idx!s}` to see where "
+            "the first comes from. Then filter such text out with `where`, or raise "
+            "`checks.max_one_token_row_share`.",
+        ),
         blocking=False,
         at_most=recipe.checks.max_one_token_row_share,
         summaries=(_FILE_FACTS,),
         query="""
-            SELECT split, sum(same_rows) AS rows, min(first_same) AS first_idx,
-                   rows / nullif(sum(judged_rows), 0) AS figure
+            SELECT split, sum(same_rows) AS rows, sum(judged_rows) AS total,
+                   min(first_same) AS first_idx, rows / nullif(total, 0) AS figure
             FROM _file_facts GROUP BY split""",
     )
 
 
-# The end of each phase may cut one document of each source.
+# A span is `uneven` if the mode would not have cut it so. That is allowed for one document of each
+# source in each phase, because a phase may end in the middle of a document.
 _MODE_FOLLOWED = """
     WITH uneven AS (
         FROM _spans WHERE $mode = 'truncate' AND document_offset > 0
@@ -255,7 +320,7 @@ _TEST_ROWS = """
 
 
 def _read_columns(database: Database, columns: list[str]) -> pa.Table:
-    """Of the first file. `schema` holds all the files to the same ones."""
+    """The columns of the first file. The check `schema` tests that the others have the same."""
     _, first = next(database.selection.tables("data"))
     with database.context.store.open(first.file.path) as file:
         return pa.table({"found": [sorted(pq.read_schema(file).names)]})
@@ -263,17 +328,29 @@ def _read_columns(database: Database, columns: list[str]) -> pa.Table:
 
 def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     whole, pack, split = partial(Check, scope="all"), recipe.pack, recipe.split
-    if pack.mode != "concat":  # whose rows `row_length` finds full
+    if pack.mode != "concat":  # for `concat`, the check `row_length` is enough
         yield Check(
             name="mode_followed",
             description="Documents are cut and joined as `pack.mode` says.",
+            wording=Wording(
+                unit="row",
+                found="Documents are not cut and joined as `pack.mode` says in {some}",
+                passed="Documents are cut and joined as `pack.mode` says in {all}",
+            ),
             values={"mode": pack.mode, "length": pack.length, "phases": len(recipe.mix)},
             query=_MODE_FOLLOWED,
         )
     if recipe.sample.dedup:
         yield whole(
             name="no_duplicates",
-            description="No text is there twice, apart from the copies that `repeat` asks for.",
+            description="With `dedup`, no text is in the dataset twice, apart from the copies "
+            "that `repeat` or `mix` asks for.",
+            wording=Wording(
+                unit="document part",
+                found="In spite of `dedup`, the dataset holds {some} more than once",
+                passed="No text is in the dataset twice, apart from copies that the recipe asks "
+                "for",
+            ),
             summaries=(SPANS_BY_TEXT,),
             divides=SPANS_BY_TEXT.name,
             query="""
@@ -286,6 +363,11 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
         yield whole(
             name="test_rows",
             description="The test split is chosen by document or by row, as `split.by` says.",
+            wording=Wording(
+                unit="split",
+                found="The test split, with {test_rows} of {rows:row}, {fault}",
+                passed="The test split was chosen as `split.by` and `split.test_fraction` ask",
+            ),
             needs_store=True,
             values={"by_row": split.by == "row", "fraction": split.test_fraction},
             query=_TEST_ROWS,
@@ -294,7 +376,13 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     yield whole(
         name="columns_asked_for",
         description="The files have the columns that `output.columns` and `pack.mode` ask for.",
-        needs_store=True,  # `verify` holds each file to them as it scans it
+        wording=Wording(
+            unit="file",
+            found="The files have the columns {found:code}, which are not those that the recipe "
+            "asks for",
+            passed="The files have the columns that the recipe asks for",
+        ),
+        needs_store=True,  # `verify` compares each file's columns while it scans the file
         values={"columns": sorted({"input_ids", "idx", *recipe.output.columns, *mask})},
         evidence=_read_columns,
         query="""
@@ -303,7 +391,15 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield Check(
         name="source_names",
-        description="The provenance names files and ids only if `output.source_names` allows it.",
+        description="The provenance names each document's file and id if `output.source_names` is "
+        "true, and never otherwise.",
+        wording=Wording(
+            unit="row",
+            found="The provenance does not follow `output.source_names` in {some}",
+            passed="The provenance names the source files of {all}"
+            if recipe.output.source_names
+            else "The provenance hides the file names and document ids of {all}",
+        ),
         values={"named": recipe.output.source_names},
         query="""
             SELECT shard, split, idx, CASE
@@ -312,17 +408,21 @@ def _setting_checks(recipe: Recipe) -> Iterator[Check]:
                     THEN 'names a file or an id'
             END AS fault FROM _provenance""",
     )
+    raised = "its weight in `mix`" if recipe.mix else "its `repeat` or `sample.fraction`"
     yield whole(
         name="every_source_trains",
-        description="Each source gives some tokens to the train split.",
+        description="Each training source gives some tokens to the train split.",
+        wording=Wording(
+            unit="training source",
+            found="{source}: none of its text is in train",
+            passed="The train split has text from every training source",
+            advice=f"Raise {raised}, or see the ledger for where its documents went.",
+        ),
         blocking=False,
-        tells_faults=True,
-        values={"sources": [source.name for source in recipe.sources if source.role == "train"]}
-        | {"keys": "its weight in `mix`" if recipe.mix else "its `repeat` or `sample.fraction`"},
+        values={"sources": [source.name for source in recipe.sources if source.role == "train"]},
         query="""
             SELECT source, CASE WHEN source NOT IN (
                     SELECT source FROM _ledger WHERE item = 'written' AND side = 'train')
-                THEN source || ' gave nothing to train: raise ' || $keys
-                    || ', or see the ledger for where its documents went.' END AS fault
+                THEN 'gave nothing to train' END AS fault
             FROM (SELECT unnest($sources) AS source)""",
     )

@@ -3,13 +3,13 @@
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pretok_assets.cli.values import as_json_text, as_text
-from pretok_assets.engine.results import name_shards, records_of
+from pretok_assets.engine.results import listing_command, name_shards, records_of
 from pretok_assets.errors import InputError
 from pretok_assets.quality.accounts import (
     BENCHMARK_HEADER,
@@ -21,7 +21,7 @@ from pretok_assets.quality.accounts import (
 from pretok_assets.quality.text import printable
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
-from pretok_assets.store.sealed import read_manifest
+from pretok_assets.store.sealed import DatasetManifest, read_manifest
 
 if TYPE_CHECKING:
     from pretok_assets.engine.state import State
@@ -83,13 +83,21 @@ def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
     elif len(sources := manifest.ledger.sources) > 1:
         _say("Share of tokens: " + ", ".join(f"{n} {s.share:.1%}" for n, s in sources.items()))
     _say(
-        *(f"{check.name} does not apply: {check.reason}." for check in manifest.not_applicable),
+        *(f"{check.name}: {check.summary}" for check in manifest.not_applicable),
         *manifest.warnings(),
+        *_listing_commands(recipe, manifest, folder.removesuffix(f"/{dataset.FOLDER}")),
         f"{sum(check.passed for check in manifest.checks)} checks passed. Report: {report}",
         "",
         f"from datasets import load_dataset; rows = {manifest.load_call(folder)}",
     )
     return None
+
+
+def _listing_commands(recipe: "Recipe", manifest: DatasetManifest, store: str) -> Iterator[str]:
+    for check in manifest.checks:
+        is_own = check.asset == "train_test_split" and not check.passed
+        if is_own and (command := listing_command(recipe, store, check.name)):
+            yield f"To list all the rows of {check.name}:\n  {command}"
 
 
 def show_bad_files(error: InputError) -> None:
@@ -160,10 +168,11 @@ def show_verification(verification: "Verification", as_json: bool) -> None:
             }
         )
     rows = [(record.name, record.outcome, record.summary) for record in records]
-    rows += [(check.name, "does not apply", check.reason) for check in others]
+    rows += [(check.name, "does not apply", check.summary) for check in others]
     return _say(
-        _table(["check", "result", "found"], rows),
-        f"\nNot run, as they need the store: {', '.join(verification.not_run)}.",
+        _table(["check", "result", "what it found"], rows),
+        "\nThese checks were not run again, because they need the store: "
+        f"{', '.join(verification.not_run)}.",
         f"\nAll {verification.files:,} files agree with their provenance and the manifest.",
     )
 

@@ -1,21 +1,25 @@
-"""What a check is: a query with a row for each thing that it examined.
+"""A check is a query that returns one row for each thing that it examined.
 
-A row offends if its `fault` is not null or, where the check has limits, if its `figure` is
-outside them. `$name` in a query is one of the check's `values`, or a fact of the tokenizer.
+A row offends if its `fault` is not null. In a check with limits, a row offends if its `figure` is
+outside them, unless its `excused` is true. In a query, `$name` is one of the check's `values` or a
+fact about the tokenizer.
 """
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any, Literal
 
 import pyarrow as pa
 
+from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 SURPRISE_LIMIT = 16
-"""A statistical test fails below a chance of about 1e-16. A build makes under a million."""
+"""A statistical test fails when its result has a chance below about 1e-16. A build makes fewer than
+a million such tests, so a healthy build all but never fails one."""
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,23 +28,24 @@ class Query:
 
     query: str = ""
     values: Mapping[str, Any] = field(default_factory=dict)
-    """The settings that it is held to. Changing one runs the check again."""
+    """The settings that the data is compared with. Changing one runs the check again."""
     evidence: Callable[..., pa.Table] | None = None
     """Work that SQL cannot do, given the database and the `values`. The query finds its result
     as `evidence`."""
     summaries: tuple["Summary", ...] = ()
-    """Those that the query or the evidence reads."""
+    """The summaries that the query or the evidence reads."""
     divides: str | None = None
-    """A kind of table, or a summary by text, of which each of several tasks may see a part."""
+    """The kind of table, or the summary by text, that may be divided among several tasks."""
 
     def parameters(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        """What its query may name."""
+        """The values that the query may name as `$name`."""
+        disagreement = vocabulary.auto_disagreement
         facts = {
             "eos": vocabulary.eos_id,
             "bos": vocabulary.bos_id,
             "pad": vocabulary.pad_id,
             "vocabulary": vocabulary.size,
-            "auto_disagreement": vocabulary.auto_disagreement,
+            "auto_disagreement": disagreement and asdict(disagreement),
             "eos_warning": vocabulary.eos_warning,
         }
         return {**facts, **self.values}
@@ -48,42 +53,56 @@ class Query:
 
 @dataclass(frozen=True)
 class Summary(Query):
-    """The view `_<name>`: the query's rows for one part after another. So whoever reads it must add
-    up again what it has added up, and choose again among what it has chosen."""
+    """A small view, `_<name>`, of a large table. Its query may run on each part of that table in
+    turn, so a reader must aggregate the rows again: sum the sums, and pick among the picks."""
 
     name: str
     _: KW_ONLY
     is_by_text: bool = False
-    """Whether it can be divided in turn, by its column `text_hash`."""
+    """Whether this summary can itself be divided among tasks, by its column `text_hash`."""
 
 
 @dataclass(frozen=True)
 class Check(Query):
     name: str
     description: str
+    """What the check expects."""
     _: KW_ONLY
+    wording: Wording
+    """How it says what it found."""
     blocking: bool = True
     scope: Literal["shard", "all"] = "shard"
     """`all` compares shards with each other, so it waits until every one is current."""
     at_least: float | None = None
     at_most: float | None = None
     choose: Callable[..., Any] | None = None
-    """Across shards: from each unit with its manifest, what `evidence` is handed as `chosen`."""
+    """For a check across shards: given the stage's units and their manifests, it picks what
+    `evidence` receives as `chosen`."""
     unless: Callable[[Vocabulary], str | None] | None = None
-    """Why it does not apply to a tokenizer."""
-    tells_faults: bool = False
-    """Whether its faults are sentences that name nothing private, and so make its summary."""
+    """Gives the reason why the check does not apply to a tokenizer, or `None` if it does."""
+    worst_first: str = "ALL"
+    """For a check without limits, the `ORDER BY` that decides which offending rows are kept."""
     shares_sample: bool = False
-    """Across shards: whether several tasks may each examine their `own_part` of its sample."""
+    """Whether several tasks may each examine their `own_part` of the check's sample."""
     needs_store: bool = False
-    """Whether it looks beyond the dataset folder, which matters only for the published stage."""
+    """Whether it reads more than the dataset folder, so that `pretok verify` cannot run it."""
     is_own: bool = False
-    """From `checks.sql`: the user's text, in which `$` means nothing."""
+    """Whether it comes from `checks.sql`. In a user's query, `$` names no parameter."""
     asset: str = ""
+
+    def __post_init__(self) -> None:
+        if not (self.wording.passed or self.has_limits):
+            raise ValueError(f"The check {self.name} has no sentence for when it passes.")
 
     def allows(self, figure: float) -> bool:
         lowest = -math.inf if self.at_least is None else self.at_least
         return lowest <= figure <= (math.inf if self.at_most is None else self.at_most)
+
+    def rank(self, figure: float) -> tuple[int, float]:
+        """Sorts the worst figure first: those above the limits, those below, and then the rest."""
+        if self.at_least is not None and figure < self.at_least:
+            return 1, figure
+        return 2 if self.allows(figure) else 0, -figure
 
     @property
     def has_limits(self) -> bool:
@@ -92,10 +111,10 @@ class Check(Query):
     @property
     def limit(self) -> str:
         if self.at_least is None:
-            return f"at most {brief(self.at_most or 0)}"
+            return f"at most {_brief(self.at_most or 0)}"
         if self.at_most is None:
-            return f"at least {brief(self.at_least)}"
-        return f"{brief(self.at_least)} to {brief(self.at_most)}"
+            return f"at least {_brief(self.at_least)}"
+        return f"{_brief(self.at_least)} to {_brief(self.at_most)}"
 
     def parameters(self, vocabulary: Vocabulary) -> dict[str, Any]:
         return {} if self.is_own else super().parameters(vocabulary)
@@ -110,16 +129,24 @@ class Finding:
     lowest: float | None = None
     highest: float | None = None
     shards: tuple[int, ...] = ()
-    offenders: tuple[dict[str, Any], ...] = ()
-    measurements: tuple[dict[str, Any], ...] = ()
+    offenders: tuple[Row, ...] = ()
+    measurements: tuple[Row, ...] = ()
     """The rows of a check that has limits, offending or not."""
+    sources: tuple[str, ...] = ()
+    """The sources of all the offending rows, in a built-in check without limits."""
+    columns: tuple[str, ...] = ()
+    """The order of the rows' columns. The rows lose it, as records are saved with sorted keys."""
+
+    def in_order(self, row: Row) -> Row:
+        return {name: row[name] for name in self.columns} or row
 
 
-def brief(figure: float) -> str:
+def _brief(figure: float) -> str:
     return f"{figure:,.0f}" if figure >= 1000 else f"{figure:.4g}"
 
 
 def free_name(recipe: Recipe, name: str) -> str:
-    """A check that is newer than release 1 gives way to a recipe's own check of its name."""
+    """The name for a check that is newer than release 1. An older recipe may already use that name
+    for a check of its own, and then the built-in one takes a prefix."""
     is_taken = any(own.name == name for own in recipe.checks.sql)
     return free_name(recipe, f"pretok_{name}") if is_taken else name

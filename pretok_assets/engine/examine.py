@@ -7,7 +7,7 @@ from typing import Any
 
 import duckdb
 
-from pretok_assets.engine.check import Check, Finding
+from pretok_assets.engine.check import Check, Finding, Row
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import Database, connect
 from pretok_assets.engine.selection import Selection
@@ -21,7 +21,7 @@ _MAX_TEXT, _MAX_ITEMS = 300, 32
 def examine(
     context: Context, selection: Selection, checks: Mapping[str, Check], *, hashes: bool = False
 ) -> dict[str, Finding]:
-    """With `hashes`, every table in sight is first proved to be intact."""
+    """With `hashes`, every table of the selection is first compared with its checksum."""
     findings = {}
     with connect(context, selection) as database:
         if hashes:
@@ -45,7 +45,7 @@ def explained(what: str) -> Iterator[None]:
 
 
 def add_up(parts: Iterable[Mapping[str, Finding]]) -> dict[str, Finding]:
-    """A check that is divided among tasks counts faults, and has no limits."""
+    """Join the findings of a check that was divided among tasks. Such a check has no limits."""
     findings: dict[str, Finding] = {}
     for key, found in (each for part in parts for each in part.items()):
         if earlier := findings.get(key):
@@ -54,6 +54,8 @@ def add_up(parts: Iterable[Mapping[str, Finding]]) -> dict[str, Finding]:
                 earlier.offending + found.offending,
                 shards=tuple(sorted({*earlier.shards, *found.shards})),
                 offenders=(earlier.offenders + found.offenders)[:OFFENDERS_KEPT],
+                sources=tuple(sorted({*earlier.sources, *found.sources})),
+                columns=earlier.columns or found.columns,
             )
         findings[key] = found
     return findings
@@ -64,19 +66,38 @@ def _count_faults(database: Database, check: Check, values: dict[str, Any]) -> F
     ((examined, offending),) = database.execute(query, values).fetchall()
     if not offending:
         return Finding(examined, 0)
-    order = "ORDER BY fault" if check.tells_faults else ""
     faults = f"FROM ({check.query}) WHERE fault IS NOT NULL"
-    rows, shards = database.rows(f"{faults} {order} LIMIT {OFFENDERS_KEPT}", values), []
+    order = "" if check.is_own else f"ORDER BY {check.worst_first}"
+    rows, shards, sources = (
+        database.rows(f"{faults} {order} LIMIT {OFFENDERS_KEPT}", values),
+        [],
+        [],
+    )
     if "shard" in rows[0]:
         shards = database.rows(f"SELECT DISTINCT try_cast(shard AS INT) AS shard {faults}", values)
-    return Finding(examined, offending, shards=_shards(shards), offenders=plain(rows))
+    # Sources are named in the summary, and a user's query may put anything in that column.
+    if "source" in rows[0] and not check.is_own:
+        sources = database.rows(f"SELECT DISTINCT source {faults} AND source <> ''", values)
+    if check.is_own:  # its `fault` is only there to be counted
+        rows = [{name: value for name, value in row.items() if name != "fault"} for row in rows]
+    return Finding(
+        examined,
+        offending,
+        shards=_shards(shards),
+        offenders=plain(rows),
+        sources=tuple(sorted(row["source"] for row in sources)),
+        columns=tuple(rows[0]),
+    )
 
 
 def _measure(database: Database, check: Check, values: dict[str, Any]) -> Finding:
     rows = database.rows(f"FROM ({check.query}) ORDER BY ALL", values)
     rows = sorted((row for row in rows if row["figure"] is not None), key=lambda r: -r["figure"])
-    figures = [float(row["figure"]) for row in rows]
-    outside = [row for row, x in zip(rows, figures, strict=True) if not check.allows(x)]
+    outside = [
+        row for row in rows if not (row.get("excused") or check.allows(float(row["figure"])))
+    ]
+    outside.sort(key=lambda row: check.rank(float(row["figure"])))
+    figures = [float(row["figure"]) for row in outside or rows]
     return Finding(
         examined=len(rows),
         offending=len(outside),
@@ -85,15 +106,16 @@ def _measure(database: Database, check: Check, values: dict[str, Any]) -> Findin
         shards=_shards(outside),
         offenders=plain(outside[:OFFENDERS_KEPT]),
         measurements=plain(rows[: _MEASUREMENTS_KEPT[check.scope]]),
+        columns=tuple(rows[0]) if rows else (),
     )
 
 
-def _shards(rows: list[dict[str, Any]]) -> tuple[int, ...]:
+def _shards(rows: list[Row]) -> tuple[int, ...]:
     return tuple(sorted({row["shard"] for row in rows if row.get("shard") is not None}))
 
 
-def plain(rows: list[dict[str, Any]]) -> tuple[dict[str, Any], ...]:
-    """Rows as short JSON values."""
+def plain(rows: list[Row]) -> tuple[Row, ...]:
+    """The rows as JSON values, with long texts and lists cut short."""
     return tuple({name: _plain(value) for name, value in row.items()} for row in rows)
 
 

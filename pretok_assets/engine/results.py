@@ -1,13 +1,20 @@
 """A check's result: its findings in every shard, added up and put into words."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from pretok_assets.engine.check import Check, Finding, brief
+from pretok_assets.engine.check import Check, Finding, Row
 from pretok_assets.engine.examine import OFFENDERS_KEPT
+from pretok_assets.engine.wording import counted, fill, number, percent
+from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.model import file_of
 from pretok_assets.store.sealed import CheckRecord, InapplicableCheck
+
+_NAMED = 3
+"""How many offending rows or sources a message names. It counts the others."""
 
 
 @dataclass(frozen=True)
@@ -15,15 +22,18 @@ class Result:
     check: Check
     findings: Sequence[Finding]
     unchecked: Sequence[int] = ()
-    """Shards that it could not cover, because they are not current."""
+    """The shards that the check could not cover, because they are missing or stale."""
     is_due: bool = False
-    """Whether it has yet to run on data that is there."""
+    """Whether the check has yet to run on data that is already there."""
     inapplicable: str | None = None
-    """Why it does not apply. Such a check has neither passed nor failed."""
+    """Why the check does not apply. Such a check has neither passed nor failed."""
+    command: str | None = None
+    """For a recipe's own check, the command that lists its rows. It holds local paths, so it is
+    never published."""
 
     @property
     def failed(self) -> bool:
-        return any(finding.offending for finding in self.findings)
+        return bool(self.offending)
 
     @property
     def blocks(self) -> bool:
@@ -38,8 +48,13 @@ class Result:
         return sum(finding.examined for finding in self.findings)
 
     @property
+    def offending(self) -> int:
+        return sum(finding.offending for finding in self.findings)
+
+    @property
     def is_blind(self) -> bool:
-        """A check that examined nothing has proved nothing. An own check returns only offenders."""
+        """Whether the check examined nothing, and so proves nothing. That cannot be told of a
+        recipe's own check, whose query returns only the offending rows."""
         return not self.examined and not self.check.is_own
 
     @property
@@ -50,50 +65,118 @@ class Result:
     def figure(self) -> float | None:
         """The number of offending rows or, where the check has limits, its worst measurement."""
         if not self.check.has_limits:
-            return sum(finding.offending for finding in self.findings)
-        figures = [x for f in self.findings for x in (f.lowest, f.highest) if x is not None]
-        return max(figures, key=lambda x: (not self.check.allows(x), x), default=None)
+            return self.offending
+        findings = [finding for finding in self.findings if finding.offending] or self.findings
+        figures = [x for f in findings for x in (f.lowest, f.highest) if x is not None]
+        return min(figures, key=self.check.rank, default=None)
 
     @property
     def failing_shards(self) -> list[int]:
         return sorted({shard for finding in self.findings for shard in finding.shards})
 
     @property
-    def offenders(self) -> list[dict[str, Any]]:
-        return [row for finding in self.findings for row in finding.offenders][:OFFENDERS_KEPT]
+    def offenders(self) -> list[Row]:
+        """A few of the offending rows, the worst first."""
+        rows = [f.in_order(row) for f in self.findings for row in f.offenders]
+        if self.check.has_limits:
+            rows.sort(key=lambda row: self.check.rank(row["figure"]))
+        return rows[:OFFENDERS_KEPT]
 
     @property
-    def measurements(self) -> list[dict[str, Any]]:
-        rows = (row for finding in self.findings for row in finding.measurements)
+    def measurements(self) -> list[Row]:
+        rows = (f.in_order(row) for f in self.findings for row in f.measurements)
         return sorted(rows, key=lambda row: -row["figure"])
 
     @property
     def summary(self) -> str:
-        """Figures alone. It names no file or document, so it is safe to publish."""
+        """The result in plain sentences. They name no file or document, so are safe to publish."""
+        wording = self.check.wording
         if self.inapplicable:
-            return f"does not apply: {self.inapplicable}"
-        if self.is_pending and not self.failed:
-            waiting = f"waiting for {name_shards(self.unchecked)}. " if self.unchecked else ""
-            return f"not checked yet: {waiting}Materialize {self.check.asset} to run it"
-        if not self.examined:
-            return "no offending rows" if self.check.is_own else "found nothing to examine"
-        if self.check.tells_faults and self.failed:
-            hidden = int(self.figure or 0) - len(self.offenders)
-            more = [f"There are {hidden:,} more."] * (hidden > 0)
-            return " ".join([*(row["fault"] for row in self.offenders), *more])
-        where = f", in {name_shards(self.failing_shards)}" if self.failing_shards else ""
-        if self.check.has_limits:
-            return f"{brief(self.figure or 0)} (allowed: {self.check.limit}){where}"
-        return f"{self.figure:,} of {self.examined:,} offend{where}"
+            return self.exemption().summary
+        if self.failed:
+            sentences = [*self._faults(), wording.note, *self._advice()]
+        elif self.is_pending:
+            waits = f", as it waits for {name_shards(self.unchecked)}" if self.unchecked else ""
+            sentences = [
+                f"This check has not run on all the data yet{waits}",
+                f"Materialize `{self.check.asset}`, or run `pretok build`",
+            ]
+        elif self.is_blind:
+            sentences = [
+                "This check found nothing that it could examine, so it proves nothing",
+                "Read a few rows with `pretok trace` to see whether they are right",
+            ]
+        else:
+            sentences = [*self._good_news(), wording.note]
+        return " ".join(f"{sentence.removesuffix('.')}." for sentence in sentences if sentence)
+
+    def _good_news(self) -> list[str]:
+        wording, rows = self.check.wording, self.measurements
+        if not rows or (wording.passed and not rows[0]["figure"]):
+            return [self._fill(wording.passed, {})]
+        is_excused = bool(rows[0].get("excused")) and not self.check.allows(rows[0]["figure"])
+        extreme = "largest deviation among" if wording.scale == "chance" else "highest of"
+        return [
+            self._fill(wording.found, rows[0], is_outside=is_excused),
+            f"That is the {extreme} {counted(self.examined, wording.unit)}" * (self.examined > 1),
+            wording.excuse * is_excused,
+        ]
+
+    def _faults(self) -> list[str]:
+        wording = self.check.wording
+        if wording.is_said_once:
+            sources = sorted({source for finding in self.findings for source in finding.sources})
+            places = [_name_sources(sources)] if sources else []
+            places += [name_shards(self.failing_shards)] if self.failing_shards else []
+            return [self._fill(wording.found, {}) + f" ({'; '.join(places)})" * bool(places)]
+        named = [self._fill(wording.found, row, is_outside=True) for row in self.offenders[:_NAMED]]
+        if others := self.offending - len(named):
+            named.append(f"The same goes for {counted(others, f'more {wording.unit}')}")
+        return named
+
+    def _advice(self) -> Iterable[str]:
+        wording = self.check.wording
+        return dict.fromkeys(
+            self._fill((self._is_low(row) and wording.advice_if_low) or wording.advice, row)
+            for row in self.offenders[:_NAMED]
+        )
+
+    def _is_low(self, row: Row) -> bool:
+        """Of an offending row. Its figure was rounded, perhaps onto the limit itself."""
+        return self.check.at_least is not None and row["figure"] <= self.check.at_least
+
+    def _fill(self, template: str, row: Row, *, is_outside: bool = False) -> str:
+        unit, examined = self.check.wording.unit, self.examined
+        few = {1: f"the one {unit}", 2: f"both {unit}s"}
+        values: dict[str, Any] = {
+            "examined": examined,
+            "offending": self.offending,
+            "all": few.get(examined, f"all {counted(examined, unit)}"),
+            "some": f"{self.offending:,} of {counted(examined, unit)}",
+            "limit": self._beside_limit(row, is_outside),
+        }
+        return fill(template, row | values)
+
+    def _beside_limit(self, row: Row, is_outside: bool) -> str:
+        check, scale = self.check, self.check.wording.scale
+        if scale == "chance":
+            return f"which chance {'cannot' if is_outside else 'can'} explain"
+        shown = percent if scale == "share" else number
+        limits = [shown(limit) for limit in (check.at_least, check.at_most) if limit is not None]
+        if not (is_outside and limits):
+            return f"within the {'limits' if limits[1:] else 'limit'} of {' to '.join(limits)}"
+        if self._is_low(row):
+            return f"below the limit of {limits[0]}"
+        return f"above the limit of {limits[-1]}"
 
     def explain(self) -> str:
+        """The error for a failed check. Unlike the summary, it names files and documents."""
         check = self.check
-        lines = [f"{check.asset}: the check {check.name} failed: {self.summary}."]
-        lines.append(f"  Expected: {check.description}")
-        for row in self.offenders[:3]:
-            shown = {k: v for k, v in row.items() if k not in ("fault", "histogram") and v != ""}
-            values = ", ".join(f"{name} {value}" for name, value in shown.items())
-            lines.append("  " + ": ".join(filter(None, [values, row.get("fault")])))
+        lines = [f"{check.asset}: the check {check.name} failed.", f"  {self.summary}"]
+        if examples := list(filter(None, map(_describe, self.offenders[:_NAMED]))):
+            lines += ["  For example:", *(f"    {example}" for example in examples)]
+        if self.command:
+            lines += ["  To list all its rows:", f"    {self.command}"]
         return "\n".join(lines)
 
     def record(self) -> CheckRecord:
@@ -107,14 +190,41 @@ class Result:
             summary=self.summary,
         )
 
+    def exemption(self) -> InapplicableCheck:
+        check = self.check
+        return InapplicableCheck(name=check.name, asset=check.asset, reason=self.inapplicable or "")
+
+
+def _describe(row: Row) -> str:
+    hidden = ("fault", "histogram", "excused")
+    values = ", ".join(
+        f"{k} {v}" for k, v in row.items() if k not in hidden and v not in ("", None)
+    )
+    return values and ": ".join(filter(None, [values, row.get("fault")]))
+
+
+def _name_sources(sources: Sequence[str]) -> str:
+    others = f" and {len(sources) - _NAMED:,} more" if sources[_NAMED:] else ""
+    return f"{'sources' if sources[1:] else 'source'} {', '.join(sources[:_NAMED])}{others}"
+
+
+def listing_command(recipe: Recipe, store: str, check: str) -> str | None:
+    """The command that lists every row of a recipe's own check, if the recipe came from a file."""
+    query = next((own.query.strip() for own in recipe.checks.sql if own.name == check), None)
+    if not (query and (file := file_of(recipe))):
+        return None
+    end_of_options = ["--"] * query.startswith("-")  # a query may open with a comment
+    return shlex.join(
+        ["pretok", "sql", str(file), "--out", store, "--full", *end_of_options, query]
+    )
+
 
 def records_of(results: Iterable[Result]) -> tuple[list[CheckRecord], list[InapplicableCheck]]:
-    """As a manifest lists them: those that apply, and the others."""
+    """The results as a manifest lists them: the checks that apply, and those that do not."""
     applied, others = [], []
     for result in results:
-        if reason := result.inapplicable:
-            check = result.check
-            others.append(InapplicableCheck(name=check.name, asset=check.asset, reason=reason))
+        if result.inapplicable:
+            others.append(result.exemption())
         else:
             applied.append(result.record())
     return applied, others

@@ -1,8 +1,8 @@
-"""Keep each check's finding under a fingerprint of the data and of the check itself.
+"""Run the checks, and store each finding under a fingerprint of the data and of the check.
 
-So a verdict is only ever about the bytes that are there now, and a changed threshold reruns one
-check and no stage. A recipe's own check may read anything, so each session runs it afresh.
-Dagster's blocking checks guard just their own run: `require_sound` is what guards the others.
+A stored verdict is therefore always about the bytes that are there now, and a changed threshold
+reruns one check and no stage. A recipe's own check may read any file, so each session reruns it.
+Dagster's blocking checks stop only the run that they are in, so every stage calls `require_sound`.
 """
 
 import glob
@@ -19,7 +19,7 @@ from pretok_assets.engine.database import bound
 from pretok_assets.engine.dividing import Divider
 from pretok_assets.engine.examine import add_up, examine
 from pretok_assets.engine.pool import Task
-from pretok_assets.engine.results import Result, name_shards
+from pretok_assets.engine.results import Result, listing_command, name_shards
 from pretok_assets.engine.selection import Selection, select_all, select_shards
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.state import State
@@ -30,11 +30,11 @@ from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.records import fingerprint, load_record, save_record
 
 Findings = dict[str, Finding]
-"""By the fingerprint of the check."""
+"""Keyed by the fingerprint of the check."""
 _Tasks = list[Task[Findings]]
 _Runner = Callable[[_Tasks], list[Findings]]
 _WORKERS_PER_SPLIT_SHARD = 4
-"""With this many for each shard that is to be checked, its checks are split among tasks."""
+"""With this many workers for each shard to be checked, a shard's checks are split among tasks."""
 RUN_FIRST = "Materialize that first, or run `pretok build`."
 _QUOTED_FILE = re.compile(r"""(?<=['"])[^'"\n]*\.[\w*]+(?=['"])""")
 
@@ -118,7 +118,7 @@ def run_checks(session: Session, stage: str) -> list[Result]:
 
 
 def _recall(session: Session, runs: list[CheckRun]) -> None:
-    """From this store, and what it lacks from those that it reuses."""
+    """Load this store's verdicts, and copy any that it lacks from the stores that it reuses."""
     store = session.context.store
     session.verdicts |= zip((run.name for run in runs), _load(store, runs), strict=True)
     for other in session.context.reuse:
@@ -134,8 +134,8 @@ def _load(store: Store, runs: list[CheckRun]) -> list[Findings]:
 
 
 def _run(session: Session, label: str, runs: list[CheckRun]) -> list[Findings]:
-    """DuckDB reads tables unchecked, so each is hashed when its own shard is checked. Across
-    shards they are hashed only before a failure is believed."""
+    """DuckDB does not verify checksums, so each table is hashed when its own shard is checked. A
+    check across shards hashes the tables only if it fails, in case a damaged file is the cause."""
     context, run_tasks = session.context, partial(session.run, label)
     across = next((run for run in runs if run.is_across), None)
     within = [run for run in runs if not run.is_across]
@@ -159,7 +159,7 @@ def _run(session: Session, label: str, runs: list[CheckRun]) -> list[Findings]:
 def _run_across(
     session: Session, run_tasks: _Runner, across: CheckRun, others: list[_Tasks]
 ) -> list[Findings]:
-    """Its findings, and then those of the others, whose tasks run beside its own."""
+    """The findings of the run across shards, and then those of the `others`, which run with it."""
     context, state = session.context, session.state
     hashing = [_hashing(context, Selection([seen])) for seen in across.selection.shards]
     try:
@@ -220,7 +220,11 @@ def _results(
         ]
         reason = check.unless(context.vocabulary) if check.unless else None
         findings = [finding for finding in found if finding]
-        results.append(Result(check, findings, state.missing(stage), None in found, reason))
+        command = None
+        if check.is_own:
+            command = listing_command(context.recipe, context.store.url, check.name)
+        missing = state.missing(stage)
+        results.append(Result(check, findings, missing, None in found, reason, command))
     return results
 
 

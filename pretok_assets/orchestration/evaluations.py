@@ -13,12 +13,16 @@ _ROWS_SHOWN = 50
 
 
 def _of_check(result: Result) -> dict[str, Any]:
-    """A check that has not seen every shard is not green, but it blocks nothing yet."""
+    """A check that has not seen every shard shows as a warning, and blocks nothing yet."""
     described: dict[str, Any] = {"figure": result.figure, "limit": result.check.limit}
+    if result.check.wording.scale == "chance":
+        described["what the figure is"] = "The chance of this result is at most 1 in 10^figure."
     if result.failing_shards:
         described["failing shards"] = name_shards(result.failing_shards)
     if result.unchecked:
         described["not checked"] = name_shards(result.unchecked)
+    if result.failed and result.command:
+        described["to list all its rows"] = result.command
     for title, rows in (("offending rows", result.offenders), ("measured", result.measurements)):
         if rows:
             names = [name for name in rows[0] if name != "histogram"]
@@ -39,11 +43,11 @@ def stale_shards(pipeline: Pipeline, shards: Iterable[int]) -> str:
 def of_checks(
     pipeline: Pipeline, asset: str, problem: str | None, results: Iterable[Result]
 ) -> dict[str, dict[str, Any]]:
-    """By name: the check that says why the asset is stale, if it is, and the others that apply."""
+    """The evaluation of each check that applies, by name. The first says if the asset is stale."""
     fresh = {
         "passed": not problem,
         "severity": dg.AssetCheckSeverity.WARN,
-        "description": problem or "current",
+        "description": problem or "The asset is up to date.",
     }
     applied = {
         result.check.name: _of_check(result) for result in results if not result.inapplicable

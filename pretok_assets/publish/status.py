@@ -18,17 +18,17 @@ FAILURE = f"{STAGES}/dataset/failure.json"
 @dataclass(frozen=True)
 class Status:
     state: State
-    """Of the sources as they are now, not as they were pinned."""
+    """The state for the source files as they are now, and not as the last run listed them."""
     is_pinned: bool
-    """Whether those are the same."""
+    """Whether the source files are still those that the last run listed."""
     is_cleaned: bool
     """Whether the dataset is current although its stages were removed."""
     results: list[Result]
-    """From stored verdicts alone."""
+    """The checks' results, from stored verdicts alone."""
     seal: Seal | None
-    """Only if it is current."""
+    """The dataset's seal, or `None` if there is no current one."""
     publication: Publication | None
-    """Only if it is of that seal."""
+    """The release of that sealed dataset, if there was one."""
     obstacle: str | None
     """Why a run would fail as the last one did."""
 

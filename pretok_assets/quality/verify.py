@@ -1,7 +1,7 @@
 """Prove that a dataset folder's data, provenance, manifest and card agree. No store is needed.
 
 No stored verdict is trusted: every file is hashed and scanned, and the checks are run again. The
-manifest is only data. Its SQL is never run, and reading it proved that its paths stay inside.
+manifest is treated as data only. Its SQL is never run, and its paths cannot leave the folder.
 """
 
 import os
@@ -53,7 +53,7 @@ class Verification:
     files: int
     results: list[Result]
     not_run: list[str]
-    """The build's checks that need its store."""
+    """The checks of the build that could not be run again, because they need its store."""
 
 
 def verify(
@@ -113,7 +113,7 @@ def verify(
 def _inspect(
     folder: Store, context: Context, file: DatasetFile, kind: str, split: str, first_idx: int
 ) -> tuple[int, Manifest]:
-    """Fetch a file once, into scratch, so that the bytes hashed are the bytes scanned."""
+    """Copy a file to the scratch folder once, so that the same bytes are hashed and scanned."""
     scratch, name = context.store, f"{dataset.FOLDER}/{file.path}"
     try:
         with folder.open(file.path) as original, scratch.create(name, "sha256") as copy:
@@ -154,6 +154,7 @@ def _inspect(
 
 
 def _stated_ledger(manifest: DatasetManifest, recipe: Recipe) -> Ledger:
+    """The manifest's ledger, in the form in which the checks read a store's."""
     ledger = manifest.ledger
     outside_phases = ledger.rows.get("packed", 0) - sum(phase.rows for phase in manifest.phases)
     entries = [Entry("", "", "rows", "shuffled", outside_phases)]

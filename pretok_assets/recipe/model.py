@@ -253,6 +253,7 @@ class Recipe(Section):
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
     _bases: tuple[Base, ...] = PrivateAttr(default=())
+    _file: Path | None = PrivateAttr(default=None)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -278,6 +279,7 @@ class Recipe(Section):
             files = " or ".join(str(base.path) for base in bases)
             raise RecipeError(f"{error}\nThe key may be in {files}.") if bases else error from None
         recipe._folder, recipe._bases = Path(path).absolute().parent, bases
+        recipe._file = Path(path).absolute()
         return recipe
 
 
@@ -327,6 +329,11 @@ def source_named(recipe: Recipe, name: str) -> Source:
 
 def seed_of_test(recipe: Recipe) -> int:
     return recipe.seed if recipe.split.seed is None else recipe.split.seed
+
+
+def file_of(recipe: Recipe) -> Path | None:
+    """The file that the recipe was loaded from, if any."""
+    return recipe._file
 
 
 def bases_of(recipe: Recipe) -> tuple[Base, ...]:

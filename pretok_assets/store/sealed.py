@@ -1,6 +1,6 @@
-"""What a sealed folder says of itself: `manifest.json`, and the header of its card.
+"""Read the description of a sealed dataset folder: `manifest.json`, and the header of its card.
 
-A manifest may come from a stranger, so reading one proves that its paths stay in the folder.
+A manifest may come from a stranger, so it is refused if one of its paths leads out of the folder.
 """
 
 import json
@@ -40,7 +40,7 @@ class RowFile(DatasetFile):
     rows: Count
     shard: Count
     row_groups: str = ""
-    """As `store/row_groups.py` lists them. A file that release 1 wrote has no list."""
+    """In the format of `store/row_groups.py`. It is empty for a file that release 1 wrote."""
 
 
 class SplitFiles(_Record):
@@ -68,6 +68,7 @@ class CheckRecord(_Record):
     figure: float | None
     limit: str
     summary: str
+    """The result in plain sentences. Release 1 wrote only the figures here."""
 
     @property
     def outcome(self) -> str:
@@ -79,12 +80,16 @@ class InapplicableCheck(_Record):
     asset: str
     reason: str
 
+    @property
+    def summary(self) -> str:
+        return f"This check does not apply, because {self.reason}."
+
 
 class SourceLedger(_Record):
     documents: dict[str, Count]
     tokens: dict[str, Count]
     share: float
-    """Of the tokens in the dataset."""
+    """This source's share of the tokens in the dataset."""
 
 
 class LedgerRecord(_Record):
@@ -129,18 +134,19 @@ class DatasetManifest(_Record):
     not_applicable: list[InapplicableCheck] = []
     splits: dict[SplitName, SplitFiles]
     prefix_hashes: dict[SplitName, dict[Count, str]] = {}
-    """For some numbers of rows, a hash of that many from a split's start."""
+    """For each split and some numbers n, a hash of the split's first n rows."""
     phases: list[PhaseRecord] = []
     benchmarks: list[BenchmarkRecord] = []
     other_files: list[DatasetFile]
-    """The tokenizer and the report."""
+    """The files of the tokenizer, and the report."""
 
     @property
     def tokenizer_path(self) -> str:
         return tokenizer_path(self.build, self.tokenizer.file)
 
     def load_call(self, folder: str) -> str:
-        """The Python that opens the dataset. `datasets` reads no card from a bucket."""
+        """The call that opens the dataset. In a bucket it must list the files, because `datasets`
+        does not read a card there."""
         if "://" not in folder:
             return f"load_dataset({json.dumps(folder)})"
         files = {split: f"{folder}/{data_pattern(self.build, split)}" for split in self.splits}
@@ -165,7 +171,7 @@ def read_manifest(folder: Store) -> DatasetManifest:
 
 
 def card_patterns(folder: Store) -> dict[str, str]:
-    """The glob that the card gives each split: what `load_dataset` would read."""
+    """The card's glob for each split, which decides what `load_dataset` reads."""
     try:
         header = yaml.safe_load(folder.read(CARD).decode("utf-8-sig").split("\n---")[0])
         return {entry["split"]: entry["path"] for entry in header["configs"][0]["data_files"]}

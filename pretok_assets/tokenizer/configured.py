@@ -14,8 +14,8 @@ from pydantic import BaseModel, ConfigDict
 
 from pretok_assets.errors import RecipeError
 from pretok_assets.tokenizer.amendments import amend_json, amend_model
-from pretok_assets.tokenizer.probe import probe_texts
-from pretok_assets.tokenizer.reference import JSON_FILE, is_sentencepiece, load_reference
+from pretok_assets.tokenizer.probe import Disagreement, narrowed, probe_texts
+from pretok_assets.tokenizer.reference import JSON_FILE, Reference, is_sentencepiece, load_reference
 
 
 class Published(BaseModel):
@@ -26,8 +26,8 @@ class Published(BaseModel):
     """The tokens that the settings name as `eos`, `pad` and `unk`."""
     opening: list[str] = []
     """The tokens to put before a text, for a definition that cannot express them itself."""
-    auto_disagreement: float | None = None
-    """The share of probe texts that `AutoTokenizer` encodes otherwise, where it was asked."""
+    auto_disagreement: Disagreement | None = None
+    """`None` for a tokenizer without settings, which `AutoTokenizer` is not asked to load."""
     chat_template: str | None = None
     named_tokens: dict[str, str] = {}
     """The special tokens by the names that a chat template uses: `bos_token` and so on."""
@@ -72,15 +72,6 @@ def _read(main: Path, transformers: Any) -> Published:
     else:
         definition = auto.backend_tokenizer.to_str().encode()
 
-    reference = load_reference(definition)
-    differs = [
-        auto.encode(text, add_special_tokens=False, split_special_tokens=False)
-        != reference.encode(text).tolist()
-        for text in probe_texts(list(dict.fromkeys([*reference.added, *auto.get_added_vocab()])))
-    ]
-    differs.append(
-        _opening(auto) != (opening or [*map(reference.name_of, reference.template()[0])])
-    )
     named = {role: getattr(auto, f"{role}_token") for role in ("eos", "pad", "unk")}
     chat = auto.chat_template
     return Published(
@@ -89,8 +80,32 @@ def _read(main: Path, transformers: Any) -> Published:
         named_tokens={name: str(token) for name, token in auto.special_tokens_map.items()},
         roles={role: str(token) for role, token in named.items() if token},
         opening=opening,
-        auto_disagreement=sum(differs) / len(differs),
+        auto_disagreement=_compare(auto, load_reference(definition), opening),
     )
+
+
+def _compare(auto: Any, reference: Reference, opening: list[str]) -> Disagreement:
+    """The tokens that each puts before a text count as one more text of the probe."""
+
+    def encoded(text: str) -> tuple[list[int], list[int]]:
+        theirs = auto.encode(text, add_special_tokens=False, split_special_tokens=False)
+        return theirs, reference.encode(text).tolist()
+
+    def differs(text: str) -> bool:
+        theirs, ours = encoded(text)
+        return theirs != ours
+
+    texts = probe_texts(list(dict.fromkeys([*reference.added, *auto.get_added_vocab()])))
+    differing = list(filter(differs, texts))
+    openings = _opening(auto), opening or [*map(reference.name_of, reference.template()[0])]
+    counts = len(texts) + 1, len(differing) + (openings[0] != openings[1])
+    if differing:
+        text = narrowed(differing[0], differs)
+        return Disagreement(*counts, ascii(text), *map(str, encoded(text)))
+    if openings[0] != openings[1]:
+        pairs = zip(map(auto.convert_tokens_to_ids, openings), encoded("a"), strict=True)
+        return Disagreement(*counts, ascii("a"), *(str(before + ids) for before, ids in pairs))
+    return Disagreement(*counts)
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Awkward texts on which two implementations of a tokenizer tend to disagree."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 _TEXTS = (
     "Hello, world! It's 9:41 and they'll say we've WON'T; I'M \u2019twas l'\xe9t\xe9.",
@@ -29,3 +30,22 @@ def probe_texts(added: Sequence[str]) -> list[str]:
     """The fixed texts, then the first and last added tokens spelled out among words and spaces."""
     spelled = dict.fromkeys([*added[:_ADDED_AT_EACH_END], *added[-_ADDED_AT_EACH_END:]])
     return [*_TEXTS, "".join(_TEXTS), *(f"{t}a{t}b {t} c\n{t}{t}" for t in spelled)]
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """How often `AutoTokenizer` differs from the reference on the probe, with one example."""
+
+    texts: int
+    differing: int
+    text: str = ""
+    """The example, as a Python literal, so that white space and control characters show."""
+    auto_ids: str = ""
+    own_ids: str = ""
+
+
+def narrowed(text: str, differs: Callable[[str], bool]) -> str:
+    """Trim both ends of a text for as long as two tokenizers still differ on it."""
+    while shorter := next((part for part in (text[:-1], text[1:]) if part and differs(part)), ""):
+        text = shorter
+    return text

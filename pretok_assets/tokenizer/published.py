@@ -25,7 +25,7 @@ _WORD_LISTS = ("vocab.json", "merges.txt", "vocab.txt")
 _MODELS = (MODEL_FILE, "spiece.model", "sentencepiece.bpe.model", "spm.model", "tiktoken.model")
 _FILES = (JSON_FILE, *_SETTINGS, *_WORD_LISTS, *_MODELS, "chat_template.jinja")
 _TIKTOKEN = re.compile(rb'[A-Za-z0-9+/]+=* 0\r?\n|\s*\{\s*"config":\s*\{\s*"pattern"')
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
 """Raise this when a change to the code gives another answer for the same files."""
 
 

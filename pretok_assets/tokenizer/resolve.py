@@ -12,6 +12,7 @@ from pretok_assets.errors import RecipeError
 from pretok_assets.recipe import Recipe
 from pretok_assets.tokenizer.chat import ChatTemplate, compiled
 from pretok_assets.tokenizer.configured import Published
+from pretok_assets.tokenizer.probe import Disagreement
 from pretok_assets.tokenizer.published import find_published
 from pretok_assets.tokenizer.reference import (
     JSON_FILE,
@@ -50,7 +51,7 @@ class Vocabulary:
     unk_id: int | None = None
     special_ids: tuple[int, ...] = ()
     file: FileName = JSON_FILE
-    auto_disagreement: float | None = None
+    auto_disagreement: Disagreement | None = None
     eos_warning: str | None = None
     chat: ChatTemplate | None = None
     """The chat template, which is set only if a source has `chat`."""

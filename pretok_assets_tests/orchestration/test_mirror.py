@@ -90,7 +90,10 @@ def test_a_changed_threshold_makes_one_check_pending(location, instance):
     checks = location.pipeline.graph.stages["tokenized"].checks_of(location.pipeline.recipe)
     found = {check.name: shown_check(instance, "tokenized", check.name) for check in checks}
     pending = {name: each.description for name, each in found.items() if each and not each.passed}
-    assert pending == {"length_distribution": "not checked yet: Materialize tokenized to run it"}
+    assert pending == {
+        "length_distribution": "This check has not run on all the data yet. "
+        "Materialize `tokenized`, or run `pretok build`."
+    }
     assert stale_assets(instance, ASSETS) == ["dataset"]
 
 

@@ -113,7 +113,7 @@ def test_a_failed_check_stops_the_release_and_ctrl_c_stops_everything(tmp_path, 
 
         assert screen.run_job("release").is_failure
         screen.open("/assets/train_test_split?view=checks&checkDetail=no_rows")
-        screen.see("1 of 1 offend", "planted")
+        screen.see("should return no rows, and returned 1 row.", "planted")
         (alone,) = screen.materialize("hub_release")
         assert "the check no_rows failed" in failure_of(instance, alone.run_id)
         assert not hub.requests

@@ -1,5 +1,6 @@
 """Every check is seen to fail: a stage is made to commit the fault, or the corpus is given it."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import pytest
 from pretok_assets import sources
 from pretok_assets.engine.stage import Stage
 from pretok_assets.engine.verdicts import run_checks
+from pretok_assets.engine.wording import UNKNOWN
 from pretok_assets.graph import graph_of
 from pretok_assets.kernels import (
     columns,
@@ -658,6 +660,16 @@ def results_of(recipe, wanted, **options):
     raise AssertionError(f"there is no check {wanted}")
 
 
+def assert_is_worded(result):
+    """In whole sentences, with every blank filled, and without the name of a file or a document."""
+    summary = result.summary
+    assert summary.endswith(".")
+    assert len(summary.split()) > 3
+    assert summary.count("`") % 2 == 0
+    assert UNKNOWN not in summary
+    assert not re.search(r"[{}]|None\b|\.jsonl|\.txt|\.parquet|part-\d", summary)
+
+
 @pytest.mark.parametrize(("name", "plant", "settings"), FAULTS)
 def test_a_planted_fault_fails_its_check(tmp_path, monkeypatch, name, plant, settings):
     recipe = write_recipe(tmp_path, TEXTS, **settings)
@@ -666,6 +678,8 @@ def test_a_planted_fault_fails_its_check(tmp_path, monkeypatch, name, plant, set
     assert result.failed
     assert result.offenders
     assert name in result.explain()
+    assert_is_worded(result)
+    assert re.search(r"\. [A-Z]", result.summary), "a second sentence says what to do"
     if result.check.scope == "shard":
         assert result.failing_shards
     if result.check.summaries:
@@ -688,5 +702,7 @@ def test_every_check_has_a_planted_fault_and_passes_without_it(tmp_path):
                 result for stage in session.state.stages for result in run_checks(session, stage)
             ]
         assert all(result.passed or result.inapplicable for result in results)
+        for result in results:
+            assert_is_worded(result)
         names |= {result.check.name for result in results}
     assert names == {fault.values[0] for fault in FAULTS}

@@ -11,6 +11,7 @@ from pretok_assets.engine.database import connect
 from pretok_assets.engine.selection import Selection
 from pretok_assets.engine.verdicts import require_sound, run_checks
 from pretok_assets.engine.views import public_views
+from pretok_assets.engine.wording import Wording
 from pretok_assets.publish.seal import seal_dataset
 from pretok_assets.quality.queries import query, require_valid_checks
 from pretok_assets.tokenizer.reference import JsonReference
@@ -126,7 +127,7 @@ def test_stretches_of_healthy_books_agree_with_the_whole(tmp_path, monkeypatch, 
     ]
     recipe = write_recipe(tmp_path, books, tokenize={"tokenizer": tokenizer}, pack={"length": 99})
     checks = {check["name"]: check for check in manifest_of(quick_build(recipe))["checks"]}
-    assert checks["matches_reference"]["summary"] == f"0 of {len(books)} offend"
+    assert checks["matches_reference"]["summary"].endswith(f"all {len(books)} documents sampled.")
     assert checks["matches_source_text"]["passed"]
 
 
@@ -138,8 +139,8 @@ def test_a_check_that_examined_nothing_is_a_warning(tmp_path):
         pack={"length": 999},
     )
     checks = {check["name"]: check for check in manifest_of(quick_build(recipe))["checks"]}
-    shown = [checks["matches_reference"][key] for key in ("passed", "blocking", "summary")]
-    assert shown == [False, False, "found nothing to examine"]
+    assert [checks["matches_reference"][key] for key in ("passed", "blocking")] == [False, False]
+    assert "found nothing that it could examine" in checks["matches_reference"]["summary"]
 
 
 def test_a_check_that_does_not_apply_is_shown_so_and_not_as_passed(tmp_path, run):
@@ -162,7 +163,7 @@ def test_a_check_that_does_not_apply_is_shown_so_and_not_as_passed(tmp_path, run
     ],
 )
 def test_a_check_may_have_either_limit_or_both(limits, allowed, shown):
-    check = Check("any", "", **limits)
+    check = Check("any", "", wording=Wording(unit="row", found="{figure}"), **limits)
     assert (list(filter(check.allows, [-1, 0, 2, 9])), check.limit) == (allowed, shown)
 
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from pretok_assets.engine.check import Check
 from pretok_assets.engine.stage import Stage, Unit
+from pretok_assets.engine.wording import Wording
 from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import runs_of
 
@@ -34,7 +35,8 @@ def make(settings, inputs, writer):
 
 def checks(recipe):
     query = "SELECT shard, if(texts > documents, 'lost a text', NULL) AS fault FROM _audits"
-    yield Check("none_lost", "Every text was tokenized.", query=query)
+    wording = Wording(unit="shard", found="A text was lost in {some}", passed="No text was lost")
+    yield Check("none_lost", "Every text was tokenized.", wording=wording, query=query)
 
 
 def columns(recipe, dtype):

@@ -1,5 +1,6 @@
 """The ids are those of `sentencepiece`, or of `tokenizer.json` with what its settings add."""
 
+import ast
 import io
 import json
 import re
@@ -11,6 +12,7 @@ from tokenizers import Tokenizer
 
 from pretok_assets import PretokError, verify
 from pretok_assets.quality.trace import trace
+from pretok_assets_tests.quality.test_results import results_until
 from pretok_assets_tests.tokenizer.test_tokenizers import SMOL, folder_with, resolve
 from pretok_assets_tests.toys import GPT2, quick_build, rows_of, write_recipe
 
@@ -167,3 +169,19 @@ def test_an_eos_that_ends_a_chat_turn_is_kept_and_warned_of(tmp_path):
     )
     for chosen in ({"tokenizer": SMOL, "eos": "<|im_end|>"}, {"tokenizer": GPT2}):
         assert resolve(tmp_path, **chosen)[0].eos_warning is None
+
+
+def test_a_warning_that_two_tokenizers_differ_shows_a_text_on_which_they_do(tmp_path):
+    from transformers import AutoTokenizer
+
+    recipe = write_recipe(tmp_path, TEXTS, tokenize={"tokenizer": SMOL})
+    summary = results_until(recipe, "tokenized")["auto_tokenizer_agrees"].summary
+    shown = re.search(
+        r"For `(.+?)`, `AutoTokenizer` gives (.+) and the dataset has (.+?)\.", summary
+    )
+    text, theirs, ours = map(ast.literal_eval, shown.groups())
+    published = Tokenizer.from_file(
+        str(folder_with(tmp_path, SMOL, "tokenizer.json") / "tokenizer.json")
+    )
+    assert theirs == AutoTokenizer.from_pretrained(SMOL).encode(text)
+    assert ours == published.encode(text).ids != theirs
