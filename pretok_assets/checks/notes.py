@@ -14,10 +14,10 @@ def measured_before(recipe: Recipe) -> str:
     }
     *others, last = [f"`{key}`" for key, value in settings.items() if value] or [""]
     keys = f"{', '.join(others)} and {last}" if others else last
-    return keys and f"This counts documents that a later stage may still drop for {keys}."
+    return keys and f"The figures include documents that a later stage may still drop for {keys}."
 
 
 def measured_before_the_cut(recipe: Recipe) -> str:
     """The note for a check on packed rows."""
     is_cut = bool(recipe.output.train_rows)
-    return "This counts all packed rows, including those beyond `train_rows`." * is_cut
+    return "The figures cover all packed rows, even those beyond `train_rows`." * is_cut

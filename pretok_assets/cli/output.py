@@ -1,7 +1,6 @@
 """What the commands print. Everything passes through `_say`, so users' text stays text."""
 
 import shlex
-import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -9,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pretok_assets.cli.values import as_json_text, as_text
-from pretok_assets.engine.results import listing_command, name_shards, records_of
+from pretok_assets.engine.commands import listing_command, program
+from pretok_assets.engine.results import name_shards, records_of
 from pretok_assets.errors import InputError
 from pretok_assets.quality.accounts import (
     BENCHMARK_HEADER,
@@ -95,8 +95,8 @@ def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
 
 def _listing_commands(recipe: "Recipe", manifest: DatasetManifest, store: str) -> Iterator[str]:
     for check in manifest.checks:
-        is_own = check.asset == "train_test_split" and not check.passed
-        if is_own and (command := listing_command(recipe, store, check.name)):
+        has_warned = check.asset == "train_test_split" and not check.passed
+        if has_warned and (command := listing_command(recipe, store, check.name)):
             yield f"To list all the rows of {check.name}:\n  {command}"
 
 
@@ -105,7 +105,7 @@ def show_bad_files(error: InputError) -> None:
 
 
 def show_next_steps(recipe: Path, store: str) -> None:
-    pretok = "pretok" if shutil.which("pretok") else str(Path(sys.executable).with_name("pretok"))
+    pretok = program()
     _say(
         "",
         "Next, try:",

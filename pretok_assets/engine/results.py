@@ -1,6 +1,5 @@
 """A check's result: its findings in every shard, added up and put into words."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -9,8 +8,6 @@ from typing import Any
 from pretok_assets.engine.check import Check, Finding, Row
 from pretok_assets.engine.examine import OFFENDERS_KEPT
 from pretok_assets.engine.wording import counted, fill, number, percent
-from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.model import file_of
 from pretok_assets.store.sealed import CheckRecord, InapplicableCheck
 
 _NAMED = 3
@@ -90,11 +87,10 @@ class Result:
     @property
     def summary(self) -> str:
         """The result in plain sentences. They name no file or document, so are safe to publish."""
-        wording = self.check.wording
         if self.inapplicable:
             return self.exemption().summary
         if self.failed:
-            sentences = [*self._faults(), wording.note, *self._advice()]
+            sentences = self._bad_news()
         elif self.is_pending:
             waits = f", as it waits for {name_shards(self.unchecked)}" if self.unchecked else ""
             sentences = [
@@ -107,7 +103,7 @@ class Result:
                 "Read a few rows with `pretok trace` to see whether they are right",
             ]
         else:
-            sentences = [*self._good_news(), wording.note]
+            sentences = self._good_news()
         return " ".join(f"{sentence.removesuffix('.')}." for sentence in sentences if sentence)
 
     def _good_news(self) -> list[str]:
@@ -120,26 +116,32 @@ class Result:
             self._fill(wording.found, rows[0], is_outside=is_excused),
             f"That is the {extreme} {counted(self.examined, wording.unit)}" * (self.examined > 1),
             wording.excuse * is_excused,
+            wording.note,
         ]
 
-    def _faults(self) -> list[str]:
+    def _bad_news(self) -> list[str]:
         wording = self.check.wording
         if wording.is_said_once:
             sources = sorted({source for finding in self.findings for source in finding.sources})
             places = [_name_sources(sources)] if sources else []
             places += [name_shards(self.failing_shards)] if self.failing_shards else []
-            return [self._fill(wording.found, {}) + f" ({'; '.join(places)})" * bool(places)]
-        named = [self._fill(wording.found, row, is_outside=True) for row in self.offenders[:_NAMED]]
+            found = self._fill(wording.found, {}) + f" ({'; '.join(places)})" * bool(places)
+            return [found, self._fill(wording.advice, {}), wording.note]
+        named, sentences = self.offenders[:_NAMED], []
+        # Rows that need the same advice stand together, and are followed by it.
+        for advice, rows in groupby(named, self._advice):
+            sentences += [
+                *(self._fill(wording.found, row, is_outside=True) for row in rows),
+                advice,
+            ]
         if others := self.offending - len(named):
-            named.append(f"The same goes for {counted(others, f'more {wording.unit}')}")
-        return named
+            verb = "is" if others == 1 else "are"
+            sentences.insert(-1, f"{counted(others, f'more {wording.unit}')} {verb} affected too")
+        return [*sentences, wording.note]
 
-    def _advice(self) -> Iterable[str]:
+    def _advice(self, row: Row) -> str:
         wording = self.check.wording
-        return dict.fromkeys(
-            self._fill((self._is_low(row) and wording.advice_if_low) or wording.advice, row)
-            for row in self.offenders[:_NAMED]
-        )
+        return self._fill((self._is_low(row) and wording.advice_if_low) or wording.advice, row)
 
     def _is_low(self, row: Row) -> bool:
         """Of an offending row. Its figure was rounded, perhaps onto the limit itself."""
@@ -206,17 +208,6 @@ def _describe(row: Row) -> str:
 def _name_sources(sources: Sequence[str]) -> str:
     others = f" and {len(sources) - _NAMED:,} more" if sources[_NAMED:] else ""
     return f"{'sources' if sources[1:] else 'source'} {', '.join(sources[:_NAMED])}{others}"
-
-
-def listing_command(recipe: Recipe, store: str, check: str) -> str | None:
-    """The command that lists every row of a recipe's own check, if the recipe came from a file."""
-    query = next((own.query.strip() for own in recipe.checks.sql if own.name == check), None)
-    if not (query and (file := file_of(recipe))):
-        return None
-    end_of_options = ["--"] * query.startswith("-")  # a query may open with a comment
-    return shlex.join(
-        ["pretok", "sql", str(file), "--out", store, "--full", *end_of_options, query]
-    )
 
 
 def records_of(results: Iterable[Result]) -> tuple[list[CheckRecord], list[InapplicableCheck]]:

@@ -14,12 +14,13 @@ from functools import partial
 from itertools import islice
 
 from pretok_assets.engine.check import Check, Finding, Query
+from pretok_assets.engine.commands import listing_command
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import bound
 from pretok_assets.engine.dividing import Divider
 from pretok_assets.engine.examine import add_up, examine
 from pretok_assets.engine.pool import Task
-from pretok_assets.engine.results import Result, listing_command, name_shards
+from pretok_assets.engine.results import Result, name_shards
 from pretok_assets.engine.selection import Selection, select_all, select_shards
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.state import State

@@ -2,12 +2,14 @@
 
 import json
 import shlex
+import subprocess
 from dataclasses import replace
 
 import pytest
 
 from pretok_assets import PretokError, Recipe
 from pretok_assets.checks import sampled_subset
+from pretok_assets.engine import commands
 from pretok_assets.engine.check import Check, Finding
 from pretok_assets.engine.results import Result
 from pretok_assets.engine.verdicts import require_passed, run_checks, stored_results
@@ -70,13 +72,13 @@ def test_a_warning_names_the_worst_sources_and_says_what_to_do(tmp_path):
     assert result.summary == (
         "books: the median document has 136,721 tokens, above the limit of 100,000. "
         "papers: the median document has 100,001 tokens, above the limit of 100,000. "
-        "tags: the median document has 2 tokens, below the limit of 4. "
-        "The same goes for 1 more source. "
-        "This counts documents that a later stage may still drop for `dedup`. "
         "If a file holds many documents, set `separator`. If the documents really are that long, "
-        "raise `checks.max_median_tokens`. See whether `text_field` names the text, and not a "
-        "title or a label. If the documents really are that short, lower "
-        "`checks.min_median_tokens`."
+        "raise `checks.max_median_tokens`. "
+        "tags: the median document has 2 tokens, below the limit of 4. "
+        "1 more source is affected too. "
+        "See whether `text_field` names the text, and not a title or a label. If the documents "
+        "really are that short, lower `checks.min_median_tokens`. "
+        "The figures include documents that a later stage may still drop for `dedup`."
     )
 
 
@@ -115,7 +117,7 @@ def test_an_own_check_gives_its_rows_its_query_and_a_command_that_lists_them(tmp
     for file in (store / "dataset").rglob("*"):
         assert file.is_dir() or str(tmp_path).encode() not in file.read_bytes(), file
 
-    command = built.out.partition("To list all the rows of mine:\n")[2].partition(";'\n")[0] + ";'"
+    command = built.out.partition("To list all the rows of mine:\n")[2].partition(';"\n')[0] + ';"'
     listed = run(*shlex.split(command)[1:]).out
     assert sorted(line for line in listed.splitlines() if line.startswith("id: ")) == [
         f"id: part-{number}" for number in range(1992, 2000)
@@ -129,6 +131,15 @@ def test_an_own_check_gives_its_rows_its_query_and_a_command_that_lists_them(tmp
     with pytest.raises(PretokError) as refusal:
         require_passed([replace(result, check=replace(result.check, blocking=True))])
     assert command.strip() in str(refusal.value)
+
+
+@pytest.mark.parametrize("query", ["SELECT 'a'", 'SELECT 1 AS "it\'s"', "SELECT '$HOME `id` \\'"])
+def test_a_shell_hands_the_query_of_a_listing_command_over_unchanged(tmp_path, monkeypatch, query):
+    recipe = write_recipe(tmp_path, [], checks={"sql": [{"name": "mine", "query": query}]})
+    monkeypatch.setattr(commands, "program", lambda: "printf")
+    command = commands.listing_command(Recipe.load(recipe), "my store", "mine")
+    printed = subprocess.check_output(command.replace(" sql ", " '%s|' ", 1), shell=True, text=True)
+    assert printed == f"{recipe}|--out|my store|--full|{query}|"
 
 
 @pytest.fixture(scope="module")
