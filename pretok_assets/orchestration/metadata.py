@@ -16,7 +16,9 @@ from pretok_assets.quality.accounts import (
     benchmark_lines,
     ledger_lines,
     phase_lines,
+    train_shares,
 )
+from pretok_assets.quality.text import percent
 from pretok_assets.sources import Corpus
 from pretok_assets.store import dataset
 from pretok_assets.store.records import content_fingerprint
@@ -80,10 +82,10 @@ def of_dataset(state: State, seal: Seal) -> Report:
     folder, figures = state.context.folder, seal.figures
     manifest = read_manifest(folder)
     mix = []
-    for name, source in manifest.ledger.sources.items():
-        shares = [stretch.get(name, 0) for stretch in figures.source_mix]
-        spread = f"{min(shares):.1%} to {max(shares):.1%}"
-        mix.append((name, f"{source.share:.1%}", sparkline(shares), spread))
+    for name, share in train_shares(manifest.ledger).items():
+        along = figures.shares_of(name)
+        spread = f"{percent(min(along))} to {percent(max(along))}"
+        mix.append((name, percent(share), sparkline(along), spread))
     described = {
         "path": dg.MetadataValue.path(folder.url),
         "report": dg.MetadataValue.path(f"{folder.url}/{dataset.report_path(manifest.build)}"),
@@ -95,10 +97,10 @@ def of_dataset(state: State, seal: Seal) -> Report:
             [" ", "documents", "tokens", "rows"],
             ledger_lines(state.context.recipe, manifest.ledger),
         ),
-        "source mix": table(["source", "tokens", "along the training order", "range"], mix),
+        "source mix": table(["source", "share of train", "along the training order", "range"], mix),
         **length_charts(figures.lengths),
-        "EOS per row": bar_chart("EOS", "rows", figures.eos_per_row),
-        "commonest tokens": bar_chart("token (id)", "count", figures.commonest_tokens),
+        "EOS per row": bar_chart(["EOS", "rows"], figures.eos_per_row),
+        "commonest tokens": bar_chart(["token", "id", "count"], figures.top_tokens),
     }
     if manifest.phases:
         described["phases"] = table(PHASE_HEADER, phase_lines(manifest.phases))

@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from pretok_assets.quality.figures import Bars, length_bars
+from pretok_assets.quality.figures import length_bars
 from pretok_assets.quality.text import printable
 
 _BAR_WIDTH = 24
@@ -19,14 +19,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> dg.TableMe
     return dg.MetadataValue.table(records, dg.TableSchema(list(map(dg.TableColumn, header))))
 
 
-def bar_chart(label: str, unit: str, bars: Bars) -> dg.TableMetadataValue:
-    longest = max((count for _, count in bars), default=0)
-    return table([label, unit, " "], [(name, count, _bar(count, longest)) for name, count in bars])
+def bar_chart(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> dg.TableMetadataValue:
+    """A table with a bar for the count that ends each row."""
+    longest = max((row[-1] for row in rows), default=0)
+    return table([*header, " "], [(*row, _bar(row[-1], longest)) for row in rows])
 
 
 def length_charts(measurements: Iterable[dict[str, Any]]) -> dict[str, dg.TableMetadataValue]:
     return {
-        f"lengths in {printable(row['source'])}": bar_chart("tokens", "documents", length_bars(row))
+        f"lengths in {printable(row['source'])}": bar_chart(
+            ["tokens", "documents"], length_bars(row)
+        )
         for row in measurements
         if "histogram" in row
     }

@@ -1,5 +1,7 @@
 """The dataset card. Its header is the switch: `load_dataset` reads the build that it names."""
 
+from collections.abc import Iterable
+from textwrap import indent
 from typing import Any
 
 import pyarrow as pa
@@ -9,34 +11,32 @@ from pretok_assets.graph import graph_of
 from pretok_assets.kernels.columns import dataset_schema
 from pretok_assets.quality.accounts import (
     BENCHMARK_HEADER,
+    PACKING,
     PHASE_HEADER,
     benchmark_lines,
     ledger_lines,
     phase_lines,
+    train_shares,
 )
-from pretok_assets.quality.text import fenced, inline, markdown_table
+from pretok_assets.quality.text import fenced, inline, markdown_table, percent, sentence
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import validation_sides
 from pretok_assets.store import dataset
-from pretok_assets.store.sealed import DatasetManifest
+from pretok_assets.store.sealed import CheckRecord, DatasetManifest
 from pretok_assets.tokenizer.shipping import encoding_example
 
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
-_PACKING = {
-    "concat": "joined end to end and cut into full rows, so a document may span rows",
-    "chunk": "each cut into rows of its own, padded on the right",
-    "truncate": "each cut to one row, padded on the right",
-    "best_fit": "fitted into rows best first, cutting only those longer than a row",
-}
 
 
 def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
     header = yaml.safe_dump(_metadata(recipe, manifest), sort_keys=False, width=10_000)
+    warned = [check for check in manifest.checks if not check.passed]
     sections = [
         f"---\n{header}---\n{dataset.CARD_MARK}",
         f"# {inline(recipe.card.pretty_name or recipe.name)}",
         recipe.card.description,
         _overview(manifest),
+        *(["## Warnings", _results(manifest, warned)] if warned else []),
         "## Use",
         _usage(recipe, manifest),
         "## Sources",
@@ -140,7 +140,7 @@ def _usage(recipe: Recipe, manifest: DatasetManifest) -> str:
 
 
 def _sources(manifest: DatasetManifest) -> str:
-    rows = []
+    rows, shares = [], train_shares(manifest.ledger)
     for shown in manifest.recipe["sources"]:
         ledger, places = (
             manifest.ledger.sources[shown["name"]],
@@ -156,8 +156,10 @@ def _sources(manifest: DatasetManifest) -> str:
         elif manifest.phases:
             own = (phase.sources.get(shown["name"]) for phase in manifest.phases)
             passes = f"{sum(each.epochs for each in own if each):.3g}"
-        rows.append((shown["name"], where, read, passes, f"{ledger.share:.1%}"))
-    return markdown_table(["Source", "From", "Documents read", "Passes", "Share of tokens"], rows)
+        trained = f"{ledger.documents.get('train', 0):,}", percent(shares[shown["name"]])
+        rows.append((shown["name"], where, read, passes, *trained))
+    header = ["Source", "From", "Documents read", "Epochs" if manifest.phases else "Repeat"]
+    return markdown_table([*header, "Documents in train", "Share of train tokens"], rows)
 
 
 def _phases(manifest: DatasetManifest) -> str:
@@ -188,7 +190,7 @@ def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
         and f"Near-duplicates were dropped, from a Jaccard similarity of {sample.near_dedup:g} "
         "in word 5-grams.",
         f"Documents were shuffled across {'each phase' if recipe.mix else 'the whole corpus'}, "
-        f"then {_PACKING[recipe.pack.mode]}.",
+        f"then {PACKING[recipe.pack.mode]}.",
         "The rows were then shuffled again.",
     ]
     if split.test_fraction:
@@ -202,18 +204,33 @@ def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
             "Each validation split is of one source, and none of its texts is in train."
         )
     sentences.append("Every document and token is accounted for:")
-    return " ".join(sentence for sentence in sentences if sentence)
+    return " ".join(each for each in sentences if each)
 
 
 def _checks(manifest: DatasetManifest) -> str:
-    rows = [(check.asset, check.name, check.outcome, check.summary) for check in manifest.checks]
-    rows += [(c.asset, c.name, "does not apply", c.reason) for c in manifest.not_applicable]
+    passed = [check for check in manifest.checks if check.passed]
+    others = (
+        f"- {inline(check.name)} does not apply: {sentence(check.reason)}."
+        for check in manifest.not_applicable
+    )
     return (
         "Every blocking check passed on these very files. `pretok verify` reruns those that need "
         "only this dataset, `pretok trace` leads a row back to its documents, and "
         f"`{dataset.report_path(manifest.build)}` has the plots.\n\n"
-        + markdown_table(["Stage", "Check", "Result", "Found"], rows)
+        f"<details><summary>The {len(passed):,} checks that passed</summary>\n\n"
+        f"{_results(manifest, passed)}\n\n</details>\n\n" + "\n".join(others)
     )
+
+
+def _results(manifest: DatasetManifest, checks: Iterable[CheckRecord]) -> str:
+    """A list of their sentences. One of the recipe's own checks is followed by its query."""
+    queries = {own["name"]: own["query"] for own in manifest.recipe["checks"]["sql"]}
+    items = []
+    for check in checks:
+        items.append(f"- {inline(check.name)}: {sentence(check.summary)}")
+        if query := queries.get(check.name):
+            items.append(indent(fenced(query, "sql"), "  "))
+    return "\n".join(items)
 
 
 def _brief(manifest: DatasetManifest) -> dict[str, Any]:

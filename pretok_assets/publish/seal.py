@@ -24,7 +24,6 @@ from pretok_assets.publish.card import render_card
 from pretok_assets.quality.accounts import (
     balances,
     close_ledger,
-    ledger_lines,
     list_benchmarks,
     list_phases,
 )
@@ -173,17 +172,14 @@ def _write(session: Session, results: list[Result]) -> Seal:
     for name, content in shipped_files(context.vocabulary, context.reference()).items():
         write(dataset.tokenizer_path(build, name), content)
 
-    lengths = [m for r in results if r.check.name == "length_distribution" for m in r.measurements]
     run = partial(session.run, "dataset")
     divider = Divider(context, selection, state.scratch, run, session.pool.width)
-    figures = measure_figures(divider, lengths)
+    figures = measure_figures(divider, manifest.ledger)
     prefix_hashes = hash_prefixes(divider, prefixes_to_list(manifest))
     train = manifest.splits["train"]
     shown = range(min(_ROWS_SHOWN, train.rows))
     rows = trace_rows(context.folder, train, "train", shown, context.reference())
-    report = render_report(
-        manifest, ledger_lines(context.recipe, manifest.ledger), results, figures, rows
-    )
+    report = render_report(context.recipe, manifest, results, figures, rows)
     write(dataset.report_path(build), report.encode())
 
     other_files = [DatasetFile(**_listed(file)) for file in written]

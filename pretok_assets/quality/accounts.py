@@ -1,6 +1,8 @@
 """Add the stages' ledgers up into the one that is published, by the items that they declare."""
 
 from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from pretok_assets.graph import graph_of
 from pretok_assets.recipe import Recipe
@@ -13,6 +15,14 @@ from pretok_assets.store.sealed import (
     PhaseSource,
     SourceLedger,
 )
+
+PACKING = {
+    "concat": "joined end to end and cut into full rows, so a document may span rows",
+    "chunk": "each cut into rows of its own, padded on the right",
+    "truncate": "each cut to one row, padded on the right",
+    "best_fit": "fitted into rows best first, cutting only those longer than a row",
+}
+"""What each mode does with the documents."""
 
 
 def _published_items(recipe: Recipe) -> list[Item]:
@@ -36,7 +46,11 @@ def close_ledger(recipe: Recipe, whole: Ledger) -> LedgerRecord:
         shown = (item for item in published if quantity in item.quantities)
         return {n: counts[n] for item in shown for n in sorted(+counts) if item.covers(n)}
 
-    written = whole.items("tokens")[last["passes"]]
+    written, tokens = whole.items("tokens")[last["passes"]], items("tokens")
+    # `packed` also counted the padding of the rows beyond `train_rows`.
+    tokens.pop("padding", None)
+    if padding := whole.items("rows")[last["passes"]] * recipe.pack.length - written:
+        tokens["padding"] = padding
     sources = {
         source.name: SourceLedger(
             documents=items("documents", source.name),
@@ -46,8 +60,14 @@ def close_ledger(recipe: Recipe, whole: Ledger) -> LedgerRecord:
         for source in recipe.sources
     }
     return LedgerRecord(
-        documents=items("documents"), tokens=items("tokens"), rows=items("rows"), sources=sources
+        documents=items("documents"), tokens=tokens, rows=items("rows"), sources=sources
     )
+
+
+def train_shares(ledger: LedgerRecord) -> dict[str, float]:
+    """Each source's share of the train tokens. The ledger's own `share` is of all splits."""
+    train = ledger.tokens["train"]
+    return {name: source.tokens.get("train", 0) / train for name, source in ledger.sources.items()}
 
 
 def list_phases(recipe: Recipe, whole: Ledger) -> list[PhaseRecord]:
@@ -125,12 +145,29 @@ def balances(recipe: Recipe, ledger: LedgerRecord) -> bool:
     return True
 
 
-def ledger_lines(recipe: Recipe, ledger: LedgerRecord) -> list[tuple[str, str, str, str]]:
-    """The ledger as a table: what became of them, documents, tokens and rows."""
-    columns, lines = (ledger.documents, ledger.tokens, ledger.rows), {}
+class LedgerEntry(NamedTuple):
+    label: str
+    flow: str
+    """An item's flow, or `begins` for what was first counted, or `ends` for a split."""
+    amounts: tuple[int, ...]
+
+
+def ledger_entries(recipe: Recipe, *columns: Mapping[str, int]) -> list[LedgerEntry]:
+    """What became of the documents, tokens or rows, in the order in which it happened."""
+    flows = dict.fromkeys(("read", "encoded"), "begins") | dict.fromkeys(splits_of(recipe), "ends")
+    entries = {}
     for item in _published_items(recipe):
         for name in sorted({name for column in columns for name in column if item.covers(name)}):
             reason = name.removeprefix(item.name).replace("_", " ")
-            documents, tokens, rows = (f"{c[name]:,}" if name in c else "" for c in columns)
-            lines[name] = item.label + (reason and f":{reason}"), documents, tokens, rows
-    return list(lines.values())
+            label = item.label + (reason and f":{reason}")
+            amounts = tuple(column.get(name, 0) for column in columns)
+            entries[name] = LedgerEntry(label, flows.get(name, item.flow), amounts)
+    return list(entries.values())
+
+
+def ledger_lines(recipe: Recipe, ledger: LedgerRecord) -> list[tuple[str, ...]]:
+    """The ledger as a table of labels, documents, tokens and rows."""
+    return [
+        (entry.label, *(f"{amount:,}" if amount else "" for amount in entry.amounts))
+        for entry in ledger_entries(recipe, ledger.documents, ledger.tokens, ledger.rows)
+    ]

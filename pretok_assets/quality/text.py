@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&!~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+CODE = re.compile(r"`([^`\n]+)`")
+"""Code within a sentence, such as a recipe key in a check's result."""
 
 
 def printable(text: str) -> str:
@@ -15,6 +17,25 @@ def printable(text: str) -> str:
 def inline(value: object) -> str:
     """One line of Markdown that shows the value and does nothing else."""
     return _MARKUP.sub(r"\\\g<0>", printable(str(value)).replace("\n", "\\n"))
+
+
+def sentence(text: str) -> str:
+    """The same as `inline`, except that code in backticks is shown as code."""
+    pieces = enumerate(CODE.split(text))
+    return "".join(_code(piece) if n % 2 else inline(piece) for n, piece in pieces)
+
+
+def _code(text: str) -> str:
+    """A bar would end a table's cell even inside code, so code that has one stays plain text."""
+    return inline(f"`{text}`") if "|" in text else f"`{printable(text)}`"
+
+
+def percent(share: float) -> str:
+    """A share that is tiny, or nearly whole, does not pass for none or for all."""
+    shown = f"{share:.1%}"
+    return (
+        {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(shown, shown) if 0 < share < 1 else f"{share:.0%}"
+    )
 
 
 def fenced(text: str, language: str = "") -> str:

@@ -202,9 +202,9 @@ STAGE = Stage(
     ledger=(
         Item("tokenized", "receives"),
         Item("repeated", "adds", "added by repeat"),
-        Item("duplicate", "drops", "duplicates"),
-        Item("held_out", "drops", "same as a validation text"),
-        Item("contaminated", "drops", "leak a benchmark"),
+        Item("duplicate", "drops", "exact duplicates"),
+        Item("held_out", "drops", "copies of a validation text"),
+        Item("contaminated", "drops", "leaks of a benchmark"),
         Item("near_duplicate", "drops", "near-duplicates"),
         Item("not_mixed", "drops", "not needed by the mix"),
         Item("truncated", "drops", "truncated"),

@@ -218,7 +218,7 @@ STAGE = Stage(
     },
     ledger=(
         Item("read", "adds", "read"),
-        Item("filtered", "drops", "filtered by where"),
+        Item("filtered", "drops", "filtered out by where"),
         Item("empty", "drops", "empty"),
         Item("skipped", "drops", "skipped"),
         Item("not_sampled", "drops", "not sampled"),

@@ -244,7 +244,7 @@ STAGE = Stage(
         Item("encoded", "adds", "encoded", ("tokens",)),
         Item("too_short", "drops", "too short"),
         Item("repeated", "adds", "added by repeat"),
-        Item("duplicate", "drops", "duplicates"),
+        Item("duplicate", "drops", "exact duplicates"),
         Item("tokenized", "passes"),
     ),
     stores="documents",

@@ -14,7 +14,7 @@ import dagster as dg
 import psutil
 import requests
 
-from pretok_assets_tests.orchestration.browser import HOST, PATIENCE_SECONDS
+from pretok_assets_tests.browser import HOST, PATIENCE_SECONDS
 
 _MARK = "PRETOK_TEST_SERVER"
 

@@ -131,7 +131,7 @@ def test_counts_and_plots_add_up_to_the_dataset(built, instance):
 
 
 def test_bars_are_to_scale_and_only_zero_has_none():
-    chart = bar_chart("tokens", "documents", (("a", 1_000_000), ("b", 500_000), ("c", 1), ("d", 0)))
+    chart = bar_chart(["tokens", "n"], (("a", 1_000_000), ("b", 500_000), ("c", 1), ("d", 0)))
     assert [bar for *_, bar in cells(chart)] == ["█" * 24, "█" * 12, "▌", ""]
     assert sparkline([0, 0.2, 0.7]) == "▁▃█"
 

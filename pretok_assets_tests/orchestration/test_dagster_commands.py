@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pretok_assets_tests.orchestration.browser import PATIENCE_SECONDS
+from pretok_assets_tests.browser import PATIENCE_SECONDS
 from pretok_assets_tests.orchestration.location import write_corpus
 from pretok_assets_tests.orchestration.server import serving
 from pretok_assets_tests.toys import contents_of

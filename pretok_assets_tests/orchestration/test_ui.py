@@ -8,7 +8,7 @@ import pytest
 from pretok_assets.orchestration.instance import own_home
 from pretok_assets.store.files import Store
 from pretok_assets.store.lock import lock
-from pretok_assets_tests.orchestration.browser import HOST, open_browser
+from pretok_assets_tests.browser import HOST, open_browser
 from pretok_assets_tests.orchestration.location import (
     EVERY_ROW_OFFENDS,
     failure_of,

@@ -72,7 +72,7 @@ def test_hostile_text_stays_text_in_the_report_and_the_card(tmp_path):
     report = Tags(next(folder.rglob("report.html")).read_text(encoding="utf-8"))
     assert not report.tags & {"script", "img", "link", "a", "iframe"}
     assert not report.attributes & {"src", "href"}
-    for shown in ("Ledger", "Document length", "EOS per row", "Source mix", "<img src=x>.jsonl"):
+    for shown in ("Sources", "Document length", "EOS per row", "<img src=x>.jsonl"):
         assert shown in report.text
     assert printable(HOSTILE) in report.text
     assert "\x1b" not in report.text
