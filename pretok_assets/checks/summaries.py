@@ -1,4 +1,4 @@
-"""The summaries of the published files that the checks of several modules read."""
+"""The summaries and queries that several modules share."""
 
 from pretok_assets.engine.check import Summary
 
@@ -19,3 +19,26 @@ TRACED = Summary(
                count(*) FILTER (document_offset = 0) AS documents
         FROM _spans GROUP BY ALL""",
 )
+
+
+def length_quantiles(keys: str) -> str:
+    """Exact quantiles of the lengths. They come from a count for each length, `_each_length`, so
+    memory does not grow with the corpus."""
+    quantiles = ", ".join(
+        f"min(tokens) FILTER (reached >= {share}) AS {name}"
+        for name, share in (("p1", 0.01), ("p25", 0.25), ("median", 0.5), ("p75", 0.75))
+    )
+    return f"""
+        WITH counted AS (SELECT {keys}, tokens, sum(n) AS n FROM _each_length GROUP BY ALL),
+        ranked AS (
+            SELECT *, sum(n) OVER (PARTITION BY {keys} ORDER BY tokens)
+                / sum(n) OVER (PARTITION BY {keys}) AS reached FROM counted),
+        binned AS (
+            SELECT {keys}, floor(log2(tokens))::INT AS power, sum(n) AS n FROM counted GROUP BY ALL)
+        FROM (
+            SELECT {keys}, sum(n) AS documents, min(tokens) AS shortest, {quantiles},
+                   min(tokens) FILTER (reached >= 0.99) AS p99, max(tokens) AS longest
+            FROM ranked GROUP BY ALL)
+        JOIN (
+            SELECT {keys}, list([power, n] ORDER BY power) AS histogram FROM binned GROUP BY ALL)
+        USING ({keys})"""

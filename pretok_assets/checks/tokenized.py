@@ -9,6 +9,7 @@ from pretok_assets.checks.encoding import encode_documents_again, spell_tokens
 from pretok_assets.checks.marks import IS_CHAT, chats_of, without_marks
 from pretok_assets.checks.notes import measured_before
 from pretok_assets.checks.sampled_subset import RATES, rates_of
+from pretok_assets.checks.summaries import length_quantiles
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
@@ -168,29 +169,6 @@ _EACH_LENGTH = Summary(
 )
 
 
-def _lengths(keys: str) -> str:
-    """Exact quantiles of the lengths. They come from a count for each length, `_each_length`, so
-    memory does not grow with the corpus."""
-    quantiles = ", ".join(
-        f"min(tokens) FILTER (reached >= {share}) AS {name}"
-        for name, share in (("p1", 0.01), ("p25", 0.25), ("median", 0.5), ("p75", 0.75))
-    )
-    return f"""
-        WITH counted AS (SELECT {keys}, tokens, sum(n) AS n FROM _each_length GROUP BY ALL),
-        ranked AS (
-            SELECT *, sum(n) OVER (PARTITION BY {keys} ORDER BY tokens)
-                / sum(n) OVER (PARTITION BY {keys}) AS reached FROM counted),
-        binned AS (
-            SELECT {keys}, floor(log2(tokens))::INT AS power, sum(n) AS n FROM counted GROUP BY ALL)
-        FROM (
-            SELECT {keys}, sum(n) AS documents, min(tokens) AS shortest, {quantiles},
-                   min(tokens) FILTER (reached >= 0.99) AS p99, max(tokens) AS longest
-            FROM ranked GROUP BY ALL)
-        JOIN (
-            SELECT {keys}, list([power, n] ORDER BY power) AS histogram FROM binned GROUP BY ALL)
-        USING ({keys})"""
-
-
 def _length_warnings(recipe: Recipe) -> Iterator[Check]:
     limits, note = recipe.checks, measured_before(recipe)
     yield _warning(
@@ -209,7 +187,7 @@ def _length_warnings(recipe: Recipe) -> Iterator[Check]:
         at_least=limits.min_median_tokens,
         at_most=limits.max_median_tokens,
         summaries=(_EACH_LENGTH,),
-        query=f"SELECT *, median AS figure FROM ({_lengths('source')})",
+        query=f"SELECT *, median AS figure FROM ({length_quantiles('source')})",
     )
     yield _warning(
         name="length_outlier_shards",
@@ -231,6 +209,6 @@ def _length_warnings(recipe: Recipe) -> Iterator[Check]:
             SELECT part.*, whole.median AS source_median,
                    greatest(part.median / whole.median, whole.median / part.median) AS figure,
                    part.documents < {_MIN_DOCUMENTS_TO_COMPARE} AS excused
-            FROM ({_lengths("shard, source")}) part
-            JOIN ({_lengths("source")}) whole USING (source)""",
+            FROM ({length_quantiles("shard, source")}) part
+            JOIN ({length_quantiles("source")}) whole USING (source)""",
     )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pretok_assets.cli.values import as_json_text, as_text
 from pretok_assets.engine.commands import listing_command, program
 from pretok_assets.engine.results import name_shards, records_of
+from pretok_assets.engine.wording import percent
 from pretok_assets.errors import InputError
 from pretok_assets.quality.accounts import (
     BENCHMARK_HEADER,
@@ -17,6 +18,7 @@ from pretok_assets.quality.accounts import (
     benchmark_lines,
     ledger_lines,
     phase_lines,
+    train_shares,
 )
 from pretok_assets.quality.text import printable
 from pretok_assets.store import dataset
@@ -80,8 +82,8 @@ def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
         _say(_table(BENCHMARK_HEADER, benchmark_lines(manifest.benchmarks)), "")
     if manifest.phases:
         _say(_table(PHASE_HEADER, phase_lines(manifest.phases)), "")
-    elif len(sources := manifest.ledger.sources) > 1:
-        _say("Share of tokens: " + ", ".join(f"{n} {s.share:.1%}" for n, s in sources.items()))
+    elif len(shares := train_shares(manifest.ledger)) > 1:
+        _say("Share of train tokens: " + ", ".join(f"{n} {percent(s)}" for n, s in shares.items()))
     _say(
         *(f"{check.name}: {check.summary}" for check in manifest.not_applicable),
         *manifest.warnings(),

@@ -7,6 +7,7 @@ import dagster as dg
 
 from pretok_assets.engine.results import Result
 from pretok_assets.engine.state import StageState, State
+from pretok_assets.engine.wording import percent
 from pretok_assets.orchestration.plots import bar_chart, length_charts, sparkline, table
 from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.seal import Seal
@@ -18,7 +19,6 @@ from pretok_assets.quality.accounts import (
     phase_lines,
     train_shares,
 )
-from pretok_assets.quality.text import percent
 from pretok_assets.sources import Corpus
 from pretok_assets.store import dataset
 from pretok_assets.store.records import content_fingerprint

@@ -1,12 +1,12 @@
 """The dataset card. Its header is the switch: `load_dataset` reads the build that it names."""
 
 from collections.abc import Iterable
-from textwrap import indent
 from typing import Any
 
 import pyarrow as pa
 import yaml
 
+from pretok_assets.engine.wording import percent
 from pretok_assets.graph import graph_of
 from pretok_assets.kernels.columns import dataset_schema
 from pretok_assets.quality.accounts import (
@@ -18,11 +18,11 @@ from pretok_assets.quality.accounts import (
     phase_lines,
     train_shares,
 )
-from pretok_assets.quality.text import fenced, inline, markdown_table, percent, sentence
+from pretok_assets.quality.text import fenced, inline, markdown_table, sentence
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import validation_sides
 from pretok_assets.store import dataset
-from pretok_assets.store.sealed import CheckRecord, DatasetManifest
+from pretok_assets.store.sealed import CheckRecord, DatasetManifest, InapplicableCheck
 from pretok_assets.tokenizer.shipping import encoding_example
 
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
@@ -36,7 +36,7 @@ def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
         f"# {inline(recipe.card.pretty_name or recipe.name)}",
         recipe.card.description,
         _overview(manifest),
-        *(["## Warnings", _results(manifest, warned)] if warned else []),
+        *(["## Warnings", _results(warned)] if warned else []),
         "## Use",
         _usage(recipe, manifest),
         "## Sources",
@@ -209,28 +209,17 @@ def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
 
 def _checks(manifest: DatasetManifest) -> str:
     passed = [check for check in manifest.checks if check.passed]
-    others = (
-        f"- {inline(check.name)} does not apply: {sentence(check.reason)}."
-        for check in manifest.not_applicable
-    )
     return (
         "Every blocking check passed on these very files. `pretok verify` reruns those that need "
         "only this dataset, `pretok trace` leads a row back to its documents, and "
         f"`{dataset.report_path(manifest.build)}` has the plots.\n\n"
         f"<details><summary>The {len(passed):,} checks that passed</summary>\n\n"
-        f"{_results(manifest, passed)}\n\n</details>\n\n" + "\n".join(others)
+        f"{_results(passed)}\n\n</details>\n\n{_results(manifest.not_applicable)}"
     )
 
 
-def _results(manifest: DatasetManifest, checks: Iterable[CheckRecord]) -> str:
-    """A list of their sentences. One of the recipe's own checks is followed by its query."""
-    queries = {own["name"]: own["query"] for own in manifest.recipe["checks"]["sql"]}
-    items = []
-    for check in checks:
-        items.append(f"- {inline(check.name)}: {sentence(check.summary)}")
-        if query := queries.get(check.name):
-            items.append(indent(fenced(query, "sql"), "  "))
-    return "\n".join(items)
+def _results(checks: Iterable[CheckRecord | InapplicableCheck]) -> str:
+    return "\n".join(f"- {inline(check.name)}: {sentence(check.summary)}" for check in checks)
 
 
 def _brief(manifest: DatasetManifest) -> dict[str, Any]:

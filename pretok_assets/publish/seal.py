@@ -179,7 +179,7 @@ def _write(session: Session, results: list[Result]) -> Seal:
     train = manifest.splits["train"]
     shown = range(min(_ROWS_SHOWN, train.rows))
     rows = trace_rows(context.folder, train, "train", shown, context.reference())
-    report = render_report(context.recipe, manifest, results, figures, rows)
+    report = render_report(context.recipe, manifest, figures, rows)
     write(dataset.report_path(build), report.encode())
 
     other_files = [DatasetFile(**_listed(file)) for file in written]

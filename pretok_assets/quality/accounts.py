@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pretok_assets.engine.wording import percent
 from pretok_assets.graph import graph_of
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import PHASE, splits_of
@@ -96,17 +97,15 @@ def phase_lines(phases: list[PhaseRecord]) -> list[tuple[str, ...]]:
     for phase in phases:
         lead = phase.name, f"{phase.first_idx:,} to {phase.first_idx + phase.rows - 1:,}"
         for name, of in phase.sources.items():
-            lines.append(
-                (*lead, name, f"{of.tokens:,}", f"{100 * of.share:.4g}%", f"{of.epochs:.3g}")
-            )
+            lines.append((*lead, name, f"{of.tokens:,}", percent(of.share), f"{of.epochs:.3g}"))
             lead = "", ""
     return lines
 
 
 BENCHMARK_HEADER = (
     "benchmark",
-    "items indexed",
-    "items too short",
+    "items looked for",
+    "items not looked for",
     "items found",
     "documents dropped",
 )

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pretok_assets.checks.packed import IDS_OUT
-from pretok_assets.checks.tokenized import _lengths
+from pretok_assets.checks.summaries import length_quantiles
 from pretok_assets.engine.check import Query, Summary
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import Database, connect
@@ -98,7 +98,7 @@ def _measure(
         return Figures(
             eos_per_row=_eos_per_row(database),
             source_mix=_source_mix(database),
-            lengths=plain(database.rows(f"{_lengths('source')} ORDER BY source")),
+            lengths=plain(database.rows(f"{length_quantiles('source')} ORDER BY source")),
             top_tokens=_top_tokens(database, ids, padding),
         )
 

@@ -20,22 +20,9 @@ def inline(value: object) -> str:
 
 
 def sentence(text: str) -> str:
-    """The same as `inline`, except that code in backticks is shown as code."""
+    """The same as `inline`, except that code in backticks is shown as code. Not for a table."""
     pieces = enumerate(CODE.split(text))
-    return "".join(_code(piece) if n % 2 else inline(piece) for n, piece in pieces)
-
-
-def _code(text: str) -> str:
-    """A bar would end a table's cell even inside code, so code that has one stays plain text."""
-    return inline(f"`{text}`") if "|" in text else f"`{printable(text)}`"
-
-
-def percent(share: float) -> str:
-    """A share that is tiny, or nearly whole, does not pass for none or for all."""
-    shown = f"{share:.1%}"
-    return (
-        {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(shown, shown) if 0 < share < 1 else f"{share:.0%}"
-    )
+    return "".join(f"`{printable(piece)}`" if n % 2 else inline(piece) for n, piece in pieces)
 
 
 def fenced(text: str, language: str = "") -> str:

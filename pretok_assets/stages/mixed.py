@@ -201,7 +201,7 @@ STAGE = Stage(
     },
     ledger=(
         Item("tokenized", "receives"),
-        Item("repeated", "adds", "added by repeat"),
+        Item("repeated", "adds", "added as repeats"),
         Item("duplicate", "drops", "exact duplicates"),
         Item("held_out", "drops", "copies of a validation text"),
         Item("contaminated", "drops", "leaks of a benchmark"),

@@ -243,7 +243,7 @@ STAGE = Stage(
         Item("sampled", "receives"),
         Item("encoded", "adds", "encoded", ("tokens",)),
         Item("too_short", "drops", "too short"),
-        Item("repeated", "adds", "added by repeat"),
+        Item("repeated", "adds", "added as repeats"),
         Item("duplicate", "drops", "exact duplicates"),
         Item("tokenized", "passes"),
     ),

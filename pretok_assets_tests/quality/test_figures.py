@@ -7,7 +7,6 @@ from collections import Counter
 import pytest
 
 from pretok_assets.publish.seal import last_seal
-from pretok_assets.quality.text import percent
 from pretok_assets.store.files import Store
 from pretok_assets_tests.toys import (
     EOS,
@@ -109,11 +108,6 @@ def test_shares_along_the_training_order_are_of_train_alone(tmp_path):
     assert share > share_of_web(train + rows_of(folder, "test")) + 0.1
     along = [share_of_web(train[n : n + 5]) for n in range(0, 100, 5)]
     assert figures_of(folder).shares_of("web") == pytest.approx(along)
-    assert f"web {share:.1%} of train" in report_text(folder)
+    assert f"web {100 * share:.3g}% of train" in report_text(folder)
     begun = sum(s["source"] == "web" and not s["offset"] for row in spans_of(folder) for s in row)
-    assert f"| 300 | 5 | {begun} | {share:.1%} |" in (folder / "README.md").read_text()
-
-
-def test_a_share_is_not_rounded_to_none_or_to_all():
-    shares = (0, 0.0001, 0.25, 0.9999, 1)
-    assert list(map(percent, shares)) == ["0%", "<0.1%", "25.0%", ">99.9%", "100%"]
+    assert f"| 300 | 5 | {begun} | {100 * share:.3g}% |" in (folder / "README.md").read_text()

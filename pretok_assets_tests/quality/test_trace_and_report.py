@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 from pretok_assets import PretokError
 from pretok_assets.publish.card import size_category
-from pretok_assets.quality.text import fenced, inline, printable
+from pretok_assets.quality.text import fenced, inline, printable, sentence
 from pretok_assets.quality.trace import trace
 from pretok_assets_tests.toys import (
     GPT2,
@@ -84,10 +84,26 @@ def test_hostile_text_stays_text_in_the_report_and_the_card(tmp_path):
     assert printable(HOSTILE) in rendered.text
 
 
+@pytest.mark.usefixtures("without_checks")
+def test_the_report_shows_the_cards_words_but_runs_and_fetches_nothing(tmp_path):
+    description = "**Old** books. <script>x</script> ![](http://a.example/p.png) [a](javascript:x)"
+    card = {"license": "odc-by", "description": description}
+    folder = quick_build(write_recipe(tmp_path, words(9), card=card, pack={"mode": "best_fit"}))
+    page = next(folder.rglob("report.html")).read_text(encoding="utf-8")
+    assert "<strong>Old</strong> books. &lt;script&gt;" in page
+    assert 'href="javascript' not in page
+    report = Tags(page)
+    assert not report.tags & {"script", "img"}
+    assert "odc-by" in report.text
+    assert "best_fit: documents are fitted into rows" in report.text
+
+
 def test_markdown_helpers_show_any_text_as_it_is():
     for text in (HOSTILE, "a_b_c __init__ ~~x~~ \\* &amp; # h", "``` ````"):
         assert Tags(MarkdownIt().renderInline(inline(text))).text == printable(text)
         assert Tags(MarkdownIt().render(fenced(text))).text.strip() == printable(text)
+        said = Tags(MarkdownIt().renderInline(sentence(f"{text}: set `a<b>_c_`, not {text}")))
+        assert said.tags == {"code"}
 
 
 def test_nothing_private_reaches_the_dataset_folder(tmp_path):

@@ -12,10 +12,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from pretok_assets.engine.results import Result
-from pretok_assets.quality.accounts import PACKING, ledger_entries, train_shares
+from pretok_assets.engine.wording import counted, percent
+from pretok_assets.quality.accounts import BENCHMARK_HEADER, PACKING, ledger_entries, train_shares
 from pretok_assets.quality.figures import Figures, length_bars
-from pretok_assets.quality.text import CODE, percent, printable
+from pretok_assets.quality.text import CODE, printable
 from pretok_assets.quality.trace import TracedRow
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import validation_sides
@@ -25,20 +25,16 @@ from pretok_assets.store.sealed import DatasetManifest
 def render_report(
     recipe: Recipe,
     manifest: DatasetManifest,
-    results: Sequence[Result],
     figures: Figures,
     rows: Sequence[TracedRow],
 ) -> str:
-    applied = [result for result in results if not result.inapplicable]
     names = [*manifest.ledger.sources, *(each.name for each in manifest.benchmarks)]
     page = _template().render(
         recipe=recipe,
         manifest=manifest,
         figures=figures,
         rows=rows,
-        warnings=[result for result in applied if not result.passed],
-        passed=[result for result in applied if result.passed],
-        queries={check["name"]: check["query"] for check in manifest.recipe["checks"]["sql"]},
+        benchmark_header=BENCHMARK_HEADER,
         packing=PACKING[recipe.pack.mode],
         shares=train_shares(manifest.ledger),
         validated={split: source for source, split in validation_sides(recipe).items()},
@@ -80,6 +76,7 @@ def _template() -> Template:
     environment.filters |= {
         "number": "{:,}".format,
         "percent": percent,
+        "counted": counted,
         "markdown": _markdown,
         "isolated": Markup("<bdi>{}</bdi>").format,
     }
