@@ -32,6 +32,8 @@ def run() -> None:
     gc.set_threshold(100_000)
     # NumPy would start a thread for each core, and pretok has no large matrix to multiply.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # On import, transformers would warn that PyTorch is missing, which pretok does not need.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     try:
         main()
     finally:
