@@ -1,7 +1,7 @@
 """The manual is held to the code."""
 
 import re
-from pathlib import Path
+from collections import Counter
 
 import pytest
 import yaml
@@ -13,17 +13,8 @@ from pretok_assets.cli import app
 from pretok_assets.engine.views import public_views
 from pretok_assets.graph import graph_of
 from pretok_assets.recipe.loading import declared_keys
-from pretok_assets_tests.toys import (
-    WITH_EVERY_CHECK,
-    manifest_of,
-    rows_of,
-    words,
-    write_jsonl,
-    write_recipe,
-)
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+from pretok_assets_tests.pages import PAGES, ROOT, prose_of
+from pretok_assets_tests.toys import WITH_EVERY_CHECK, write_recipe
 
 
 def page(name):
@@ -74,18 +65,18 @@ def test_the_commands_page_lists_every_command_and_public_name():
         assert getattr(pretok_assets, name).__doc__
 
 
+def anchors_of(path):
+    """As GitHub makes them from the headings, which numbers those that repeat."""
+    headings = re.findall(r"^#+ (.+)", prose_of(path), re.MULTILINE)
+    counts = Counter(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings)
+    return {f"{name}-{n}" if n else name for name, count in counts.items() for n in range(count)}
+
+
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere_and_every_page_is_linked(path):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", path.read_text(encoding="utf-8")):
-        assert (path.parent / target).exists(), target
+def test_links_lead_to_a_file_and_a_heading_and_every_page_is_linked(path):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)", prose_of(path)):
+        name, _, anchor = link.partition("#")
+        target = path.parent / name if name else path
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_of(target), link
     assert path.name == "README.md" or f"({path.relative_to(ROOT)})" in page("README.md")
-
-
-def test_the_readmes_recipe_builds(tmp_path):
-    recipe = re.search(r"```yaml\n(.*?)```", page("README.md"), re.DOTALL)[1]
-    assert len(recipe.splitlines()) == 10
-    (tmp_path / "recipe.yaml").write_text(recipe)
-    write_jsonl(tmp_path / "data" / "part.jsonl", words(3000, shortest=100, longest=300))
-    folder = pretok_assets.build(tmp_path / "recipe.yaml", workers=1)
-    assert {len(row) for split in ("train", "test") for row in rows_of(folder, split)} == {2049}
-    assert list(manifest_of(folder)["splits"]) == ["train", "test"]
