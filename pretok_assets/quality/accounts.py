@@ -154,9 +154,11 @@ class LedgerEntry(NamedTuple):
 def ledger_entries(recipe: Recipe, *columns: Mapping[str, int]) -> list[LedgerEntry]:
     """What became of the documents, tokens or rows, in the order in which it happened."""
     flows = dict.fromkeys(("read", "encoded"), "begins") | dict.fromkeys(splits_of(recipe), "ends")
-    entries = {}
+    counted, entries = {name for column in columns for name in column}, {}
     for item in _published_items(recipe):
-        for name in sorted({name for column in columns for name in column if item.covers(name)}):
+        # A split has no reasons: `validation_web_2` is not a part of `validation_web`.
+        names = counted & {item.name} if item.name in flows else filter(item.covers, counted)
+        for name in sorted(names):
             reason = name.removeprefix(item.name).replace("_", " ")
             label = item.label + (reason and f":{reason}")
             amounts = tuple(column.get(name, 0) for column in columns)

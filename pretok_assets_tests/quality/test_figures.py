@@ -111,3 +111,13 @@ def test_shares_along_the_training_order_are_of_train_alone(tmp_path):
     assert f"web {100 * share:.3g}% of train" in report_text(folder)
     begun = sum(s["source"] == "web" and not s["offset"] for row in spans_of(folder) for s in row)
     assert f"| 300 | 5 | {begun} | {100 * share:.3g}% |" in (folder / "README.md").read_text()
+
+
+def test_a_validation_set_is_not_taken_for_a_part_of_one_with_a_shorter_name(tmp_path):
+    for seed, name in enumerate(["web_2", "web"]):
+        write_jsonl(tmp_path / name / "part.jsonl", words(40, seed, shortest=10))
+    sources = [{"name": name, "path": name} for name in ("web_2", "web")]
+    folder = quick_build(write_recipe(tmp_path, sources=sources, split={"validation_documents": 3}))
+    for split in ("validation_web", "validation_web_2"):
+        tokens = sum(map(len, rows_of(folder, split)))
+        assert re.search(rf"\| in {split} \| \d \| {tokens} \|", (folder / "README.md").read_text())
