@@ -123,7 +123,7 @@ def test_many_workers_share_the_checks_and_publish_the_same_bytes(tmp_path, monk
     (alone, few_tasks), (shared, many_tasks) = build_on(1), build_on(16)
     assert shared == alone
     assert few_tasks == 1 + 2
-    assert many_tasks >= 1 + 4 + 2 * 3  # across, turns at the sample of rows, and the shards
+    assert many_tasks >= 1 + 4 + 2 * 3  # checks across shards, of the sample, and of each shard
 
 
 def test_a_summary_is_read_a_little_at_a_time_and_may_fail_late(tmp_path, monkeypatch):

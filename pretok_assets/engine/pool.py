@@ -52,11 +52,14 @@ class Lines:
     say: Callable[[str], None]
     warn: Callable[[str], None]
     last: float = field(default_factory=time.monotonic)
+    last_line: str = ""
 
     def progress(self, label: str, done: int, total: int) -> None:
-        if done == total or time.monotonic() - self.last > _SECONDS_BETWEEN_LINES:
-            self.last = time.monotonic()
-            self.say(f"{label}: {done:,} of {total:,} done")
+        line = f"{label}: {done:,} of {total:,} done"
+        is_due = done == total or time.monotonic() - self.last > _SECONDS_BETWEEN_LINES
+        if is_due and line != self.last_line:  # a step may run several rounds of tasks
+            self.last, self.last_line = time.monotonic(), line
+            self.say(line)
 
     def note(self, message: str) -> None:
         self.warn(message)

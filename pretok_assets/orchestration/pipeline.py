@@ -91,7 +91,8 @@ class Pipeline:
 
     def code_version(self, asset: str) -> str:
         """A hash of an asset's settings. When it changes, Dagster shows the asset as unsynced."""
-        recipe, settings = self.recipe, object()
+        recipe = self.recipe
+        settings: object
         if stage := self.graph.stages.get(asset):
             # Identify the tokenizer by its settings, so that loading never waits for a download.
             named = Vocabulary(fingerprint(recipe.tokenize), 0, None, None, None)

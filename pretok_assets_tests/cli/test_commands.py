@@ -26,6 +26,7 @@ def test_build_is_one_recorded_run_and_ends_with_a_line_that_loads_it(tmp_path, 
     result = pretok("build", recipe, env=os.environ | {"DAGSTER_HOME": str(tmp_path / "home")})
     assert result.returncode == 0, result.stderr
     assert "tokenized: 1 of 1 done" in result.stderr
+    assert result.stderr.count("dataset: 1 of 1 done") == 1
     assert "\x1b" not in result.stderr
     assert "in train" in result.stdout
     assert re.search(r"^tokenized +1 +0$", result.stdout, re.MULTILINE)
