@@ -113,8 +113,13 @@ def current_seal(state: State, results: list[Result]) -> Seal | None:
 def holds_current_data(state: State) -> bool:
     """Whether the folder was sealed on this data and recipe, perhaps under an earlier release's
     checks."""
-    sealed, now = read_manifest(state.context.folder), _manifest(state, [])
-    return (sealed.recipe, sealed.ledger, sealed.splits) == (now.recipe, now.ledger, now.splits)
+
+    def contents(manifest: DatasetManifest) -> object:
+        # Release 1 also counted the padding of the rows beyond `train_rows`.
+        ledger = manifest.ledger.model_dump(exclude={"tokens": {"padding"}})
+        return manifest.recipe, ledger, manifest.splits
+
+    return contents(read_manifest(state.context.folder)) == contents(_manifest(state, []))
 
 
 def keep_seal(state: State) -> None:

@@ -15,6 +15,7 @@ import s3fs
 from pretok_assets import Loader, Recipe
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.graph import prepare
+from pretok_assets.publish.seal import holds_current_data
 from pretok_assets.publish.status import read_status
 from pretok_assets.stages import (
     packed,
@@ -23,7 +24,16 @@ from pretok_assets.stages import (
     tokenized,
     train_test_split,
 )
-from pretok_assets_tests.toys import Watcher, contents_of, manifest_of, quick_build, rows_of
+from pretok_assets_tests.toys import (
+    Watcher,
+    contents_of,
+    manifest_of,
+    quick_build,
+    rows_of,
+    session_on,
+    words,
+    write_recipe,
+)
 
 
 @pytest.fixture
@@ -90,6 +100,19 @@ def test_the_dataset_is_still_known_to_be_current_once_the_stages_are_cleaned(re
     assert run("clean", recipe, "--all").code == 0
     assert contents_of(recipe.parent / "builds/toy/stages") == {}
     assert read_status(prepare(Recipe.load(recipe), RunOptions())).is_cleaned
+
+
+@pytest.mark.usefixtures("without_checks")
+def test_the_padding_that_release_1_counted_does_not_make_a_dataset_stale(tmp_path):
+    """It included the rows beyond `train_rows`. The edited manifest stands in for release 1's."""
+    recipe = write_recipe(tmp_path, words(60), pack={"mode": "chunk"}, output={"train_rows": 9})
+    manifest = manifest_of(folder := quick_build(recipe))
+    with session_on(recipe) as session:
+        session.pin_corpus()
+        for item, is_current in (("padding", True), ("train", False)):
+            manifest["ledger"]["tokens"][item] += 100
+            (folder / "manifest.json").write_text(json.dumps(manifest))
+            assert holds_current_data(session.state) == is_current
 
 
 def test_a_new_setting_cannot_pass_for_what_release_1_made():
