@@ -125,7 +125,7 @@ def _read_stage(state: State, stage: Stage, restamps: bool) -> StageState:
     if (corpus := state.corpus) is None or any(map(state.missing, whole)):
         return StageState()
     ready = [s for s in shards if all(s in state[name].current for name in by_shard)]
-    # Add the stages further upstream: `train_test_split` reads its tokens from `packed`.
+    # Add the stages further upstream, since a stage may read tokens that its input only points to.
     whole += [further for name in whole for further in context.graph.upstream(name)]
     shared, each_inputs = {name: state[name].manifests for name in whole}, []
     for shard in ready if by_shard else [0]:
