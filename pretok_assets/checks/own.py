@@ -8,7 +8,9 @@ from pretok_assets.engine.wording import Wording, code, literal
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.public import public_recipe
 
-_QUOTED_OR_GAP = re.compile(r"""('[^']*'|"[^"]*")|(?:\s|--[^\n]*|/\*.*?\*/)+""", re.DOTALL)
+_QUOTED_OR_GAP = re.compile(
+    r"""('[^']*'|"[^"]*"|(\$\w*\$).*?\2)|(?:\s|--[^\n]*|/\*.*?\*/)+""", re.DOTALL
+)
 
 
 def own_checks(recipe: Recipe) -> Iterator[Check]:
@@ -24,7 +26,8 @@ def own_checks(recipe: Recipe) -> Iterator[Check]:
                 unit="row",
                 found=f"The query {query} should return no rows, and returned {{offending:row}}",
                 passed=f"The query {query} returned no rows",
-                advice="To list them all, run it with `pretok sql RECIPE --full QUERY`.",
+                advice="To list them all, run `pretok sql RECIPE --full QUERY` with the query as "
+                "it stands in the recipe.",
             ),
             blocking=own.blocking,
             scope="all",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pretok_assets.checks.notes import measured_before_the_cut
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
@@ -90,9 +91,10 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         wording=Wording(
             unit="measurement",
             scale="chance",
-            found="{source}, shard {shard}: the source fills {share:%} of a stretch of {rows:row} "
-            "and {expected:%} of {side:code} as a whole, {limit}",
+            found="{source}, shard {shard}: the source fills {share:%} of the positions in a "
+            "stretch of {rows:row}, and {expected:%} of those in all of {side:code}, {limit}",
             passed="Each source has the same share in every stretch of rows as it has overall",
+            note=measured_before_the_cut(recipe),
         ),
         at_most=SURPRISE_LIMIT,
         values={"row_length": recipe.pack.length},
@@ -106,7 +108,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             unit="measurement",
             scale="chance",
             found="In shard {shard}, the shuffle left {still_together} {what} directly behind "
-            "their old neighbours where at most about one is expected, {limit}",
+            "their old neighbours, against an average of one or fewer, {limit}",
             passed="The shuffle parted rows and documents from their old neighbours, leaving at "
             "most one pair of each in a shard of a split or phase",
         ),

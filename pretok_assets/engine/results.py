@@ -7,7 +7,7 @@ from typing import Any
 
 from pretok_assets.engine.check import Check, Finding, Row
 from pretok_assets.engine.examine import OFFENDERS_KEPT
-from pretok_assets.engine.wording import counted, fill, number, percent
+from pretok_assets.engine.wording import counted, fill, number, percent, spelled
 from pretok_assets.store.sealed import CheckRecord, InapplicableCheck
 
 _NAMED = 3
@@ -157,7 +157,8 @@ class Result:
             "some": f"{self.offending:,} of {counted(examined, unit)}",
             "limit": self._beside_limit(row, is_outside),
         }
-        return fill(template, row | values)
+        names = {key: spelled(str(row[key])) for key in ("source", "benchmark") if row.get(key)}
+        return fill(template, row | names | values)
 
     def _beside_limit(self, row: Row, is_outside: bool) -> str:
         check, scale = self.check, self.check.wording.scale
@@ -207,7 +208,8 @@ def _describe(row: Row) -> str:
 
 def _name_sources(sources: Sequence[str]) -> str:
     others = f" and {len(sources) - _NAMED:,} more" if sources[_NAMED:] else ""
-    return f"{'sources' if sources[1:] else 'source'} {', '.join(sources[:_NAMED])}{others}"
+    named = ", ".join(map(spelled, sources[:_NAMED]))
+    return f"{'sources' if sources[1:] else 'source'} {named}{others}"
 
 
 def records_of(results: Iterable[Result]) -> tuple[list[CheckRecord], list[InapplicableCheck]]:

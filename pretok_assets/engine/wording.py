@@ -4,6 +4,7 @@ A sentence is plain text with code in single backticks. It may be published, so 
 source but never a file or a document. Wording is not part of a verdict's fingerprint.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -16,6 +17,7 @@ REPORT_A_BUG = (
 )
 UNKNOWN = "(unknown)"
 """Stands for a value that a stored verdict does not have."""
+_FRAGILE = re.compile(r"`| (?= )|(?<= ) ")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +80,13 @@ def literal(text: str) -> str:
 
 
 def code(text: str) -> str:
-    """A backtick inside would end the code early, so it is spelled as an escape."""
-    return "`" + text.replace("`", r"\x60") + "`"
+    return f"`{spelled(text)}`"
+
+
+def spelled(text: str) -> str:
+    """Escape what would not survive in a sentence: a backtick begins or ends code, a line break
+    ends it too, and a browser shows several spaces as one."""
+    return _FRAGILE.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\n", r"\n"))
 
 
 def number(value: float) -> str:

@@ -1,4 +1,4 @@
-"""What Dagster's UI shows of each check."""
+"""What Dagster's UI shows of each check. It renders a description as Markdown."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +8,7 @@ import dagster as dg
 from pretok_assets.engine.results import Result, name_shards
 from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.orchestration.plots import length_charts, table
+from pretok_assets.quality.text import sentence
 
 _ROWS_SHOWN = 50
 
@@ -30,7 +31,7 @@ def _of_check(result: Result) -> dict[str, Any]:
     return {
         "passed": result.passed,
         "severity": dg.AssetCheckSeverity.ERROR if result.blocks else dg.AssetCheckSeverity.WARN,
-        "description": result.summary,
+        "description": sentence(result.summary),
         "metadata": described
         | length_charts(row for row in result.measurements if "shard" not in row),
     }
@@ -47,7 +48,7 @@ def of_checks(
     fresh = {
         "passed": not problem,
         "severity": dg.AssetCheckSeverity.WARN,
-        "description": problem or "The asset is up to date.",
+        "description": sentence(problem or "The asset is up to date."),
     }
     applied = {
         result.check.name: _of_check(result) for result in results if not result.inapplicable

@@ -86,7 +86,7 @@ def test_token_counts_are_of_the_published_rows_without_padding(tmp_path, settin
     assert manifest["ledger"]["tokens"].get("padding", 0) == padding
 
 
-def test_shares_along_the_training_order_are_of_train_alone(tmp_path):
+def test_shares_along_the_training_order_are_of_train_alone(tmp_path, run):
     letters = {"web": "a", "books": "b"}
     for name, letter in letters.items():
         texts = [" ".join(letter * (n % 15 + 1)) + " " * n for n in range(300)]
@@ -98,7 +98,7 @@ def test_shares_along_the_training_order_are_of_train_alone(tmp_path):
         split={"test_fraction": 0.3},
         output={"train_rows": 100},
     )
-    folder = quick_build(recipe)
+    printed, folder = run("build", recipe, "--workers", 1).out, tmp_path / "builds/toy/dataset"
 
     def share_of_web(rows):
         return sum(row.count(1) for row in rows) / (8 * len(rows))
@@ -109,6 +109,7 @@ def test_shares_along_the_training_order_are_of_train_alone(tmp_path):
     along = [share_of_web(train[n : n + 5]) for n in range(0, 100, 5)]
     assert figures_of(folder).shares_of("web") == pytest.approx(along)
     assert f"web {100 * share:.3g}% of train" in report_text(folder)
+    assert f"Share of train tokens: web {100 * share:.3g}%" in printed
     begun = sum(s["source"] == "web" and not s["offset"] for row in spans_of(folder) for s in row)
     assert f"| 300 | 5 | {begun} | {100 * share:.3g}% |" in (folder / "README.md").read_text()
 

@@ -9,6 +9,7 @@ import pytest
 
 from pretok_assets import PretokError, Recipe
 from pretok_assets.checks import sampled_subset
+from pretok_assets.checks.own import own_checks
 from pretok_assets.engine import commands
 from pretok_assets.engine.check import Check, Finding
 from pretok_assets.engine.results import Result
@@ -94,6 +95,14 @@ def test_a_statistical_check_says_what_it_saw_and_what_it_expected(tmp_path):
     )
 
 
+def test_a_check_of_packed_rows_says_that_it_covers_more_than_is_published(tmp_path):
+    recipe = write_recipe(
+        tmp_path, words(60), shards=1, pack={"mode": "chunk"}, output={"train_rows": 9}
+    )
+    summary = results_until(recipe, "packed")["padding_share"].summary
+    assert summary.endswith("The figures cover all packed rows, even those beyond `train_rows`.")
+
+
 def test_an_own_check_gives_its_rows_its_query_and_a_command_that_lists_them(tmp_path, run):
     (tmp_path / "wanted.csv").write_text("word\nz z z\n")
     query = (
@@ -111,7 +120,8 @@ def test_an_own_check_gives_its_rows_its_query_and_a_command_that_lists_them(tmp
         8,
         "The query `SELECT id, line FROM sampled_subset WHERE text IN (FROM "
         "read_csv('.../wanted.csv', header = true))` should return no rows, and returned 8 rows. "
-        "To list them all, run it with `pretok sql RECIPE --full QUERY`.",
+        "To list them all, run `pretok sql RECIPE --full QUERY` with the query as it stands in "
+        "the recipe.",
     )
     assert f"Warning from mine: {record.summary}" in built.out
     for file in (store / "dataset").rglob("*"):
@@ -131,6 +141,13 @@ def test_an_own_check_gives_its_rows_its_query_and_a_command_that_lists_them(tmp
     with pytest.raises(PretokError) as refusal:
         require_passed([replace(result, check=replace(result.check, blocking=True))])
     assert command.strip() in str(refusal.value)
+
+
+@pytest.mark.parametrize("quoted", ["'a -- b'", '"a /* b */"', "$$a -- b$$", "$x$a $$ -- b$x$"])
+def test_a_query_is_shown_without_its_comments_and_with_its_quoted_text(tmp_path, quoted):
+    own = {"name": "mine", "query": f"SELECT -- why\n  {quoted}"}
+    (check,) = own_checks(Recipe.load(write_recipe(tmp_path, [], checks={"sql": [own]})))
+    assert f"`SELECT {quoted}`" in Result(check, [Finding(0, 0)]).summary
 
 
 @pytest.mark.parametrize("query", ["SELECT 'a'", 'SELECT 1 AS "it\'s"', "SELECT '$HOME `id` \\'"])
@@ -211,6 +228,7 @@ def test_a_check_cannot_be_made_without_its_sentences():
         ("{x:%}", 0.00000012, "0.000012%"),
         ("{x:%}", 0.9999, "99.99%"),
         ("{x:code}", "a`{b}", "`a\\x60{b}`"),
+        ("{x:code}", "'  4' or\n5", "`'\\x20\\x204' or\\n5`"),
     ],
 )
 def test_figures_are_written_out_plainly(template, value, shown):

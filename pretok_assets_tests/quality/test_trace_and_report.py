@@ -6,6 +6,8 @@ import yaml
 from markdown_it import MarkdownIt
 
 from pretok_assets import PretokError
+from pretok_assets.engine.verdicts import stored_results
+from pretok_assets.orchestration.evaluations import _of_check
 from pretok_assets.publish.card import size_category
 from pretok_assets.quality.text import fenced, inline, printable, sentence
 from pretok_assets.quality.trace import trace
@@ -16,6 +18,7 @@ from pretok_assets_tests.toys import (
     manifest_of,
     quick_build,
     rows_of,
+    session_on,
     spans_of,
     words,
     write_jsonl,
@@ -82,6 +85,25 @@ def test_hostile_text_stays_text_in_the_report_and_the_card(tmp_path):
     rendered = Tags(MarkdownIt().enable("table").render(body))
     assert not rendered.tags & {"script", "img", "a", "em", "strong"}
     assert printable(HOSTILE) in rendered.text
+
+
+def test_a_warning_reads_the_same_in_the_terminal_the_card_the_report_and_dagster(tmp_path, run):
+    name = "ספרים **b** ![i](p.png) </s> a`b"
+    sources, limits = [{"name": name, "path": "data"}], {"min_median_tokens": 100}
+    recipe = write_recipe(tmp_path, words(30), sources=sources, shards=1, checks=limits)
+    printed, folder = run("build", recipe, "--workers", 1).out, tmp_path / "builds/toy/dataset"
+    with session_on(recipe) as session:
+        session.pin_corpus()
+        (result,) = (each for each in stored_results(session.state, "tokenized") if each.failed)
+    assert result.summary.startswith("ספרים **b** ![i](p.png) </s> a\\x60b: the median document")
+    assert f"Warning from length_distribution: {result.summary}" in printed
+
+    card = (folder / "README.md").read_text(encoding="utf-8").partition("## Warnings")[2]
+    top = next(folder.rglob("report.html")).read_text(encoding="utf-8").partition("</header>")[0]
+    markdown = (card.partition("## Use")[0], _of_check(result)["description"])
+    for page in (top, *map(MarkdownIt().render, markdown)):
+        assert result.summary.replace("`", "") in Tags(page).text
+    assert "<li><bdi>ספרים" in top
 
 
 @pytest.mark.usefixtures("without_checks")

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from pretok_assets.engine.wording import counted, percent
+from pretok_assets.engine.wording import counted, percent, spelled
 from pretok_assets.quality.accounts import BENCHMARK_HEADER, PACKING, ledger_entries, train_shares
 from pretok_assets.quality.figures import Figures, length_bars
 from pretok_assets.quality.text import CODE, printable
@@ -47,7 +47,7 @@ def render_report(
 
 def _parts_of_sentences(names: Iterable[str]) -> re.Pattern[str]:
     """Finds the names that could disturb a sentence around them, and its code."""
-    odd = {name for name in names if not name.isascii() or "`" in name}
+    odd = {spelled(name) for name in names if not name.isascii()}
     longest_first = sorted(odd, key=lambda name: (-len(name), name))
     return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})|{CODE.pattern}")
 
