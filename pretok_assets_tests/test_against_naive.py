@@ -1,7 +1,5 @@
-"""The pipeline gives the naive version's rows, in order, and a third of the cases, to save time,
-show that healthy data passes every check."""
+"""The pipeline gives the naive version's rows, in order, and healthy data passes every check."""
 
-import zlib
 from contextlib import nullcontext
 
 import pyarrow.parquet as pq
@@ -109,7 +107,18 @@ def test_mixes_and_validation_sets_match_the_naive_version(tmp_path_factory, mod
     compare(tmp_path_factory.mktemp("case"), naive_mix, *data.draw(mixed_cases(mode)))
 
 
-def compare(folder, oracle, corpus, chosen, template):
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("oracle", "kind"), [(naive, cases), (naive_mix, mixed_cases)], ids=["plain", "mixed"]
+)
+@settings(max_examples=7)
+@given(data=st.data())
+def test_healthy_data_passes_every_check(tmp_path_factory, oracle, kind, mode, data):
+    compare(tmp_path_factory.mktemp("case"), oracle, *data.draw(kind(mode)), is_checked=True)
+
+
+def compare(folder, oracle, corpus, chosen, template, *, is_checked=False):
     tokenizer = Tokenizer.from_file(str(write_tokenizer(folder / "toy.json", template)))
     for source, contents in corpus.items():
         for stem, documents in contents.items():
@@ -138,7 +147,6 @@ def compare(folder, oracle, corpus, chosen, template):
         with pytest.raises(PretokError, match=too_few):
             quick_build(path, sizes=TINY)
         return
-    is_checked = zlib.crc32(repr((corpus, chosen)).encode()) % 3 == 0
     with nullcontext() if is_checked else checks_left_out():
         built = quick_build(path, sizes=TINY, watcher=(watcher := Watcher()))
     assert watcher.notes == []  # or else the reference engine stepped in for the one that users get

@@ -134,6 +134,7 @@ def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written(tmp_path, 
     assert contents_of(quick_build(recipe)) == contents_of(quick_build(recipe, tmp_path / "clean"))
 
 
+@pytest.mark.slow
 def test_no_room_for_dagsters_own_database_is_a_clear_error_too(tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))

@@ -75,6 +75,7 @@ def test_neither_the_state_nor_a_task_grows_with_the_corpus(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("settings", WITH_EVERY_CHECK)
+@pytest.mark.slow
 def test_checks_find_the_same_when_each_task_sees_one_file(tmp_path, monkeypatch, settings):
     def tables(selection, kind=None):
         found = list(original(selection, kind))

@@ -54,6 +54,7 @@ def test_an_unsealed_folder_does_not_load(tmp_path, load_dataset, streaming):
         load_dataset(session.context.folder.url, streaming=streaming)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_per_stage(tmp_path):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "pretok_assets", "build", write_recipe(tmp_path, words(20))]
@@ -68,6 +69,7 @@ def test_a_terminal_gets_a_bar_per_stage(tmp_path):
         assert any(stage in line and "━" in line for line in shown.decode().splitlines())
 
 
+@pytest.mark.slow
 def test_the_demo_builds_real_text(tmp_path):
     result = pretok("demo", "--json", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
@@ -131,6 +133,7 @@ def test_a_source_that_has_gone_fails_a_recorded_run_with_exit_code_2(tmp_path, 
         assert [run.is_failure for run in instance.get_runs()] == [True]
 
 
+@pytest.mark.slow
 def test_workers_do_not_import_a_script_that_has_a_standard_modules_name(tmp_path):
     write_recipe(tmp_path, words(9))
     (tmp_path / "tokenize.py").write_text("raise SystemExit('the script was run')")

@@ -24,6 +24,7 @@ from pretok_assets_tests.toys import Watcher, manifest_of, pretok, quick_build, 
 SOURCE = Path(pretok_assets.__file__).parent
 
 
+@pytest.mark.slow
 def test_a_stage_with_two_inputs_takes_one_module_and_one_line(tmp_path):
     copy = shutil.copytree(SOURCE, tmp_path / "code" / SOURCE.name)
     shutil.copy(Path(__file__).with_name("audit_stage.py"), copy / "stages/audit.py")
@@ -99,6 +100,7 @@ def test_no_two_classes_share_a_name_and_dagsters_internals_are_left_alone():
     assert not any("dagster._" in text for text in texts)
 
 
+@pytest.mark.slow
 def test_a_build_leaves_the_callers_environment_as_it_was(tmp_path):
     write_recipe(tmp_path, words(20), tokenize={"tokenizer": "openai-community/gpt2"})
     script = (

@@ -135,6 +135,7 @@ def test_more_files_than_rows_is_an_error(tmp_path):
         quick_build(write_recipe(tmp_path, ["a b c d e f g"], output={"files": 9}))
 
 
+@pytest.mark.slow
 def test_files_past_a_thousand_go_into_subfolders_in_order(tmp_path):
     recipe = write_recipe(tmp_path, words(1002), pack=ROW_EACH, output={"rows_per_file": 1})
     files = files_of(quick_build(recipe))

@@ -97,6 +97,7 @@ def test_a_second_writer_waits_for_the_first(store):
 
 
 @pytest.mark.usefixtures("short_lease")
+@pytest.mark.slow
 def test_those_that_wait_for_a_dead_lease_of_release_1_take_turns(bucket):
     bucket.write(LOCK, b"3f2a0c5e9d7b4e6f8a1b2c3d4e5f6a7b 17")
     inside = []
@@ -125,6 +126,7 @@ def test_the_lease_of_a_killed_run_is_taken_over(bucket, holder):
 
 
 @pytest.mark.usefixtures("short_lease")
+@pytest.mark.slow
 def test_a_suspended_run_stops_and_leaves_the_next_owner_alone(bucket, holder):
     holder.send_signal(signal.SIGSTOP)
     with lock(bucket, lambda: None) as hold:
@@ -135,6 +137,7 @@ def test_a_suspended_run_stops_and_leaves_the_next_owner_alone(bucket, holder):
 
 
 @pytest.mark.usefixtures("short_lease")
+@pytest.mark.slow
 def test_a_run_that_stood_still_goes_on_if_nobody_took_its_lease(bucket):
     with lock(bucket, pytest.fail) as hold:
         ctypes.PyDLL(None).sleep(LEASE_SECONDS + 1)  # which keeps the GIL from the heartbeat
@@ -143,6 +146,7 @@ def test_a_run_that_stood_still_goes_on_if_nobody_took_its_lease(bucket):
 
 
 @pytest.mark.usefixtures("short_lease")
+@pytest.mark.slow
 def test_a_heartbeat_does_not_queue_behind_slow_requests(bucket, s3_proxy):
     s3_proxy.fault = lambda request: time.sleep(LEASE_SECONDS * 1.2 * ("slow" in request.path))
     with lock(bucket, pytest.fail):
@@ -182,6 +186,7 @@ def test_a_write_that_conflicts_or_loses_its_answer_changes_nothing(
 
 
 @pytest.mark.usefixtures("short_lease")
+@pytest.mark.slow
 def test_a_lease_outlives_some_failed_heartbeats(bucket, s3_proxy):
     fail_writes(s3_proxy, Fault(400, "InvalidRequest"), {1, 2, 3})
     with lock(bucket, pytest.fail) as hold:
@@ -192,6 +197,7 @@ def test_a_lease_outlives_some_failed_heartbeats(bucket, s3_proxy):
 
 @pytest.mark.usefixtures("short_lease")
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_tasks_are_given_up_when_the_lease_cannot_be_renewed(bucket, s3_proxy, workers):
     with open_pool(workers, None, Silent()) as pool, lock(bucket, pytest.fail) as hold:
         s3_proxy.fault, started = lambda _: Fault(), time.monotonic()

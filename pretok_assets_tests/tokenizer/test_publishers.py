@@ -119,7 +119,14 @@ def test_a_model_that_is_cut_short_is_refused(tmp_path):
         resolve(tmp_path, tokenizer="my.model")
 
 
-@pytest.mark.parametrize("kind", ["GPT2Tokenizer", "LlamaTokenizerFast", "PreTrainedTokenizerFast"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "PreTrainedTokenizerFast",
+        pytest.param("GPT2Tokenizer", marks=pytest.mark.slow),
+        pytest.param("LlamaTokenizerFast", marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [

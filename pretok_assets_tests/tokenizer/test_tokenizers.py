@@ -49,7 +49,12 @@ def folder_with(tmp_path, name, *files):
 
 @pytest.mark.parametrize(
     ("name", "bos", "eos", "is_fast"),
-    [(GPT2, [], 50256, True), (SMOL, [], 2, True), (T5, [], 1, False), (XLMR, [0], 2, False)],
+    [
+        (GPT2, [], 50256, True),
+        (SMOL, [], 2, True),
+        (T5, [], 1, False),
+        pytest.param(XLMR, [0], 2, False, marks=pytest.mark.slow),
+    ],
 )
 def test_rows_hold_the_publishers_ids_with_one_bos_and_eos(tmp_path, name, bos, eos, is_fast):
     settings = {"tokenize": {"tokenizer": name}, "pack": {"mode": "chunk", "length": 64}}
@@ -80,7 +85,7 @@ def test_the_published_tokenizer_folder_loads_as_the_exact_tokenizer(tmp_path):
         (GPT2, ["vocab.json", "merges.txt"], 50256),
         (GPT2, ["tokenizer.json"], 50256),
         (T5, ["spiece.model", "tokenizer_config.json", "config.json"], 1),
-        (XLMR, ["sentencepiece.bpe.model", "config.json"], 2),
+        pytest.param(XLMR, ["sentencepiece.bpe.model", "config.json"], 2, marks=pytest.mark.slow),
     ],
 )
 def test_a_folder_without_everything_gives_the_same_tokenizer(tmp_path, name, files, eos):
