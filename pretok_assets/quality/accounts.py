@@ -30,7 +30,11 @@ def _published_items(recipe: Recipe) -> list[Item]:
     """In the order in which they are shown. What one stage hands to the next is left out."""
     items = [item for stage in graph_of(recipe) for item in stage.ledger if item.label]
     asides = [item for item in items if item.flow == "aside" and item.quantities == FLOWING]
-    splits = [Item(name, "drops", f"in {name}", (*FLOWING, "rows")) for name in splits_of(recipe)]
+    # A split has no reasons: `validation_web_2` is not a part of `validation_web`.
+    splits = [
+        Item(name, "drops", f"in {name}", (*FLOWING, "rows"), has_reasons=False)
+        for name in splits_of(recipe)
+    ]
     return [*(item for item in items if item not in asides), *splits, *reversed(asides)]
 
 
@@ -156,9 +160,7 @@ def ledger_entries(recipe: Recipe, *columns: Mapping[str, int]) -> list[LedgerEn
     flows = dict.fromkeys(("read", "encoded"), "begins") | dict.fromkeys(splits_of(recipe), "ends")
     counted, entries = {name for column in columns for name in column}, {}
     for item in _published_items(recipe):
-        # A split has no reasons: `validation_web_2` is not a part of `validation_web`.
-        names = counted & {item.name} if item.name in flows else filter(item.covers, counted)
-        for name in sorted(names):
+        for name in sorted(filter(item.covers, counted)):
             reason = name.removeprefix(item.name).replace("_", " ")
             label = item.label + (reason and f":{reason}")
             amounts = tuple(column.get(name, 0) for column in columns)

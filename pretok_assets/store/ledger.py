@@ -24,15 +24,16 @@ class Item(NamedTuple):
     """
 
     name: str
-    """A task may count it with a reason, as `<name>_<reason>`."""
     flow: Literal["receives", "adds", "drops", "leaves", "passes", "aside"]
     """A stage `receives` what its input `passes`. `leaves` is the rest, which no task counts."""
     label: str = ""
     """The name shown to people. An item that is only received or passed on needs none."""
     quantities: tuple[Quantity, ...] = FLOWING
+    has_reasons: bool = True
+    """Whether a task may count it with a reason, as `<name>_<reason>`."""
 
     def covers(self, counted: str) -> bool:
-        return counted == self.name or counted.startswith(f"{self.name}_")
+        return counted == self.name or (self.has_reasons and counted.startswith(f"{self.name}_"))
 
 
 class Entry(NamedTuple):
