@@ -213,6 +213,10 @@ def manifest_of(folder):
     return json.loads((Path(folder) / "manifest.json").read_text(encoding="utf-8"))
 
 
+def report_of(folder):
+    return next(folder.rglob("report.html")).read_text(encoding="utf-8")
+
+
 def files_of(folder, split="train", kind="files"):
     listed = manifest_of(folder)["splits"].get(split, {}).get(kind, [])
     return [Path(folder) / file["path"] for file in listed]

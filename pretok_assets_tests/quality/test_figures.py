@@ -13,6 +13,7 @@ from pretok_assets_tests.toys import (
     IN_PARTS,
     manifest_of,
     quick_build,
+    report_of,
     rows_of,
     spans_of,
     words,
@@ -28,7 +29,7 @@ def figures_of(folder):
 
 
 def report_text(folder):
-    page = next(folder.rglob("report.html")).read_text(encoding="utf-8")
+    page = report_of(folder)
     return " ".join(re.sub(r"<[^>]*>", " ", page).split())
 
 

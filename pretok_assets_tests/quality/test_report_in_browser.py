@@ -8,6 +8,7 @@ from pretok_assets_tests.toys import (
     edited,
     manifest_of,
     quick_build,
+    report_of,
     words,
     write_jsonl,
     write_recipe,
@@ -78,7 +79,7 @@ def page(request, browser, folder):
     with browser.new_page() as page:
         page.set_default_timeout(20_000)
         page.set_viewport_size(SCREENS[request.param])
-        page.set_content(next(folder.rglob("report.html")).read_text(encoding="utf-8"))
+        page.set_content(report_of(folder))
         yield page
 
 

@@ -10,6 +10,7 @@ from pretok_assets_tests.toys import (
     checks_left_out,
     edited,
     quick_build,
+    report_of,
     rows_of,
     spans_of,
     words,
@@ -50,7 +51,7 @@ def tables(folder, section):
         found = re.findall(f"<{tag}[ >].*?</{tag}>", html, re.DOTALL)
         return [unescape(re.sub("<.*?>", "", each)) for each in found]
 
-    page = next(folder.rglob("report.html")).read_text(encoding="utf-8")
+    page = report_of(folder)
     html = page.partition(f'<section id="{section}">')[2].partition("</section>")[0]
     return {
         texts("span", part)[0] if "<span" in part else "": {

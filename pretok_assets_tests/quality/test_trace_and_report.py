@@ -17,6 +17,7 @@ from pretok_assets_tests.toys import (
     contents_of,
     manifest_of,
     quick_build,
+    report_of,
     rows_of,
     session_on,
     spans_of,
@@ -72,7 +73,7 @@ def test_hostile_text_stays_text_in_the_report_and_the_card(tmp_path):
     settings = {"tokenize": {"tokenizer": GPT2}, "pack": {"length": 200}}
     folder = quick_build(write_recipe(tmp_path, sources=sources, card=card, **settings))
 
-    report = Tags(next(folder.rglob("report.html")).read_text(encoding="utf-8"))
+    report = Tags(report_of(folder))
     assert not report.tags & {"script", "img", "link", "a", "iframe"}
     assert not report.attributes & {"src", "href"}
     for shown in ("Sources", "Document length", "EOS per row", "<img src=x>.jsonl"):
@@ -99,7 +100,7 @@ def test_a_warning_reads_the_same_in_the_terminal_the_card_the_report_and_dagste
     assert f"Warning from length_distribution: {result.summary}" in printed
 
     card = (folder / "README.md").read_text(encoding="utf-8").partition("## Warnings")[2]
-    top = next(folder.rglob("report.html")).read_text(encoding="utf-8").partition("</header>")[0]
+    top = report_of(folder).partition("</header>")[0]
     markdown = (card.partition("## Use")[0], _of_check(result)["description"])
     for page in (top, *map(MarkdownIt().render, markdown)):
         assert result.summary.replace("`", "") in Tags(page).text
@@ -111,7 +112,7 @@ def test_the_report_shows_the_cards_words_but_runs_and_fetches_nothing(tmp_path)
     description = "**Old** books. <script>x</script> ![](http://a.example/p.png) [a](javascript:x)"
     card = {"license": "odc-by", "description": description}
     folder = quick_build(write_recipe(tmp_path, words(9), card=card, pack={"mode": "best_fit"}))
-    page = next(folder.rglob("report.html")).read_text(encoding="utf-8")
+    page = report_of(folder)
     assert "<strong>Old</strong> books. &lt;script&gt;" in page
     assert 'href="javascript' not in page
     report = Tags(page)

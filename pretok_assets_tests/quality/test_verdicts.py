@@ -21,6 +21,7 @@ from pretok_assets_tests.toys import (
     Watcher,
     manifest_of,
     quick_build,
+    report_of,
     rows_of,
     run_stages,
     session_on,
@@ -150,7 +151,7 @@ def test_a_check_that_does_not_apply_is_shown_so_and_not_as_passed(tmp_path, run
     assert {"eos_per_document", "eos_positions"} < names
     assert names.isdisjoint(check["name"] for check in manifest["checks"])
     assert "- eos_per_document: This check does not apply, because" in card
-    passed, _, exempt = next(folder.rglob("*.html")).read_text().partition("Not applicable")
+    passed, _, exempt = report_of(folder).partition("Not applicable")
     assert ("<small>eos_positions," in passed, "<small>eos_positions," in exempt) == (False, True)
     assert re.search("eos_positions +does not apply", run("verify", folder, "--workers", 1).out)
 
