@@ -65,10 +65,11 @@ if rank == 0:
     torch.save({name: part.state_dict() for name, part in saved.items()}, f"{args.checkpoint}.new")
     os.replace(f"{args.checkpoint}.new", args.checkpoint)
 
+same_build = f"{args.dataset}@{loader.build}"  # a newer one may hold out what was trained on
 for split, listed in manifest["splits"].items():
     if split == "train" or listed["rows"] < args.batch_size:
         continue
-    rows = Loader(args.dataset, args.batch_size, rank=rank, world_size=world_size, split=split)
+    rows = Loader(same_build, args.batch_size, rank=rank, world_size=world_size, split=split)
     with torch.no_grad():
         losses = [loss_of(batch) for batch in islice(rows, args.validation_steps)]
     report(split, torch.stack(losses).mean())

@@ -9,7 +9,6 @@ from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.stage import Graph
 from pretok_assets.recipe import Recipe
 from pretok_assets.stages import raw_corpus
-from pretok_assets.takeover import former_fingerprint
 
 STAGES = (
     "sampled_subset",  # reads raw_corpus
@@ -26,7 +25,7 @@ STAGES = (
 
 def graph_of(recipe: Recipe) -> Graph:
     stages = (import_module(f"pretok_assets.stages.{name}").STAGE for name in STAGES)
-    return Graph.of(recipe, raw_corpus.ROOT, stages, former_fingerprint)
+    return Graph.of(recipe, raw_corpus.ROOT, stages)
 
 
 def prepare(recipe: Recipe, options: RunOptions) -> Context:

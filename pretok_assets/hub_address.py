@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import unquote
 
+RELEASE_TAG = re.compile("([0-9a-f]{16})-[0-9a-f]{8}")
+"""The build's name, and a hash of its card and manifest."""
 _ADDRESS = re.compile(
     r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*))?", re.DOTALL
 )

@@ -4,6 +4,7 @@ A step's rows follow from its number alone, so there is nothing to replay when a
 nothing that depends on the number of ranks.
 """
 
+import logging
 import operator
 import os
 import warnings
@@ -16,11 +17,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pretok_assets.errors import PretokError
+from pretok_assets.store.dataset import NoSuchBuildError, parse_location
 from pretok_assets.store.ranges import Ranges
-from pretok_assets.store.split import open_split
+from pretok_assets.store.split import SealedSplit, open_split
 
 Batch = dict[str, NDArray[Any]]
 _STATE_VERSION = 1
+_log = logging.getLogger("pretok")
 
 
 class _NoSuchStep(PretokError, IndexError):
@@ -42,6 +45,9 @@ class Loader:
     `batch_size` counts the rows of a step on all ranks together. Step `s` is the rows from
     `s * batch_size`, and rank `r` has the `r`th consecutive part of them. A last, short step is
     left out. Each loop over the loader begins at `start_step`.
+
+    It opens the newest build, or the one that `DATASET@BUILD` names, and a later build does not
+    disturb it.
     """
 
     def __init__(
@@ -65,13 +71,20 @@ class Loader:
             )
         self._own_rows = self._batch_size // ranks
         self._offset = rank * self._own_rows
-        self._split = open_split(dataset, split)
+        self._folder, self._named_build = parse_location(dataset)
+        self._split = self._opened = open_split(dataset, split)
+        _log.info("Reading %s of the build %s.", split, self.build)
         if not len(self):
             raise PretokError(
                 f"{split} has {self._split.rows:,} rows, which do not fill a batch of "
                 f"{batch_size:,}. Give this split a smaller `batch_size`."
             )
         self._start_at(start_step)
+
+    @property
+    def build(self) -> str:
+        """The name of the build that is read. Loading a state can change it."""
+        return self._split.build
 
     @property
     def start_step(self) -> int:
@@ -120,7 +133,8 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume at a saved state's step.
 
-        A state from another build is accepted only if that build had the same rows up to that step.
+        If the state is from another build, and this one does not begin with the same rows, the
+        loader goes back to the state's build.
         """
         own = self.state_dict(step=0)
         _require_state(state)
@@ -132,21 +146,31 @@ class Loader:
                     f"and this loader has {key}={own[key]!r}. To change that on purpose, give "
                     "`start_step` instead of a state."
                 )
-        if trained and state["build"] != own["build"]:
-            self._require_same_start(state, trained)
+        self._split = self._opened
+        if trained and state["build"] != self.build:
+            self._split = self._split_to_resume(state, trained)
         self._start_at(state["step"])
 
-    def _require_same_start(self, state: Mapping[str, Any], trained: int) -> None:
-        build, prefix = state["build"], state["prefix_rows"]
-        if not (prefix and self._split.begins_with(prefix, state["prefix_hash"])):
-            fault = "does not begin with the same rows"
-            if not prefix:
-                fault = "cannot be compared with it, since release 1 sealed that build"
+    def _split_to_resume(self, state: Mapping[str, Any], trained: int) -> SealedSplit:
+        opened, build, prefix = self._opened, state["build"], state["prefix_rows"]
+        saved = f"This state was saved after {trained:,} rows of the build {build}"
+        if prefix and opened.begins_with(prefix, state["prefix_hash"]):
+            _log.warning("%s. Reading %s, which begins with the same rows.", saved, opened.build)
+            return opened
+        fault = "does not begin with the same rows" if prefix else "cannot be compared with it"
+        conflict = f"{saved}, and the build {opened.build} {fault}"
+        advice = "or give `start_step` instead of a state to go on regardless"
+        if self._named_build:
+            raise PretokError(f"{conflict}.\nOpen the dataset without naming a build, {advice}.")
+        try:
+            earlier = open_split(f"{self._folder.url}@{build}", opened.name)
+        except NoSuchBuildError:
             raise PretokError(
-                f"This state was saved after {trained:,} rows of the build {build}. The dataset "
-                f"is now the build {self._split.build}, which {fault}.\nOpen the dataset that the "
-                "run began on, or give `start_step` instead of a state to go on regardless."
-            )
+                f"{conflict}. {self._folder.url} does not hold the state's build.\n"
+                f"Open a dataset that does, {advice}."
+            ) from None
+        _log.warning("%s. Reading %s.", conflict, build)
+        return earlier
 
     def _start_at(self, step: int) -> None:
         self._position: _Position = _Position(self._valid(step, len(self)), os.getpid())

@@ -75,6 +75,25 @@ def without_checks():
 
 
 @pytest.fixture
+def renames(monkeypatch):
+    """Functions to call with each path that a rename has just given to a file or a folder."""
+    watchers = []
+
+    def watched(rename):
+        def call(path, target):
+            moved = rename(path, target)
+            for watch in watchers:
+                watch(Path(target))
+            return moved
+
+        return call
+
+    monkeypatch.setattr(Path, "replace", watched(Path.replace))
+    monkeypatch.setattr(Path, "rename", watched(Path.rename))
+    return watchers
+
+
+@pytest.fixture
 def run(capsys, monkeypatch):
     """The command line in this process. Gives its exit code and what it printed."""
     from pretok_assets.cli import main

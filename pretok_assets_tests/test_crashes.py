@@ -13,7 +13,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from pretok_assets import PretokError, build
+from pretok_assets import Loader, PretokError, build
 from pretok_assets.store.files import Sink, Store
 from pretok_assets.store.sealed import card_patterns
 from pretok_assets_tests.toys import (
@@ -37,7 +37,7 @@ def rows_by_card(folder):
 
 def test_a_kill_at_any_file_loses_no_dataset_and_changes_no_byte(tmp_path):
     old = rows_of(folder := quick_build(write_recipe(tmp_path, words(40))))
-    recipe = write_recipe(tmp_path, seed=1, output={"files": 2})
+    before, recipe = contents_of(folder), write_recipe(tmp_path, seed=1, output={"files": 2})
     clean = quick_build(recipe, tmp_path / "clean", watcher=(watcher := Watcher()))
     assert watcher.notes == []  # or else the reference engine stepped in for the one that users get
     command = [sys.executable, "-m", "pretok_assets_tests.killed_build", recipe]
@@ -45,16 +45,19 @@ def test_a_kill_at_any_file_loses_no_dataset_and_changes_no_byte(tmp_path):
     outcomes = []
     with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as builder:
         # Each unit is cut at each of its files before it is let through. If finished work were
-        # not reused, eight files at a time would never reach the end.
-        for allowed, _ in zip(cycle(range(1, 9)), range(200), strict=False):
+        # not reused, nine files at a time would never reach the end.
+        for allowed, _ in zip(cycle(range(1, 10)), range(200), strict=False):
             print(allowed, file=builder.stdin, flush=True)
             outcomes.append(builder.stdout.readline().strip())
             assert rows_by_card(folder) in (old, rows_of(clean))
+            assert [batch["input_ids"][0].tolist() for batch in Loader(folder, 1)] == rows_by_card(
+                folder
+            )
             if outcomes[-1] != "killed":
                 break
     assert outcomes[-1] == "finished"
     assert len(outcomes) > 15
-    assert contents_of(folder) == contents_of(clean)
+    assert contents_of(folder) == before | contents_of(clean)
 
 
 @pytest.fixture

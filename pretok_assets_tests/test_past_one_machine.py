@@ -165,10 +165,10 @@ def test_a_run_says_that_it_waits_and_refuses_other_software_that_joins(cluster,
 
     shutil.copytree(ROOT / "pretok_assets", tmp_path / "edited/pretok_assets")
     (tmp_path / "edited/pretok_assets/markers.py").write_text("")
-    for library in ("pyarrow", "tokenizers"):
+    for library in (libraries := ("duckdb", "jinja2", "pyarrow", "tokenizers")):
         (about := tmp_path / f"edited/{library}-0.1.dist-info").mkdir()
         (about / "METADATA").write_text(f"Name: {library}\nVersion: 0.1\n")
-    require_refusal(r"has pretok .* \(code .*pyarrow 0.1 where .*tokenizers 0.1 where")
+    require_refusal(r"has pretok .* \(code " + "".join(f".*{name} 0.1 where" for name in libraries))
 
-    (tmp_path / "edited/pretok_assets/engine/cluster_task.py").unlink()  # as in release 1
+    (tmp_path / "edited/pretok_assets/engine/cluster_task.py").unlink()  # as in the first release
     require_refusal("has another pretok than this machine")

@@ -214,7 +214,7 @@ def manifest_of(folder):
 
 
 def report_of(folder):
-    return next(folder.rglob("report.html")).read_text(encoding="utf-8")
+    return (folder / "data" / manifest_of(folder)["build"] / "report.html").read_text("utf-8")
 
 
 def files_of(folder, split="train", kind="files"):
@@ -249,9 +249,15 @@ def contents_of(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
+def newest_of(folder):
+    """A dataset folder's files, without those of older builds."""
+    own, files = f"data/{manifest_of(folder)['build']}/", contents_of(folder)
+    return {name: files[name] for name in files if name.startswith(own) or "/" not in name}
+
+
 def published(folder):
-    """The bytes of the rows and of their provenance, under their names."""
-    return {name: content for name, content in contents_of(folder).items() if ".parquet" in name}
+    """The bytes of the newest rows and of their provenance, under their names."""
+    return {name: content for name, content in newest_of(folder).items() if ".parquet" in name}
 
 
 def wait_for(condition, seconds=120):

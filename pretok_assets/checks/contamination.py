@@ -2,7 +2,7 @@
 that no leak is left."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -21,9 +21,12 @@ from pretok_assets.checks.plain_words import (
 from pretok_assets.checks.rereading import FAULTS, compare_with_files, is_excluded, of_other_splits
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.database import Database
+from pretok_assets.engine.stage import Unit
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.recipe.source import as_read, as_source
+from pretok_assets.sources import SourceFile
+from pretok_assets.store.manifests import Manifest
 
 _ITEMS, _DOCUMENTS = 50, 100
 _whole = partial(Check, scope="all")
@@ -83,9 +86,14 @@ def _without_shared(database: Database, met: dict[Item, set[Ngram]]) -> dict[Ite
     return {item: {n for n in ngrams if is_own(item[0], n)} for item, ngrams in met.items()}
 
 
-def read_benchmarks_again(database: Database, benchmarks: list[Source]) -> pa.Table:
+def _files_read(made: Iterable[tuple[Unit, Manifest]]) -> list[SourceFile]:
+    return [file for unit, _ in made for file in unit.inputs]
+
+
+def read_benchmarks_again(
+    database: Database, benchmarks: list[Source], chosen: list[SourceFile]
+) -> pa.Table:
     rows: list[dict[str, Any]] = []
-    files = [file for corpus in database.selection.corpora for file in corpus.benchmarks]
     for benchmark in benchmarks:
         stored = database.rows(
             f"""
@@ -93,7 +101,7 @@ def read_benchmarks_again(database: Database, benchmarks: list[Source]) -> pa.Ta
             ORDER BY file, ordinal LIMIT {_ITEMS}""",
             {"name": benchmark.name},
         )
-        own = [file for file in files if file.source == benchmark.name]
+        own = [file for file in chosen if file.source == benchmark.name]
         rows += compare_with_files(stored, own, benchmark) if stored else []
         unwanted = of_other_splits(benchmark, own) + [
             file.name for file in own if is_excluded(file.name, benchmark.exclude)
@@ -116,6 +124,7 @@ def benchmark_checks(recipe: Recipe) -> Iterator[Check]:
             "`where`. If they are right, pretok has a bug: please report it.",
         ),
         values={"benchmarks": [as_read(as_source(each)) for each in recipe.decontaminate]},
+        choose=_files_read,
         evidence=read_benchmarks_again,
         query="FROM evidence",
     )

@@ -1,6 +1,7 @@
 """The commands: each parses its arguments, makes one call, and prints the result."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -145,16 +146,29 @@ def release(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Build, and list what would change on the Hub.")
     ] = False,
+    overwrite_card: Annotated[
+        bool, Option("--overwrite-card", help="Replace a card that was edited on the Hub.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Build what is missing, then publish to the Hugging Face Hub."""
-    loaded = _load(recipe, out, workers, cluster)
+    loaded, options = _load(recipe, out, workers, cluster)
+    options = replace(options, overwrite_card=overwrite_card)
     from pretok_assets.cli import output, progress
     from pretok_assets.orchestration import building
 
     with progress.watch() as observer:
-        published = building.release(*loaded, observer, dry_run=dry_run)
+        published = building.release(loaded, options, observer, dry_run=dry_run)
     output.show_release(published, dry_run, json)
+
+
+@app.command()
+def versions(dataset: Dataset, json: Json = False) -> None:
+    """List a dataset's sealed builds, newest first."""
+    from pretok_assets.cli import output
+    from pretok_assets.publish.versions import list_versions
+
+    output.show_versions(list_versions(dataset), json)
 
 
 @app.command()
@@ -210,8 +224,9 @@ def sql(
     from pretok_assets.engine.state import pinned_corpus, read_state
     from pretok_assets.graph import prepare
     from pretok_assets.quality import queries
+    from pretok_assets.store.dataset import parse_location
 
-    if "://" in target or os.path.isdir(os.path.expanduser(target)):
+    if "://" in target or os.path.isdir(parse_location(target)[0].url):
         if out:
             raise RecipeError("--out names a recipe's store, and a dataset is queried without one.")
         result = queries.query_dataset(target, query)
@@ -232,12 +247,15 @@ def clean(
     everything: Annotated[
         bool, Option("--all", help="Delete the current stage files too.")
     ] = False,
+    versions: Annotated[
+        bool, Option("--versions", help="Delete every sealed build but the newest, too.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Delete stale stage files. The sealed dataset is always kept."""
+    """Delete stale stage files. The newest sealed build is always kept."""
     from pretok_assets.cli import output, progress
     from pretok_assets.publish.clean import clean
 
     with progress.watch() as observer:
-        freed = clean(*_load(recipe, out, 1), observer, everything=everything)
+        freed = clean(*_load(recipe, out, 1), observer, everything=everything, versions=versions)
     output.show_freed(freed, json)

@@ -16,7 +16,12 @@ def _not_a_file(store: str | None) -> str | None:
 
 
 RecipePath = Annotated[Path, Argument(metavar="RECIPE", help="The recipe's YAML file.")]
-Dataset = Annotated[str, Argument(help="A dataset folder, or its s3://, hf:// or https:// URL.")]
+Dataset = Annotated[
+    str,
+    Argument(
+        help="A dataset folder, or its s3://, hf:// or https:// URL. Add @BUILD for an older build."
+    ),
+]
 Out = Annotated[
     str | None,
     Option(

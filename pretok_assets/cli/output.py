@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from pretok_assets.cli.values import as_json_text, as_text
 from pretok_assets.engine.commands import listing_command, program
 from pretok_assets.engine.results import name_shards, records_of
-from pretok_assets.engine.wording import percent
+from pretok_assets.engine.wording import counted, percent
 from pretok_assets.errors import InputError
+from pretok_assets.publish.versions import Version, older_builds, stored_builds
 from pretok_assets.quality.accounts import (
     BENCHMARK_HEADER,
     PHASE_HEADER,
@@ -68,13 +69,14 @@ def _size(size: float) -> str:
 def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
     folder, units, skipped = built
     manifest = read_manifest(Store(folder))
-    report = f"{folder}/{dataset.report_path(manifest.build)}"
+    report = f"{folder}/{manifest.report_path}"
+    older = {build.name: build.bytes for build in older_builds(stored_builds(Store(folder)))}
     if as_json:
         shown = manifest.model_dump(
             include={"build", "ledger", "phases", "benchmarks", "checks", "not_applicable"}
         )
         shown |= {"stages": units, "bad_files": [file._asdict() for file in skipped]}
-        return _say_json({"dataset": folder, "report": report, **shown})
+        return _say_json({"dataset": folder, "report": report, **shown, "older_builds": older})
     work = [(stage, f"{n['made']:,}", f"{n['reused']:,}") for stage, n in units.items()]
     _say("", _table(["units of work", "made", "reused"], work))
     _say("", _table(["", "documents", "tokens", "rows"], ledger_lines(recipe, manifest.ledger)), "")
@@ -89,10 +91,19 @@ def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
         *manifest.warnings(),
         *_listing_commands(recipe, manifest, folder.removesuffix(f"/{dataset.FOLDER}")),
         f"{sum(check.passed for check in manifest.checks)} checks passed. Report: {report}",
+        *_older(older),
         "",
         f"from datasets import load_dataset; rows = {manifest.load_call(folder)}",
     )
     return None
+
+
+def _older(sizes: dict[str, int]) -> Iterator[str]:
+    if sizes:
+        yield (
+            f"The dataset also keeps {counted(len(sizes), 'older build')}, of "
+            f"{_size(sum(sizes.values()))}. See `pretok versions` and `pretok clean --versions`."
+        )
 
 
 def _listing_commands(recipe: "Recipe", manifest: DatasetManifest, store: str) -> Iterator[str]:
@@ -155,6 +166,18 @@ def show_release(published: "Publication", dry_run: bool, as_json: bool) -> None
     changes = [f"add {path}" for path in published.added]
     changes += [f"delete {path}" for path in published.deleted]
     return _say(*changes, f"A release would make {len(changes):,} changes to {url}, as {tag}.")
+
+
+def show_versions(versions: Sequence[Version], as_json: bool) -> None:
+    if as_json:
+        return _say_json([asdict(version) for version in versions])
+    rows = [(v.build, v.time, f"{v.train_rows:,}", _size(v.bytes)) for v in versions]
+    return _say(
+        _table(["build", "sealed", "train rows", "size"], rows),
+        "",
+        "from datasets import load_dataset",
+        *(f"rows = {version.load}" for version in versions),
+    )
 
 
 def show_verification(verification: "Verification", as_json: bool) -> None:
@@ -231,4 +254,5 @@ def show_rows(cursor: Any, as_json: bool, full: bool) -> None:
 def show_freed(freed: "Freed", as_json: bool) -> None:
     if as_json:
         return _say_json(asdict(freed))
-    return _say(f"Removed {freed.files:,} files, {_size(freed.bytes)}.")
+    builds = (f"Removed the build {build}." for build in freed.builds)
+    return _say(*builds, f"Removed {freed.files:,} files, {_size(freed.bytes)}.")

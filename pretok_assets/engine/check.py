@@ -146,7 +146,7 @@ def _brief(figure: float) -> str:
 
 
 def free_name(recipe: Recipe, name: str) -> str:
-    """The name for a check that is newer than release 1. An older recipe may already use that name
-    for a check of its own, and then the built-in one takes a prefix."""
+    """The name for a check that the first release lacked. An older recipe may use that name for a
+    check of its own, and then the built-in one takes a prefix."""
     is_taken = any(own.name == name for own in recipe.checks.sql)
     return free_name(recipe, f"pretok_{name}") if is_taken else name

@@ -3,18 +3,14 @@
 Dask cannot stop a task that has started, so each one watches for its own cancellation.
 """
 
-import hashlib
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
+from pretok_assets.engine.software import software
 from pretok_assets.engine.stopping import WorkersError, run_guarded
 
-_LIBRARIES = ("pyarrow", "tokenizers", "fastokens", "sentencepiece", "transformers")
 SAME_SOFTWARE = "Install the same versions on every machine, and restart the workers."
 
 
@@ -35,23 +31,6 @@ def as_call(task: Callable[[], Any], key: str) -> bytes:
     import cloudpickle
 
     return pickle.dumps(_Call((software(), key, cloudpickle.dumps(task))))
-
-
-@cache
-def software() -> dict[str, str]:
-    """The versions that must match. pretok's includes a hash, since checkouts share a version."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        digest.update(path.read_bytes())
-    own = f"{_version('pretok')} (code {digest.hexdigest()[:8]})"
-    return {"pretok": own} | {name: _version(name) for name in _LIBRARIES}
-
-
-def _version(name: str) -> str:
-    try:
-        return version(name)
-    except PackageNotFoundError:
-        return "not installed"
 
 
 def _run(wanted: dict[str, str], key: str, pickled: bytes) -> Any:

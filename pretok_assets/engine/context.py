@@ -14,6 +14,7 @@ from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import NAME, bases_of, locate
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store, StoredFile
+from pretok_assets.store.lock import require_lockable
 from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.tokenizer.reference import Reference, load_reference
@@ -29,9 +30,12 @@ class RunOptions:
     cluster: str | None = None
     sizes: Sizes = field(default_factory=Sizes)
     reuse: tuple[str | os.PathLike[str], ...] = ()
+    overwrite_card: bool = False
+    """Whether a release may replace a card that was edited on the Hub."""
 
     def store(self, recipe: Recipe) -> Store:
         store = Store.at(self.out or locate(recipe, f"builds/{recipe.name}"))
+        require_lockable(store)
         if not self.out and (base := _stores_of_bases(recipe).get(store)):
             raise RecipeError(
                 f"name: {recipe.name} is also the name of {base}, which this recipe extends, so it "

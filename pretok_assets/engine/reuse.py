@@ -15,33 +15,29 @@ from pretok_assets.engine.context import Context
 from pretok_assets.engine.stage import Stage
 from pretok_assets.engine.state import Planned
 from pretok_assets.store import dataset
-from pretok_assets.store.files import PARTIAL, Store, StoredFile
+from pretok_assets.store.durable import DurableStore
+from pretok_assets.store.files import PARTIAL, DamagedFileError, Store, StoredFile
 from pretok_assets.store.manifests import STAGES, Manifest, manifest_name
 from pretok_assets.store.records import load_record, save_record
 from pretok_assets.store.stamps import Stamps
 
-Offer = tuple[Store, str]
-"""A store, and the fingerprint under which it has a unit."""
+Offer = tuple[str, list[Store]]
+"""A unit's fingerprint, and the stores that have it."""
 
 
-def find_offers(context: Context, stage: Stage, units: Iterable[Planned]) -> Iterator[list[Offer]]:
-    """For each unit that other stores have, yield the list of those stores' offers."""
+def find_offers(context: Context, stage: Stage, units: Iterable[Planned]) -> Iterator[Offer]:
     listed = {other: Stamps(other, f"{STAGES}/{stage.name}") for other in context.reuse}
-    for name, unit, _ in units if any(listed.values()) else ():
-        names = [name, *filter(None, [context.graph.former(context, stage, unit)])]
-        if offers := [
-            (other, each)
-            for other, stamps in listed.items()
-            for each in names
-            if manifest_name(stage.name, each) in stamps
-        ]:
-            yield offers
+    for planned in units if any(listed.values()) else ():
+        name = manifest_name(stage.name, planned.fingerprint)
+        if others := [other for other, stamps in listed.items() if name in stamps]:
+            yield planned.fingerprint, others
 
 
-def take_unit(store: Store, stage: str, offers: list[Offer]) -> None:
-    for other, fingerprint in offers:
-        name = manifest_name(stage, fingerprint)
-        with suppress(FileNotFoundError, PermissionError):
+def take_unit(store: Store, stage: str, offer: Offer) -> None:
+    fingerprint, others = offer
+    name = manifest_name(stage, fingerprint)
+    for other in others:
+        with suppress(FileNotFoundError, PermissionError, DamagedFileError):
             manifest = load_record(other, name, Manifest)
             files = manifest.files() if manifest and manifest.finished else None
             if manifest and files is not None and all(_take(store, other, name, f) for f in files):
@@ -60,11 +56,15 @@ def _take(store: Store, other: Store, manifest: str, file: StoredFile) -> bool:
             if not (is_intact := store.is_intact(file)):
                 store.remove([file.path])  # or an older manifest here might pass it as intact
             return is_intact
-    elif not dataset.build_of(file.path.removeprefix(f"{dataset.FOLDER}/")):
+    elif dataset.build_of(file.path.removeprefix(f"{dataset.FOLDER}/")):
+        store = DurableStore(store.url)
+    else:
         return False
     with other.open(file.path) as original, store.create(file.path, file.algorithm) as copy:
         shutil.copyfileobj(original, copy, 1 << 22)
-    return copy.stored.checksum == file.checksum
+        if copy.digest.hexdigest() != file.checksum:
+            raise DamagedFileError(file.path)  # before it can replace a file of a sealed build
+    return True
 
 
 def _link(store: Store, other: Store, name: str) -> bool:

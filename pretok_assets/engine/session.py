@@ -9,17 +9,19 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 from pretok_assets.engine.check import Finding
 from pretok_assets.engine.context import Context, tokenizer_file
 from pretok_assets.engine.pool import Batch, Pool, R, Task
 from pretok_assets.engine.reuse import find_offers, take_unit
-from pretok_assets.engine.stage import Stage
+from pretok_assets.engine.stage import Stage, Unit
 from pretok_assets.engine.state import Planned, State, complete, corpus_record, pinned_corpus
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.markers import STORE_MARKER
-from pretok_assets.sources import Corpus
+from pretok_assets.sources import Corpus, Piece, SourceFile
 from pretok_assets.store import dataset
+from pretok_assets.store.durable import DurableStore
 from pretok_assets.store.files import PARTIAL, SCRATCH, DamagedFileError, Store
 from pretok_assets.store.lock import Hold, lock
 from pretok_assets.store.manifests import STAGES, UnitWriter
@@ -38,6 +40,8 @@ class Session:
     state: State
     """Replaced whenever this session changes the store."""
     hold: Hold
+    urls: dict[SourceFile, str] = field(default_factory=dict)
+    """Where each source file is. The state has no URLs, since its lists are paged to the store."""
     has_looked: bool = False
     """Whether this session has listed the sources, and found that they match the pinned corpus."""
     checked: set[str] = field(default_factory=set)
@@ -52,7 +56,7 @@ class Session:
         return self.state.context
 
     def pin_corpus(self) -> Corpus:
-        corpus = self.context.graph.root.look(self.context, self.state.corpus, self.pool)
+        corpus = self._look(self.pool)
         self.hold.require()
         save_record(self.context.store, corpus_record(self.context), corpus)
         if corpus != self.state.corpus:
@@ -62,20 +66,41 @@ class Session:
 
     def look_again(self, *, may_grow: bool) -> None:
         """Raise if the sources no longer match the pinned corpus, and read the store again."""
-        root, corpus = self.context.graph.root, self.state.corpus
-        if corpus:
-            now = root.look(self.context, corpus, None)
-            changes = corpus.changes(now)
-            for kind, names in changes.items():
+        if corpus := self.state.corpus:
+            for kind, names in corpus.changes(self._look(None)).items():
                 if kind != "added" or not may_grow:
                     more = f" (and {len(names) - 1:,} more)" if len(names) > 1 else ""
-                    raise PretokError(
-                        f"{names[0]}{more} was {kind} after {root.name} listed the sources.\n"
-                        f"Run {root.name} and what follows it again: only what changed is read."
-                    )
-            corpus = corpus if changes else now  # `now` has the files' current locations
+                    raise self._unsettled(f"{names[0]}{more} was {kind}")
         self._read(corpus)
         self.has_looked = True
+
+    def _look(self, pool: Pool | None) -> Corpus:
+        found = self.context.graph.root.look(self.context, self.state.corpus, pool)
+        self.urls = {file.identity: file.url for file in found.inputs()}
+        return found.without_urls()
+
+    def with_urls(self, unit: Unit) -> Unit:
+        """A unit that a task can be sent: any source files among its inputs have their URLs."""
+        return replace(unit, inputs=self._located(unit.inputs))
+
+    def _located(self, inputs: Any) -> Any:
+        match inputs:
+            case Piece():
+                return replace(inputs, files=self._located(inputs.files))
+            case (SourceFile(), *_):
+                if not self.urls:
+                    self._look(None)
+                if gone := next((file for file in inputs if file not in self.urls), None):
+                    raise self._unsettled(f"{gone.source}: {gone.name} was changed")
+                return tuple(replace(file, url=self.urls[file]) for file in inputs)
+        return inputs
+
+    def _unsettled(self, change: str) -> PretokError:
+        root = self.context.graph.root.name
+        return PretokError(
+            f"{change} after {root} listed the sources.\n"
+            f"Run {root} and what follows it again: only what changed is read."
+        )
 
     def begin(self, name: str) -> None:
         """Start the workers on a stage's missing units, and do not wait.
@@ -137,7 +162,8 @@ class Session:
             runs = groupby(shard.units if shard.lacking else (), lambda p: (p.is_done, p.unit.task))
             for (is_done, task), units in runs:
                 if not is_done and task is None:
-                    yield from ((each.unit.weight, [each]) for each in units)
+                    for each in units:
+                        yield each.unit.weight, [each._replace(unit=self.with_urls(each.unit))]
                 elif not is_done:
                     paged = self.state.scratch.paged(units)
                     yield sum(each.unit.weight for each in paged), paged
@@ -201,7 +227,7 @@ def open_session(context: Context, pool: Pool) -> Iterator[Session]:
         if not store.is_intact(file := tokenizer_file(context.vocabulary)):
             store.write(file.path, context.reference().definition)
         if folder.read_if_present(dataset.CARD) is None:
-            folder.write(dataset.CARD, dataset.PLACEHOLDER_CARD.encode())
+            DurableStore(folder.url).write(dataset.CARD, dataset.PLACEHOLDER_CARD.encode())
         with closing(_scratch_for(context, pool)) as scratch:
             session = Session(pool.guarded(hold.require), State(context, None, {}, scratch), hold)
             session._read(pinned_corpus(context))
@@ -253,4 +279,4 @@ def claim_store(context: Context) -> None:
                 )
     else:
         read_manifest(context.folder)
-    store.write(STORE_MARKER, b"This folder is a pretok store.\n")
+    DurableStore(store.url).write(STORE_MARKER, b"This folder is a pretok store.\n")

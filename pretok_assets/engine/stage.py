@@ -132,19 +132,14 @@ class Stage(Declaration):
         return [replace(check, asset=self.name) for check in self.checks(recipe)]
 
 
-Former = Callable[["Context", Stage, Unit], str | None]
-"""Gives the fingerprint that an earlier release used for a unit, if there is one."""
-
-
 @dataclass(frozen=True)
 class Graph:
     root: Root
     stages: Mapping[str, Stage]
     """The stages by name, each after the stages that it reads."""
-    former: Former
 
     @classmethod
-    def of(cls, recipe: Recipe, root: Root, stages: Iterable[Stage], former: Former) -> "Graph":
+    def of(cls, recipe: Recipe, root: Root, stages: Iterable[Stage]) -> "Graph":
         """Build a recipe's graph. Unwanted stages are left out, also from other stages' inputs.
 
         A ledger item is received only once: if a stage's input receives it, the stage does not.
@@ -161,7 +156,7 @@ class Graph:
                 taken = [i for name in inputs.keys() & wanted for i in wanted[name].ledger]
                 ledger = tuple(i for i in stage.ledger if i.flow != "receives" or i not in taken)
                 wanted[stage.name] = replace(stage, inputs=inputs, ledger=ledger)
-        return cls(root, wanted, former)
+        return cls(root, wanted)
 
     def __iter__(self) -> Iterator[Stage]:
         return iter(self.stages.values())

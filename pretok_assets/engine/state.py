@@ -184,17 +184,8 @@ class _Finder:
         return self.context.store.each(load, ((self._name(unit), unit) for unit in units))
 
     def _name(self, unit: Unit) -> str:
-        """Return a unit's fingerprint, or its former one if an earlier release made the unit."""
-        context, stage = self.context, self.stage
-        common = stage.name, stage.version, context.sizes.geometry
-        name = content_fingerprint(common, unit.settings, unit.inputs)
-        if self._stamps and not self._is_listed(name):
-            former = context.graph.former(context, stage, unit)
-            return former if former and self._is_listed(former) else name
-        return name
-
-    def _is_listed(self, name: str) -> bool:
-        return manifest_name(self.stage.name, name) in self._stamps
+        common = self.stage.name, self.stage.version, self.context.sizes.geometry
+        return content_fingerprint(common, unit.settings, unit.inputs)
 
     def _current(self, name: str) -> Manifest | None:
         store, stamps = self.context.store, self._stamps

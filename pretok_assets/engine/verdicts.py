@@ -23,11 +23,13 @@ from pretok_assets.engine.pool import Task
 from pretok_assets.engine.results import Result, name_shards
 from pretok_assets.engine.selection import Selection, select_all, select_shards
 from pretok_assets.engine.session import Session
+from pretok_assets.engine.software import software
+from pretok_assets.engine.stage import Unit
 from pretok_assets.engine.state import State
 from pretok_assets.engine.stopping import WorkersError
 from pretok_assets.errors import PretokError
 from pretok_assets.store.files import DamagedFileError, Store
-from pretok_assets.store.manifests import STAGES
+from pretok_assets.store.manifests import STAGES, Manifest
 from pretok_assets.store.records import fingerprint, load_record, save_record
 
 Findings = dict[str, Finding]
@@ -79,7 +81,9 @@ def plan_checks(state: State, stage: str) -> Iterator[CheckRun]:
 def _fingerprint(context: Context, check: Check) -> str:
     values = bound(check.query, check.parameters(context.vocabulary))
     files = named_files(check.query) if check.is_own else ()
-    return fingerprint(check.name, _queries(check), check.limit, check.values, values, files)
+    # A check runs Python and views from all over pretok, so all of the software counts.
+    asked = check.name, _queries(check), check.limit, check.values
+    return fingerprint(asked, values, files, software())
 
 
 def _queries(query: Query) -> list[object]:
@@ -165,7 +169,7 @@ def _run_across(
     hashing = [_hashing(context, Selection([seen])) for seen in across.selection.shards]
     try:
         divider = Divider(context, across.selection, state.scratch, run_tasks, session.pool.width)
-        tasks = divider.tasks_of(_with_chosen(state, across.checks))
+        tasks = divider.tasks_of(_with_chosen(session, across.checks))
         found = _add_up_each(run_tasks, [tasks, *others])
     except (WorkersError, DamagedFileError):
         raise
@@ -194,9 +198,12 @@ def _hashing(context: Context, selection: Selection) -> Task[Findings]:
     return partial(examine, context, selection, {}, hashes=True)
 
 
-def _with_chosen(state: State, checks: dict[str, Check]) -> dict[str, Check]:
+def _with_chosen(session: Session, checks: dict[str, Check]) -> dict[str, Check]:
+    def made(stage: str) -> Iterator[tuple[Unit, Manifest]]:
+        return ((session.with_urls(unit), own) for unit, own in session.state[stage].made())
+
     return checks | {
-        key: replace(c, evidence=partial(c.evidence, chosen=c.choose(state[c.asset].made())))
+        key: replace(c, evidence=partial(c.evidence, chosen=c.choose(made(c.asset))))
         for key, c in checks.items()
         if c.choose and c.evidence
     }

@@ -20,6 +20,7 @@ _UNDER_WAY = [
     dg.DagsterRunStatus.STARTED,
     dg.DagsterRunStatus.CANCELING,
 ]
+_BACKFILLING = {"REQUESTED", "CANCELING", "FAILING"}
 _SECONDS_TO_TAKE_THE_LOCK = 300
 _RECENT_BACKFILLS = 50
 
@@ -56,26 +57,29 @@ def _fail(instance: dg.DagsterInstance, run_ids: Iterable[str]) -> None:
 
 
 def _has_run_coming(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
-    """Whether a run is queued, or started so recently that it may yet take the lock.
+    """Whether a run is queued, or was launched so recently that it may yet take the lock.
 
     A run that was killed before it took the lock left no claim, so only its age rules it out.
     """
-    jobs, keys = set(map(pipeline.name, pipeline.jobs)), set(pipeline.keys)
-    since = time.time() - _SECONDS_TO_TAKE_THE_LOCK
-    queued = dg.DagsterRunStatus.QUEUED
+    since, queued = time.time() - _SECONDS_TO_TAKE_THE_LOCK, dg.DagsterRunStatus.QUEUED
+    statuses = [dg.DagsterRunStatus.NOT_STARTED, queued, *_UNDER_WAY]
     coming = (
         record.dagster_run
-        for record in instance.get_run_records(dg.RunsFilter(statuses=[queued, *_UNDER_WAY]))
+        for record in instance.get_run_records(dg.RunsFilter(statuses=statuses))
         if record.dagster_run.status == queued or record.update_timestamp.timestamp() > since
     )
-    return any(r.job_name in jobs or keys.intersection(r.asset_selection or ()) for r in coming)
+    return any(_is_ours(pipeline, run.job_name, run.asset_selection) for run in coming)
 
 
 def _has_backfill(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
-    """Whether an asset backfill is under way. It holds no lock between its runs."""
+    """Whether a backfill of assets or of a job is under way. It holds no lock between its runs."""
     return any(
-        backfill.is_asset_backfill
-        and backfill.status.name == "REQUESTED"
-        and set(pipeline.keys).intersection(backfill.asset_selection or ())
+        backfill.status.name in _BACKFILLING
+        and _is_ours(pipeline, backfill.job_name, backfill.asset_selection)
         for backfill in instance.get_backfills(limit=_RECENT_BACKFILLS)
     )
+
+
+def _is_ours(pipeline: Pipeline, job: str | None, assets: Iterable[dg.AssetKey] | None) -> bool:
+    jobs = set(map(pipeline.name, pipeline.jobs))
+    return job in jobs or not set(pipeline.keys).isdisjoint(assets or ())

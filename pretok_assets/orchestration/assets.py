@@ -128,7 +128,8 @@ def _dataset(step: _Step) -> Events:
 
 
 def _release(step: _Step) -> Events:
-    yield from step.made(metadata.of_release(release_dataset(step.session)))
+    publication = release_dataset(step.session, step.pipeline.options)
+    yield from step.made(metadata.of_release(publication))
 
 
 def _checks_alone(step: _Step) -> Events:

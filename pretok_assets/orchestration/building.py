@@ -48,11 +48,11 @@ def build(recipe: Recipe, options: RunOptions, observer: Observer) -> Built:
 def release(
     recipe: Recipe, options: RunOptions, observer: Observer, *, dry_run: bool
 ) -> Publication:
-    from pretok_assets.publish.hub import require_access
+    from pretok_assets.publish.hub import require_publishable
 
     settings = release_settings(recipe)
     if not dry_run:
-        require_access(settings)
+        require_publishable(recipe, settings)
     with _prepared(recipe, options, observer) as (context, pool):
         with open_session(context, pool):
             require_untouched(context.store)
@@ -60,7 +60,7 @@ def release(
         if not dry_run:
             return last_publication(context.store)
         with open_session(context, pool) as session:
-            return release_dataset(session, dry_run=True)
+            return release_dataset(session, options, dry_run=True)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from pretok_assets.engine.wording import percent
 from pretok_assets.orchestration.plots import bar_chart, length_charts, sparkline, table
 from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.seal import Seal
+from pretok_assets.publish.versions import older_builds, stored_builds
 from pretok_assets.quality.accounts import (
     BENCHMARK_HEADER,
     PHASE_HEADER,
@@ -20,7 +21,6 @@ from pretok_assets.quality.accounts import (
     train_shares,
 )
 from pretok_assets.sources import Corpus
-from pretok_assets.store import dataset
 from pretok_assets.store.records import content_fingerprint
 from pretok_assets.store.sealed import read_manifest
 
@@ -88,11 +88,12 @@ def of_dataset(state: State, seal: Seal) -> Report:
         mix.append((name, percent(share), sparkline(along), spread))
     described = {
         "path": dg.MetadataValue.path(folder.url),
-        "report": dg.MetadataValue.path(f"{folder.url}/{dataset.report_path(manifest.build)}"),
+        "report": dg.MetadataValue.path(f"{folder.url}/{manifest.report_path}"),
         "load it with": f"datasets.{manifest.load_call(folder.url)}",
         "dagster/row_count": sum(split.rows for split in manifest.splits.values()),
         "train tokens": manifest.ledger.tokens["train"],
         "build": manifest.build,
+        "bytes of older builds": sum(each.bytes for each in older_builds(stored_builds(folder))),
         "ledger": table(
             [" ", "documents", "tokens", "rows"],
             ledger_lines(state.context.recipe, manifest.ledger),

@@ -24,8 +24,9 @@ _OWN_METADATA = {"pieces", "stored bytes", "train tokens", "files added"}
 
 
 def define_sensor(pipeline: Pipeline) -> dg.SensorDefinition:
+    listed = (*pipeline.recipe.sources, *pipeline.recipe.decontaminate)
     is_local = pipeline.store.is_local and all(
-        source.path and "://" not in "".join(source.path) for source in pipeline.recipe.sources
+        each.path and "://" not in "".join(each.path) for each in listed
     )
 
     @dg.sensor(
@@ -49,21 +50,29 @@ def _mirror(instance: dg.DagsterInstance, pipeline: Pipeline) -> str:
     if not any(before) and context.store.read_if_present(corpus_record(context)) is None:
         return "Nothing has been built yet."
     status = read_status(context)
+    lacking = {
+        asset: list(_materializations(instance, pipeline, status, asset))
+        for asset, event in zip(pipeline.assets, before, strict=True)
+        if not _is_someone_elses(event)
+    }
+    # Ask again last: a run that was launched meanwhile has made its assets look unfinished.
     has_run_since = list(map(instance.get_latest_materialization_event, pipeline.keys)) != before
     if has_run_since or is_busy(instance, pipeline):
         return BUSY
 
-    for asset, event in zip(pipeline.assets, before, strict=True):
-        last = event.asset_materialization if event else None
-        if last and _OWN_METADATA.isdisjoint(last.metadata):
-            continue  # someone else's asset has this key in a shared instance
-        made = list(_materializations(instance, pipeline, status, asset))
+    for asset, made in lacking.items():
         for materialization in made:
             instance.report_runless_asset_event(materialization)
-        for evaluation in _evaluations(instance, pipeline, status, asset, renew=bool(made)):
+        for evaluation in _evaluations(instance, pipeline, status, asset):
             instance.report_runless_asset_event(evaluation)
     stale = [asset for asset in pipeline.assets if staleness(pipeline, status, asset)]
     return f"Missing or stale: {', '.join(stale)}." if stale else "Everything is current."
+
+
+def _is_someone_elses(event: dg.EventLogEntry | None) -> bool:
+    """Whether another asset has this key, in an instance that is shared."""
+    last = event.asset_materialization if event else None
+    return last is not None and _OWN_METADATA.isdisjoint(last.metadata)
 
 
 def staleness(pipeline: Pipeline, status: Status, asset: str) -> str | None:
@@ -133,20 +142,24 @@ def _has_failed_since(
 
 
 def _evaluations(
-    instance: dg.DagsterInstance, pipeline: Pipeline, status: Status, asset: str, *, renew: bool
+    instance: dg.DagsterInstance, pipeline: Pipeline, status: Status, asset: str
 ) -> Iterator[dg.AssetCheckEvaluation]:
-    """Yield the check results that differ from what Dagster shows, or all of them with `renew`.
+    """Yield the check results that Dagster lacks, or that differ from those that it shows.
 
-    While shards are stale, only `up_to_date` changes. `renew` is for after a new materialization,
-    which makes Dagster forget every result.
+    Dagster forgets a result once another run has materialized its asset. Apart from such
+    results, only `up_to_date` changes while shards are stale.
     """
     key, problem = pipeline.key(asset), staleness(pipeline, status, asset)
-    if not (renew or instance.get_latest_materialization_event(key)):
+    if not (made := instance.get_latest_materialization_event(key)):
         return
-    results = status.results_of(asset) if renew or not problem else []
+    results = status.results_of(asset)
     for name, evaluation in evaluations.of_checks(pipeline, asset, problem, results).items():
         record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, name))
+        is_forgotten = not record or (
+            record.run_id != made.run_id and record.create_timestamp <= made.timestamp
+        )
+        may_change = not problem or name == pipeline.up_to_date(asset)
         # A check that a failed run only planned has a record, but no description.
         shown = getattr(record and record.evaluation, "description", None)
-        if renew or shown != evaluation["description"]:
+        if is_forgotten or (may_change and shown != evaluation["description"]):
             yield dg.AssetCheckEvaluation(key, name, **evaluation)

@@ -212,7 +212,7 @@ def _checks(manifest: DatasetManifest) -> str:
     return (
         "Every blocking check passed on these very files. `pretok verify` reruns those that need "
         "only this dataset, `pretok trace` leads a row back to its documents, and "
-        f"`{dataset.report_path(manifest.build)}` has the plots.\n\n"
+        f"`{manifest.report_path}` has the plots.\n\n"
         f"<details><summary>The {len(passed):,} checks that passed</summary>\n\n"
         f"{_results(passed)}\n\n</details>\n\n{_results(manifest.not_applicable)}"
     )

@@ -16,7 +16,7 @@ from pretok_assets.engine.verdicts import plan_checks
 from pretok_assets.errors import RecipeError
 from pretok_assets.graph import prepare
 from pretok_assets.markers import STORE_MARKER
-from pretok_assets.publish.seal import keep_seal, other_builds
+from pretok_assets.publish.versions import older_builds, remove_builds, stored_builds
 from pretok_assets.recipe import Recipe
 from pretok_assets.store import dataset
 from pretok_assets.store.manifests import STAGES
@@ -32,26 +32,41 @@ _RECORD = re.compile(rf"{STAGES}/\w+/(corpus|failure|seal|release)\.json")
 class Freed:
     files: int
     bytes: int
+    builds: list[str]
+    """The sealed builds that were removed."""
 
 
-def clean(recipe: Recipe, options: RunOptions, observer: Observer, *, everything: bool) -> Freed:
+def clean(
+    recipe: Recipe,
+    options: RunOptions,
+    observer: Observer,
+    *,
+    everything: bool,
+    versions: bool = False,
+) -> Freed:
     if (store := options.store(recipe)).read_if_present(STORE_MARKER) is None:
         raise RecipeError(f"{store.url} is not a pretok store, so nothing was removed.")
     with open_session(prepare(recipe, options), Pool(None, observer)) as session:
-        keep_seal(session.state)
-        listing = store.listing(STAGES) | store.listing(dataset.FOLDER)
-        stale = _stale(session.state, list(listing), everything, observer)
+        builds, listing = stored_builds(session.context.folder), store.listing(STAGES)
+        listing |= store.listing(dataset.FOLDER)
+        unsealed = {f"{dataset.FOLDER}/{f}" for b in builds if not b.is_sealed for f in b.files}
+        stale = _stale(session.state, list(listing), unsealed, everything, observer)
+        older = older_builds(builds) if versions else []
+        remove_builds(session, older)
         session.hold.confirm()
         run_guarded(partial(store.remove, stale), session.hold.require)
-    return Freed(len(stale), sum(listing[name]["size"] for name in stale))
+    removed = stale + [f"{dataset.FOLDER}/{name}" for build in older for name in build.files]
+    size = sum(listing[name]["size"] for name in removed)
+    return Freed(len(removed), size, [build.name for build in older])
 
 
-def _stale(state: State, names: list[str], everything: bool, observer: Observer) -> list[str]:
+def _stale(
+    state: State, names: list[str], unsealed: set[str], everything: bool, observer: Observer
+) -> list[str]:
     context = state.context
     unplanned = [s for s in state.stages if len(state[s].shards) < context.recipe.shards]
     kept = set() if everything else {*unplanned, *["checks"] * bool(state.first_missing())}
     needed = set() if everything else _needed(state)
-    unsealed = {f"{dataset.FOLDER}/{name}" for name in other_builds(context.folder)}
     if held := [s for s in unplanned if s in kept and any(f"/{s}/" in name for name in names)]:
         observer.note(
             f"Kept every file of {', '.join(held)}: until the stages before are current, the next "

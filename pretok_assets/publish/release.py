@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pretok_assets.engine.context import Context
+from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.session import Session
 from pretok_assets.errors import RecipeError
 from pretok_assets.publish.gate import require_releasable
@@ -11,14 +11,15 @@ from pretok_assets.publish.seal import Seal
 from pretok_assets.recipe import Recipe, Release
 from pretok_assets.recipe.model import bases_of
 from pretok_assets.store.files import DamagedFileError, Store
-from pretok_assets.store.records import load_record, save_record
+from pretok_assets.store.records import fingerprint, load_record, save_record
 
 RECORD = ".pretok-release.json"
 
 
 @dataclass(frozen=True)
 class _Released:
-    seal: str
+    fingerprint: str
+    """Of the seal and the release's settings."""
     publication: Publication
 
 
@@ -34,7 +35,7 @@ def release_settings(recipe: Recipe) -> Release:
     return recipe.release
 
 
-def release_dataset(session: Session, *, dry_run: bool = False) -> Publication:
+def release_dataset(session: Session, options: RunOptions, *, dry_run: bool = False) -> Publication:
     from pretok_assets.publish.hub import publish  # a build has no need of the Hub's client
 
     release, observer = release_settings(session.context.recipe), session.pool.observer
@@ -43,12 +44,14 @@ def release_dataset(session: Session, *, dry_run: bool = False) -> Publication:
         session.context.folder,
         release,
         dry_run=dry_run,
+        overwrite_card=options.overwrite_card,
         vouched_for={file.checksum for file in seal.files},
         progress=observer.progress,
         note=observer.note,
     )
     if not dry_run:
-        save_record(session.context.store, RECORD, _Released(seal.fingerprint, publication))
+        released = _Released(fingerprint(seal.fingerprint, release), publication)
+        save_record(session.context.store, RECORD, released)
     return publication
 
 
@@ -59,6 +62,7 @@ def last_publication(store: Store) -> Publication:
 
 
 def publication_of(context: Context, seal: Seal) -> Publication | None:
-    """The last release, if it was of this seal. A seal's fingerprint includes the repository."""
+    """The last release, if it was of this seal and with the recipe's present `release`."""
     released = load_record(context.store, RECORD, _Released)
-    return released.publication if released and released.seal == seal.fingerprint else None
+    wanted = fingerprint(seal.fingerprint, context.recipe.release)
+    return released.publication if released and released.fingerprint == wanted else None

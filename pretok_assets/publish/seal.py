@@ -1,14 +1,12 @@
 """Seal the dataset: write its report, manifest and card, once every blocking check has passed.
 
-The card goes last, and until then the folder loads as the build before. Only after that switch
-do the older builds' files go.
+Until then the folder loads as the build before. That build stays, unless `keep_versions` says not.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
-from typing import Any
 
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.dividing import Divider
@@ -16,11 +14,11 @@ from pretok_assets.engine.results import Result, records_of
 from pretok_assets.engine.selection import select_all
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.state import State
-from pretok_assets.engine.stopping import run_guarded
 from pretok_assets.engine.verdicts import named_files, require_sound
 from pretok_assets.errors import PretokError
 from pretok_assets.kernels.columns import dataset_schema
-from pretok_assets.publish.card import render_card
+from pretok_assets.publish.switch import as_listed, switch_to
+from pretok_assets.publish.versions import tidy_builds
 from pretok_assets.quality.accounts import (
     balances,
     close_ledger,
@@ -37,23 +35,18 @@ from pretok_assets.recipe.sides import splits_of
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.ledger import Ledger
-from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.records import content_fingerprint, fingerprint, load_record, save_record
 from pretok_assets.store.sealed import (
-    DatasetFile,
     DatasetManifest,
     RowFile,
     SplitFiles,
     TokenizerRecord,
-    card_patterns,
     read_manifest,
 )
 from pretok_assets.store.stamps import Stamps
-from pretok_assets.tokenizer.shipping import shipped_files
 
 RECORD = ".pretok-seal.json"
 """Outside the stages, since it outlasts them."""
-_RECORD_OF_RELEASE_1 = f"{STAGES}/dataset/seal.json"
 _ROWS_SHOWN = 3
 
 
@@ -71,17 +64,12 @@ class Seal:
 
 def seal_dataset(session: Session, *, may_grow: bool = True) -> Seal:
     session.look_again(may_grow=may_grow)  # a long run gives files time to change
-    results, state, folder = (
-        require_sound(session, "dataset"),
-        session.state,
-        session.context.folder,
-    )
+    results, state = require_sound(session, "dataset"), session.state
     seal = current_seal(state, results) or _write(session, results)
-    superseded = other_builds(folder)
     session.hold.confirm()
     if seal.origin != (now := origin(state)):
         save_record(state.context.store, RECORD, seal := replace(seal, origin=now))
-    run_guarded(partial(folder.remove, superseded), session.hold.require)
+    tidy_builds(session)
     return seal
 
 
@@ -94,7 +82,7 @@ def origin(state: State) -> str:
 
 
 def last_seal(store: Store) -> Seal | None:
-    return load_record(store, RECORD, Seal) or load_record(store, _RECORD_OF_RELEASE_1, Seal)
+    return load_record(store, RECORD, Seal)
 
 
 def is_intact(store: Store, seal: Seal) -> bool:
@@ -111,24 +99,9 @@ def current_seal(state: State, results: list[Result]) -> Seal | None:
 
 
 def holds_current_data(state: State) -> bool:
-    """Whether the folder was sealed on this data and recipe, perhaps under an earlier release's
-    checks."""
-
-    def contents(manifest: DatasetManifest) -> object:
-        # Release 1 also counted the padding of the rows beyond `train_rows`.
-        ledger = manifest.ledger.model_dump(exclude={"tokens": {"padding"}})
-        return manifest.recipe, ledger, manifest.splits
-
-    return contents(read_manifest(state.context.folder)) == contents(_manifest(state, []))
-
-
-def keep_seal(state: State) -> None:
-    """Release 1 kept its seal among the stages, and did not say what the build started from."""
-    store = state.context.store
-    seal = last_seal(store)
-    is_old = seal and not seal.origin and not state.first_missing() and is_intact(store, seal)
-    if seal and is_old and holds_current_data(state):
-        save_record(store, RECORD, replace(seal, origin=origin(state)))
+    """Whether the folder was sealed on this data and recipe, perhaps with another card."""
+    sealed, now = read_manifest(state.context.folder), _manifest(state, [])
+    return (sealed.recipe, sealed.ledger, sealed.splits) == (now.recipe, now.ledger, now.splits)
 
 
 def is_sealed_for(context: Context) -> bool:
@@ -136,15 +109,6 @@ def is_sealed_for(context: Context) -> bool:
     with suppress(PretokError):
         return read_manifest(context.folder).recipe == public_recipe(context.recipe)
     return False
-
-
-def other_builds(folder: Store) -> list[str]:
-    """The data files that neither the card nor the manifest leads to."""
-    wanted = " ".join(card_patterns(folder).values())
-    wanted += (folder.read_if_present(dataset.MANIFEST) or b"").decode(errors="replace")
-    builds = {name: dataset.build_of(name) for name in folder.listing("data")}
-    unwanted = {build for build in set(builds.values()) if build and f"data/{build}/" not in wanted}
-    return [name for name, build in builds.items() if build in unwanted]
 
 
 def _fingerprint(state: State, results: list[Result]) -> str:
@@ -164,19 +128,6 @@ def _write(session: Session, results: list[Result]) -> Seal:
         raise PretokError(
             "The ledger does not balance, so nothing was sealed. This is a fault in pretok."
         )
-    build = manifest.build
-    written: list[StoredFile] = []
-
-    def write(path: str, content: bytes) -> StoredFile:
-        written.append(context.store.write(f"{dataset.FOLDER}/{path}", content, "sha256"))
-        return written[-1]
-
-    session.hold.confirm()
-    # Otherwise a kill before the new record is written would look like tampering.
-    context.store.remove([RECORD, _RECORD_OF_RELEASE_1])
-    for name, content in shipped_files(context.vocabulary, context.reference()).items():
-        write(dataset.tokenizer_path(build, name), content)
-
     run = partial(session.run, "dataset")
     divider = Divider(context, selection, state.scratch, run, session.pool.width)
     figures = measure_figures(divider, manifest.ledger)
@@ -185,15 +136,12 @@ def _write(session: Session, results: list[Result]) -> Seal:
     shown = range(min(_ROWS_SHOWN, train.rows))
     rows = trace_rows(context.folder, train, "train", shown, context.reference())
     report = render_report(context.recipe, manifest, figures, rows)
-    write(dataset.report_path(build), report.encode())
 
-    other_files = [DatasetFile(**_listed(file)) for file in written]
-    manifest = manifest.model_copy(
-        update={"other_files": other_files, "prefix_hashes": prefix_hashes}
-    )
     session.hold.confirm()
-    write(dataset.MANIFEST, manifest.model_dump_json(indent=1).encode())
-    write(dataset.CARD, render_card(context.recipe, manifest).encode())
+    # Otherwise a kill before the new record is written would look like tampering.
+    context.store.remove([RECORD])
+    manifest = manifest.model_copy(update={"prefix_hashes": prefix_hashes})
+    written = switch_to(session, manifest, report.encode())
 
     made = [*selection.tables("data"), *selection.tables("provenance")]
     files = (*(table.file for _, table in made), *written)
@@ -211,7 +159,7 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
     def files(kind: str, split: str) -> list[RowFile]:
         tables = [(shard, table) for shard, table in selection.tables(kind) if table.side == split]
         return [
-            RowFile(**_listed(t.file), rows=t.rows, shard=shard, row_groups=t.row_groups)
+            RowFile(**as_listed(t.file), rows=t.rows, shard=shard, row_groups=t.row_groups)
             for shard, t in tables
         ]
 
@@ -248,8 +196,3 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
         benchmarks=list_benchmarks(recipe, ledger),
         other_files=[],
     )
-
-
-def _listed(file: StoredFile) -> dict[str, Any]:
-    path = file.path.removeprefix(f"{dataset.FOLDER}/")
-    return {"path": path, "size": file.size, "sha256": file.checksum}

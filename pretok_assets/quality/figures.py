@@ -63,14 +63,12 @@ class TokenCount(NamedTuple):
 
 @dataclass(frozen=True)
 class Figures:
-    """The defaults let the seal of an earlier release load, which has other figures."""
-
     eos_per_row: Bars
     source_mix: tuple[dict[str, float], ...]
     """Each source's share of the tokens, in equal stretches of the training order."""
-    lengths: tuple[dict[str, Any], ...] = ()
+    lengths: tuple[dict[str, Any], ...]
     """For each source, the quantiles and the histogram of its documents' lengths."""
-    top_tokens: tuple[TokenCount, ...] = ()
+    top_tokens: tuple[TokenCount, ...]
     """The commonest tokens. Padding is not counted."""
 
     def shares_of(self, source: str) -> list[float]:

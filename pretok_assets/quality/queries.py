@@ -17,8 +17,6 @@ from pretok_assets.engine.views import public_views
 from pretok_assets.errors import BadFile, RecipeError
 from pretok_assets.quality.published import context_of, select_published, shipped_tokenizer
 from pretok_assets.store import dataset
-from pretok_assets.store.fetching import pinned
-from pretok_assets.store.files import Store
 from pretok_assets.store.listed import as_listed
 from pretok_assets.store.sealed import read_manifest
 
@@ -40,8 +38,8 @@ def query(state: State, sql: str) -> Iterator[Any]:
 @contextmanager
 def query_dataset(location: str, sql: str) -> Iterator[Any]:
     """Query a dataset folder alone, which has only the views that need no stage's files."""
-    folder = pinned(Store.at(location))
-    manifest = read_manifest(folder)
+    folder, build = dataset.locate(location)
+    manifest = read_manifest(folder, build)
     tokenizer = shipped_tokenizer(folder, manifest)
     with as_listed(folder, manifest) as store:
         context = replace(context_of(manifest, store), resolved=tokenizer)

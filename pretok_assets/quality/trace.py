@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.quality.published import shipped_tokenizer
-from pretok_assets.store.fetching import pinned
+from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 from pretok_assets.store.ranges import RowReader
 from pretok_assets.store.sealed import SplitFiles, read_manifest
@@ -37,8 +37,8 @@ class TracedRow:
 
 
 def trace(location: str | os.PathLike[str], split: str, rows: range) -> list[TracedRow]:
-    folder = pinned(Store.at(location))
-    manifest = read_manifest(folder)
+    folder, build = dataset.locate(location)
+    manifest = read_manifest(folder, build)
     require_split(split, list(manifest.splits))
     files = manifest.splits[split]
     if rows[0] < 0 or rows[-1] >= files.rows:

@@ -31,7 +31,6 @@ from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import PHASE, splits_of
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import CARD, MANIFEST
-from pretok_assets.store.fetching import pinned
 from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import Entry, Ledger
 from pretok_assets.store.manifests import Manifest, Table, UnitWriter
@@ -59,15 +58,15 @@ class Verification:
 def verify(
     location: str | os.PathLike[str], workers: int | None, observer: Observer
 ) -> Verification:
-    folder = pinned(Store.at(location))
-    manifest = read_manifest(folder)
+    folder, build = dataset.locate(location)
+    manifest = read_manifest(folder, build)
     with (
         tempfile.TemporaryDirectory(prefix="pretok-verify-") as scratch,
         open_pool(workers, None, observer) as pool,
     ):
         context = context_of(manifest, Store(scratch))
         recipe, others = context.recipe, [(file, "", "", 0) for file in manifest.other_files]
-        _require_consistent(folder, manifest, recipe)
+        _require_consistent(folder, manifest, recipe, with_card=not build)
         items = [*others, *row_files(manifest)]
         tasks = [partial(_inspect, folder, context, *item) for item in items]
         by_shard = defaultdict(list)
@@ -184,8 +183,11 @@ def _has_even_phases(manifest: DatasetManifest, recipe: Recipe) -> bool:
     return False
 
 
-def _require_consistent(folder: Store, manifest: DatasetManifest, recipe: Recipe) -> None:
-    """`load_dataset` follows the card and its globs, so they must lead to just these files."""
+def _require_consistent(
+    folder: Store, manifest: DatasetManifest, recipe: Recipe, *, with_card: bool
+) -> None:
+    """`load_dataset` follows the card and its globs, so they must lead to just these files. A build
+    that is asked for by name need not be the card's."""
     build, splits = manifest.build, manifest.splits
     tokenizer = manifest.tokenizer_path, manifest.tokenizer.sha256
     expectations = {
@@ -209,7 +211,7 @@ def _require_consistent(folder: Store, manifest: DatasetManifest, recipe: Recipe
         for number, file in enumerate(split.files):
             if file.path != (expected := dataset.data_path(build, name, number)):
                 raise PretokError(f"{MANIFEST} lists {file.path} where {expected} belongs.")
-    if card_patterns(folder) != {name: dataset.data_pattern(build, name) for name in splits}:
+    if with_card and card_patterns(folder) != {s: dataset.data_pattern(build, s) for s in splits}:
         raise PretokError(f"{CARD} is missing, or does not point at the files of {MANIFEST}.")
     if not folder.url.startswith("http"):  # a web server cannot be asked for its files
         listed = {file.path for file in manifest.listed_files()}

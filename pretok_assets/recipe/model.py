@@ -223,7 +223,9 @@ class Release(Section):
     repo: str = Field(pattern=r"^[\w.-]+/[\w.-]+$")
     """The Hub dataset repository, as `owner/name`."""
     private: bool = True
-    """Whether a new repository starts private."""
+    """Whether a new repository starts private. While this is true, a public one is refused."""
+    gated: Annotated[Literal[False, "auto", "manual"], BeforeValidator(with_booleans)] = False
+    """`auto` or `manual` makes users ask for access. A release never loosens a gate."""
 
 
 class Recipe(Section):
@@ -247,6 +249,8 @@ class Recipe(Section):
     split: Split = Split()
     output: Output = Output()
     checks: Checks = Checks()
+    keep_versions: int | None = Field(default=None, ge=1)
+    """Each build deletes all but this many of the newest sealed builds. Unset, all are kept."""
     schedule: Schedule | None = None
     card: Card = Card()
     release: Release | None = None

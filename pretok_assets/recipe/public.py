@@ -22,8 +22,9 @@ def public_location(location: str) -> str:
 
 
 def public_recipe(recipe: Recipe) -> dict[str, Any]:
-    """The settings that made the data, which leaves out `schedule` and `release`."""
-    shown = recipe.model_dump(mode="json", exclude_none=True, exclude={"schedule", "release"})
+    """The settings that made the data, and not those that say when and where it goes."""
+    aside = {"keep_versions", "schedule", "release"}
+    shown = recipe.model_dump(mode="json", exclude_none=True, exclude=aside)
     show = public_location if recipe.output.source_names else lambda _: HIDDEN
     for source in (*shown["sources"], *shown.get("decontaminate", ())):
         if "exclude" in source:

@@ -53,8 +53,8 @@ TokenCount = Annotated[int, Field(ge=1, le=10**18), BeforeValidator(_spelled_cou
 
 
 def since_format_2(default: Any, **constraints: Any) -> Any:
-    """Declare a key that release 1 lacks. At its default it is left out of the manifest, so that
-    release 1 can still read the dataset."""
+    """Declare a key that format 1 lacks. At its default it is left out of the manifest, so that
+    the dataset can still be of that format."""
     return Field(default=default, exclude_if=lambda value: value == default, **constraints)
 
 

@@ -46,3 +46,4 @@ output:
 # card: {license: apache-2.0, language: [en], pretty_name: My corpus}
 # release: {repo: owner/name, private: true}    # for `pretok release`
 # schedule: {cron: "0 3 * * *"}                 # runs while `pretok ui` does
+# keep_versions: 3                              # of the sealed builds; unset, all are kept

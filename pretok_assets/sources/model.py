@@ -17,7 +17,7 @@ class SourceFile:
     place: str
     """The name that is hashed: the entry's number, then the path below it without extensions."""
     url: str
-    """Where to read it. It may hold credentials, so it is never shown, and enters no hash."""
+    """Where to read it. It may hold credentials, so it is never shown, stored or hashed."""
     size: int
     version: str
     """Changes whenever the content might have."""
@@ -119,6 +119,11 @@ class Corpus:
 
     def files(self) -> list[SourceFile]:
         return list(dict.fromkeys(file for piece in self.pieces for file in piece.files))
+
+    def without_urls(self) -> Self:
+        pieces = (replace(p, files=tuple(file.identity for file in p.files)) for p in self.pieces)
+        benchmarks = tuple(file.identity for file in self.benchmarks)
+        return replace(self, pieces=tuple(pieces), benchmarks=benchmarks)
 
     def changes(self, later: "Corpus") -> dict[str, list[str]]:
         """The files that were `added`, `removed` or `changed` since."""

@@ -26,7 +26,7 @@ def _settings(recipe: Recipe) -> str:
 
 
 def _listing_keys(source: Source) -> dict[str, Any]:
-    return source.model_dump(exclude=_AFTER_LISTING, exclude_defaults=True)
+    return {key: value for key, value in source if key not in _AFTER_LISTING}
 
 
 def _look(context: Context, previous: Corpus | None, pool: Pool | None) -> Corpus:

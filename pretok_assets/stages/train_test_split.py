@@ -29,7 +29,7 @@ from pretok_assets.kernels.shuffled_rows import (
     number_buckets,
 )
 from pretok_assets.recipe.model import Output, Recipe, Split
-from pretok_assets.recipe.sides import PLAIN_SIDES, sides_of
+from pretok_assets.recipe.sides import sides_of
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import FLOWING, Item, Ledger
@@ -93,18 +93,11 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 def _build_name(settings: Settings, inputs: Inputs) -> str:
     """Hash everything that decides the bytes under `data/<build>`, including the rows' order."""
     shuffled = inputs.manifests["shuffled_shards"]
-    in_order = shuffled if settings.sides == PLAIN_SIDES else _of(settings.sides, shuffled)
-    # In release 1 `shuffled_shards` wrote runs. Where they exist, hash them to keep the old name.
-    contents = [
-        file.checksum
-        for manifest in in_order
-        for file in [run.data for run in manifest.runs] or [each.file for each in manifest.tables]
-    ]
     return fingerprint(
-        contents,
+        [table.file.checksum for each in _of(settings.sides, shuffled) for table in each.tables],
         (settings.split, settings.output, inputs.shards, settings.extra_columns),
         (settings.tokenizer, settings.eos_id, settings.bos_id, settings.pad_id),
-        (inputs.scratch.sizes.geometry, pa.__version__),
+        (STAGE.version, inputs.scratch.sizes.geometry, pa.__version__),
     )[:16]
 
 

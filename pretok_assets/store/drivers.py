@@ -94,7 +94,7 @@ def _walk_s3(fs: AbstractFileSystem, folder: str) -> Iterator[tuple[str, Info]]:
         while True:
             page = fs.call_s3("list_objects_v2", **wanted)
             for each in page.get("Contents", []):
-                yield f"{bucket}/{each['Key']}", {"size": each["Size"], "ETag": each["ETag"]}
+                yield f"{bucket}/{each['Key']}", {"size": each["Size"], **each}
             if not page.get("IsTruncated"):
                 return
             wanted["ContinuationToken"] = page["NextContinuationToken"]

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from pretok_assets.errors import PretokError
-from pretok_assets.hub_address import Address
+from pretok_assets.hub_address import RELEASE_TAG, Address
 from pretok_assets.hub_links import get_file
 from pretok_assets.retries import (
     LONGEST_READ_WAIT_SECONDS,
@@ -32,20 +32,48 @@ _LONGEST_PAUSE_SECONDS = 30
 T = TypeVar("T")
 
 
-def pinned(folder: Store) -> Store:
-    """Pin a Hub folder to its current commit, so that a later release cannot change it."""
-    if not _is_on_hub(folder):
-        return folder
+def pinned(folder: Store, build: str | None = None) -> Store:
+    """Pin a Hub folder to a commit, so that a later release cannot change it.
 
-    def pin() -> Store:
+    That is the commit of the build's release, if there is one, and otherwise the current one.
+    """
+    if not is_on_hub(folder):
+        return folder
+    tags = _release_tags(folder, build) if build else []
+    return _at_commit(folder, min(tags, default=None))[0]
+
+
+def released_builds(folder: Store) -> dict[str, tuple[Store, float]]:
+    """The tag of each build's last release, with its pinned folder and its time, newest first."""
+    releases = {tag: _at_commit(folder, tag) for tag in _release_tags(folder)}
+    last: dict[str, str] = {}
+    for tag in sorted(releases, key=lambda tag: -releases[tag][1]):
+        last.setdefault(tag.partition("-")[0], tag)
+    return {tag: releases[tag] for tag in last.values()}
+
+
+def _release_tags(folder: Store, build: str = "") -> list[str]:
+    refs = _ask_hub(folder, lambda api, at: api.list_repo_refs(at.repo, repo_type="dataset"))
+    return [t.name for t in refs.tags if RELEASE_TAG.fullmatch(t.name) and t.name.startswith(build)]
+
+
+def _at_commit(folder: Store, tag: str | None) -> tuple[Store, float]:
+    def pin(api: Any, at: Address) -> tuple[Store, float]:
+        info = api.dataset_info(at.repo, revision=tag or at.revision, timeout=SILENCE_SECONDS)
+        time = info.last_modified.timestamp() if info.last_modified else 0
+        return Store(str(replace(at, revision=str(info.sha)))), time
+
+    return _ask_hub(folder, pin)
+
+
+def _ask_hub(folder: Store, request: Callable[[Any, Address], T]) -> T:
+    def ask() -> T:
         from huggingface_hub import HfApi
 
-        at = Address.parse(folder.url)
-        info = HfApi().dataset_info(at.repo, revision=at.revision, timeout=SILENCE_SECONDS)
-        return Store(str(replace(at, revision=str(info.sha))))
+        return request(HfApi(), Address.parse(folder.url))
 
     try:
-        return _retried(folder.url, pin)
+        return _retried(folder.url, ask)
     except FileNotFoundError:
         raise PretokError(
             f"The Hub has no {folder.url}. If it is private, set HF_TOKEN to a token that may "
@@ -57,7 +85,7 @@ def fetch(
     folder: Store, name: str, start: int | None = None, stop: int | None = None
 ) -> bytes | None:
     """Fetch a file or a range of it in one request, or return None if there is no such file."""
-    read = partial(_from_hub, folder) if _is_on_hub(folder) else folder.read
+    read = partial(_from_hub, folder) if is_on_hub(folder) else folder.read
     with suppress(FileNotFoundError):
         return _retried(f"{folder.url}/{name}", partial(read, name, start, stop))
     return None
@@ -71,14 +99,14 @@ def fetch_range(folder: Store, name: str, size: int, start: int, stop: int) -> b
         content = fetch(folder, name, start, stop)
     if content is None:
         raise PretokError(
-            f"{name} is missing from {folder.url}. A new build deletes the files of the one "
-            "before: if there was one, open the dataset again."
+            f"{name} is missing from {folder.url}. If its build is an older one, "
+            "`keep_versions` or `pretok clean --versions` may have removed it."
         )
     # A web server that does not support ranges sends the whole file.
     return content[start:stop] if len(content) == size else content
 
 
-def _is_on_hub(folder: Store) -> bool:
+def is_on_hub(folder: Store) -> bool:
     return folder.url.startswith("hf://")
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeVar
 
@@ -204,12 +205,12 @@ class Store:
             return _stamp(self.fs.info(self.path(name)))
 
     def walk(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Every file below a folder, with its `size`, `stamp` and number of `links`."""
+        """Every file below a folder, with its `size`, `stamp`, `time` and number of `links`."""
         root = len(self.path(""))
         with self._naming("list", folder):
             for path, info in drivers.walk(self.fs, self.path(folder)):
-                links = info.get("nlink", 1)
-                yield path[root:], {"size": info["size"], "stamp": _stamp(info), "links": links}
+                file = {"size": info["size"], "stamp": _stamp(info), "time": _time(info)}
+                yield path[root:], file | {"links": info.get("nlink", 1)}
 
     def listing(self, folder: str) -> dict[str, dict[str, Any]]:
         return dict(sorted(self.walk(folder), key=lambda file: file[0]))
@@ -267,3 +268,8 @@ def _new_digest(algorithm: Algorithm) -> Any:
 def _stamp(info: dict[str, Any]) -> str:
     # `created` is the inode's change time: unlike `mtime`, no program can set it back.
     return ":".join(str(info[key]) for key in ("size", "mtime", "created", "ETag") if key in info)
+
+
+def _time(info: dict[str, Any]) -> float:
+    written = info.get("mtime") or info.get("LastModified") or 0
+    return float(written.timestamp() if isinstance(written, datetime) else written)

@@ -1,4 +1,4 @@
-"""The lock of an object store: one object, which its owner rewrites as a heartbeat.
+"""The lock of a store on S3: one object, which its owner rewrites as a heartbeat.
 
 Every write is conditional on the version last seen. Another run may take a lease that has not
 changed for `LEASE_SECONDS`. By then the owner's own clock has expired it, so no two clocks are
@@ -14,13 +14,11 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pretok_assets.buckets import is_s3
 from pretok_assets.errors import PretokError
 from pretok_assets.store.files import Store
 
 HEARTBEAT_SECONDS = 10.0
 LEASE_SECONDS = 30.0
-"""Release 1 also takes over a lease after this long."""
 _POLLS_PER_HEARTBEAT = 5
 _ANSWER_SECONDS = 10
 _UNANSWERED = "the server did not answer"
@@ -32,8 +30,8 @@ class LostLockError(PretokError):
 
 
 class _Seen(NamedTuple):
-    version: Any = None
-    """The object's version, or None if it does not exist."""
+    version: str | None = None
+    """The object's ETag, or None if it does not exist."""
     is_free: bool = True
     owner: str | None = None
 
@@ -41,7 +39,7 @@ class _Seen(NamedTuple):
 class Lease:
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name, self._owner = store, name, uuid.uuid4().hex
-        self._version: Any = None
+        self._version: str | None = None
         self._writing = threading.Lock()
         self._expires = 0.0
         self._lost = self._fault = ""
@@ -50,8 +48,10 @@ class Lease:
     def held(self, on_wait: Callable[[], None]) -> Iterator[None]:
         self._take(on_wait)
         released = threading.Event()
-        threading.Thread(target=self._beat, args=(released,), daemon=True).start()
         try:
+            if self._write(None) or self._write(f'"{uuid.uuid4().hex}"'):
+                raise self._cannot_lock("ignores")
+            threading.Thread(target=self._beat, args=(released,), daemon=True).start()
             yield
         finally:
             released.set()
@@ -125,10 +125,18 @@ class Lease:
             if seen.is_free or seen.owner == self._owner or asked - since > LEASE_SECONDS:
                 if self._write(seen.version):
                     return
+                if asked - since > 2 * LEASE_SECONDS:  # and nobody else has written it either
+                    raise self._cannot_lock("keeps refusing")
             elif not has_waited:
                 has_waited = True
                 on_wait()
             _pause()
+
+    def _cannot_lock(self, fault: str) -> PretokError:
+        return PretokError(
+            f"Cannot lock {self._store.url}: its server {fault} conditional writes (`If-Match` and "
+            "`If-None-Match`), which keep two builds apart.\nBuild on disk, or on another server."
+        )
 
     def _beat(self, released: threading.Event) -> None:
         while not (self._lost or released.wait(self._seconds_to_beat())):
@@ -153,37 +161,31 @@ class Lease:
             self._version = seen.version
         return True
 
-    def _write(self, version: Any, *, release: bool = False) -> bool:
+    def _write(self, version: str | None, *, release: bool = False) -> bool:
         sent = _now()
         content = b"" if release else f"{self._owner} {uuid.uuid4().hex}".encode()
         if (written := self._put(content, version)) is not None:
             self._version, self._expires = written, sent + LEASE_SECONDS
         return written is not None
 
-    def _put(self, content: bytes, version: Any) -> Any:
+    def _put(self, content: bytes, version: str | None) -> str | None:
         """Write the object if it is at `version`, and return its new version, or else None."""
-        if not is_s3(self._store.fs):  # on other stores, only creation can be conditional
-            with suppress(FileExistsError):
-                if self._look().version == version:
-                    mode = "create" if version is None else "overwrite"
-                    self._store.fs.pipe_file(self._store.path(self._name), content, mode=mode)
-                    return content
-            return None
-        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
-        try:
-            owner = {"owner": self._owner}
-            return self._call("put_object", Body=content, Metadata=owner, **condition)["ETag"]
-        except OSError as error:
-            # s3fs reports a refusal as EINVAL or EIO, like a real fault, so look at S3's own code.
-            if getattr(error.__cause__, "response", {}).get("Error", {}).get("Code") in _REFUSALS:
-                return None
-            raise
+        conditions = [{"IfNoneMatch": "*"}]
+        if version:  # HTTP wants an ETag in its quotes, and Ceph refuses it unless it is bare
+            conditions = [{"IfMatch": tag} for tag in dict.fromkeys([version, version.strip('"')])]
+        for condition in conditions:
+            try:
+                body = {"Body": content, "Metadata": {"owner": self._owner}}
+                return str(self._call("put_object", **body, **condition)["ETag"])
+            except OSError as error:
+                # s3fs reports a refusal as EINVAL or EIO, like a real fault, so read S3's own code.
+                code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+                if code not in _REFUSALS:
+                    raise
+        return None
 
     def _look(self) -> _Seen:
         with suppress(FileNotFoundError):
-            if not is_s3(self._store.fs):
-                content = self._store.fs.cat_file(self._store.path(self._name))
-                return _Seen(content, not content, content.decode().partition(" ")[0])
             found = self._call("head_object")
             metadata = {key.lower(): value for key, value in found["Metadata"].items()}
             return _Seen(found["ETag"], not found["ContentLength"], metadata.get("owner"))

@@ -1,7 +1,7 @@
 """Let one run write to a store at a time, and make a second wait.
 
-On local disk this is the kernel's lock, which dies with its process. An object store has no locks,
-so there it is a lease, which a run can lose while it is still running.
+On local disk this is the kernel's lock, which dies with its process. S3 has no locks, so there it
+is a lease, which a run can lose while it is still running. No other store can be locked.
 """
 
 import errno
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from filelock import FileLock, Timeout
 
+from pretok_assets.errors import RecipeError
 from pretok_assets.store.files import Store
 from pretok_assets.store.lease import Lease
 from pretok_assets.store.read_only import ReadOnlyError, ReadOnlyStore
@@ -27,6 +28,14 @@ class Hold:
     """Makes no request while the lease lasts, so it is cheap to call often."""
     confirm: Callable[[], None] = lambda: None
     """Asks the server. Call it before any write or removal that could undo another run's work."""
+
+
+def require_lockable(store: Store) -> None:
+    if not (store.is_local or store.url.startswith(("s3://", "s3a://"))):
+        raise RecipeError(
+            f"{store.url} cannot be locked, so two builds could write to it at once.\n"
+            "Give `--out` a folder or an s3:// prefix, and copy the finished dataset from there."
+        )
 
 
 @contextmanager

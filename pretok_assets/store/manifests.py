@@ -13,6 +13,7 @@ from typing import Any, SupportsInt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pretok_assets.store.durable import DurableStore
 from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.ledger import FLOWING, Entry, Item, Ledger, Quantity
 from pretok_assets.store.records import load_record, save_record
@@ -182,7 +183,8 @@ def write_table(
     if (first := next(remaining, None)) is None:
         return None
     options |= {"compression": "zstd", "use_dictionary": False}
-    with store.create(name, "sha256" if is_published else "xxh3") as sink:
+    target = DurableStore(store.url) if is_published else store
+    with target.create(name, "sha256" if is_published else "xxh3") as sink:
         with pq.ParquetWriter(sink, first.schema, **options) as writer:
             for batch in chain([first], remaining):
                 writer.write_batch(batch)

@@ -65,8 +65,7 @@ def _canonical(value: object) -> bytes:
 
 def _plain(value: object) -> object:
     if isinstance(value, BaseModel):
-        # A new setting at its default must not make every existing store stale.
-        return value.model_dump(mode="json", exclude_defaults=True)
+        return dict(value)  # every field: `model_dump` leaves out some that have their default
     if dataclasses.is_dataclass(value):
         return vars(value)
     raise TypeError(f"{type(value).__name__} has no canonical form")

@@ -2,7 +2,7 @@
 
 A file's SHA-256 cannot verify a part of it. So the manifest also lists its row groups, and then its
 footer, each as `size:crc32`. Together they cover every byte.
-Cost: a file that release 1 wrote has no such list, and is read whole once to make it.
+Cost: a file of the first release has no such list, and is read whole once to make it.
 """
 
 import hashlib

@@ -3,6 +3,7 @@
 A manifest may come from a stranger, so it is refused if one of its paths leads out of the folder.
 """
 
+import glob
 import json
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pretok_assets.errors import PretokError
 from pretok_assets.store.dataset import (
+    BUILD,
     CARD,
     MANIFEST,
     SPLIT,
@@ -22,7 +24,7 @@ from pretok_assets.store.dataset import (
 from pretok_assets.store.files import Store
 
 SplitName = Annotated[str, Field(pattern=f"^{SPLIT}$")]
-BuildName = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+BuildName = Annotated[str, Field(pattern=f"^{BUILD}$")]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
@@ -40,7 +42,7 @@ class RowFile(DatasetFile):
     rows: Count
     shard: Count
     row_groups: str = ""
-    """In the format of `store/row_groups.py`. It is empty for a file that release 1 wrote."""
+    """In the format of `store/row_groups.py`. It is empty in a dataset of the first release."""
 
 
 class SplitFiles(_Record):
@@ -68,7 +70,6 @@ class CheckRecord(_Record):
     figure: float | None
     limit: str
     summary: str
-    """The result in plain sentences. Release 1 wrote only the figures here."""
 
     @property
     def outcome(self) -> str:
@@ -144,26 +145,33 @@ class DatasetManifest(_Record):
     def tokenizer_path(self) -> str:
         return tokenizer_path(self.build, self.tokenizer.file)
 
+    @property
+    def report_path(self) -> str:
+        return next(file.path for file in self.other_files if file.path.endswith(".html"))
+
     def load_call(self, folder: str) -> str:
-        """The call that opens the dataset. In a bucket it must list the files, because `datasets`
-        does not read a card there."""
-        if "://" not in folder:
-            return f"load_dataset({json.dumps(folder)})"
-        files = {split: f"{folder}/{data_pattern(self.build, split)}" for split in self.splits}
+        """The call that opens the newest build. In a bucket, `datasets` does not read the card."""
+        if "://" in folder:
+            return self.call_with_files(folder)
+        return f"load_dataset({json.dumps(folder)})"
+
+    def call_with_files(self, folder: str) -> str:
+        """The call that opens this build, whichever the card names."""
+        files = {s: f"{glob.escape(folder)}/{data_pattern(self.build, s)}" for s in self.splits}
         return f'load_dataset("parquet", data_files={json.dumps(files)})'
 
     def warnings(self) -> list[str]:
         return [f"Warning from {c.name}: {c.summary}" for c in self.checks if not c.passed]
 
     def listed_files(self) -> list[DatasetFile]:
-        """Everything under `data/<build>`."""
+        """Everything under `data/<build>` but the manifest itself."""
         rows = [file for split in self.splits.values() for file in split.files + split.provenance]
         return [*rows, *self.other_files]
 
 
-def read_manifest(folder: Store) -> DatasetManifest:
+def read_manifest(folder: Store, build: str | None = None) -> DatasetManifest:
     try:
-        return DatasetManifest.model_validate(manifest_json(folder))
+        return DatasetManifest.model_validate(manifest_json(folder, build))
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))

@@ -6,8 +6,6 @@ from typing import Any
 
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.store import dataset, prefixes
-from pretok_assets.store.fetching import pinned
-from pretok_assets.store.files import Store
 from pretok_assets.store.ranges import RowReader
 from pretok_assets.store.row_groups import ListedFile
 
@@ -37,8 +35,8 @@ class SealedSplit:
 
 
 def open_split(location: str | os.PathLike[str], name: str) -> SealedSplit:
-    folder = pinned(Store.at(location))
-    manifest = dataset.manifest_json(folder)
+    folder, build = dataset.locate(location)
+    manifest = dataset.manifest_json(folder, build)
     try:
         require_split(name, list(manifest["splits"]))
         build, split = manifest["build"], manifest["splits"][name]

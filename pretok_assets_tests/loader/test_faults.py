@@ -29,7 +29,7 @@ def forget_row_groups(manifest):
         del file["row_groups"]
 
 
-@pytest.fixture(params=["today", "as release 1 lists files"])
+@pytest.fixture(params=["today", "as the first release lists files"])
 def folder(folder, request):
     if request.param != "today":
         edit_manifest(folder, forget_row_groups)

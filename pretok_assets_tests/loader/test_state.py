@@ -78,8 +78,10 @@ def test_later_phases_may_change_but_not_one_that_was_begun(tmp_path):
     assert toys.manifest_of(second)["build"] != states[1]["build"]
     assert resumed(second, states[1]).start_step == 1
     assert next(iter(resumed(second, states[25])))["idx"][0] == 100
-    with pytest.raises(PretokError, match="does not begin with the same rows"):
-        resumed(second, states[26])
+    assert [resumed(second, states[steps]).build for steps in (25, 26)] == [
+        toys.manifest_of(second)["build"],
+        states[26]["build"],
+    ]
 
 
 def test_more_or_fewer_rows_of_the_same_order_are_the_same_start(tmp_path):

@@ -1,11 +1,18 @@
 """Dagster shows what is stale and what is made, and loses no history over it."""
 
+import asyncio
+import time
+
 import dagster as dg
 import pytest
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
+from dagster._core.loader import LoadingContextForTest
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
 
 from pretok_assets import Recipe
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
+from pretok_assets.orchestration import mirror
 from pretok_assets.orchestration.activity import BUSY
 from pretok_assets.publish.clean import clean
 from pretok_assets.store.lock import lock
@@ -157,6 +164,77 @@ def test_nothing_is_reported_under_a_run(location, instance):
     with lock(location.pipeline.store, on_wait=pytest.fail):
         assert location.mirror() == BUSY
     assert stale_assets(instance, ASSETS) == []
+
+
+def launch(location):
+    """The first thing that a launch does. Its assets show as in progress from then on."""
+    job = location.definitions.resolve_job_def("build")
+    return location.instance.create_run_for_job(job, tags=location.pipeline.all_shards())
+
+
+@pytest.mark.parametrize("moment", ["before the tick", "during the tick"])
+def test_nothing_is_reported_while_a_run_is_launched(built, instance, monkeypatch, moment):
+    location, launched = built(), []
+
+    def launching(*arguments, report=mirror._report):
+        launched.append(launched or launch(location))
+        return report(*arguments)
+
+    if moment == "before the tick":
+        assert launch(location).status == dg.DagsterRunStatus.NOT_STARTED
+    else:
+        monkeypatch.setattr(mirror, "_report", launching)
+    assert (location.mirror(), history(instance)) == (BUSY, [])
+
+
+@pytest.mark.parametrize(("job", "is_busy"), [("build", True), ("someone_elses", False)])
+def test_nothing_is_reported_during_a_backfill_of_the_job(built, instance, job, is_busy):
+    repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("here"), "pretok")
+    backfill = PartitionBackfill(
+        backfill_id="backfill",
+        status=BulkActionStatus.REQUESTED,
+        partition_set_origin=repository.get_partition_set_origin(f"{job}_partition_set"),
+        partition_names=["0", "1"],
+        from_failure=False,
+        tags={},
+        backfill_timestamp=time.time(),
+    )
+    instance.add_backfill(backfill)
+    assert (built().mirror() == BUSY) == is_busy
+
+
+def test_a_result_that_dagster_has_forgotten_is_reported_again(location, instance):
+    def is_shown():
+        key = dg.AssetCheckKey(dg.AssetKey("packed"), "row_length")
+        record = instance.get_latest_asset_check_evaluation_record(key)
+        return asyncio.run(record.targets_latest_materialization(LoadingContextForTest(instance)))
+
+    last = instance.get_latest_materialization_event(dg.AssetKey("packed")).asset_materialization
+    assert is_shown()
+    dg.materialize(
+        [dg.asset(name="other")(lambda context: context.log_event(last))], QUIET, instance
+    )
+    assert not is_shown()
+    time.sleep(1 - time.time() % 1)  # SQLite dates a result to the second
+    location.mirror()
+    assert is_shown()
+
+
+def test_the_sensor_looks_seldom_at_a_remote_benchmark(tmp_path, instance):
+    def seconds_with(path):
+        recipe = write_recipe(tmp_path, decontaminate=[{"name": "quiz", "path": path}])
+        sensor = Location(recipe, instance).definitions.resolve_sensor_def("mirror_store")
+        return sensor.minimum_interval_seconds
+
+    assert [seconds_with(path) for path in ("quiz.jsonl", "hf://datasets/a/quiz")] == [30, 600]
+
+
+def test_a_new_gate_makes_the_release_stale(built, hub, monkeypatch, tmp_path, without_checks):
+    hub.connect(monkeypatch, tmp_path)
+    location = built(release={"repo": "ada/toy"})
+    assert location.run(job="release").success
+    write_recipe(tmp_path, release={"repo": "ada/toy", "gated": "manual"})
+    assert location.mirror() == "Missing or stale: hub_release."
 
 
 def test_empty_shards_do_not_turn_green_before_any_work_and_then_say_so(tmp_path, instance):

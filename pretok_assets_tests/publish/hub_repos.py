@@ -37,6 +37,7 @@ class Repo:
     commits: dict[str, dict[str, Blob]] = field(default_factory=dict)
     """Oldest first."""
     tags: dict[str, str] = field(default_factory=dict)
+    gated: str | bool = False
 
     @property
     def head(self):

@@ -25,6 +25,7 @@ ROUTES = {
     "validate": "POST /api/validate-yaml",
     "auth_check": rf"GET {_API}/auth-check/write",
     "info": rf"GET {_API}(/revision/(?P<revision>[^/]+))?",
+    "settings": rf"PUT {_API}/settings",
     "refs": rf"GET {_API}/refs",
     "tree": rf"GET {_API}/tree/(?P<revision>[^/]+)(/(?P<path>.*))?",
     "paths_info": rf"POST {_API}/paths-info/(?P<revision>[^/]+)",
@@ -36,7 +37,7 @@ ROUTES = {
     "commit": rf"POST {_API}/commit/main",
     "tag": rf"POST {_API}/tag/(?P<revision>[^/]+)",
 }
-_WRITES = {"create", "auth_check", "preupload", "batch", "xet_token", "commit", "tag"}
+_WRITES = {"create", "settings", "auth_check", "preupload", "batch", "xet_token", "commit", "tag"}
 
 
 @dataclass
@@ -71,7 +72,10 @@ class Hub:
 
     def state(self):
         """A snapshot to compare, to show that an operation changed nothing."""
-        repos = {name: (r.private, list(r.commits), dict(r.tags)) for name, r in self.repos.items()}
+        repos = {
+            name: (r.private, r.gated, list(r.commits), dict(r.tags))
+            for name, r in self.repos.items()
+        }
         return repos, list(self.uploads)
 
     def _authorize(self, route, request, name):
@@ -113,7 +117,14 @@ class Hub:
         repo = request.repo
         siblings = [{"rfilename": path} for path in repo.tree(revision)]
         sha = repo.resolve(revision)
-        return {"id": request.name, "sha": sha, "private": repo.private, "siblings": siblings}
+        minute = list(repo.commits).index(sha)
+        modified = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime(1_800_000_000 + 60 * minute))
+        about = {"private": repo.private, "gated": repo.gated, "lastModified": modified}
+        return {"id": request.name, "sha": sha, "siblings": siblings, **about}
+
+    def _settings(self, request):
+        request.repo.gated = json.loads(request.body)["gated"]
+        return {}
 
     def _refs(self, request):
         def refs(kind, named):

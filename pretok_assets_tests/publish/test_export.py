@@ -12,9 +12,8 @@ from pretok_assets.cli import main
 from pretok_assets.cli.export import ExportName
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.markers import EXPORT_RECORD
-from pretok_assets.publish.export import FORMATS, documents
-from pretok_assets.store.files import PARTIAL, Store
-from pretok_assets.store.lock import LOCK
+from pretok_assets.publish.export import FORMATS, documents, exporting
+from pretok_assets.store.files import Store
 from pretok_assets_tests import toys
 from pretok_assets_tests.publish.test_export_layouts import run_export
 from pretok_assets_tests.toys import ROOMY, TINY
@@ -109,9 +108,8 @@ def test_a_count_that_differs_from_the_ledger_leaves_no_data(built, tmp_path, mo
     in_order = documents.in_order
     monkeypatch.setattr(documents, "in_order", lambda *a: (in_order(*a)[0][1:], None))
     with pytest.raises(PretokError, match="train tokens where the ledger has"):
-        run_export(built, name, tmp_path)
-    assert toys.contents_of(tmp_path).keys() <= {EXPORT_RECORD, LOCK}
-    assert not json.loads((tmp_path / EXPORT_RECORD).read_text())["finished"]
+        run_export(built, name, tmp_path / "to")
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("exported", [False, True])
@@ -140,28 +138,57 @@ def test_a_target_that_would_harm_the_build_is_refused(built, to, reason):
         run_export(built, "datasets", built.parent / to)
 
 
-def test_an_export_stopped_at_any_write_is_replaced_whole(built, tmp_path, monkeypatch):
-    to, create, allowed = tmp_path / "to", Store.create, None
+@pytest.mark.parametrize("earlier", [None, "olmo"])
+def test_an_export_killed_at_any_rename_is_whole_or_absent(built, tmp_path, renames, earlier):
+    """A copy of the parent folder after each rename is what a kill there would leave."""
+    to, cuts = tmp_path / "parent/to", []
+    if earlier:
+        run_export(built, earlier, to)
+    old = toys.contents_of(to)
 
-    def create_or_die(store, name, *arguments):
-        if store.url == str(to) and allowed is not None and not next(allowed, False):
-            (to / f".left{PARTIAL}").write_bytes(b"half")
-            raise KeyboardInterrupt
-        return create(store, name, *arguments)
+    def cut(path):
+        if to.parent in path.parents:
+            cuts.append(shutil.copytree(to.parent, tmp_path / f"cut-{len(cuts)}"))
 
-    monkeypatch.setattr(Store, "create", create_or_die)
-    writes = len(run_export(built, "megatron", to).files) + 3
-    whole = toys.contents_of(to)
-    for survived in range(writes):
-        allowed = None
+    renames.append(cut)
+    files = run_export(built, "nanotron", to).files
+    renames.clear()
+    new = toys.contents_of(to)
+    assert (new.keys(), list(to.parent.iterdir())) == ({*files, EXPORT_RECORD}, [to])
+    found = [toys.contents_of(copy / "to") for copy in cuts]
+    assert len(found) > len(files)
+    assert found == [old] * (len(cuts) - 2) + [{}, new]
+    for copy in cuts[-4:]:
+        shutil.rmtree(to.parent)
+        copy.rename(to.parent)
         run_export(built, "nanotron", to)
-        allowed = iter([True] * survived)
-        with pytest.raises(KeyboardInterrupt):
-            run_export(built, "megatron", to)
-        assert json.loads((to / EXPORT_RECORD).read_text())["finished"] == (survived == 0)
-    allowed = None
-    run_export(built, "megatron", to)
-    assert toys.contents_of(to) == whole
+        assert (toys.contents_of(to), list(to.parent.iterdir())) == (new, [to])
+
+
+def test_a_file_that_is_put_in_the_folder_during_an_export_is_kept(built, tmp_path, monkeypatch):
+    def intruding(*arguments, write=exporting._write_parts):
+        Store.at(tmp_path).write("notes.txt", b"mine")
+        return write(*arguments)
+
+    monkeypatch.setattr(exporting, "_write_parts", intruding)
+    with pytest.raises(RecipeError, match="which pretok did not export"):
+        run_export(built, "olmo", tmp_path)
+    assert toys.contents_of(tmp_path) == {"notes.txt": b"mine"}
+
+
+def test_a_private_folder_behind_a_link_stays_private_and_linked(built, tmp_path):
+    (real := tmp_path / "real").mkdir(mode=0o700)
+    (link := tmp_path / "link").symlink_to(real)
+    assert run_export(built, "olmo", link).folder == str(link)
+    assert (link.readlink(), real.stat().st_mode & 0o777) == (real, 0o700)
+    assert (real / EXPORT_RECORD).exists()
+
+
+def test_a_folder_that_cannot_be_renamed_is_refused_with_one_that_can(built, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for to, reason in ((".", "current folder"), ("/proc", "mount point")):
+        with pytest.raises(RecipeError, match=f"{reason}.*\n.*inside it"):
+            run_export(built, "olmo", to)
 
 
 def test_files_are_bounded_and_depend_on_neither_workers_nor_run_sizes(tmp_path):
@@ -191,7 +218,8 @@ def test_the_store_and_the_export_may_be_on_s3(tmp_path, s3_prefix):
     for name in ("megatron", "datasets"):
         done = run_export(built, name, target.url, out=f"{s3_prefix}/store")
         run_export(built, name, local)
-        assert set(target.listing("")) == {*done.files, EXPORT_RECORD, LOCK}
+        assert set(Store(done.folder).listing("")) == set(done.files)
+        assert json.loads(target.read(EXPORT_RECORD)) == done.model_dump()
         for file in done.files:
-            content = target.read(file).replace(target.url.encode(), bytes(local))
+            content = Store(done.folder).read(file).replace(done.folder.encode(), bytes(local))
             assert content == (local / file).read_bytes()

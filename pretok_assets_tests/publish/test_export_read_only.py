@@ -10,7 +10,6 @@ import fsspec
 import pytest
 
 from pretok_assets.errors import PretokError
-from pretok_assets.markers import EXPORT_RECORD
 from pretok_assets.publish.export import exporting
 from pretok_assets.publish.seal import RECORD
 from pretok_assets.store.files import PARTIAL
@@ -97,4 +96,4 @@ def test_an_export_is_not_finished_if_a_build_overtakes_it(recipe, copy, tmp_pat
     monkeypatch.setattr(exporting, "_write_parts", overtaken)
     with pytest.raises(PretokError, match=r"A build changed .* during the export"):
         run_export(recipe, "llmc", tmp_path / "to", out=copy)
-    assert '"finished": false' in (tmp_path / "to" / EXPORT_RECORD).read_text()
+    assert not (tmp_path / "to").exists()

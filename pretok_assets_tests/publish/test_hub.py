@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pretok_assets.errors import PretokError
-from pretok_assets.publish.hub import publish, require_access
+from pretok_assets.publish.hub import publish
+from pretok_assets.publish.hub.access import require_access
 from pretok_assets.recipe import Release
 from pretok_assets.store import dataset
 from pretok_assets.store.dataset import CARD, MANIFEST, data_path, report_path
@@ -72,7 +73,8 @@ def seal(tmp_path, build, files=3, shards=1, words="", licence="mit", **more_met
             write(report_path(build), f"<p>{words}</p>".encode()),
         ],
     )
-    write(MANIFEST, manifest.model_dump_json().encode())
+    for path in (MANIFEST, dataset.manifest_path(build)):
+        write(path, manifest.model_dump_json().encode())
     data_files = [{"split": "train", "path": dataset.data_pattern(build, "train")}]
     metadata = {
         "license": licence,
@@ -83,9 +85,9 @@ def seal(tmp_path, build, files=3, shards=1, words="", licence="mit", **more_met
     return folder
 
 
-def release(folder, repo=REPO, private=True, **options):
+def release(folder, repo=REPO, private=True, gated=False, **options):
     quiet = {"progress": lambda *_: None, "note": lambda _: None}
-    return publish(folder, Release(repo=repo, private=private), **quiet | options)
+    return publish(folder, Release(repo=repo, private=private, gated=gated), **quiet | options)
 
 
 def refusal(folder, **options):
@@ -124,7 +126,7 @@ def test_the_hub_mirrors_the_folder_and_reads_back(hub, tmp_path):
     assert hub.repos[REPO].tags == {done.tag: done.commit}
     assert (done.url, done.deleted, done.commits) == (f"{hub.url}/datasets/{REPO}", (), 3)
     assert sorted(done.added) == sorted(files_of(folder))
-    assert ticks == [("upload", 6, 8), ("upload", 8, 8)]
+    assert ticks == [("upload", 7, 9), ("upload", 9, 9)]
     assert load() == load(streaming=False) == rows_of(A, 3)
     assert Store.at(f"hf://datasets/{REPO}").read(MANIFEST) == folder.read(MANIFEST)
     with fsspec.open(f"hf://datasets/{REPO}@{done.tag}/{data_path(A, 'train', 2)}") as file:
@@ -132,7 +134,7 @@ def test_the_hub_mirrors_the_folder_and_reads_back(hub, tmp_path):
 
 
 def test_every_commit_shows_a_whole_release_or_an_error(hub, tmp_path, monkeypatch):
-    monkeypatch.setattr("pretok_assets.publish.hub.plan.FILES_PER_COMMIT", 4)
+    monkeypatch.setattr("pretok_assets.publish.hub.plan.FILES_PER_COMMIT", 5)
     old, new = release(seal(tmp_path, A, files=5)), release(seal(tmp_path, B, files=3))
 
     def seen(commit):
@@ -167,7 +169,7 @@ def test_ten_thousand_files_come_and_go_within_the_limits_of_one_hour(hub, tmp_p
     assert release(folder).commits == 105
     assert on_main(hub) == files
     replaced = release(seal(tmp_path, B))
-    assert (replaced.commits, len(replaced.deleted), hub.waits) == (3, 10_202, [])
+    assert (replaced.commits, len(replaced.deleted), hub.waits) == (3, 10_203, [])
 
 
 def test_the_same_release_again_changes_nothing(hub, tmp_path):
@@ -180,7 +182,8 @@ def test_the_same_release_again_changes_nothing(hub, tmp_path):
 def test_new_words_for_the_same_build_are_one_commit_with_its_own_tag(hub, tmp_path):
     plain, worded = seal(tmp_path, A), seal(tmp_path, A, words="better")
     first, second = release(plain), release(worded)
-    assert (second.commits, set(second.added)) == (1, {CARD, MANIFEST, report_path(A)})
+    changed = {CARD, MANIFEST, report_path(A), dataset.manifest_path(A)}
+    assert (second.commits, set(second.added)) == (1, changed)
     assert hub.repos[REPO].tags == {first.tag: first.commit, second.tag: second.commit}
     assert on_main(hub) == files_of(worded)
 
@@ -233,19 +236,6 @@ def test_a_dry_run_needs_no_right_to_write_but_says_so(hub, tmp_path, monkeypatc
     notes = []
     assert release(folder, private=False, dry_run=True, note=notes.append).added == ()
     assert ["hf auth login" in note for note in notes] == [True]
-
-
-@pytest.mark.parametrize("private", [True, False])
-def test_a_new_repository_is_as_private_as_the_recipe_says(hub, tmp_path, private):
-    release(seal(tmp_path, A), private=private)
-    assert hub.repos[REPO].private is private
-
-
-def test_a_public_repository_stays_public_and_the_user_is_told(hub, tmp_path):
-    repo, notes = hub.create(REPO, private=False), []
-    release(seal(tmp_path, A), note=notes.append)
-    assert not repo.private
-    assert ["is public" in note for note in notes] == [True]
 
 
 @pytest.mark.parametrize("path", [CARD, MANIFEST, f"data/{A}/train/extra/rows.parquet"])

@@ -39,7 +39,7 @@ def notes_of(folder, **options):
     return notes
 
 
-def test_the_recipes_metadata_reaches_the_hub_and_mends_a_lost_edit(hub, tmp_path, without_checks):
+def test_an_edit_that_was_moved_into_the_recipe_reaches_the_hub(hub, tmp_path, without_checks):
     def notes_with(metadata, **options):
         card = {"license": "mit", "language": "en", "pretty_name": "Toy", "metadata": metadata}
         toys.quick_build(toys.write_recipe(tmp_path, card=card, shards=1))
@@ -51,9 +51,9 @@ def test_the_recipes_metadata_reaches_the_hub_and_mends_a_lost_edit(hub, tmp_pat
     assert tuple(header_of((folder / CARD).read_text())) == WRITTEN_METADATA
     assert toys.manifest_of(folder)["format_version"] == 1
     edit(hub, **GATE)
-    assert "`extra_gated_prompt`" in notes_with({}, dry_run=True)[0]
+    assert "`extra_gated_prompt`" in refusal(Store.at(folder))
     more = GATE | {"viewer": False, "extra_gated_fields": {"Country": "country"}}
-    assert notes_with(more) == []
+    assert notes_with(more, gated="auto") == []
     assert header_of(hub.repos[REPO].files()[CARD].decode()).items() >= more.items()
     assert load() == toys.rows_of(folder)
     assert Recipe.model_validate(toys.manifest_of(folder)["recipe"]).card.metadata == more
@@ -87,19 +87,21 @@ def test_a_key_that_pretok_writes_is_refused(tmp_path, key):
         ({"text": "Cite us.", "viewer": True}, "`viewer`, its text"),
     ],
 )
-def test_an_edit_is_named_before_it_is_lost(hub, tmp_path, build, changes, named):
+def test_an_edit_is_lost_only_when_the_user_says_so(hub, tmp_path, build, changes, named):
     release(seal(tmp_path, A))
-    edited, folder = edit(hub, **changes), seal(tmp_path, build)
-    (foretold,), heads = notes_of(folder, dry_run=True), []
-    assert f"overwrites the edits to {named}.\n" in foretold
-    assert foretold.endswith(f"{hub.url}/datasets/{REPO}/blob/{edited}/{CARD}")
-    release(folder, note=lambda note: heads.append((note, hub.repos[REPO].head)))
-    assert heads == [(foretold, edited)]
-    assert notes_of(folder) == []
+    edited, folder, before = edit(hub, **changes), seal(tmp_path, build), hub.state()
+    for dry_run in (True, False):
+        message = refusal(folder, dry_run=dry_run)
+        assert f"would overwrite {named}. Nothing" in message
+        assert f"{hub.url}/datasets/{REPO}/blob/{edited}/{CARD}" in message
+    assert hub.state() == before
+    release(folder, overwrite_card=True)
+    assert hub.repos[REPO].files()[CARD] == folder.read(CARD)
+    assert release(folder).commits == 0
 
 
 def test_no_change_of_the_recipe_is_taken_for_an_edit(hub, tmp_path):
-    first = seal(tmp_path, A, **GATE)
+    first = seal(tmp_path, A, viewer=True)
     for folder in (
         first,
         seal(tmp_path, A, words="new", licence="other"),
@@ -110,22 +112,25 @@ def test_no_change_of_the_recipe_is_taken_for_an_edit(hub, tmp_path):
         edit(hub)
 
 
-def test_without_its_tag_a_release_still_shows_a_key_that_was_added(hub, tmp_path):
+def test_without_its_tag_a_card_may_have_been_edited(hub, tmp_path):
     release(seal(tmp_path, A, words="old"))
     hub.repos[REPO].tags.clear()
-    assert notes_of(folder := seal(tmp_path, B), dry_run=True) == []
-    edit(hub, **GATE)
-    assert ["edits to `extra_gated_prompt`.\n" in note for note in notes_of(folder)] == [True]
+    assert "no release tag shows" in refusal(folder := seal(tmp_path, B))
+    assert release(folder, overwrite_card=True).commits
 
 
 def test_an_edit_to_the_placeholder_is_named(hub, tmp_path):
     hub.inject("commit", Refusal(403), skip=1)
     refusal(folder := seal(tmp_path, A))
     edit(hub, **GATE)
-    assert ["edits to `extra_gated_prompt`.\n" in note for note in notes_of(folder)] == [True]
+    assert "overwrite `extra_gated_prompt`. " in refusal(folder)
 
 
-def test_a_header_that_no_longer_parses_is_an_edit(hub, tmp_path):
+@pytest.mark.parametrize(
+    "rewrite", [lambda card: card.replace(b"{", b"{{", 1), lambda card: b"All my own words."]
+)
+def test_a_card_that_is_no_longer_recognized_is_an_edit(hub, tmp_path, rewrite):
     release(folder := seal(tmp_path, A))
-    hub.repos[REPO].push({CARD: folder.read(CARD).replace(b"{", b"{{", 1)})
-    assert ["its text" in note for note in notes_of(folder)] == [True]
+    hub.repos[REPO].push({CARD: rewrite(folder.read(CARD))})
+    assert "its text" in refusal(folder)
+    assert release(folder, overwrite_card=True).commits

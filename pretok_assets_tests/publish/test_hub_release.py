@@ -165,8 +165,21 @@ def test_the_command_rebuilds_what_is_stale_and_the_old_tag_still_loads(hub, pre
     (old_tag,), old_rows = hub.repos[REPO].tags, toys.rows_of(folder)
     toys.write_jsonl(tmp_path / "data/more.jsonl", toys.words(10, seed=1))
     assert pretok("release", recipe).code == 0
-    assert on_main(hub) == toys.contents_of(folder)
+    assert on_main(hub) == toys.newest_of(folder)
     assert load(old_tag) == old_rows != toys.rows_of(folder) == load()
+
+
+def test_an_edited_card_stops_the_asset_and_the_command_until_it_is_told(
+    hub, pretok, tmp_path, without_checks
+):
+    folder = toys.quick_build(recipe := write_recipe(tmp_path))
+    assert materialize_alone(recipe) is None
+    hub.repos[REPO].push({CARD: (folder / CARD).read_bytes() + b"Cite us."})
+    before = hub.state()
+    assert "--overwrite-card" in materialize_alone(recipe)
+    assert (pretok("release", recipe).code, hub.state()) == (1, before)
+    assert pretok("release", recipe, "--overwrite-card").code == 0
+    assert on_main(hub) == toys.contents_of(folder)
 
 
 @pytest.mark.slow

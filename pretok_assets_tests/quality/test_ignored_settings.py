@@ -100,7 +100,7 @@ IGNORED = [
     ("output.source_names", False, None, {}),
     ("output.source_names", True, False, {}),
 ]
-NOT_DATA = ("name", "checks", "schedule", "card", "release")
+NOT_DATA = ("name", "checks", "keep_versions", "schedule", "card", "release")
 # These choose files, and have no default to fall back on. Another revision is another tokenizer.
 CHOOSE_FILES = {"sources", "sources.name", "sources.path", "sources.urls", "tokenize.revision"}
 CHOOSE_FILES |= {"decontaminate.name", "decontaminate.path"}

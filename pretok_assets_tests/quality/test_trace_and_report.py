@@ -14,6 +14,7 @@ from pretok_assets.quality.trace import trace
 from pretok_assets_tests.toys import (
     GPT2,
     TINY,
+    Watcher,
     contents_of,
     manifest_of,
     quick_build,
@@ -142,7 +143,10 @@ def test_nothing_private_reaches_the_dataset_folder(tmp_path):
     for secret in (str(tmp_path), "me:pw", "sig=1"):
         assert secret.encode() not in shown
 
-    folder = quick_build(write_recipe(tmp_path, **settings, output={"source_names": False}))
+    unnamed = settings | {"output": {"source_names": False}}
+    quick_build(write_recipe(tmp_path, **unnamed), watcher=(watcher := Watcher()))
+    assert ["still has file names" in note for note in watcher.notes] == [True]
+    folder = quick_build(write_recipe(tmp_path, **unnamed, keep_versions=1))
     assert b"confidential" not in b"".join(contents_of(folder).values())
     assert "confidential" not in json.dumps(spans_of(folder), default=str)
     assert manifest_of(folder)["ledger"]["sources"]["web"]["share"] == 1

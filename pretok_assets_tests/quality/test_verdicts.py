@@ -1,5 +1,7 @@
 import math
 import re
+import shutil
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import pytest
@@ -20,6 +22,7 @@ from pretok_assets_tests.toys import (
     GPT2,
     Watcher,
     manifest_of,
+    pretok,
     quick_build,
     report_of,
     rows_of,
@@ -40,6 +43,15 @@ def test_a_changed_threshold_reruns_checks_and_no_stage(tmp_path):
     assert watcher.tasks == {"tokenized checks": 1, "dataset": 1}
     failed = [check["name"] for check in manifest_of(folder)["checks"] if not check["passed"]]
     assert "length_distribution" in failed
+
+
+def test_a_change_to_the_python_of_a_check_runs_it_again(tmp_path):
+    quick_build(recipe := write_recipe(tmp_path, words(9), shards=1))
+    edited = shutil.copytree(Path(encoding.__file__).parents[1], tmp_path / "edited/pretok_assets")
+    code = (module := edited / "checks/rereading.py").read_text()
+    module.write_text(code.replace("if text and not same:", "if text:"))
+    rebuilt = pretok("build", recipe, "--workers", 1, cwd=edited.parent)
+    assert (rebuilt.returncode, "matches_source_files" in rebuilt.stderr) == (1, True)
 
 
 def test_a_failed_check_stops_the_next_stage_and_the_seal(tmp_path):

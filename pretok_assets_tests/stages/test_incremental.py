@@ -6,13 +6,16 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from pydantic import create_model
 
 from pretok_assets import PretokError, Recipe, sources
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
 from pretok_assets.publish.clean import clean
 from pretok_assets.publish.seal import seal_dataset
+from pretok_assets.recipe.section import Section, since_format_2
 from pretok_assets.stages import sampled_subset
+from pretok_assets.store.records import fingerprint
 from pretok_assets.store.stamps import Stamps
 from pretok_assets_tests.toys import (
     ROOMY,
@@ -21,6 +24,7 @@ from pretok_assets_tests.toys import (
     contents_of,
     files_of,
     manifest_of,
+    newest_of,
     published,
     quick_build,
     rows_of,
@@ -97,9 +101,7 @@ def test_a_changed_setting_redoes_only_the_stages_that_read_it(tmp_path, change,
     quick_build(write_recipe(tmp_path, words(50)))
     changed = write_recipe(tmp_path, **change)
     assert list(work_done(changed)) == redone
-    assert contents_of(quick_build(changed)) == contents_of(
-        quick_build(changed, tmp_path / "fresh")
-    )
+    assert newest_of(quick_build(changed)) == contents_of(quick_build(changed, tmp_path / "fresh"))
 
 
 def test_only_a_new_or_changed_file_is_read_and_a_touched_one_is_not_tokenized(recipe):
@@ -190,7 +192,7 @@ def test_rot_that_leaves_no_trace_in_the_file_system_is_never_passed_on(
         patch.setattr(Stamps, "is_unchanged", lambda *_: True)
         with pytest.raises(PretokError, match=r"stages/tokenized/.* is missing or damaged"):
             quick_build(recipe)
-    assert contents_of(quick_build(recipe)) == contents_of(quick_build(recipe, tmp_path / "fresh"))
+    assert newest_of(quick_build(recipe)) == contents_of(quick_build(recipe, tmp_path / "fresh"))
 
 
 def test_a_source_that_changes_mid_build_is_named(recipe):
@@ -283,3 +285,14 @@ def test_another_recipes_dataset_is_not_replaced_by_accident(recipe, tmp_path, r
     assert contents_of(store) == before
     (store / "dataset").rename(tmp_path / "kept")
     assert list(work_done(other, out=store)) == ["train_test_split"]
+
+
+def test_a_setting_counts_in_a_fingerprint_even_at_its_default():
+    """Or else a release that changed a default would reuse the work of the old one."""
+
+    def fingerprint_under(default, declare):
+        return fingerprint(create_model("Keys", __base__=Section, key=(int, declare(default)))())
+
+    for declare in (int, since_format_2):
+        assert fingerprint_under(1, declare) == fingerprint_under(1, declare)
+        assert fingerprint_under(1, declare) != fingerprint_under(2, declare)

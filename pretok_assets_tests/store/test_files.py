@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -27,7 +28,10 @@ def test_an_interrupted_write_leaves_the_old_file(store):
 
 def test_a_listing_gives_the_stamp_that_writing_gave(store):
     written = store.write("a/b", b"content")
-    assert store.listing("a") == {"a/b": {"size": 7, "stamp": written.stamp, "links": 1}}
+    now = pytest.approx(time.time(), abs=60)
+    assert store.listing("a") == {
+        "a/b": {"size": 7, "stamp": written.stamp, "time": now, "links": 1}
+    }
 
 
 def test_a_record_carries_its_version_and_reads_as_absent_once_altered(store):

@@ -14,6 +14,7 @@ import pytest
 
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent, open_pool
+from pretok_assets.errors import PretokError
 from pretok_assets.publish import clean, seal
 from pretok_assets.recipe import Recipe
 from pretok_assets.store import lease
@@ -24,6 +25,8 @@ from pretok_assets_tests.s3 import Fault
 from pretok_assets_tests.toys import quick_build, wait_for, words, write_recipe
 
 HEARTBEAT_SECONDS, LEASE_SECONDS = 0.1, 2
+PROBES = 3
+"""The writes that must be refused, after the one that takes a lease."""
 HOLDER = f"""
 import sys, time
 from pretok_assets.store import files, lease, lock
@@ -47,11 +50,11 @@ def bucket(s3_proxy, s3_prefix):
     return Store(s3_prefix)
 
 
-@pytest.fixture(params=["disk", "s3", "memory"])
+@pytest.fixture(params=["disk", "s3"])
 def store(request, tmp_path):
     if request.param == "s3":
         return request.getfixturevalue("bucket")
-    return Store.at(tmp_path if request.param == "disk" else f"memory://{tmp_path.name}")
+    return Store.at(tmp_path)
 
 
 @pytest.fixture
@@ -98,7 +101,7 @@ def test_a_second_writer_waits_for_the_first(store):
 
 @pytest.mark.usefixtures("short_lease")
 @pytest.mark.slow
-def test_those_that_wait_for_a_dead_lease_of_release_1_take_turns(bucket):
+def test_those_that_wait_for_a_dead_lease_take_turns(bucket):
     bucket.write(LOCK, b"3f2a0c5e9d7b4e6f8a1b2c3d4e5f6a7b 17")
     inside = []
 
@@ -167,7 +170,7 @@ def test_a_lease_that_was_taken_is_neither_taken_back_nor_released(bucket):
 
 
 @pytest.mark.usefixtures("short_lease")
-@pytest.mark.parametrize("number", [0, 1, 2], ids=["take", "renew", "release"])
+@pytest.mark.parametrize("number", [0, 4, 5], ids=["take", "renew", "release"])
 @pytest.mark.parametrize(
     "fault",
     [Fault(409, "ConditionalRequestConflict"), Fault(lands=True)],
@@ -181,14 +184,15 @@ def test_a_write_that_conflicts_or_loses_its_answer_changes_nothing(
     fail_writes(s3_proxy, fault, {number})
     with lock(bucket, pytest.fail) as hold:
         hold.confirm()
-    assert {409, 412} & {request.status for request in s3_proxy.requests}
+    refused = [request for request in s3_proxy.requests if request.status in (409, 412)]
+    assert len(refused) > PROBES
     assert bucket.read(LOCK) == b""
 
 
 @pytest.mark.usefixtures("short_lease")
 @pytest.mark.slow
 def test_a_lease_outlives_some_failed_heartbeats(bucket, s3_proxy):
-    fail_writes(s3_proxy, Fault(400, "InvalidRequest"), {1, 2, 3})
+    fail_writes(s3_proxy, Fault(400, "InvalidRequest"), {4, 5, 6})
     with lock(bucket, pytest.fail) as hold:
         time.sleep(LEASE_SECONDS * 1.2)
         hold.confirm()
@@ -216,10 +220,53 @@ def test_another_fault_is_not_taken_for_a_held_lock(bucket, s3_proxy):
         pass
 
 
-def test_a_short_run_makes_three_requests_for_its_lock(bucket, s3_proxy):
+def test_a_short_run_makes_six_requests_for_its_lock(bucket, s3_proxy):
     with lock(bucket, pytest.fail):
         time.sleep(0.5)
-    assert [request.method for request in s3_proxy.requests] == ["HEAD", "PUT", "PUT"]
+    assert [request.method for request in s3_proxy.requests] == ["HEAD", *["PUT"] * (2 + PROBES)]
+
+
+@pytest.mark.usefixtures("short_lease")
+def test_a_server_that_refuses_a_quoted_etag_is_locked_like_any_other(bucket, s3_proxy):
+    """The proxy stands in for Ceph's gateway."""
+    refusal = Fault(412, "PreconditionFailed")
+    s3_proxy.fault = lambda sent: refusal if '"' in sent.headers.get("If-Match", "") else None
+    for _ in range(2):
+        with lock(bucket, pytest.fail) as hold:
+            assert is_locked(bucket)
+            hold.confirm()
+        assert bucket.read(LOCK) == b""
+    with lock(bucket, pytest.fail) as hold:
+        bucket.write(LOCK, b"usurper")
+        with pytest.raises(LostLockError, match="another run has taken it"):
+            hold.confirm()
+
+
+@pytest.mark.parametrize("left", [b"", b"a killed run"])
+def test_the_wait_for_a_server_that_refuses_every_write_ends(bucket, s3_proxy, monkeypatch, left):
+    monkeypatch.setattr(lease, "HEARTBEAT_SECONDS", HEARTBEAT_SECONDS)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.2)
+    bucket.write(LOCK, left)
+    fail_writes(s3_proxy, Fault(412, "PreconditionFailed"), range(10**6))
+    with pytest.raises(PretokError, match="keeps refusing conditional"), lock(bucket, lambda: None):
+        pass
+
+
+@pytest.mark.parametrize("ignored", ["IfMatch", "IfNoneMatch"])
+def test_a_server_that_ignores_a_condition_is_refused(bucket, monkeypatch, ignored):
+    def unconditional(self, method, call=lease.Lease._call, **arguments):
+        return call(self, method, **{k: v for k, v in arguments.items() if k != ignored})
+
+    monkeypatch.setattr(lease.Lease, "_call", unconditional)
+    with pytest.raises(PretokError, match="ignores conditional"), lock(bucket, pytest.fail):
+        pass
+
+
+@pytest.mark.parametrize("command", ["build", "clean"])
+def test_a_store_that_cannot_be_locked_is_refused_before_it_is_written(tmp_path, run, command):
+    refused = run(command, write_recipe(tmp_path, ["a"]), "--out", out := "memory://unlockable")
+    assert (refused.code, "cannot be locked" in refused.err) == (2, True)
+    assert Store(out).listing("") == {}
 
 
 @pytest.mark.usefixtures("without_checks")
@@ -239,7 +286,7 @@ def test_a_run_that_lost_its_lease_neither_seals_nor_cleans(tmp_path, s3_prefix,
 
     store.remove([LOCK])
     before = store.listing("stages")
-    monkeypatch.setattr(clean, "keep_seal", usurping(clean.keep_seal))
+    monkeypatch.setattr(clean, "stored_builds", usurping(clean.stored_builds))
     with pytest.raises(LostLockError):
         clean.clean(Recipe.load(recipe), RunOptions(s3_prefix), Silent(), everything=True)
     assert store.listing("stages") == before != {}

@@ -50,7 +50,7 @@ def _listings(job: Job, written: Written) -> dict[str, object]:
 
 
 def _configuration(job: Job, written: Written) -> str:
-    location = json.dumps(job.target.url, ensure_ascii=False)
+    location = json.dumps(job.folder.url, ensure_ascii=False)
     return f"from datasets import load_from_disk\n\ndataset = load_from_disk({location})"
 
 

@@ -1,15 +1,16 @@
 """Take a sealed build through the gate, write it in parallel, and check it against the ledger.
 
-An earlier export stays until the gate has passed. Cost: an export that is run again starts over.
+An earlier export stays until this one is whole. Cost: an export that is run again starts over.
 """
 
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 from pretok_assets.engine.context import Context, RunOptions
@@ -17,9 +18,15 @@ from pretok_assets.engine.pool import Observer, Pool, open_pool
 from pretok_assets.engine.session import Session, open_session
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.graph import prepare
-from pretok_assets.markers import STORE_MARKER
+from pretok_assets.markers import EXPORT_RECORD, STORE_MARKER
 from pretok_assets.publish.export import dataset_dict, llmc, megatron, nanogpt, nanotron, olmo
-from pretok_assets.publish.export.folder import Export, earlier_files, require_apart
+from pretok_assets.publish.export.folder import (
+    Export,
+    folder_in,
+    replacing,
+    require_apart,
+    require_replaceable,
+)
 from pretok_assets.publish.export.format import (
     TOKENIZER,
     ExportFormat,
@@ -34,8 +41,8 @@ from pretok_assets.quality.queries import require_valid_checks
 from pretok_assets.recipe import Recipe
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
-from pretok_assets.store.lock import Hold, lock
 from pretok_assets.store.read_only import ReadOnlyError, ReadOnlyStore
+from pretok_assets.store.records import fingerprint
 from pretok_assets.store.sealed import read_manifest
 from pretok_assets.tokenizer.shipping import SETTINGS_FILE
 
@@ -56,7 +63,7 @@ def export(
     if refusal := FORMATS[name].refusal(context):
         raise RecipeError(f"Cannot export as {name}: {refusal}")
     require_apart(target, context)
-    earlier_files(target)  # refuse now, not after the gate has read the whole dataset
+    require_replaceable(target)  # refuse now, not after the gate has read the whole dataset
     if context.store.read_if_present(STORE_MARKER) is None:
         raise PretokError(f"{context.store.url} holds no build. Run `pretok build` first.")
 
@@ -64,9 +71,13 @@ def export(
     require_valid_checks(context)
     with open_pool(options.workers, None, observer) as pool, _reading(context, pool) as session:
         seal = require_releasable(session, "export", with_card=False)
-        with lock(target, partial(observer.note, waiting)) as hold:
-            guarded = replace(session, pool=session.pool.guarded(hold.require))
-            return _replace(guarded, name, target, partial(_confirm, session, seal, hold))
+        build = read_manifest(context.folder).build
+        contents = recipe.name, session.state["tokenized"].data_version(), version("pretok")
+        folder = folder_in(target, name, build, fingerprint(contents))
+        if not target.is_local:
+            return _write(session, seal, name, Job(session.context, build, folder, folder), target)
+        with replacing(target, partial(observer.note, waiting)) as new:
+            return _write(session, seal, name, Job(session.context, build, new, folder), new)
 
 
 @contextmanager
@@ -81,47 +92,32 @@ def _reading(context: Context, pool: Pool) -> Iterator[Session]:
         yield session
 
 
-def _confirm(session: Session, seal: Seal, target: Hold) -> None:
-    """Raise unless this export still holds the target, and the dataset is still the checked one."""
-    target.confirm()
-    if last_seal(store := session.context.store) != seal:
+def _write(session: Session, seal: Seal, name: str, job: Job, home: Store) -> Export:
+    """Write the export's files and then, in `home`, the record that names them."""
+    format_ = FORMATS[name]
+    written = _write_parts(session, job, format_, plan := format_.plan(session.state))
+    if last_seal(store := session.context.store) != seal:  # a read-only store is not locked
         raise PretokError(
             f"A build changed {store.url} during the export. Export again once it has finished."
         )
-
-
-def _replace(session: Session, name: str, target: Store, confirm: Callable[[], None]) -> Export:
-    format_ = FORMATS[name]
-    job = Job(session.context, target, read_manifest(session.context.folder).build)
-    plan, earlier = format_.plan(session.state), earlier_files(target)
-    record = Export(format=name, build=job.build, folder=target.url, files=[])
-
-    def files_of(stems: list[str]) -> list[str]:
-        return [stem + suffix for stem in stems for suffix in format_.suffixes]
-
-    planned = files_of([part.stem for part in plan.parts])
-    confirm()
-    record.announce(target, earlier + planned)
-    target.remove(earlier)
-    written = _write_parts(session, job, format_, plan)
-    confirm()
     if mismatch := _mismatch(written, plan):
-        target.remove(planned)
-        raise PretokError(f"{mismatch}, so its files were removed. This is a fault in pretok.")
+        raise PretokError(f"{mismatch}, so it was given up. This is a fault in pretok.")
 
     small = _tokenizer_files(session, job)
     for path, listing in format_.listings(job, written).items():
         small[path] = json.dumps(listing, indent=1).encode()
-    stems = dict.fromkeys(stem for of_folder in written.values() for stem in of_folder)
-    files = [*files_of(list(stems)), *small]
-    record.announce(target, files)
     for path, content in small.items():
-        target.write(path, content)
-
-    tokens = sum((Counter({split_in(f): n}) for f, n in plan.tokens.items()), Counter[str]())
-    outcome = {"tokens": dict(tokens), "configuration": format_.configuration(job, written)}
-    record = record.model_copy(update={"finished": True, "files": files, **outcome})
-    record.save(target)
+        job.target.write(path, content)
+    stems = dict.fromkeys(stem for of_folder in written.values() for stem in of_folder)
+    record = Export(
+        format=name,
+        build=job.build,
+        folder=job.folder.url,
+        tokens=sum((Counter({split_in(f): n}) for f, n in plan.tokens.items()), Counter[str]()),
+        configuration=format_.configuration(job, written),
+        files=[*(stem + suffix for stem in stems for suffix in format_.suffixes), *small],
+    )
+    home.write(EXPORT_RECORD, record.model_dump_json(indent=1).encode())
     return record
 
 

@@ -1,10 +1,15 @@
-"""The folder that an export goes to, in which pretok removes only what it wrote.
+"""The folder that an export goes to, where no trainer ever finds a part of one.
 
-The export's record lists each file before the file is written. So wherever an export is killed, the
-next one can tell its leftovers from other files.
+On disk, the files are written beside the folder, and take its place in one rename. A bucket cannot
+rename, so there each export has a folder of its own, which is named only once it is whole, and
+which no later export touches. Cost: a disk holds two exports for a time, and a bucket keeps all.
 """
 
-from collections.abc import Iterable
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -14,49 +19,95 @@ from pretok_assets.errors import RecipeError
 from pretok_assets.markers import EXPORT_RECORD
 from pretok_assets.recipe.model import locate
 from pretok_assets.store import dataset
+from pretok_assets.store.durable import DurableStore, sync
 from pretok_assets.store.files import PARTIAL, Store
-from pretok_assets.store.lock import LOCK
+from pretok_assets.store.lock import LOCK, lock
 from pretok_assets.store.manifests import STAGES
+
+_FOLDER_IN_BUCKET = re.compile(rf"[a-z]+-{dataset.BUILD}-[0-9a-f]{{8}}/")
 
 
 class Export(BaseModel):
-    """What `pretok-export.json` holds."""
+    """What `pretok-export.json` holds. The `files` are in the `folder`."""
 
     model_config = ConfigDict(frozen=True)
 
     format: str
     build: str
     folder: str
-    finished: bool = False
-    tokens: dict[str, int] = {}
-    configuration: str = ""
+    finished: bool = True
+    tokens: dict[str, int]
+    configuration: str
     files: list[str]
 
-    def save(self, target: Store) -> None:
-        target.write(EXPORT_RECORD, self.model_dump_json(indent=1).encode())
 
-    def announce(self, target: Store, names: Iterable[str]) -> None:
-        self.model_copy(update={"files": list(names)}).save(target)
+def folder_in(target: Store, format_: str, build: str, contents: str) -> Store:
+    """Where trainers find the export. `contents` is a hash of whatever else decides its files."""
+    return target if target.is_local else target.child(f"{format_}-{build}-{contents[:8]}")
 
 
-def earlier_files(target: Store) -> list[str]:
-    """List the files of an earlier export, finished or not. Raise if there are any others."""
-    if target.is_local and Path(target.url).is_file():
-        raise RecipeError(f"{target.url} is a file. Give `--to` a new or empty folder.")
-    try:
-        earlier = Export.model_validate_json(target.read_if_present(EXPORT_RECORD) or b"")
-        ours = {EXPORT_RECORD, *earlier.files}
-    except ValidationError:
-        ours = set()
+@contextmanager
+def replacing(target: Store, on_wait: Callable[[], None]) -> Iterator[Store]:
+    """Give a local folder to write in. It replaces the target if the block ends without error."""
+    final = Path(target.url).resolve()
+    work = final.with_name(f".{final.name}{PARTIAL}")
+    with lock(Store(str(work)), on_wait):
+        try:
+            for left_by_a_kill in ("new", "old"):
+                shutil.rmtree(work / left_by_a_kill, ignore_errors=True)
+            (new := work / "new").mkdir()
+            if final.exists():  # keep who may read it
+                with suppress(PermissionError):
+                    os.chown(new, -1, final.stat().st_gid)
+                shutil.copystat(final, new)
+            yield DurableStore(str(new))
+            require_replaceable(target)
+            with suppress(FileNotFoundError):
+                final.rename(work / "old")
+            new.rename(final)
+            sync(final.parent)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
+
+def require_replaceable(target: Store) -> None:
+    """Raise unless the target is new, or holds only what earlier exports wrote."""
+    if target.is_local and (folder := Path(target.url).resolve()).exists():
+        _require_movable(folder)
     # A bucket's console makes a folder as an empty object whose name ends in a slash.
-    names = [name for name in target.listing("") if name.rpartition("/")[2] and name != LOCK]
-    if foreign := sorted(n for n in names if n not in ours and not n.endswith(PARTIAL)):
+    names = {name for name in target.listing("") if name.rpartition("/")[2]} - {LOCK}
+    with suppress(ValidationError):
+        earlier = Export.model_validate_json(target.read_if_present(EXPORT_RECORD) or b"")
+        if earlier.files and earlier.files[0] in names and not target.is_local:
+            raise RecipeError(
+                f"{target.url} holds an export that is not in a folder of its own, and a bucket "
+                "cannot replace it all at once. Nothing was changed.\nGive `--to` a new prefix."
+            )
+        names -= {EXPORT_RECORD, *earlier.files}
+    if not target.is_local:
+        names = {name for name in names if not _FOLDER_IN_BUCKET.match(name)}
+    if foreign := sorted(name for name in names if not name.endswith(PARTIAL)):
         more = f" and {len(foreign) - 1:,} more" if foreign[1:] else ""
         raise RecipeError(
             f"{target.url} holds {foreign[0]}{more}, which pretok did not export. "
             "Nothing was changed.\nGive `--to` a new or empty folder."
         )
-    return [name for name in names if name != EXPORT_RECORD]
+
+
+def _require_movable(folder: Path) -> None:
+    if folder.is_file():
+        raise RecipeError(f"{folder} is a file. Give `--to` a new or empty folder.")
+    obstacles = {
+        "is a mount point": folder.is_mount(),
+        "is the current folder": folder == Path.cwd(),
+        "lies in a folder that you may not write to": not os.access(folder.parent, os.W_OK),
+    }
+    for obstacle, holds in obstacles.items():
+        if holds:
+            raise RecipeError(
+                f"{folder} {obstacle}, so a finished export cannot take its place. Nothing was "
+                f"changed.\nGive `--to` a new folder inside it, such as {folder / 'export'}."
+            )
 
 
 def require_apart(target: Store, context: Context) -> None:

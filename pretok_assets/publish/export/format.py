@@ -22,12 +22,15 @@ class Job:
     """What every task of an export is given."""
 
     context: Context
-    target: Store
     build: str
+    target: Store
+    """Where the files are written."""
+    folder: Store
+    """Where a trainer finds them, once the export is whole."""
 
     def url(self, name: str) -> str:
         """Where a trainer finds one of the export's files."""
-        return self.target.child(name).url
+        return self.folder.child(name).url
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class ExportFormat(Generic[P]):
     refusal: Callable[[Context], str | None] = lambda context: None
     """Why the format cannot express this recipe."""
     listings: Callable[[Job, Written], dict[str, object]] = lambda job, written: {}
-    """Gives the JSON files that list the parts. They are written last, in this order."""
+    """Gives the JSON files that list the parts."""
 
 
 def folders_of(recipe: Recipe) -> dict[str, str]:

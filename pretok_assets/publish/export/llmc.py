@@ -100,7 +100,7 @@ def _configuration(job: Job, written: Written) -> str:
     if phases:
         notes.append("The C trainer shuffles its files, so give it one phase at a time:")
         notes += [f"  {pattern(_prefix(context, phase))}" for phase in phases]
-    if not job.target.is_local:
+    if not job.folder.is_local:
         notes.append("These trainers read only from disk: copy the files there first.")
     return "\n# ".join([flags, *notes])
 

@@ -73,14 +73,14 @@ def _listings(job: Job, written: Written) -> dict[str, object]:
 
 def _configuration(job: Job, written: Written) -> str:
     names, blocks = _blends(written), []
-    home, on_s3 = job.target.url, []
+    home, on_s3 = job.folder.url, []
     if home.startswith("s3://"):
         # A folder for each build, or Megatron would use the indexes that it cached for another.
         home = f"megatron-{job.build}"
         blocks.append(
             "# Megatron opens the blend and the tokenizer on disk. In a folder that all nodes "
             "share, first run:\n"
-            f"#   aws s3 cp --recursive {shlex.quote(job.target.url)} {home} "
+            f"#   aws s3 cp --recursive {shlex.quote(job.folder.url)} {home} "
             "--exclude '*.bin' --exclude '*.idx'"
         )
         on_s3 = [

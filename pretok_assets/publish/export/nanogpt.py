@@ -55,7 +55,7 @@ def _refusal(context: Context) -> str | None:
 
 
 def _configuration(job: Job, written: Written) -> str:
-    lines = [f"dataset = {json.dumps(job.target.url, ensure_ascii=False)}"]
+    lines = [f"dataset = {json.dumps(job.folder.url, ensure_ascii=False)}"]
     if all(split_in(folder) == "train" for folder in written):
         lines.append(
             "# Nothing is held out, and nanoGPT needs a val.bin: set `split` in the recipe."
@@ -66,7 +66,7 @@ def _configuration(job: Job, written: Written) -> str:
         lines.append(
             "# The phases are in order, but nanoGPT draws its batches from all of the file."
         )
-    if not job.target.is_local:
+    if not job.folder.is_local:
         lines.append("# nanoGPT reads only from disk: copy the files there first.")
     return "\n".join(lines)
 

@@ -1,6 +1,5 @@
 """Publish a sealed dataset folder to the Hugging Face Hub."""
 
-from pretok_assets.publish.hub.access import require_access
-from pretok_assets.publish.hub.publishing import publish
+from pretok_assets.publish.hub.publishing import publish, require_publishable
 
-__all__ = ["publish", "require_access"]
+__all__ = ["publish", "require_publishable"]

@@ -14,7 +14,7 @@ import xxhash
 from huggingface_hub import CommitOperationAdd, RepoFile
 
 from pretok_assets.errors import PretokError
-from pretok_assets.store.dataset import CARD, CARD_MARK, MANIFEST
+from pretok_assets.store.dataset import CARD, CARD_MARK, MANIFEST, build_in_card, manifest_path
 from pretok_assets.store.files import DamagedFileError, Store
 from pretok_assets.store.sealed import DatasetManifest, read_manifest
 
@@ -69,7 +69,7 @@ class Contents:
         if DatasetManifest.model_validate_json(listing) != manifest:
             raise DamagedFileError(MANIFEST)
         text = card.decode(errors="replace")
-        if CARD_MARK not in text or not points_at(text, manifest.build):
+        if CARD_MARK not in text or build_in_card(text) != manifest.build:
             raise DamagedFileError(CARD)
         data = (Outgoing(f.path, f.size, f.sha256, folder) for f in manifest.listed_files())
         return cls(
@@ -77,7 +77,7 @@ class Contents:
             card=Outgoing.of(CARD, card),
             card_text=text,
             manifest=Outgoing.of(MANIFEST, listing),
-            data=tuple(data),
+            data=(*data, Outgoing.of(manifest_path(manifest.build), listing)),
         )
 
     @property
@@ -92,11 +92,6 @@ class Contents:
         """
         edition = hashlib.sha256(f"{self.card.sha256} {self.manifest.sha256}".encode())
         return f"{self.build}-{edition.hexdigest()[:8]}"
-
-
-def points_at(card: str, build: str) -> bool:
-    metadata, _, _ = card.partition("\n---")
-    return f"data/{build}/" in metadata
 
 
 class _SteadyReader(io.BufferedIOBase):

@@ -1,26 +1,26 @@
-"""Find the edits that were made to the card on the Hub, and that a release would overwrite.
+"""Refuse a release that would overwrite an edit that was made to the card on the Hub.
 
 The release tags keep the card as pretok left it, so any machine can tell an edit on the Hub from a
 change of the recipe. Headers are compared by value, since the Hub's editor reformats them.
 """
 
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import yaml
 
+from pretok_assets.errors import PretokError
+from pretok_assets.hub_address import RELEASE_TAG
 from pretok_assets.publish.hub.contents import Contents
 from pretok_assets.publish.hub.plan import Snapshot
 from pretok_assets.publish.hub.repository import Repository
 from pretok_assets.quality.text import printable
-from pretok_assets.recipe.model import WRITTEN_METADATA
-from pretok_assets.store.dataset import CARD, PLACEHOLDER_CARD, build_of
+from pretok_assets.store.dataset import CARD, PLACEHOLDER_CARD, build_in_card
 
 _HEADER = re.compile(r"\s*---\n(.*?)\n---[ \t]*\n(.*)", re.DOTALL)
 
 
-class _Card(NamedTuple):
+class ParsedCard(NamedTuple):
     metadata: dict[Any, Any]
     text: str
 
@@ -37,39 +37,38 @@ class _Card(NamedTuple):
         return cls({}, card.strip())
 
 
-def lost_edits(repo: Repository, contents: Contents, start: Snapshot) -> Iterator[str]:
-    """Yield a warning if this release would overwrite edits to the card."""
+def require_unedited(repo: Repository, contents: Contents, start: Snapshot) -> None:
     if start.card is None or start.card in (contents.card_text, PLACEHOLDER_CARD):
         return
-    theirs, new = _Card.parse(start.card), _Card.parse(contents.card_text)
-    if edited := _edited(theirs, _written(repo, start, theirs), new):
-        yield printable(
-            f"Warning: the card of {repo.name} was edited on the Hub, and this release overwrites "
-            f"the edits to {', '.join(edited)}.\nTo keep them, put them under `card` in the "
-            "recipe: further keys in `card.metadata`, and text in `card.description`. The edited "
-            f"card stays at {repo.url}/blob/{start.commit}/{CARD}"
+    theirs, written = ParsedCard.parse(start.card), _written(repo, start)
+    if edited := _edited(theirs, [*written, ParsedCard.parse(contents.card_text)]):
+        problem = f"was edited on the Hub, and a release would overwrite {', '.join(edited)}"
+        if not written:
+            problem = "may have been edited on the Hub: no release tag shows how pretok left it"
+        raise PretokError(
+            printable(
+                f"The card of {repo.name} {problem}. Nothing was uploaded.\nTo keep the edits, put "
+                "them under `card` in the recipe: further keys in `card.metadata`, and text in "
+                "`card.description`. Then run `pretok release --overwrite-card` once. The card is "
+                f"at {repo.url}/blob/{start.commit}/{CARD}"
+            )
         )
 
 
-def _written(repo: Repository, start: Snapshot, theirs: _Card) -> list[_Card]:
+def _written(repo: Repository, start: Snapshot) -> list[ParsedCard]:
     """The cards that pretok may have left on `main`."""
-    builds, placeholder = set(map(build_of, start.files)), _Card.parse(PLACEHOLDER_CARD)
-    tags = (re.fullmatch("([0-9a-f]{16})-[0-9a-f]{8}", tag) for tag in repo.tags())
-    cards = [_Card.parse(repo.snapshot(t[0]).card or "") for t in tags if t and t[1] in builds]
-    is_held = theirs.metadata.get("configs") == placeholder.metadata["configs"]
-    return cards + [placeholder] * is_held
+    if not (build := build_in_card(start.card or "")):
+        return [ParsedCard.parse(PLACEHOLDER_CARD)]
+    tags = (tag for tag in repo.tags() if RELEASE_TAG.fullmatch(tag) and tag.startswith(build))
+    return [ParsedCard.parse(repo.snapshot(tag).card or "") for tag in tags]
 
 
-def _edited(theirs: _Card, written: list[_Card], new: _Card) -> list[str]:
+def _edited(theirs: ParsedCard, known: list[ParsedCard]) -> list[str]:
     """List the parts of the card that are neither as pretok wrote them nor as it will now."""
-    known = [*written, new]
     keys = dict.fromkeys(key for card in (theirs, *known) for key in card.metadata)
-    # With no release tag to compare with, an edit shows only as a key that pretok never writes.
     edited = [
         f"`{key}`"
         for key in keys
         if all(theirs.metadata.get(key) != card.metadata.get(key) for card in known)
-        and (written or (key in theirs.metadata and key not in WRITTEN_METADATA))
     ]
-    is_reworded = bool(written) and all(theirs.text != card.text for card in known)
-    return edited + ["its text"] * is_reworded
+    return edited + ["its text"] * all(theirs.text != card.text for card in known)

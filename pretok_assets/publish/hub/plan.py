@@ -13,13 +13,14 @@ from pathlib import PurePosixPath
 from huggingface_hub import RepoFile
 
 from pretok_assets.errors import PretokError
-from pretok_assets.publish.hub.contents import Contents, Outgoing, points_at
+from pretok_assets.publish.hub.contents import Contents, Outgoing
 from pretok_assets.recipe.sides import PLAIN_SIDES, VALIDATION
 from pretok_assets.store.dataset import (
     CARD,
     CARD_MARK,
     MANIFEST,
     PLACEHOLDER_CARD,
+    build_in_card,
     build_of,
     data_pattern,
 )
@@ -68,7 +69,7 @@ def plan_release(contents: Contents, snapshot: Snapshot) -> ReleasePlan:
     surplus = tuple(path for path in stale if build_of(path) == build)
     old = [path for path in stale if build_of(path) != build]
     data, labels = snapshot.lacks(contents.data), (contents.manifest, contents.card)
-    is_live = points_at(snapshot.card or "", build)
+    is_live = build_in_card(snapshot.card or "") == build
     message = f"Release {contents.tag}"
 
     phases: list[list[Commit]] = []
@@ -89,10 +90,10 @@ def plan_release(contents: Contents, snapshot: Snapshot) -> ReleasePlan:
 def require_ours(repo: str, contents: Contents, snapshot: Snapshot) -> None:
     """Refuse to overwrite a stranger's file, or to serve one as part of the dataset."""
     advice = "Name another repository in `release.repo`, or remove that file on the Hub."
-    if snapshot.card is not None and CARD_MARK not in snapshot.card:
+    has_builds = any(map(build_of, snapshot.files))  # then any other card is an edit of pretok's
+    if snapshot.card is not None and CARD_MARK not in snapshot.card and not has_builds:
         raise PretokError(f"{repo} has a {CARD} that pretok did not write.\n{advice}")
-    is_known = snapshot.card is not None or any(map(build_of, snapshot.files))
-    if MANIFEST in snapshot.files and not is_known:
+    if MANIFEST in snapshot.files and snapshot.card is None and not has_builds:
         raise PretokError(f"{repo} has a {MANIFEST} that pretok did not write.\n{advice}")
     patterns = [data_pattern(contents.build, split) for split in (*PLAIN_SIDES, f"{VALIDATION}*")]
     for path in snapshot.files:

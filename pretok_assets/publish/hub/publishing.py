@@ -11,15 +11,23 @@ from pretok_assets.errors import PretokError
 from pretok_assets.publish.hub.access import NoAccessError, require_access
 from pretok_assets.publish.hub.calls import FREE_PRIVATE_BYTES, FREE_STORAGE
 from pretok_assets.publish.hub.contents import Contents
-from pretok_assets.publish.hub.edits import lost_edits
+from pretok_assets.publish.hub.edits import ParsedCard, require_unedited
 from pretok_assets.publish.hub.plan import PLACEHOLDER, Commit, Snapshot, plan_release, require_ours
 from pretok_assets.publish.hub.repository import Repository
+from pretok_assets.publish.hub.visibility import Visibility, visibility_for
 from pretok_assets.publish.publication import Publication
-from pretok_assets.recipe import Release
+from pretok_assets.recipe import Recipe, Release
 from pretok_assets.store.files import DamagedFileError, Store
 
 ADVISED_FILES_PER_REPO = 100_000
 MAX_LOST_RACES = 10
+
+
+def require_publishable(recipe: Recipe, release: Release) -> None:
+    """Raise now, and not after a long build, if the token or the visibility is wrong."""
+    require_access(release)
+    found = Repository(release.repo, lambda _: None).visibility()
+    visibility_for(release, found or Visibility(release.private), list(recipe.card.metadata))
 
 
 def publish(
@@ -27,11 +35,12 @@ def publish(
     release: Release,
     *,
     dry_run: bool = False,
+    overwrite_card: bool = False,
     vouched_for: Collection[str] | None = None,
     progress: Callable[[str, int, int], None],
     note: Callable[[str], None],
 ) -> Publication:
-    """Publish a sealed dataset folder. Access, the card and ownership are checked first.
+    """Publish a sealed dataset folder. Whatever is refused is refused before any upload.
 
     `vouched_for` holds the checksums that the gate verified. The card and the manifest must be
     among them, and the other files are checked against the manifest.
@@ -48,15 +57,18 @@ def publish(
         note(f"{error}\nThis dry run takes a repository that it cannot see for a new one.")
     repo = Repository(release.repo, note)
     repo.require_valid(contents.card_text)
-    is_private = repo.is_private()
-    if is_private is None and not dry_run:
+    card_keys = list(map(str, ParsedCard.parse(contents.card_text).metadata))
+    found = repo.visibility()
+    wanted = visibility_for(release, found or Visibility(release.private), card_keys)
+    if not (found or dry_run):
         repo.create(private=release.private)
-    start = Snapshot() if is_private is None and dry_run else repo.snapshot()
+    start = repo.snapshot() if found or not dry_run else Snapshot()
     require_ours(repo.name, contents, start)
-    for warning in (
-        *_cautions(release, is_private, contents, start),
-        *lost_edits(repo, contents, start),
-    ):
+    if not overwrite_card:
+        require_unedited(repo, contents, start)
+    if not dry_run and found != wanted:
+        _restrict(repo, wanted)
+    for warning in _cautions(release, wanted, contents, start):
         note(warning)
     plan = plan_release(contents, start)
 
@@ -67,21 +79,28 @@ def publish(
     return Publication(repo.name, repo.url, head, contents.tag, plan.added, plan.deleted, commits)
 
 
+def _restrict(repo: Repository, wanted: Visibility) -> None:
+    """Set the gate, and look again: creating a repository succeeds if someone else just has."""
+    if wanted.gated:
+        repo.gate(wanted.gated)
+    if repo.visibility() != wanted:
+        raise PretokError(
+            f"{repo.name} is not as private or as gated as the recipe says. Nothing was "
+            "uploaded.\nLook at its settings on the Hub, and release again."
+        )
+
+
 def _cautions(
-    release: Release, is_private: bool | None, contents: Contents, start: Snapshot
+    release: Release, visibility: Visibility, contents: Contents, start: Snapshot
 ) -> Iterator[str]:
-    if is_private is False and release.private:
-        yield f"{release.repo} is public, and stays so: `private` applies to a new repository only."
+    if release.gated and release.gated != visibility.gated:
+        yield f"{release.repo} keeps its `manual` gate, since a release never loosens one."
     if len(contents.files) >= ADVISED_FILES_PER_REPO:
         yield "The Hub advises under 100,000 files a repository. Raise `output.rows_per_file`."
     # Replaced files stay in the history, where they still count towards the quota.
     new = [file for file in contents.data if file.path not in start.files]
     size = sum(file.size for file in new) + sum(file.size for file in start.files.values())
-    if (
-        new
-        and size > FREE_PRIVATE_BYTES
-        and (release.private if is_private is None else is_private)
-    ):
+    if new and size > FREE_PRIVATE_BYTES and visibility.private:
         yield (
             f"{release.repo} is private, and will hold at least {size / 1e9:,.0f} GB. "
             f"{FREE_STORAGE} Without a paid plan, the repository must be public."
@@ -146,7 +165,7 @@ class _Run:
             if not (is_unchanged or label.matches(now) or PLACEHOLDER.matches(now)):
                 raise PretokError(
                     f"Someone else changed {label.path} in {self.repo.name} during this release, "
-                    "so it stopped.\nRelease again to replace their version."
+                    "so it stopped.\nLook at their change, and release again."
                 )
         return snapshot
 

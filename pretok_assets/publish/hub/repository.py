@@ -28,6 +28,7 @@ from pretok_assets.errors import PretokError
 from pretok_assets.publish.hub.calls import Caller, HubError, without_secrets
 from pretok_assets.publish.hub.contents import Outgoing
 from pretok_assets.publish.hub.plan import Commit, Snapshot
+from pretok_assets.publish.hub.visibility import Gate, Visibility
 from pretok_assets.store.dataset import CARD
 
 FILES_PER_UPLOAD = 20
@@ -41,15 +42,20 @@ class Repository:
         self._call = Caller(note)
         self.url = without_secrets(f"{self._api.endpoint}/datasets/{name}")
 
-    def is_private(self) -> bool | None:
-        """Whether the repository is private, or None if it does not exist."""
-        request = partial(self._api.dataset_info, self.name, expand=["private"])
+    def visibility(self) -> Visibility | None:
+        """Who may download the repository, or None if it does not exist."""
+        request = partial(self._api.dataset_info, self.name, expand=["private", "gated"])
         try:
-            return bool(self._call(f"look up {self.name}", request).private)
+            info = self._call(f"look up {self.name}", request)
         except HubError as error:
             if error.status in (401, 404):
                 return None
             raise
+        return Visibility(bool(info.private), info.gated or False)
+
+    def gate(self, gated: Gate) -> None:
+        request = partial(self._api.update_repo_settings, self.name, repo_type="dataset")
+        self._call(f"gate {self.name}", partial(request, gated=gated))
 
     def create(self, *, private: bool) -> None:
         request = partial(self._api.create_repo, self.name, repo_type="dataset", exist_ok=True)
