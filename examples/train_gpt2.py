@@ -26,7 +26,11 @@ args = parser.parse_args()
 
 dist.init_process_group("gloo")
 rank, world_size = dist.get_rank(), dist.get_world_size()
-with fsspec.open(f"{args.dataset}/manifest.json") as file:
+checkpoint = torch.load(args.checkpoint) if os.path.exists(args.checkpoint) else {}
+loader = Loader(args.dataset, args.batch_size, rank=rank, world_size=world_size)
+if checkpoint:
+    loader.load_state_dict(checkpoint.pop("loader"))  # first, since it chooses the build
+with fsspec.open(f"{args.dataset}/data/{loader.build}/manifest.json") as file:
     manifest = json.load(file)
 
 torch.manual_seed(0)
@@ -35,12 +39,9 @@ no_dropout = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}  # it would di
 gpt2 = GPT2LMHeadModel(GPT2Config(n_embd=64, n_layer=2, n_head=2, **sizes, **no_dropout))
 model = torch.nn.parallel.DistributedDataParallel(gpt2)
 optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
-loader = Loader(args.dataset, args.batch_size, rank=rank, world_size=world_size)
-
 saved = {"model": gpt2, "optimizer": optimizer, "loader": loader}
-if os.path.exists(args.checkpoint):
-    for name, state in torch.load(args.checkpoint).items():
-        saved[name].load_state_dict(state)
+for name, state in checkpoint.items():
+    saved[name].load_state_dict(state)
 
 
 def loss_of(batch: dict) -> torch.Tensor:

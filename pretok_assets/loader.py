@@ -146,9 +146,8 @@ class Loader:
                     f"and this loader has {key}={own[key]!r}. To change that on purpose, give "
                     "`start_step` instead of a state."
                 )
-        self._split = self._opened
-        if trained and state["build"] != self.build:
-            self._split = self._split_to_resume(state, trained)
+        is_alike = not trained or state["build"] == self._opened.build
+        self._split = self._opened if is_alike else self._split_to_resume(state, trained)
         self._start_at(state["step"])
 
     def _split_to_resume(self, state: Mapping[str, Any], trained: int) -> SealedSplit:

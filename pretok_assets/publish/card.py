@@ -52,7 +52,7 @@ def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
         fenced(yaml.safe_dump(_brief(manifest), sort_keys=False, allow_unicode=True), "yaml"),
         "`manifest.json` has every setting, and each file's SHA-256.",
     ]
-    return "\n\n".join(section.strip() for section in sections if section) + "\n"
+    return dataset.with_checksum("\n\n".join(each.strip() for each in sections if each) + "\n")
 
 
 def _metadata(recipe: Recipe, manifest: DatasetManifest) -> dict[str, Any]:

@@ -65,11 +65,12 @@ class Seal:
 def seal_dataset(session: Session, *, may_grow: bool = True) -> Seal:
     session.look_again(may_grow=may_grow)  # a long run gives files time to change
     results, state = require_sound(session, "dataset"), session.state
+    previous = dataset.build_in_card(dataset.read_card(session.context.folder))
     seal = current_seal(state, results) or _write(session, results)
     session.hold.confirm()
     if seal.origin != (now := origin(state)):
         save_record(state.context.store, RECORD, seal := replace(seal, origin=now))
-    tidy_builds(session)
+    tidy_builds(session, previous)
     return seal
 
 

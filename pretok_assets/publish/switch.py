@@ -41,13 +41,10 @@ def switch_to(session: Session, manifest: DatasetManifest, report: bytes) -> lis
     shipped = shipped_files(context.vocabulary, context.reference())
     tokenizer = [write(dataset.tokenizer_path(build, n), content) for n, content in shipped.items()]
     usual = dataset.report_path(build)
-    interim = dataset.report_path(build, f"-{hashlib.sha256(report).hexdigest()[:16]}")
     if context.folder.read_if_present(usual) not in (None, report):
         # The same rows were sealed before, with a manifest that lists the report that is there.
-        switch(interim)
-    written = switch(usual)
-    context.folder.remove([interim])
-    return written
+        switch(dataset.report_path(build, f"-{hashlib.sha256(report).hexdigest()[:16]}"))
+    return switch(usual)
 
 
 def as_listed(file: StoredFile) -> dict[str, Any]:

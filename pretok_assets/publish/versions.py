@@ -1,13 +1,14 @@
 """The builds that a dataset folder holds, and the only code that deletes one.
 
-A build is sealed if it has a manifest. It dates from the last time that its report was written, so
-the folder itself holds no date, and has the same bytes whenever it was built.
+A build is sealed if a manifest lies among its files. It dates from the last time that its report
+was written, so the folder holds no date, and has the same bytes whenever it was built.
 """
 
 import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -15,7 +16,7 @@ from typing import Any
 
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.stopping import run_guarded
-from pretok_assets.errors import RecipeError
+from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.hub_address import Address
 from pretok_assets.store import dataset
 from pretok_assets.store.fetching import is_on_hub, pinned, released_builds
@@ -34,7 +35,7 @@ class StoredBuild:
 
     @property
     def is_sealed(self) -> bool:
-        return self.is_newest or dataset.manifest_path(self.name) in self.files
+        return self.is_newest or {dataset.manifest_path(self.name)} < set(self.files)
 
 
 @dataclass(frozen=True)
@@ -69,28 +70,31 @@ def older_builds(builds: list[StoredBuild], keep: int = 1) -> list[StoredBuild]:
     return [build for build in [b for b in builds if b.is_sealed][keep:] if not build.is_newest]
 
 
-def tidy_builds(session: Session) -> None:
-    """Remove the builds that were never sealed, and those beyond `keep_versions`."""
-    recipe, folder, note = (
-        session.context.recipe,
-        session.context.folder,
-        session.pool.observer.note,
-    )
-    builds = stored_builds(folder)
-    expired = older_builds(builds, recipe.keep_versions or len(builds))
+def tidy_builds(session: Session, previous: str | None) -> None:
+    """After a seal, remove the builds that were never sealed, and those beyond `keep_versions`.
+
+    `previous` was the newest until now, so it goes last. A killed run may have sealed a later one.
+    """
+    context, note = session.context, session.pool.observer.note
+    newest, *others = stored_builds(context.folder)
+    builds = [newest, *sorted(others, key=lambda build: build.name != previous)]
+    expired = older_builds(builds, context.recipe.keep_versions or len(builds))
     remove_builds(session, expired + [build for build in builds if not build.is_sealed])
+    context.folder.remove(name for name in newest.files if "/report-" in name)  # see `switch_to`
     for build in older_builds(builds):
         if build in expired:
             note(f"Removed the build {build.name}, as `keep_versions` asks.")
-        elif not recipe.output.source_names and _names_sources(read_manifest(folder, build.name)):
+        elif not (context.recipe.output.source_names or _hides_names(context.folder, build)):
             note(
                 f"Warning: the older build {build.name} still has file names and ids. Run "
                 "`pretok clean --versions` before you share the whole folder."
             )
 
 
-def _names_sources(manifest: DatasetManifest) -> bool:
-    return bool(manifest.recipe["output"]["source_names"])
+def _hides_names(folder: Store, build: StoredBuild) -> bool:
+    with suppress(PretokError):
+        return not read_manifest(folder, build.name).recipe["output"]["source_names"]
+    return False
 
 
 def remove_builds(session: Session, builds: list[StoredBuild]) -> None:

@@ -1,5 +1,6 @@
 """The dataset folder: the names of its files, and which manifest a location leads to."""
 
+import hashlib
 import json
 import os
 import re
@@ -17,6 +18,7 @@ FOLDER = "dataset"
 CARD = "README.md"
 MANIFEST = "manifest.json"
 CARD_MARK = "<!-- This card is written by pretok. -->"
+_CHECKSUM = "<!-- Checksum of this card: "
 PLACEHOLDER_CARD = f"""\
 ---
 configs:
@@ -76,6 +78,15 @@ def build_of(path: str) -> str | None:
 
 def read_card(folder: Store) -> str:
     return (fetch(folder, CARD) or b"").decode(errors="replace")
+
+
+def with_checksum(card: str) -> str:
+    """End a card with a hash of itself, by which a later release knows that nobody edited it."""
+    return f"{card}\n{_CHECKSUM}{hashlib.sha256(card.encode()).hexdigest()[:16]} -->\n"
+
+
+def has_own_checksum(card: str) -> bool:
+    return card == with_checksum(card.rpartition(f"\n{_CHECKSUM}")[0])
 
 
 def build_in_card(card: str) -> str | None:

@@ -39,22 +39,19 @@ def pinned(folder: Store, build: str | None = None) -> Store:
     """
     if not is_on_hub(folder):
         return folder
-    tags = _release_tags(folder, build) if build else []
-    return _at_commit(folder, min(tags, default=None))[0]
+    releases = list(released_builds(folder, build).values()) if build else []
+    return (releases[0] if releases else _at_commit(folder, None))[0]
 
 
-def released_builds(folder: Store) -> dict[str, tuple[Store, float]]:
+def released_builds(folder: Store, build: str = "") -> dict[str, tuple[Store, float]]:
     """The tag of each build's last release, with its pinned folder and its time, newest first."""
-    releases = {tag: _at_commit(folder, tag) for tag in _release_tags(folder)}
+    refs = _ask_hub(folder, lambda api, at: api.list_repo_refs(at.repo, repo_type="dataset"))
+    tags = [t.name for t in refs.tags if RELEASE_TAG.fullmatch(t.name) and t.name.startswith(build)]
+    releases = {tag: _at_commit(folder, tag) for tag in tags}
     last: dict[str, str] = {}
-    for tag in sorted(releases, key=lambda tag: -releases[tag][1]):
+    for tag in sorted(tags, key=lambda tag: -releases[tag][1]):
         last.setdefault(tag.partition("-")[0], tag)
     return {tag: releases[tag] for tag in last.values()}
-
-
-def _release_tags(folder: Store, build: str = "") -> list[str]:
-    refs = _ask_hub(folder, lambda api, at: api.list_repo_refs(at.repo, repo_type="dataset"))
-    return [t.name for t in refs.tags if RELEASE_TAG.fullmatch(t.name) and t.name.startswith(build)]
 
 
 def _at_commit(folder: Store, tag: str | None) -> tuple[Store, float]:

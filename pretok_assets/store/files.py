@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeVar
 
 import fsspec
+from fsspec.spec import AbstractBufferedFile
 
 from pretok_assets import buckets
 from pretok_assets.errors import PretokError, is_system_failure, named_failure
@@ -161,7 +162,13 @@ class Store:
 
     def open(self, name: str) -> BinaryIO:
         with self._naming("read", name):
-            file: BinaryIO = self.fs.open(self.path(name), "rb", block_size=_CHUNK_BYTES)
+            opening = self.path(name), "rb", _CHUNK_BYTES
+            # The files of s3fs send a quoted `If-Match`, which some servers refuse.
+            file: BinaryIO = (
+                AbstractBufferedFile(self.fs, *opening)
+                if buckets.is_s3(self.fs)
+                else self.fs.open(*opening)
+            )
         return file
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes:

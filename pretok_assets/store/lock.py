@@ -39,12 +39,12 @@ def require_lockable(store: Store) -> None:
 
 
 @contextmanager
-def lock(store: Store, on_wait: Callable[[], None]) -> Iterator[Hold]:
+def lock(store: Store, on_wait: Callable[[], None], name: str = LOCK) -> Iterator[Hold]:
     with ExitStack() as stack:
         try:
-            hold = _take(stack, store, on_wait)
+            hold = _take(stack, store, name, on_wait)
         except OSError as error:
-            failure = f"Cannot lock {store.url}/{LOCK}: {error.strerror or error}"
+            failure = f"Cannot lock {store.url}/{name}: {error.strerror or error}"
             if isinstance(error, PermissionError) or error.errno == errno.EROFS:
                 advice = f"This command needs permission to write to {store.url}."
                 raise ReadOnlyError(f"{failure}\n{advice}") from None
@@ -63,15 +63,15 @@ def is_locked(store: Store) -> bool:
     return True
 
 
-def _take(stack: ExitStack, store: Store, on_wait: Callable[[], None]) -> Hold:
+def _take(stack: ExitStack, store: Store, name: str, on_wait: Callable[[], None]) -> Hold:
     if isinstance(store, ReadOnlyStore):
         return Hold()
     if not store.is_local:
-        stack.enter_context((lease := Lease(store, LOCK)).held(on_wait))
+        stack.enter_context((lease := Lease(store, name)).held(on_wait))
         return Hold(lease.require, lease.renew)
     if os.path.isdir(store.url) and not os.access(store.url, os.W_OK):
         raise PermissionError("The folder is read-only.")
-    file_lock = FileLock(store.path(LOCK), thread_local=False)
+    file_lock = FileLock(store.path(name), thread_local=False)
     try:
         file_lock.acquire(blocking=False)
     except Timeout:

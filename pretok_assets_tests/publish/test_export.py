@@ -3,6 +3,8 @@
 import json
 import shutil
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import get_args
 
 import fsspec
@@ -13,6 +15,7 @@ from pretok_assets.cli.export import ExportName
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.markers import EXPORT_RECORD
 from pretok_assets.publish.export import FORMATS, documents, exporting
+from pretok_assets.publish.export.folder import replacing
 from pretok_assets.store.files import Store
 from pretok_assets_tests import toys
 from pretok_assets_tests.publish.test_export_layouts import run_export
@@ -163,6 +166,32 @@ def test_an_export_killed_at_any_rename_is_whole_or_absent(built, tmp_path, rena
         copy.rename(to.parent)
         run_export(built, "nanotron", to)
         assert (toys.contents_of(to), list(to.parent.iterdir())) == (new, [to])
+
+
+def test_an_export_that_fails_at_its_last_rename_leaves_the_earlier_one(built, tmp_path, renames):
+    def interrupt(path):
+        if path.name == "old":
+            raise KeyboardInterrupt
+
+    run_export(built, "olmo", to := tmp_path / "to")
+    before = toys.contents_of(tmp_path)
+    renames.append(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run_export(built, "nanotron", to)
+    assert toys.contents_of(tmp_path) == before
+
+
+def test_two_exports_to_one_folder_take_turns(tmp_path):
+    def write(name, on_wait):
+        with replacing(Store.at(tmp_path / "to"), on_wait) as new:
+            new.write(EXPORT_RECORD, name)
+
+    with ThreadPoolExecutor(1) as thread:
+        with replacing(Store.at(tmp_path / "to"), pytest.fail):
+            second = thread.submit(write, b"second", (waiting := threading.Event()).set)
+            assert waiting.wait(30)
+        second.result()
+    assert toys.contents_of(tmp_path) == {f"to/{EXPORT_RECORD}": b"second"}
 
 
 def test_a_file_that_is_put_in_the_folder_during_an_export_is_kept(built, tmp_path, monkeypatch):

@@ -53,7 +53,7 @@ def test_an_edit_that_was_moved_into_the_recipe_reaches_the_hub(hub, tmp_path, w
     edit(hub, **GATE)
     assert "`extra_gated_prompt`" in refusal(Store.at(folder))
     more = GATE | {"viewer": False, "extra_gated_fields": {"Country": "country"}}
-    assert notes_with(more, gated="auto") == []
+    assert notes_with(more, gated="auto") == [f"Set the gate of {REPO} to auto."]
     assert header_of(hub.repos[REPO].files()[CARD].decode()).items() >= more.items()
     assert load() == toys.rows_of(folder)
     assert Recipe.model_validate(toys.manifest_of(folder)["recipe"]).card.metadata == more
@@ -134,3 +134,14 @@ def test_a_card_that_is_no_longer_recognized_is_an_edit(hub, tmp_path, rewrite):
     hub.repos[REPO].push({CARD: rewrite(folder.read(CARD))})
     assert "its text" in refusal(folder)
     assert release(folder, overwrite_card=True).commits
+
+
+@pytest.mark.usefixtures("without_checks")
+def test_a_release_that_stopped_before_its_tag_is_not_taken_for_an_edit(hub, tmp_path):
+    def built(texts):
+        return Store.at(toys.quick_build(toys.write_recipe(tmp_path, texts, shards=1)))
+
+    hub.inject("tag", Refusal(403))
+    assert "403" in refusal(built(toys.words(10)))
+    release(folder := built(toys.words(20)))
+    assert load() == toys.rows_of(folder.url)

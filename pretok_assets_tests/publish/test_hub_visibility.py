@@ -51,8 +51,8 @@ def test_the_gate_is_up_before_anything_is_sent(hub, tmp_path, gated, exists):
     if exists:
         hub.create(REPO, private=False)
     folder, gates, before = seal(tmp_path, A, **GATE), [], hub.state()
-    release(folder, private=False, gated=gated, dry_run=True)
-    assert hub.state() == before
+    release(folder, private=False, gated=gated, dry_run=True, note=(notes := []).append)
+    assert (hub.state(), notes) == (before, [f"A release would set the gate of {REPO} to {gated}."])
     for route in ("preupload", "commit"):
         hub.inject(route, lambda: gates.append(hub.repos[REPO].gated))
     release(folder, private=False, gated=gated)

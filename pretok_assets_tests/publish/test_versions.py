@@ -129,6 +129,9 @@ def test_a_restarted_job_goes_on_with_its_build_and_says_so(twice, caplog):
     assert (loader.build, len(loader)) == (twice.first.build, len(twice.first.rows))
     assert rows_in(loader) == twice.first.rows[5:]
     assert loader.state_dict()["build"] == twice.first.build
+    with pytest.raises(PretokError, match="does not hold the state's build"):
+        loader.load_state_dict(state | {"build": "0" * 16})
+    assert loader.build == twice.first.build
     loader.load_state_dict(newer)
     assert rows_in(loader) == twice.second.rows[7:]
 
@@ -175,6 +178,20 @@ def test_keep_versions_keeps_those_that_were_sealed_last(tmp_path, run):
     assert [version["build"] for version in listed(run, dataset)] == [d, a, c]
     assert (builds_in(dataset), (dataset / "README.md").read_text()) == ({d, a, c}, card)
     assert {build(5, keep_versions=1)} == builds_in(dataset)
+
+
+@pytest.mark.usefixtures("without_checks")
+def test_a_build_that_was_killed_at_the_switch_does_not_push_out_the_one_in_use(tmp_path, renames):
+    def kill(path):
+        if path.name == "manifest.json":
+            raise KeyboardInterrupt
+
+    first = snapshot(dataset := rebuild(tmp_path))
+    renames.append(kill)
+    with pytest.raises(KeyboardInterrupt):
+        rebuild(tmp_path)
+    renames.clear()
+    assert {first.build, snapshot(rebuild(tmp_path, keep_versions=2)).build} == builds_in(dataset)
 
 
 def test_a_build_that_was_never_sealed_is_no_version_and_is_removed(tmp_path, run):

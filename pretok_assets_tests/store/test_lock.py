@@ -12,6 +12,7 @@ from itertools import takewhile
 
 import pytest
 
+from pretok_assets import Loader
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent, open_pool
 from pretok_assets.errors import PretokError
@@ -22,7 +23,14 @@ from pretok_assets.store.files import Store
 from pretok_assets.store.lease import LostLockError
 from pretok_assets.store.lock import LOCK, is_locked, lock
 from pretok_assets_tests.s3 import Fault
-from pretok_assets_tests.toys import quick_build, wait_for, words, write_recipe
+from pretok_assets_tests.toys import (
+    quick_build,
+    rows_of,
+    wait_for,
+    words,
+    write_jsonl,
+    write_recipe,
+)
 
 HEARTBEAT_SECONDS, LEASE_SECONDS = 0.1, 2
 PROBES = 3
@@ -240,6 +248,16 @@ def test_a_server_that_refuses_a_quoted_etag_is_locked_like_any_other(bucket, s3
         bucket.write(LOCK, b"usurper")
         with pytest.raises(LostLockError, match="another run has taken it"):
             hold.confirm()
+
+
+def test_such_a_server_takes_a_whole_build(bucket, s3_proxy, tmp_path):
+    refusal = Fault(412, "PreconditionFailed")
+    s3_proxy.fault = lambda sent: refusal if '"' in sent.headers.get("If-Match", "") else None
+    bucket.write("corpus.jsonl", write_jsonl(tmp_path / "corpus.jsonl", words(9)).read_bytes())
+    sources = [{"name": "web", "path": f"{bucket.url}/corpus.jsonl"}]
+    quick_build(recipe := write_recipe(tmp_path, sources=sources, shards=1), bucket.url)
+    rows = [batch["input_ids"][0].tolist() for batch in Loader(f"{bucket.url}/dataset", 1)]
+    assert rows == rows_of(quick_build(recipe))
 
 
 @pytest.mark.parametrize("left", [b"", b"a killed run"])

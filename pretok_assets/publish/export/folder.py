@@ -1,8 +1,8 @@
 """The folder that an export goes to, where no trainer ever finds a part of one.
 
-On disk, the files are written beside the folder, and take its place in one rename. A bucket cannot
+On disk, the files are written in a folder beside it, which then takes its place. A bucket cannot
 rename, so there each export has a folder of its own, which is named only once it is whole, and
-which no later export touches. Cost: a disk holds two exports for a time, and a bucket keeps all.
+whose files never change. Cost: a disk holds two exports for a time, and a bucket keeps them all.
 """
 
 import os
@@ -36,6 +36,7 @@ class Export(BaseModel):
     build: str
     folder: str
     finished: bool = True
+    """Scripts wait for this. The record is only ever written for a whole export."""
     tokens: dict[str, int]
     configuration: str
     files: list[str]
@@ -50,12 +51,19 @@ def folder_in(target: Store, format_: str, build: str, contents: str) -> Store:
 def replacing(target: Store, on_wait: Callable[[], None]) -> Iterator[Store]:
     """Give a local folder to write in. It replaces the target if the block ends without error."""
     final = Path(target.url).resolve()
-    work = final.with_name(f".{final.name}{PARTIAL}")
-    with lock(Store(str(work)), on_wait):
+    work, lock_name = final.with_name(f".{final.name}{PARTIAL}"), f".{final.name}{LOCK}"
+    new, old = work / "new", work / "old"
+
+    def clear() -> None:
+        if new.exists() and old.exists() and not final.exists():  # stopped between the renames
+            old.rename(final)
+        for folder in (new, work):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    with lock(Store(str(final.parent)), on_wait, lock_name):
         try:
-            for left_by_a_kill in ("new", "old"):
-                shutil.rmtree(work / left_by_a_kill, ignore_errors=True)
-            (new := work / "new").mkdir()
+            clear()
+            new.mkdir(parents=True)
             if final.exists():  # keep who may read it
                 with suppress(PermissionError):
                     os.chown(new, -1, final.stat().st_gid)
@@ -63,11 +71,12 @@ def replacing(target: Store, on_wait: Callable[[], None]) -> Iterator[Store]:
             yield DurableStore(str(new))
             require_replaceable(target)
             with suppress(FileNotFoundError):
-                final.rename(work / "old")
+                final.rename(old)
             new.rename(final)
             sync(final.parent)
         finally:
-            shutil.rmtree(work, ignore_errors=True)
+            clear()
+            final.with_name(lock_name).unlink(missing_ok=True)
 
 
 def require_replaceable(target: Store) -> None:

@@ -1,7 +1,7 @@
 """Refuse a release that would overwrite an edit that was made to the card on the Hub.
 
-The release tags keep the card as pretok left it, so any machine can tell an edit on the Hub from a
-change of the recipe. Headers are compared by value, since the Hub's editor reformats them.
+A card's checksum shows that it is unchanged. Otherwise it is compared with the one at its release's
+tag, to name the edits. Headers are compared by value, since the Hub's editor reformats them.
 """
 
 import re
@@ -15,7 +15,7 @@ from pretok_assets.publish.hub.contents import Contents
 from pretok_assets.publish.hub.plan import Snapshot
 from pretok_assets.publish.hub.repository import Repository
 from pretok_assets.quality.text import printable
-from pretok_assets.store.dataset import CARD, PLACEHOLDER_CARD, build_in_card
+from pretok_assets.store.dataset import CARD, PLACEHOLDER_CARD, build_in_card, has_own_checksum
 
 _HEADER = re.compile(r"\s*---\n(.*?)\n---[ \t]*\n(.*)", re.DOTALL)
 
@@ -38,7 +38,7 @@ class ParsedCard(NamedTuple):
 
 
 def require_unedited(repo: Repository, contents: Contents, start: Snapshot) -> None:
-    if start.card is None or start.card in (contents.card_text, PLACEHOLDER_CARD):
+    if start.card is None or start.card == PLACEHOLDER_CARD or has_own_checksum(start.card):
         return
     theirs, written = ParsedCard.parse(start.card), _written(repo, start)
     if edited := _edited(theirs, [*written, ParsedCard.parse(contents.card_text)]):

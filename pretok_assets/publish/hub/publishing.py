@@ -68,6 +68,9 @@ def publish(
         require_unedited(repo, contents, start)
     if not dry_run and found != wanted:
         _restrict(repo, wanted)
+    if wanted.gated != (found.gated if found else False):
+        verb = "A release would set" if dry_run else "Set"
+        note(f"{verb} the gate of {repo.name} to {wanted.gated}.")
     for warning in _cautions(release, wanted, contents, start):
         note(warning)
     plan = plan_release(contents, start)

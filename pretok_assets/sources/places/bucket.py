@@ -23,7 +23,7 @@ UNEXPECTED_BYTES = 1 << 18
 WHOLE_BYTES = 1 << 21
 """A file up to this size comes in one request, whichever parts of it are read."""
 _VERSION_KEYS = ("ETag", "etag", "generation", "LastModified", "mtime", "created")
-_CHANGE_CODES = ("PreconditionFailed", "NoSuchKey", "InvalidRange")
+_CHANGE_CODES = ("NoSuchKey", "InvalidRange")
 _CHANGED = "it was changed or removed during the build. Build again once it has settled"
 
 
@@ -93,14 +93,13 @@ class _Object(Ranged):
         bucket, key, version_id = fs.split_path(path)
         wanted = {"VersionId": version_id} if version_id else {}
         wanted |= {"Range": f"bytes={start}-{stop - 1}"} if stop - start < self._size else {}
-        wanted |= {"IfMatch": self._version} if self._version.startswith('"') else {}
         try:
             answer = fs.call_s3("get_object", Bucket=bucket, Key=key, **wanted)
         except OSError as error:
             if _code(error) in _CHANGE_CODES:
                 return None
             raise
-        # Not every server honours `If-Match`, so compare the version too.
+        # Servers differ in how they take `If-Match`, so compare the version here.
         is_listed = _version(answer).strip('"') == self._version.strip('"')
         content: bytes | None = sync(fs.loop, _receive, answer["Body"], is_listed)
         return content
