@@ -3,7 +3,7 @@ VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-mixing bench-tokenizers bench-curation bench-accuracy bench-loading bench-counts bench-s3 bench-survival
+.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-mixing bench-tokenizers bench-curation bench-accuracy bench-loading bench-counts bench-syncing bench-s3 bench-survival
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -60,6 +60,10 @@ bench-loading: $(VENV)/.installed-dev
 bench-counts: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/pico_counts.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
+
+bench-syncing: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
+	$(BIN)/python benchmarks/syncing.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
 # These two need `minio` on the PATH, and start it as the tests do.
 bench-s3: $(VENV)/.installed-dev
