@@ -135,6 +135,7 @@ def test_the_daemon_backfills_what_moved_and_publishes(tmp_path, hub):
     schedule = {"cron": "* * * * *", "release": True}
     recipe = write_corpus(tmp_path, release=RELEASE, schedule=schedule)
     store = quick_build(recipe).parent
+    sealed = contents_of(store / "dataset")
     before = {stage: units_made(store, stage) for stage in ("sampled_subset", "tokenized")}
     write_jsonl(tmp_path / "data/6.jsonl", words(5, seed=6))
     write_jsonl(tmp_path / "data/0.jsonl", words(5, seed=7))
@@ -148,7 +149,7 @@ def test_the_daemon_backfills_what_moved_and_publishes(tmp_path, hub):
     read, tokenized = (len(units_made(store, stage) - old) for stage, old in before.items())
     assert (read, tokenized) == (3, 2)
     expected = contents_of(quick_build(recipe, tmp_path / "direct"))
-    assert contents_of(store / "dataset") == expected
+    assert contents_of(store / "dataset") == sealed | expected
     assert expected.items() <= hub.repos["ada/toy"].files().items()
 
 
@@ -157,6 +158,7 @@ def test_the_sensor_and_a_click_work_on_s3(tmp_path, page, s3_prefix):
     recipe = write_corpus(tmp_path, files=2, sources=[{"name": "web", "path": corpus.url}])
     corpus.write("0.jsonl", (tmp_path / "data/0.jsonl").read_bytes())
     quick_build(recipe, store.url)
+    sealed = contents_in(folder := store.child("dataset"))
     arguments = "ui", recipe, "--out", store.url, "--workers", 1
     with serving("pretok_assets", *arguments, home=own_home(store)) as server:
         screen, instance = Screen(page, server), server.instance
@@ -166,8 +168,11 @@ def test_the_sensor_and_a_click_work_on_s3(tmp_path, page, s3_prefix):
         assert screen.run_job("build").is_success
         screen.open("/assets/dataset")
         screen.see(f"{store.url}/dataset")
-    expected, folder = contents_of(quick_build(recipe, tmp_path / "direct")), store.child("dataset")
-    assert {name: folder.read(name) for name in folder.listing("")} == expected
+    assert contents_in(folder) == sealed | contents_of(quick_build(recipe, tmp_path / "direct"))
+
+
+def contents_in(folder):
+    return {name: folder.read(name) for name in folder.listing("")}
 
 
 def test_a_new_name_gets_its_own_store_and_the_terminal_stays_readable(tmp_path, page, hub, capfd):
