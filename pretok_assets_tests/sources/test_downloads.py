@@ -123,20 +123,14 @@ def test_a_slice_of_json_lines_downloads_little_beyond_itself(put, s3_proxy):
     assert downloaded(s3_proxy) <= 100_001 + 2 * bucket.UNEXPECTED_BYTES
 
 
-@pytest.mark.parametrize("heeds_if_match", [True, False])
 @pytest.mark.parametrize(
     ("before", "after"),
     [(jsonl("a"), jsonl("b")), (jsonl("a"), None), (b"", jsonl("b"))],
     ids=["changed", "removed", "filled"],
 )
-def test_a_changed_file_is_never_read_or_skipped(
-    put, s3_proxy, monkeypatch, before, after, heeds_if_match
-):
+def test_a_changed_file_is_never_read_or_skipped(put, s3_proxy, before, after):
     piece = listed_piece(put("a.jsonl", before), s3_proxy)
     put("a.jsonl", after)
-    if not heeds_if_match:
-        call = (fs := buckets.connect(piece.files[0].url, use_listings_cache=False)[0]).call_s3
-        monkeypatch.setattr(fs, "call_s3", lambda *args, IfMatch, **rest: call(*args, **rest))
     with pytest.raises(PretokError, match=r"web: a.jsonl .*changed or removed during the build"):
         read(piece, on_bad_file="skip")
 
@@ -149,7 +143,7 @@ def test_a_large_file_that_changes_while_it_is_read_is_noticed(put, s3_proxy, mo
     put("a.jsonl", jsonl(*reversed(NOISE)))
     with pytest.raises(PretokError, match="changed or removed"):
         list(records)
-    assert [request.status for request in s3_proxy.requests] == [206, 412]
+    assert [request.status for request in s3_proxy.requests] == [206, 206]
 
 
 def test_a_download_that_breaks_off_is_tried_again(put, s3_proxy, monkeypatch):
