@@ -247,7 +247,7 @@ def test_the_store_and_the_export_may_be_on_s3(tmp_path, s3_prefix):
     for name in ("megatron", "datasets"):
         done = run_export(built, name, target.url, out=f"{s3_prefix}/store")
         run_export(built, name, local)
-        assert set(Store(done.folder).listing("")) == set(done.files)
+        assert set(Store(done.folder).listing("")) == {*done.files, EXPORT_RECORD}
         assert json.loads(target.read(EXPORT_RECORD)) == done.model_dump()
         for file in done.files:
             content = Store(done.folder).read(file).replace(done.folder.encode(), bytes(local))

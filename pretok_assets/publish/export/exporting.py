@@ -18,7 +18,7 @@ from pretok_assets.engine.pool import Observer, Pool, open_pool
 from pretok_assets.engine.session import Session, open_session
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.graph import prepare
-from pretok_assets.markers import EXPORT_RECORD, STORE_MARKER
+from pretok_assets.markers import STORE_MARKER
 from pretok_assets.publish.export import dataset_dict, llmc, megatron, nanogpt, nanotron, olmo
 from pretok_assets.publish.export.folder import (
     Export,
@@ -74,10 +74,13 @@ def export(
         build = read_manifest(context.folder).build
         contents = recipe.name, session.state["tokenized"].data_version(), version("pretok")
         folder = folder_in(target, name, build, fingerprint(contents))
-        if not target.is_local:
-            return _write(session, seal, name, Job(session.context, build, folder, folder), target)
-        with replacing(target, partial(observer.note, waiting)) as new:
-            return _write(session, seal, name, Job(session.context, build, new, folder), new)
+        job = Job(session.context, build, folder, folder)
+        if target.is_local:
+            with replacing(target, partial(observer.note, waiting)) as new:
+                return _write(session, seal, name, replace(job, target=new))
+        record = _write(session, seal, name, job)
+        record.save(target)  # which now names this export as the newest
+        return record
 
 
 @contextmanager
@@ -92,8 +95,8 @@ def _reading(context: Context, pool: Pool) -> Iterator[Session]:
         yield session
 
 
-def _write(session: Session, seal: Seal, name: str, job: Job, home: Store) -> Export:
-    """Write the export's files and then, in `home`, the record that names them."""
+def _write(session: Session, seal: Seal, name: str, job: Job) -> Export:
+    """Write the export's files and then the record that lists them."""
     format_ = FORMATS[name]
     written = _write_parts(session, job, format_, plan := format_.plan(session.state))
     if last_seal(store := session.context.store) != seal:  # a read-only store is not locked
@@ -117,7 +120,7 @@ def _write(session: Session, seal: Seal, name: str, job: Job, home: Store) -> Ex
         configuration=format_.configuration(job, written),
         files=[*(stem + suffix for stem in stems for suffix in format_.suffixes), *small],
     )
-    home.write(EXPORT_RECORD, record.model_dump_json(indent=1).encode())
+    record.save(job.target)
     return record
 
 

@@ -41,6 +41,9 @@ class Export(BaseModel):
     configuration: str
     files: list[str]
 
+    def save(self, target: Store) -> None:
+        target.write(EXPORT_RECORD, self.model_dump_json(indent=1).encode())
+
 
 def folder_in(target: Store, format_: str, build: str, contents: str) -> Store:
     """Where trainers find the export. `contents` is a hash of whatever else decides its files."""
