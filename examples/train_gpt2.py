@@ -12,6 +12,7 @@ from itertools import islice
 import fsspec
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # now, since a later import would hold on to the process group
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from pretok_assets import Loader
@@ -74,4 +75,5 @@ for split, listed in manifest["splits"].items():
     with torch.no_grad():
         losses = [loss_of(batch) for batch in islice(rows, args.validation_steps)]
     report(split, torch.stack(losses).mean())
+model = None  # it holds the group, whose threads can abort Python if they outlive it
 dist.destroy_process_group()
