@@ -2,11 +2,12 @@
 
 import errno
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import unquote
 
-RELEASE_TAG = re.compile("([0-9a-f]{16})-[0-9a-f]{8}")
+_RELEASE_TAG = re.compile("[0-9a-f]{16}-[0-9a-f]{8}")
 """The build's name, and a hash of its card and manifest."""
 _ADDRESS = re.compile(
     r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*))?", re.DOTALL
@@ -27,3 +28,8 @@ class Address:
 
     def __str__(self) -> str:
         return f"hf://datasets/{self.repo}@{self.revision}/{self.path}".rstrip("/")
+
+
+def release_tags(tags: Iterable[str], build: str = "") -> list[str]:
+    """The tags that name a release of this build, or of any."""
+    return [tag for tag in tags if _RELEASE_TAG.fullmatch(tag) and tag.startswith(build)]

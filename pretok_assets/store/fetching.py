@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from pretok_assets.errors import PretokError
-from pretok_assets.hub_address import RELEASE_TAG, Address
+from pretok_assets.hub_address import Address, release_tags
 from pretok_assets.hub_links import get_file
 from pretok_assets.retries import (
     LONGEST_READ_WAIT_SECONDS,
@@ -46,7 +46,7 @@ def pinned(folder: Store, build: str | None = None) -> Store:
 def released_builds(folder: Store, build: str = "") -> dict[str, tuple[Store, float]]:
     """The tag of each build's last release, with its pinned folder and its time, newest first."""
     refs = _ask_hub(folder, lambda api, at: api.list_repo_refs(at.repo, repo_type="dataset"))
-    tags = [t.name for t in refs.tags if RELEASE_TAG.fullmatch(t.name) and t.name.startswith(build)]
+    tags = release_tags((tag.name for tag in refs.tags), build)
     releases = {tag: _at_commit(folder, tag) for tag in tags}
     last: dict[str, str] = {}
     for tag in sorted(tags, key=lambda tag: -releases[tag][1]):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import yaml
 
 from pretok_assets.errors import PretokError
-from pretok_assets.hub_address import RELEASE_TAG
+from pretok_assets.hub_address import release_tags
 from pretok_assets.publish.hub.contents import Contents
 from pretok_assets.publish.hub.plan import Snapshot
 from pretok_assets.publish.hub.repository import Repository
@@ -59,7 +59,7 @@ def _written(repo: Repository, start: Snapshot) -> list[ParsedCard]:
     """The cards that pretok may have left on `main`."""
     if not (build := build_in_card(start.card or "")):
         return [ParsedCard.parse(PLACEHOLDER_CARD)]
-    tags = (tag for tag in repo.tags() if RELEASE_TAG.fullmatch(tag) and tag.startswith(build))
+    tags = release_tags(repo.tags(), build)
     return [ParsedCard.parse(repo.snapshot(tag).card or "") for tag in tags]
 
 

@@ -27,7 +27,7 @@ def require_publishable(recipe: Recipe, release: Release) -> None:
     """Raise now, and not after a long build, if the token or the visibility is wrong."""
     require_access(release)
     found = Repository(release.repo, lambda _: None).visibility()
-    visibility_for(release, found or Visibility(release.private), list(recipe.card.metadata))
+    visibility_for(release, found, list(recipe.card.metadata))
 
 
 def publish(
@@ -59,7 +59,7 @@ def publish(
     repo.require_valid(contents.card_text)
     card_keys = list(map(str, ParsedCard.parse(contents.card_text).metadata))
     found = repo.visibility()
-    wanted = visibility_for(release, found or Visibility(release.private), card_keys)
+    wanted = visibility_for(release, found, card_keys)
     if not (found or dry_run):
         repo.create(private=release.private)
     start = repo.snapshot() if found or not dry_run else Snapshot()

@@ -17,8 +17,9 @@ class Visibility(NamedTuple):
     gated: Gate = False
 
 
-def visibility_for(release: Release, found: Visibility, card_keys: list[str]) -> Visibility:
+def visibility_for(release: Release, found: Visibility | None, card_keys: list[str]) -> Visibility:
     """The visibility to publish with. Raises if it would show more than the user means to."""
+    found = found or Visibility(release.private)  # as a new repository is created
     if release.private and not found.private:
         raise PretokError(
             f"{release.repo} is public, and `release.private` is true, as it is by default. "
