@@ -51,7 +51,7 @@ bench-curation: $(VENV)/.installed-dev $(PEERS_VENV)/.installed-peers
 	$(BIN)/python benchmarks/curation.py "$(CORPUS)" "$(TOKENIZER)" $(PEERS_VENV)/bin/python $(ARGS)
 
 bench-accuracy: $(VENV)/.installed-dev
-	$(BIN)/python benchmarks/accuracy.py "$(CORPUS)" "$(TOKENIZER)"
+	$(BIN)/python benchmarks/accuracy.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
 bench-loading: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets

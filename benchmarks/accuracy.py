@@ -28,6 +28,14 @@ LEAKS = {
     "its first three quarters": lambda words: " ".join(words[:45]),
     "its first third, which is no leak": lambda words: " ".join(words[:20]),
 }
+INSTRUCTIONS = {
+    "none": "{}",
+    "three words before": "Solve this problem: {}",
+    "17 words before": "Solve the following mathematics problem step by step, and give the final "
+    "answer on the last line.\n\n{}",
+    "before and after": "You are an expert in mathematics. Question: {}\nPlease reason step by "
+    "step, and put your final answer within a box.",
+}
 rng = random.Random(0)
 
 
@@ -35,8 +43,17 @@ def words_in(text: str) -> list[str]:
     return re.findall("[a-z0-9]+", text.lower().replace("'", ""))
 
 
+def signed_words_in(text: str) -> list[str]:
+    text = re.sub(r"(?<=[a-z])-(?=[a-z])|!(?![a-z0-9=(])", " ", text.lower().replace("'", ""))
+    pairs = re.findall("([^a-z0-9]*)([a-z0-9]+|$)", text)
+    words = [re.sub("[^-+*/%^=<>!&|~]", "", before) + word for before, word in pairs]
+    count = len(words_in(text))
+    return [*words[: count - 1], "".join(words[count - 1 :])] if count else []
+
+
 def ngrams(text: str, n: int) -> np.ndarray:
-    words = words_in(text)
+    """Near-duplicates are compared by 5-grams with their signs, and leaks without escapes."""
+    words = signed_words_in(text) if n == 5 else words_in(re.sub(r"\\[nrt]", " ", text))
     runs = zip(*(words[step:] for step in range(n)), strict=False)
     return np.fromiter(set(map(hash, runs)), np.int64)
 
@@ -131,12 +148,35 @@ def leaks(work: Path, tokenizer: Path, real: list[str]) -> None:
     print(f"{sum(share >= 0.5 for share in held):,} hold half of all the item's 13-grams")
 
 
+def problems(work: Path, tokenizer: Path, asked: list[str]) -> None:
+    """Half of the problems are the benchmark. The corpus has them all, and that half bare too."""
+    asked = list(dict.fromkeys(asked))
+    rng.shuffle(asked)
+    half = len(asked) // 2
+    print_row("Instruction", "Found with it", "Found bare, of 8 words or more", "Others dropped")
+    for name, form in INSTRUCTIONS.items():
+        posed = [form.format(problem) for problem in asked]
+        lines = (json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(posed[:half]))
+        (work / "items.jsonl").write_text("".join(lines))
+        benchmarks = [{"name": "items", "path": str(work / "items.jsonl")}]
+        query = "SELECT DISTINCT id FROM contamination WHERE dropped"
+        found = built(work, tokenizer, posed + asked[:half], query, decontaminate=benchmarks)
+        dropped, bare = {n for (n,) in found}, range(len(asked), len(asked) + half)
+        bare = [n for n, problem in zip(bare, asked, strict=False) if len(words_in(problem)) >= 8]
+        groups = range(half), bare, range(half, len(asked))
+        print_row(name, *(f"{len(dropped.intersection(own)):,} of {len(own):,}" for own in groups))
+
+
 def main() -> None:
-    args = corpus_parser(__doc__).parse_args()
+    parser = corpus_parser(__doc__)
+    parser.add_argument("--problems", type=Path, help="a file with a maths problem on each line")
+    args = parser.parse_args()
     real = [text for text in texts_of(args.corpus) if 200 <= len(text) <= 20_000 and text.isascii()]
     with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
         near_duplicates(Path(scratch), args.tokenizer, real)
         leaks(Path(scratch), args.tokenizer, real)
+        if args.problems:
+            problems(Path(scratch), args.tokenizer, args.problems.read_text().splitlines())
 
 
 if __name__ == "__main__":

@@ -19,6 +19,11 @@ class RecipeError(PretokError):
     exit_code = 2
 
 
+class BadConversation(Exception):
+    """A conversation cannot be used. Its arguments are a ledger name, and the rest of the sentence
+    "line 12 ..."."""
+
+
 class BadFile(NamedTuple):
     source: str
     file: str

@@ -1,7 +1,6 @@
 """Check that the benchmarks were read as asked, that the dropped documents really leak them, and
 that no leak is left."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -9,81 +8,21 @@ from typing import Any
 import pyarrow as pa
 
 from pretok_assets.checks.encoding import SourceTexts
-from pretok_assets.checks.plain_words import (
-    BUDGET_BYTES,
-    Ngram,
-    each_ngram,
-    ngrams_in,
-    published_sample,
-    read_sample,
-    words_in,
-)
+from pretok_assets.checks.plain_leaks import leaked_by
+from pretok_assets.checks.plain_words import BUDGET_BYTES, published_sample, read_sample
 from pretok_assets.checks.rereading import FAULTS, compare_with_files, is_excluded, of_other_splits
+from pretok_assets.checks.summaries import dropped_share
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.database import Database
 from pretok_assets.engine.stage import Unit
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe, Source
-from pretok_assets.recipe.source import as_read, as_source
+from pretok_assets.recipe.source import as_read, as_sources
 from pretok_assets.sources import SourceFile
 from pretok_assets.store.manifests import Manifest
 
 _ITEMS, _DOCUMENTS = 50, 100
 _whole = partial(Check, scope="all")
-Item = tuple[str, str, int]
-"""A benchmark item, as its benchmark, its file and its ordinal in that file."""
-
-
-def _items(database: Database) -> Iterator[tuple[Item, list[str]]]:
-    cursor = database.execute("SELECT benchmark, file, ordinal, text FROM _benchmarks")
-    while rows := cursor.fetchmany(2**10):
-        for benchmark, file, ordinal, text in rows:
-            if len(words := words_in(text)) >= 8:
-                yield (benchmark, file, ordinal), words
-
-
-def _ngrams_of(item: list[str]) -> Iterator[Ngram]:
-    return each_ngram(item, min(len(item), 13))
-
-
-def leaked_by(database: Database, texts: list[str]) -> list[dict[Item, float]]:
-    """For each text, the items that it leaks and their scores. The items are streamed."""
-    holders = defaultdict(list)
-    for number, words in enumerate(map(words_in, texts)):
-        for ngram in ngrams_in(words, 13):
-            holders[ngram].append(number)
-    lines = [f" {' '.join(words_in(text))} " for text in texts]
-    starts = {ngram for line in lines for ngram in ngrams_in(line.split(), 8)}
-    met = {}
-    for item, words in _items(database):
-        if len(whole := tuple(words)) < 13 and whole[:8] in starts:
-            holders[whole] = [n for n, line in enumerate(lines) if f" {' '.join(whole)} " in line]
-        if not holders.keys().isdisjoint(_ngrams_of(words)):
-            met[item] = set(_ngrams_of(words))
-    leaked: list[dict[Item, float]] = [{} for _ in texts]
-    for item, own in _without_shared(database, met).items():
-        for number, held in Counter(n for ngram in own for n in holders.get(ngram, ())).items():
-            if 2 * held >= len(own):
-                leaked[number][item] = held / len(own)
-    return leaked
-
-
-def _without_shared(database: Database, met: dict[Item, set[Ngram]]) -> dict[Item, set[Ngram]]:
-    """Each item's n-grams, without those that many items share, such as an instruction's."""
-    wanted, sharers = set().union(*met.values()), Counter[tuple[str, Ngram]]()
-    seen: dict[str, set[int]] = defaultdict(set)
-    for (benchmark, *_), words in _items(database) if met else ():
-        if len(seen[benchmark]) >= 20 and wanted.isdisjoint(_ngrams_of(words)):
-            continue  # past 20 items, the size of the benchmark no longer changes `is_own`
-        if (digest := hash(ngrams := frozenset(_ngrams_of(words)))) not in seen[benchmark]:
-            seen[benchmark].add(digest)
-            sharers.update((benchmark, ngram) for ngram in ngrams & wanted)
-
-    def is_own(benchmark: str, ngram: Ngram) -> bool:
-        count = sharers[benchmark, ngram]
-        return count <= 2 or (count <= 10 and 2 * count <= len(seen[benchmark]))
-
-    return {item: {n for n in ngrams if is_own(item[0], n)} for item, ngrams in met.items()}
 
 
 def _files_read(made: Iterable[tuple[Unit, Manifest]]) -> list[SourceFile]:
@@ -95,14 +34,20 @@ def read_benchmarks_again(
 ) -> pa.Table:
     rows: list[dict[str, Any]] = []
     for benchmark in benchmarks:
+        part = {"name": benchmark.name, "field": benchmark.template or benchmark.text_field}
         stored = database.rows(
             f"""
-            SELECT *, benchmark AS source FROM _benchmarks WHERE benchmark = $name AND text <> ''
+            SELECT *, benchmark AS source FROM _benchmarks
+            WHERE benchmark = $name AND field = $field AND text <> ''
             ORDER BY file, ordinal LIMIT {_ITEMS}""",
-            {"name": benchmark.name},
+            part,
         )
         own = [file for file in chosen if file.source == benchmark.name]
         rows += compare_with_files(stored, own, benchmark) if stored else []
+        if not database.rows(
+            "FROM _benchmarks WHERE benchmark = $name AND field = $field LIMIT 1", part
+        ):
+            rows.append({"source": benchmark.name, "fault": f"has no item from {part['field']}"})
         unwanted = of_other_splits(benchmark, own) + [
             file.name for file in own if is_excluded(file.name, benchmark.exclude)
         ]
@@ -123,7 +68,11 @@ def benchmark_checks(recipe: Recipe) -> Iterator[Check]:
             advice="Compare the file with the benchmark's settings, such as `format`, `split` and "
             "`where`. If they are right, pretok has a bug: please report it.",
         ),
-        values={"benchmarks": [as_read(as_source(each)) for each in recipe.decontaminate]},
+        values={
+            "benchmarks": [
+                as_read(part) for each in recipe.decontaminate for part in as_sources(each)
+            ]
+        },
         choose=_files_read,
         evidence=read_benchmarks_again,
         query="FROM evidence",
@@ -137,7 +86,8 @@ def benchmark_checks(recipe: Recipe) -> Iterator[Check]:
             found="{benchmark}: the search for leaks covers only {long_enough} of {items:item}, "
             "as the others are too short to look for",
             passed="At least half of each benchmark's items are long enough to look for",
-            advice="Join several fields, such as the question and its answer, with a `template`.",
+            advice="Give `template` a list, with the question alone and also the question joined "
+            "to its answer.",
         ),
         blocking=False,
         worst_first="long_enough / greatest(items, 1), benchmark",
@@ -170,7 +120,7 @@ def score_again(database: Database) -> pa.Table:
     leaked = dict(zip(texts, leaked_by(database, [*texts.values()]) if texts else [], strict=True))
     rows = []
     for leak in (leak for leak in sample if leak["text_hash"] in texts):
-        item = leak["benchmark"], leak["item_file"], leak["item_ordinal"]
+        item = leak["benchmark"], leak["item_file"], leak["item_ordinal"], leak["item_field"]
         is_right = abs(leaked[leak["text_hash"]].get(item, -1) - leak["score"]) < 1e-6
         rows.append(leak | {"fault": None if is_right else "does not hold that share of the item"})
     return pa.Table.from_pylist(rows if sample else [{}], FAULTS)
@@ -238,14 +188,7 @@ def decision_checks(recipe: Recipe) -> Iterator[Check]:
             ),
             blocking=False,
             at_most=recipe.checks.max_contaminated_share,
-            query=f"""
-                SELECT source, coalesce(dropped, 0) AS documents, sampled,
-                       documents / sampled AS figure
-                FROM (
-                    SELECT source, sum(amount) AS sampled FROM _ledger
-                    WHERE item = 'sampled' AND quantity = 'documents' GROUP BY source)
-                LEFT JOIN (SELECT source, count(*) AS dropped FROM {_DROPPED} GROUP BY source)
-                    USING (source)""",
+            query=dropped_share("contaminated"),
         )
 
 

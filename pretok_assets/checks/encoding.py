@@ -124,7 +124,10 @@ class SourceTexts:
         """
         is_chat = bool(source_named(self._context.recipe, document["source"]).chat)
         reference, vocabulary = self._context.reference(for_chat=is_chat), self._context.vocabulary
-        text = self.record(document)["text"]
+        text, eos = (
+            self.record(document)["text"],
+            vocabulary.chat_eos_id if is_chat else vocabulary.eos_id,
+        )
         starts, length = [0], size * len(text) // len(text.encode())
         # `sentencepiece` sums scores from a text's start, and their rounding affects later tokens.
         # With it, only a stretch at the start can be compared.
@@ -142,7 +145,7 @@ class SourceTexts:
             ids = reference.encode(text[start and ends[0] : None if is_end else ends[-1]]).tolist()
             skip = start and len(reference.encode(text[ends[0] : ends[1]])) + _MARGIN_TOKENS
             before = [] if start or vocabulary.bos_id is None else [vocabulary.bos_id]
-            after = [vocabulary.eos_id] if is_end and vocabulary.eos_id is not None else []
+            after = [eos] if is_end and eos is not None else []
             if is_chat and before == ids[:1]:
                 before = []
             if is_chat and after and after[0] in ids:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from pretok_assets.checks.contamination import decision_checks
+from pretok_assets.checks import contamination, near_duplicates
 from pretok_assets.checks.draws import (
     NOT_HELD_OUT,
     NOT_MIXED,
@@ -64,7 +64,8 @@ def _encoded_texts(sources: list[str]) -> tuple[Summary, Summary]:
 def checks(recipe: Recipe) -> Iterator[Check]:
     whole, split = partial(Check, scope="all"), recipe.split
     held = [s for s in recipe.sources if split.validation_documents or s.role == "validation"]
-    yield from decision_checks(recipe)
+    yield from contamination.decision_checks(recipe)
+    yield from near_duplicates.decision_checks(recipe)
     if held:
         yield whole(
             name="validation_size",

@@ -9,12 +9,12 @@ import pyarrow as pa
 from pretok_assets.checks.encoding import SourceTexts
 from pretok_assets.checks.plain_words import (
     Ngram,
-    ngrams_in,
     published_sample,
     read_sample,
-    words_in,
+    shingles_in,
 )
-from pretok_assets.checks.summaries import SPANS_BY_TEXT
+from pretok_assets.checks.sampled_subset import rates_of
+from pretok_assets.checks.summaries import SPANS_BY_TEXT, dropped_share
 from pretok_assets.engine.check import Check
 from pretok_assets.engine.database import Database
 from pretok_assets.engine.wording import Wording
@@ -40,9 +40,11 @@ def compare_again(database: Database, threshold: float) -> pa.Table:
     texts, rows, left = SourceTexts(database, blocks), [], _BUDGET_BYTES
     for pair in sample:
         kept = {"block": pair["kept_block"], "position": pair["kept_position"]}
-        both = [texts.record(document)["text"] for document in (pair, kept)]
+        both = [
+            r["text"] if r["gist"] is None else r["gist"] for r in map(texts.record, (pair, kept))
+        ]
         if (size := sum(map(len, both))) <= left:
-            left, found = left - size, _similarity(*(ngrams_in(words_in(text), 5) for text in both))
+            left, found = left - size, _similarity(*map(shingles_in, both))
             is_right = found >= threshold and abs(found - pair["similarity"]) < 1e-6
             rows.append(pair | {"fault": None if is_right else f"has a similarity of {found:.4f}"})
     return pa.Table.from_pylist(rows if sample else [{}], _FAULTS)
@@ -84,6 +86,28 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
 
 
+def decision_checks(recipe: Recipe) -> Iterator[Check]:
+    if recipe.sample.near_dedup is not None:
+        yield _whole(
+            name="near_duplicate_share",
+            description="Near-duplicates do not take much of a source "
+            "(`checks.max_near_duplicate_share`).",
+            wording=Wording(
+                unit="source",
+                scale="share",
+                found="{source}: the build dropped {documents} of {sampled:document} ({figure:%}) "
+                "as near-duplicates, {limit}",
+                passed="No document was dropped as a near-duplicate",
+                advice='They may only share boilerplate: run `pretok sql RECIPE "FROM '
+                'near_duplicates"` and read some. Then raise `sample.near_dedup`, or if they are '
+                "copies, `checks.max_near_duplicate_share`.",
+            ),
+            blocking=False,
+            at_most=recipe.checks.max_near_duplicate_share,
+            query=dropped_share("near_duplicate"),
+        )
+
+
 def _surely_found(threshold: float) -> float:
     """The similarity at which MinHash all but never misses a pair."""
     return max(threshold, 0.95)
@@ -93,8 +117,7 @@ def find_near_copies(database: Database, threshold: float) -> pa.Table:
     """Whether each sampled document has a near-copy in the sample. Copies that are all in different
     validation sets do not count, because each set is deduplicated by itself."""
     sample: list[tuple[set[Ngram], dict[str, Any]]] = [
-        (ngrams_in(words_in(document["text"]), 5), document)
-        for document in read_sample(database, "compared")
+        (shingles_in(document["text"]), document) for document in read_sample(database, "compared")
     ]
     sample.sort(key=lambda pair: len(pair[0]))
     least, rows = _surely_found(threshold), []
@@ -112,15 +135,20 @@ def find_near_copies(database: Database, threshold: float) -> pa.Table:
 
 # An exact copy has the same hash as the document that is kept, and the provenance may have no file
 # names to tell them apart. So for exact copies the query tests that the text is there only once.
+# A near-duplicate loses all its copies, unless its source's rate is higher than the kept one's.
 _NONE_PUBLISHED = """
     WITH copied AS (
         SELECT text_hash FROM _spans_by_text
         SEMI JOIN (FROM _near_duplicates WHERE text_hash = kept_text_hash) USING (text_hash)
         GROUP BY text_hash, copy, document_offset, if(starts_with(split, 'validation_'), split, '')
-        HAVING count(*) > 1)
+        HAVING count(*) > 1),
+    dropped AS (
+        SELECT (source, text_hash, greatest($rates[list_position($sources, source)], 1)
+                    <= greatest($rates[list_position($sources, kept_source)], 1))
+        FROM _near_duplicates WHERE text_hash <> kept_text_hash)
     SELECT shard, split, idx, source, file, line, CASE
-        WHEN text_hash IN (FROM copied) OR (source, text_hash) IN (
-            SELECT (source, text_hash) FROM _near_duplicates WHERE text_hash <> kept_text_hash)
+        WHEN text_hash IN (FROM copied) OR (source, text_hash, true) IN (FROM dropped)
+            OR copy = 0 AND (source, text_hash, false) IN (FROM dropped)
         THEN 'is a near-duplicate' END AS fault
     FROM _spans_by_text"""
 
@@ -139,6 +167,7 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         needs_store=True,
         summaries=(SPANS_BY_TEXT,),
         divides=SPANS_BY_TEXT.name,
+        values=rates_of(recipe),
         query=_NONE_PUBLISHED,
     )
     yield _whole(
@@ -159,7 +188,7 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         at_most=0.01,
         values={"threshold": recipe.sample.near_dedup},
         evidence=find_near_copies,
-        summaries=published_sample("compared", with_likes=True),
+        summaries=published_sample("compared", for_copies=True),
         query="""
             SELECT count(*) AS sampled, count(*) FILTER (is_near) AS near,
                    near / sampled AS figure, near BETWEEN 1 AND 2 AS excused

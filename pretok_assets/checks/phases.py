@@ -106,7 +106,9 @@ _VALIDATION_SETS = """
         SELECT split, source, sum(documents) AS documents, max(copy) AS copy
         FROM _traced GROUP BY ALL)
     SELECT split, source, documents, CASE
-        WHEN documents IS NULL THEN 'has no rows'
+        WHEN documents IS NULL AND (is_whole OR source IN (
+            SELECT source FROM found WHERE documents / (copy + 1) / 10 >= $documents))
+            THEN 'has no rows'
         WHEN is_whole IS NULL AND starts_with(split, 'validation_') THEN 'is not in its own set'
         WHEN is_whole IS NULL AND source IN (SELECT source FROM sets WHERE is_whole)
             THEN 'should be held out whole'
@@ -130,12 +132,12 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     if sets:
         yield Check(
             name="validation_sets",
-            description="Each validation set is a split that has rows, all from its own source, "
+            description="Each validation set is a split whose rows are all from its own source, "
             "without repeats and with no more documents than were asked for.",
             wording=Wording(
                 unit="case",
                 found="{source}: its part of the split {split:code} {fault}",
-                passed="Each validation set has rows, all from its own source, and no more "
+                passed="Each validation set has only rows from its own source, and no more "
                 "documents than were asked for",
                 advice="If a set has no rows, its source is too small or all its documents were "
                 "dropped: give it more text, or do not hold it out. Any other cause is a bug in "
@@ -145,6 +147,26 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             values={"sets": sets, "documents": recipe.split.validation_documents},
             summaries=(TRACED,),
             query=_VALIDATION_SETS,
+        )
+    if recipe.split.validation_documents:
+        yield Check(
+            name="every_source_validates",
+            description="Each source has a validation set.",
+            wording=Wording(
+                unit="source",
+                found="{source}: it has no validation set, since a tenth of its texts would not "
+                "fill a row",
+                passed="Each source has a validation set",
+                advice="To get one, give it more text, or add a source with `role: validation`.",
+            ),
+            blocking=False,
+            scope="all",
+            values={"sets": sets},
+            summaries=(TRACED,),
+            query="""
+                SELECT source, CASE WHEN split NOT IN (SELECT split FROM _traced)
+                    THEN 'has no set' END AS fault
+                FROM (SELECT unnest($sets, recursive := true))""",
         )
 
 

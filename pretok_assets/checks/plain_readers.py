@@ -30,6 +30,7 @@ from pretok_assets.sources.formats import file_type
 from pretok_assets.sources.unpacking import open_zstd
 
 Records = list[dict[str, Any]]
+BESIDE_MESSAGES = ("system", "tools", "chat_template_kwargs")
 _HEADER_LINES = 1000
 _HELD_BYTES = 2**26
 UNPACK: dict[str | None, Callable[[Any], Any]] = {
@@ -112,6 +113,12 @@ def words_of_settings(source: Source) -> list[str]:
     """Every word in the source's settings that could be the name of a field."""
     written = f"{source.where or ''} {source.template or ''}"
     words = re.findall(r"\w+", written) + re.findall(r'"([^"]+)"', written)
+    words += [name for _, name in re.findall(r"""field\s*\(\s*(['"])(.+?)\1""", written)]
+    words += (
+        [re.sub(r"[^.]*$", "", source.chat) + name for name in BESIDE_MESSAGES]
+        if source.chat
+        else []
+    )
     return [source.chat or source.text_field, source.id_field, *words]
 
 
@@ -120,13 +127,14 @@ def _from_delimited(text: str, source: Source) -> list[Records]:
     csv.field_size_limit(2**31 - 1)
     readings, lines = list[Records](), io.StringIO(text, newline="").readlines()
     names = list(dict.fromkeys(words_of_settings(source)))
-    for number in range(min(len(lines), _HEADER_LINES)):
+    quoting: Any = csv.QUOTE_NONE if source.quoting is False else csv.QUOTE_MINIMAL
+    for number in [-1] if source.columns else range(min(len(lines), _HEADER_LINES)):
         for delimiter, is_spaced in product(",;\t|", (False, True)):
             dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": is_spaced}
-            header = next(csv.reader([lines[number]], **dialect))
+            header = list(source.columns) or next(csv.reader([lines[number]], **dialect))
             places = {name: at for name in names if (at := _columns(header, name))}
             if places and (source.template or names[0] in places):
-                reader = csv.reader(lines[number + 1 :], strict=True, **dialect)
+                reader = csv.reader(lines[number + 1 :], strict=True, quoting=quoting, **dialect)
                 rows = [[*row, *[""] * len(header)] for row in _valid_rows(reader) if any(row)]
                 for columns in product(*places.values()):
                     chosen = list(zip(places, columns, strict=True))

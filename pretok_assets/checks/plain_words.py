@@ -13,14 +13,15 @@ import pyarrow.compute as pc
 from pretok_assets.engine.check import Summary
 from pretok_assets.engine.database import Database
 from pretok_assets.store.runs import read_segments
-from pretok_assets.store.tables import TEXTS
+from pretok_assets.store.tables import TEXTS, gists_of
 
 Ngram = tuple[str, ...]
 BUDGET_BYTES, MAX_DOCUMENTS = 1_000_000, 500
 _MAX_DOCUMENT_BYTES, _BLOCKS = 100_000, 4
 _PROBE, _SEGMENTS_SEARCHED = 40, 32
 _DROPPED = [
-    *((0x27, 0x27), (0x2019, 0x2019), (0x2BC, 0x2BC), (0x300, 0x36F), (0x591, 0x5BD)),
+    *((0x27, 0x27), (0x2019, 0x2019), (0x2BC, 0x2BC), (0x300, 0x337), (0x339, 0x36F)),
+    (0x591, 0x5BD),
     *((0x5C1, 0x5C2), (0x64B, 0x652), (0x670, 0x670), (0xAD, 0xAD), (0x200C, 0x200F)),
     *((0x2060, 0x2060), (0xFE00, 0xFE0F), (0xFEFF, 0xFEFF)),
 ]
@@ -40,7 +41,9 @@ class _Spelling(dict[int, str]):
             "NFC", "".join(p for p in parts if not _within(p, _DROPPED))
         ):
             kind = unicodedata.category(each)
-            if (kind[0] in "PSZC" and kind != "Cn") or _within(each, [(0x1F000, 0x1FAFF)]):
+            if each in "-*/%^!&(" or kind == "Sm":
+                self[code] += "-" if each == "\u2212" else each
+            elif (kind[0] in "PSZC" and kind != "Cn") or _within(each, [(0x1F000, 0x1FAFF)]):
                 self[code] += " "
             else:
                 self[code] += each.center(3) if _within(each, _ALONE) else each
@@ -50,8 +53,33 @@ class _Spelling(dict[int, str]):
 _SPELLING = _Spelling()
 
 
+def _spaced(text: str) -> str:
+    """The text with only words, spaces, and the operators that count, each after a tab."""
+    text = unicodedata.normalize("NFC", text).translate(_SPELLING)
+    marks = re.escape(
+        "".join({c for c in set(text) if c in "-*/%^!&" or unicodedata.category(c) == "Sm"})
+    )
+    letter = f"[^ (0-9{marks}]"
+    text = re.sub(f"(?<={letter})-(?={letter})|!(?![=(0-9]|{letter})", " ", text).replace("(", " ")
+    return re.sub(f"[{marks}]", r" \t\g<0> ", text) if marks else text
+
+
 def words_in(text: str) -> list[str]:
-    return unicodedata.normalize("NFC", text).translate(_SPELLING).split()
+    return [word for word in _spaced(text).split(" ") if word and word[0] != "\t"]
+
+
+def signed_words_in(text: str) -> list[str]:
+    """Each word with the operators before it, and then those after the last word."""
+    words = [""]
+    for each in _spaced(text).split(" "):
+        words[-1] += each.strip() if each[:1] == "\t" else each and f" {each}"
+        words += [""] * (each[:1] not in "\t")
+    return words
+
+
+def shingles_in(text: str) -> set[Ngram]:
+    *words, last = signed_words_in(text)
+    return ngrams_in([*words[:-1], *(f"{word} {last}".rstrip() for word in words[-1:])], 5)
 
 
 def each_ngram(words: list[str], n: int) -> Iterator[Ngram]:
@@ -62,10 +90,10 @@ def ngrams_in(words: list[str], n: int) -> set[Ngram]:
     return set(each_ngram(words, n))
 
 
-def published_sample(name: str, *, with_likes: bool = False) -> tuple[Summary, Summary]:
+def published_sample(name: str, *, for_copies: bool = False) -> tuple[Summary, Summary]:
     """What `read_sample` reads: some texts, and the splits of the rows in which they begin."""
     texts = Summary(
-        f"{name}_texts", query="FROM evidence", evidence=_sample, values={"with_likes": with_likes}
+        f"{name}_texts", query="FROM evidence", evidence=_sample, values={"for_copies": for_copies}
     )
     splits = Summary(
         f"{name}_splits",
@@ -86,14 +114,14 @@ def read_sample(database: Database, name: str) -> list[dict[str, Any]]:
         USING (text_hash) ORDER BY text_hash""")
 
 
-def _sample(database: Database, with_likes: bool) -> pa.Table:
-    """Consecutive documents from the starts of a few blocks. With `with_likes`, also documents that
-    resemble them."""
+def _sample(database: Database, for_copies: bool) -> pa.Table:
+    """Consecutive documents from the starts of a few blocks. In a search `for_copies`, it has their
+    gists, and also documents that resemble them."""
     runs = (run for run in database.selection.runs("sampled_subset") if run.records)
     blocks = heapq.nsmallest(_SEGMENTS_SEARCHED, runs, key=_turn)
     sample, left = dict[bytes, dict[str, Any]](), BUDGET_BYTES
     for number, block in enumerate(blocks, 1):
-        segments = read_segments(database.context.store, block, TEXTS)
+        segments = _segments(database, block, for_copies)
         for document in (d for s in islice(segments, 4) for d in s[:MAX_DOCUMENTS].to_pylist()):
             share = min(number / min(len(blocks), _BLOCKS), 1)
             if left <= BUDGET_BYTES * (1 - share) or len(sample) >= MAX_DOCUMENTS * share:
@@ -103,9 +131,15 @@ def _sample(database: Database, with_likes: bool) -> pa.Table:
                 sample[document["text_hash"]], left = document | {"text": text}, left - size
         if left <= 0 or len(sample) >= MAX_DOCUMENTS or number >= 4 * _BLOCKS:
             break
-    if with_likes:
+    if for_copies:
         sample |= {like["text_hash"]: like for like in _likes(database, blocks, [*sample.values()])}
-    return pa.Table.from_pylist([*sample.values()], TEXTS).drop_columns("key")
+    return pa.Table.from_pylist([*sample.values()], TEXTS).drop_columns(["key", "gist"])
+
+
+def _segments(database: Database, block: Any, for_copies: bool) -> Iterator[pa.RecordBatch]:
+    for segment in read_segments(database.context.store, block, TEXTS):
+        texts = gists_of(segment) if for_copies else segment["text"]
+        yield segment.set_column(TEXTS.names.index("text"), "text", texts)
 
 
 def _likes(
@@ -116,7 +150,7 @@ def _likes(
     texts = [document["text"] for document in sample[::5]]
     probes = [text[len(text) // 2 :][:_PROBE] for text in texts if len(text) >= 4 * _PROBE]
     pattern = "|".join(re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", probe) for probe in probes)
-    segments = (s for run in blocks for s in read_segments(database.context.store, run, TEXTS))
+    segments = (s for run in blocks for s in _segments(database, run, for_copies=True))
     known, left = {document["text_hash"] for document in sample}, BUDGET_BYTES
     for segment in islice(segments, _SEGMENTS_SEARCHED if probes else 0):
         found = segment.filter(pc.match_substring_regex(segment["text"], pattern))

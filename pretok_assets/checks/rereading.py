@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 
 from pretok_assets.checks.plain_readers import UNPACK, Records, open_member, read_head, read_rows
-from pretok_assets.checks.plain_texts import ANY_ID, candidate_maker, is_refused
+from pretok_assets.checks.plain_texts import ANY_ID, candidate_maker, is_refused, present
 from pretok_assets.engine.database import Database
 from pretok_assets.engine.stage import Unit
 from pretok_assets.recipe import Source
@@ -94,10 +94,12 @@ def compare_with_files(
     with naming(file), places.of(file.url).open(file.url, file.size, file.version) as stream:
         places.expect(stream, file.size if member else 0)
         records, covered = _read_plainly(stream, file, member, kind, source, stored)
-    candidates, candidate = defaultdict(list), candidate_maker(source, chat)
+    candidates, candidates_of = defaultdict(list), candidate_maker(source, chat)
     for record in records:
-        text, id_ = candidate(record)
-        candidates[text and _as_compared(text, kind, source), id_].append(record)
+        for text, id_ in candidates_of(
+            present(record) if kind in TABLES and source.chat else record
+        ):
+            candidates[text and _as_compared(text, kind, source), id_].append(record)
     for document in (each for each in stored if each["ordinal"] < covered):
         text, has_types = _as_compared(document["text"], kind, source), kind not in ("csv", "tsv")
         same = candidates[text, document["id"]] + candidates[text, ANY_ID]

@@ -16,7 +16,6 @@ from pretok_assets.recipe.source import as_read
 from pretok_assets.sources import Corpus
 from pretok_assets.sources.faults import NAMES_SHOWN
 from pretok_assets.sources.fields import named_fields
-from pretok_assets.sources.formats.text import SEPARATOR_ADVICE
 
 _DUPLICATES_COUNTED_AMONG = 2_000_000
 _BY_CHANCE_WITH_DEDUP = (
@@ -151,23 +150,6 @@ def checks(recipe: Recipe) -> Iterator[Check]:
                 SELECT *, CASE WHEN read <> ceil(fraction * (read + unread) * (1 - 1e-12))
                     THEN 'is not that share' END AS fault FROM evidence""",
         )
-    yield Check(
-        name="separator_set",
-        description="No text file that is read as one document holds a marker such as "
-        "`<|endoftext|>` between what look like several.",
-        wording=Wording(
-            unit="source",
-            found=SEPARATOR_ADVICE.format("{source}", "{marker}", "{marker}"),
-            passed="No text file that is read as one document holds a marker between several",
-            advice="",
-        ),
-        blocking=False,
-        scope="all",
-        query="""
-            SELECT *, CASE WHEN marker IS NOT NULL THEN 'has no `separator`' END AS fault FROM (
-                SELECT source, arg_max(item, amount) FILTER (quantity = 'markers') AS marker
-                FROM _ledger GROUP BY source)""",
-    )
     if not recipe.sample.dedup:
         yield Check(
             name="duplicate_share",

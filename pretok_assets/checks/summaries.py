@@ -42,3 +42,15 @@ def length_quantiles(keys: str) -> str:
         JOIN (
             SELECT {keys}, list([power, n] ORDER BY power) AS histogram FROM binned GROUP BY ALL)
         USING ({keys})"""
+
+
+def dropped_share(reason: str) -> str:
+    """The share of each source's documents that `mixed` left out for this reason."""
+    return f"""
+        SELECT source, coalesce(dropped, 0) AS documents, sampled, documents / sampled AS figure
+        FROM (
+            SELECT source, sum(amount) AS sampled FROM _ledger
+            WHERE item = 'sampled' AND quantity = 'documents' GROUP BY source)
+        LEFT JOIN (
+            SELECT source, count(*) AS dropped FROM _left_out
+            WHERE reason = '{reason}' AND copy = 0 GROUP BY source) USING (source)"""

@@ -33,7 +33,8 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         values=chats_of(recipe),
         query=f"""
             SELECT {_DOCUMENT}, CASE
-                WHEN last_id <> $eos AND (NOT is_chat OR eos_ids = 0) THEN 'does not end with EOS'
+                WHEN last_id <> $eos AND (NOT is_chat OR eos_ids = 0 AND $chat_eos = $eos)
+                    THEN 'does not end with EOS'
                 WHEN first_id <> $bos THEN 'does not start with BOS'
                 WHEN $eos IS NOT NULL AND eos_ids <> eos_in_text + if($bos = $eos, 1, 0) + added
                     THEN 'holds ' || eos_ids || ' EOS'

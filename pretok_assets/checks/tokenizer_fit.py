@@ -19,15 +19,11 @@ def _without_settings(vocabulary: Vocabulary) -> str | None:
     return "the tokenizer has no settings for AutoTokenizer to load it by" if is_bare else None
 
 
-def _without_eos(vocabulary: Vocabulary) -> str | None:
-    return "documents get no EOS" if vocabulary.eos_id is None else None
-
-
 _SPECIAL_ADVICE = {
     "token": "A model may take it for a boundary. Set `tokenize.special_tokens_in_text: text` to "
     "encode such strings as ordinary text, or raise `checks.max_special_share`.",
-    "text": "This tokenizer gives the special id even for ordinary text. Filter those documents "
-    "out with `where`, or raise `checks.max_special_share`.",
+    "text": "The recipe's EOS or BOS may be a token that ordinary text has too. Choose a special "
+    "token for it, or raise `checks.max_special_share`.",
 }
 
 
@@ -129,19 +125,4 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         at_most=0,
         unless=_without_settings,
         query="SELECT *, differing / texts AS figure FROM (SELECT unnest($auto_disagreement))",
-    )
-    yield _warning(
-        name="eos_ends_documents",
-        description="The token that `eos: auto` picks is meant to end a document, and not a turn "
-        "in a chat.",
-        wording=Wording(
-            unit="tokenizer",
-            found="{fault}",
-            passed="`eos: auto` did not end ordinary documents with a chat turn's end token"
-            if recipe.tokenize.eos == "auto"
-            else "The recipe names the EOS itself, so none was picked by mistake",
-            advice="",
-        ),
-        unless=_without_eos,
-        query="SELECT $eos_warning::VARCHAR AS fault",
     )

@@ -46,7 +46,7 @@ class Query:
             "pad": vocabulary.pad_id,
             "vocabulary": vocabulary.size,
             "auto_disagreement": disagreement and asdict(disagreement),
-            "eos_warning": vocabulary.eos_warning,
+            "chat_eos": vocabulary.chat_eos_id,
         }
         return {**facts, **self.values}
 

@@ -37,4 +37,5 @@ def detokenizing(connection: duckdb.DuckDBPyConnection, context: Context) -> Ite
         with failures.raising():
             yield
     finally:
+        connection.abort()  # DuckDB removes nothing while a result is unread
         connection.remove_function(NAME)

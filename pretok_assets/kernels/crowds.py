@@ -6,25 +6,32 @@ rank them. So each member also gets odd sketches (Mitzenmacher, Pagh and Pham, 2
 the texts differ in 5-grams, and in nearly that many when the texts are close.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from pretok_assets.kernels.words import Hashes, scramble
 from pretok_assets.store.tokens import Ints
 
-_SKETCHES, _BITS, _MEMBERS = 4, 2048, 2**14
+_SKETCHES, _BITS = 4, 2048
 
 
 class Crowd:
-    """The most recent members of all crowds, in a ring buffer of 17 MB whatever the corpus."""
+    """The most recent members of all crowds, in a ring buffer of 1 kB for each.
 
-    def __init__(self, threshold: float) -> None:
-        self._sketches = np.zeros((_SKETCHES, _BITS // 64, _MEMBERS), np.uint64)
-        self._documents, self._sizes = np.zeros((2, _MEMBERS), np.int64)
+    `zeros` makes an array of a type and a length, which need not be in memory.
+    """
+
+    def __init__(self, threshold: float, members: int, zeros: Callable[[Any, int], Any]) -> None:
+        words = _SKETCHES * _BITS // 64
+        self._sketches = zeros(np.uint64, words * members).reshape(_SKETCHES, -1, members)
+        self._documents, self._sizes = zeros(np.int64, 2 * members).reshape(2, members)
         self._joined = 0
         self._share_that_may_differ = (1 - threshold) / (1 + threshold) + 1e-12
 
     def add(self, document: int, shingles: Hashes) -> None:
-        place = self._joined % _MEMBERS
+        place = self._joined % len(self._sizes)
         self._sketches[:, :, place] = _odd_sketches(shingles)
         self._documents[place], self._sizes[place] = document, len(shingles)
         self._joined += 1

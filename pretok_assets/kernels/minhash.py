@@ -27,7 +27,7 @@ def rows_per_band(threshold: float) -> int:
 
 def signatures(words: Words) -> tuple[Ints, Hashes, Hashes]:
     """Return the texts that have a 5-gram, the bins of each, and the sum of its 5-grams' hashes."""
-    shingles, edges = words.ngrams(SHINGLE_WORDS)
+    shingles, edges = words.signed().ngrams(SHINGLE_WORDS)
     texts = np.flatnonzero(counts := np.diff(edges))
     bins, counts = np.full((len(texts), BINS), _EMPTY), counts[texts]
     unfilled, sums = np.arange(len(texts)), np.add.reduceat(shingles, edges[texts])
@@ -69,7 +69,7 @@ def differing_bins(sketch: bytes, others: bytes) -> Ints:
 
 
 def shingle_set(text: bytes) -> Hashes:
-    return distinct(Words.of([text]).runs(SHINGLE_WORDS))
+    return distinct(Words.of([text]).signed().runs(SHINGLE_WORDS))
 
 
 def similarity(one: Hashes, other: Hashes) -> float:

@@ -45,15 +45,36 @@ _SORT_OUT = """
         ELSE drawn END AS fate FROM ranked
     UNION ALL SELECT *, drawn FROM marked WHERE NOT ($dedup OR is_held_out)"""
 
-_DROP_FOUND = """
+_DROP_LEAKS = """
     UPDATE sorted SET fate = 'contaminated'
-    WHERE fate = 'train' AND (source, file, ordinal) IN (SELECT (source, file, ordinal) FROM leaks);
+    WHERE fate = 'train'
+        AND (source, file, ordinal) IN (SELECT (source, file, ordinal) FROM leaks)"""
+
+# As under `dedup`, a text gets the highest rate of the sources that have it. So a near-duplicate in
+# a source with a higher rate supplies the copies that the kept document lacks.
+_DROP_NEAR_DUPLICATES = """
+    WITH near AS MATERIALIZED (
+        SELECT source, file, ordinal, (kept_source, kept_file, kept_ordinal) AS kept,
+               $rates[list_position($sources, source)]
+                   > $rates[list_position($sources, kept_source)] AS has_more
+        FROM near_duplicates),
+    suppliers AS (
+        FROM near WHERE has_more
+        QUALIFY row_number() OVER (PARTITION BY kept, source ORDER BY file, ordinal) = 1),
+    had AS (
+        SELECT kept, max(copy) AS last_copy FROM sorted s
+        JOIN suppliers ON kept = (s.source, s.file, s.ordinal) WHERE fate = 'train' GROUP BY kept),
+    supplied AS (
+        SELECT min((source, file, ordinal, copy))
+        FROM sorted JOIN suppliers USING (source, file, ordinal) JOIN had USING (kept)
+        WHERE fate = 'train' AND copy > last_copy GROUP BY kept, copy)
     UPDATE sorted SET fate = 'near_duplicate'
     WHERE fate NOT IN ('duplicate', 'held_out', 'contaminated')
-        AND (source, file, ordinal) IN (SELECT (source, file, ordinal) FROM near_duplicates)"""
+        AND (source, file, ordinal) IN (SELECT (source, file, ordinal) FROM near)
+        AND (source, file, ordinal, copy) NOT IN (FROM supplied)"""
 
 _BY_BENCHMARK = """
-    SELECT benchmark, count(DISTINCT (item_file, item_ordinal)),
+    SELECT benchmark, count(DISTINCT (item_file, item_ordinal, item_field)),
            count(DISTINCT (source, file, ordinal)) FILTER (fate IS NOT NULL)
     FROM leaks LEFT JOIN (FROM sorted WHERE fate = 'contaminated') USING (source, file, ordinal)
     GROUP BY benchmark"""
@@ -114,14 +135,17 @@ class Mixer:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
 
-    def sort_out(self, sources: Sequence[str], dedup: bool) -> None:
+    def sort_out(self, sources: Sequence[str], rates: Sequence[float], dedup: bool) -> None:
         """Give each document a side, or a reason to be dropped.
 
         The connection must have `documents`, `held_out`, `near_duplicates` and `found_leaks`.
         """
         self._connection.execute("CREATE TEMP TABLE leaks AS FROM found_leaks")
         self._connection.execute(_SORT_OUT, {"sources": list(sources), "dedup": dedup})
-        self._connection.execute(_DROP_FOUND)
+        self._connection.execute(_DROP_LEAKS)
+        self._connection.execute(
+            _DROP_NEAR_DUPLICATES, {"sources": list(sources), "rates": list(rates)}
+        )
 
     def line_up(self, longest: int, has_phases: bool) -> Mapping[str, int]:
         """Put the training documents in their mix order, and return each source's tokens."""

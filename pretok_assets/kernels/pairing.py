@@ -5,13 +5,15 @@ documents share, and spills to disk. Each band's list of kept documents is in a 
 
 To keep the cost linear, a document is compared only with the latest few in each band, and the exact
 similarity is computed only for the likeliest. If too many are likely, the document is in a crowd,
-which `crowds.py` searches more finely.
+which `crowds.py` searches more finely. Held-out documents have lists and a crowd of their own,
+from which none is ever pushed out.
 """
 
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +39,7 @@ _BEATEN = pa.schema([*integers("later", "earlier"), _SIMILARITY])
 
 ShinglesOf = Callable[[int], Hashes]
 """Returns a document's 5-grams, given its block's number times 2^32 plus its position there."""
-_MET_IN_A_BAND, _CONFIRMED = 32, 8
+_MET_IN_A_BAND, _MET_IN_A_CROWD, _CONFIRMED = 32, 2**14, 8
 _MARGIN = 0.1
 """Three standard deviations of a similarity that is estimated from two sketches."""
 
@@ -49,7 +51,8 @@ _NUMBER = f"""
     WITH placed AS (
         SELECT {", ".join(_WHERE)}, (block_number << 32) + position AS key,
                "sum", hash(sketch) AS sketch_hash,
-               if(side IS NULL, 0, list_position($sources, source)) AS claim, row_number() OVER (
+               if(side IS NULL, 0, list_position($sources, source)) AS claim,
+               side IS NOT NULL OR is_test AS is_held_out, row_number() OVER (
                    ORDER BY is_whole DESC NULLS LAST, is_test AND side IS NULL DESC,
                             list_position($sources, source), file, ordinal) AS number
         FROM documents LEFT JOIN held_out USING (source, text_hash) JOIN blocks USING (block))
@@ -57,7 +60,8 @@ _NUMBER = f"""
     FROM placed"""
 
 _ORIGINALS = """
-    CREATE TEMP TABLE originals AS SELECT number, key, claim, sketch, COLUMNS('^band_')
+    CREATE TEMP TABLE originals AS
+    SELECT number, key, claim, is_held_out, sketch, COLUMNS('^band_')
     FROM documents JOIN numbered USING (block, position) WHERE number = original;
     DROP TABLE documents;
     CREATE TEMP TABLE members (number BIGINT, bucket BIGINT)"""
@@ -68,7 +72,7 @@ _SHARE_BAND = """
         FROM (SELECT {band} FROM originals GROUP BY ALL HAVING count(*) > 1)) USING ({band})"""
 
 _CONTENDERS = """
-    SELECT number, key, claim, sketch, buckets
+    SELECT is_held_out, number, key, claim, sketch, buckets
     FROM (SELECT number, count(*) AS buckets FROM members GROUP BY ALL)
     JOIN originals USING (number)
     ORDER BY number"""
@@ -116,59 +120,86 @@ def decide(
 ) -> Iterator[pa.RecordBatch]:
     """Yield the documents to drop, each with the kept document that it nearly duplicates."""
     with ExitStack() as stack:
-        files = (stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for _ in range(5))
-        buckets, spill = next(files), next(files)
+
+        def temporary() -> IO[bytes]:
+            return stack.enter_context(tempfile.TemporaryFile(dir=scratch))
+
+        def zeros(dtype: Any, count: int) -> Any:
+            return np.memmap(temporary(), dtype, "w+", shape=count).view(np.ndarray)
+
+        buckets, spill = temporary(), temporary()
         for batch in stream(connection, "SELECT bucket FROM members ORDER BY number"):
             buckets.write(batch["bucket"].to_numpy())
         buckets.seek(0)
-        kept = _Kept(files, *_sizes(connection), threshold, shingles_of)
+        ((held,),) = connection.execute(
+            "SELECT count(*) FROM originals WHERE is_held_out"
+        ).fetchall()
+        kept = partial(_Kept, zeros, *_sizes(connection), threshold, shingles_of)
+        held_out, others = kept(held + 1, forgets_none=True), kept(_MET_IN_A_CROWD)
         with pa.ipc.new_stream(spill, _BEATEN) as beaten:
             for batch in stream(connection, _CONTENDERS):
                 found = []
                 columns = (column.to_pylist() for column in batch.columns)
-                for number, key, claim, sketch, count in zip(*columns, strict=True):
-                    own = np.frombuffer(buckets.read(8 * count), np.int64).tolist()
-                    found += kept.offer(number, key, claim, sketch, own)
+                for is_held_out, *facts, count in zip(*columns, strict=True):
+                    document = _Document._make(
+                        [*facts, np.frombuffer(buckets.read(8 * count), np.int64).tolist()]
+                    )
+                    match = held_out.offer(document, may_keep=is_held_out) if held else None
+                    if match := match if match or is_held_out else others.offer(document):
+                        found.append({"later": document.number, **match})
                 beaten.write_batch(pa.RecordBatch.from_pylist(found, _BEATEN))
         spill.seek(0)
         connection.register("beaten", pa.ipc.open_stream(spill))
         yield from stream(connection, _LIST_DROPPED)
 
 
+class _Document(NamedTuple):
+    number: int
+    key: int
+    claim: int
+    sketch: bytes
+    buckets: list[int]
+
+
 class _Kept:
-    """The kept documents of each bucket, as linked lists from newest to oldest that end at 0."""
+    """The kept documents of each bucket, as linked lists from newest to oldest that end at 0.
+
+    If it `forgets_none`, a list that is too long to go through counts as a crowd too.
+    """
 
     def __init__(
         self,
-        files: Iterator[IO[bytes]],
+        zeros: Callable[[Any, int], Any],
         buckets: int,
         members: int,
         threshold: float,
         shingles_of: ShinglesOf,
+        crowd_members: int,
+        forgets_none: bool = False,
     ) -> None:
-        def mapped(dtype: Any, count: int) -> Any:
-            return np.memmap(next(files), dtype, "w+", shape=count + 1).view(np.ndarray)
-
         facts = [("number", "i8"), ("key", "i8"), ("claim", "i8"), ("has_joined", "?")]
-        self._latest, self._entries = mapped("i8", buckets).data, mapped("i8", 2 * members + 1).data
-        self._documents = mapped([*facts, ("sketch", f"V{_SKETCH[1].byte_width}")], members)
+        self._latest, self._entries = (
+            zeros("i8", buckets + 1).data,
+            zeros("i8", 2 * members + 2).data,
+        )
+        self._documents = zeros([*facts, ("sketch", f"V{_SKETCH[1].byte_width}")], members + 1)
         self._entry = self._document = 0
-        self._threshold, self._shingles_of, self._crowd = threshold, shingles_of, Crowd(threshold)
+        self._threshold, self._shingles_of = threshold, shingles_of
+        self._crowd, self._forgets_none = Crowd(threshold, crowd_members, zeros), forgets_none
         self._most_differing = BINS * (1 - threshold + _MARGIN) * (1 - 2**-SKETCH_BITS)
 
-    def offer(
-        self, number: int, key: int, claim: int, sketch: bytes, buckets: list[int]
-    ) -> list[dict[str, Any]]:
-        """Return the kept document that this one duplicates, or keep this one and return none."""
-        likely = self._likeliest_by_bands(claim, sketch, buckets)
-        is_crowded = len(likely) > _CONFIRMED
-        match = self._confirm(key, likely)
+    def offer(self, document: _Document, may_keep: bool = True) -> dict[str, Any] | None:
+        """Return the kept document that this one duplicates, or else keep this one."""
+        number, key, claim, sketch, buckets = document
+        met, is_cut = self._met(buckets)
+        likely, is_cut = self._likeliest(met, claim, sketch), is_cut and self._forgets_none
+        match, is_crowded = self._confirm(key, likely), is_cut or len(likely) > _CONFIRMED
         if is_crowded and not match:
-            self._join_crowd(likely)
+            self._join_crowd(met if is_cut else likely)
             nearest = self._crowd.likeliest(self._shingles_of(key))
             match = self._confirm(key, nearest[self._may_win(nearest, claim)])
-        if match:
-            return [{"later": number, **match}]
+        if match or not may_keep:
+            return match
         self._document += 1
         self._documents[self._document] = number, key, claim, False, sketch
         if is_crowded:
@@ -178,21 +209,25 @@ class _Kept:
             self._entries[self._entry] = self._document
             self._entries[self._entry + 1] = self._latest[bucket]
             self._latest[bucket] = self._entry
-        return []
+        return None
 
-    def _likeliest_by_bands(self, claim: int, sketch: bytes, buckets: list[int]) -> Ints:
-        met = set()
+    def _met(self, buckets: list[int]) -> tuple[Ints, bool]:
+        """The latest documents of these buckets, and whether any bucket has no room for more."""
+        met, is_full = set(), False
         for bucket in buckets:
             entry, left = self._latest[bucket], _MET_IN_A_BAND
             while entry and left:
                 met.add(self._entries[entry])
                 entry, left = self._entries[entry + 1], left - 1
-        others = np.array(sorted(met), np.int64)
-        if not met:
-            return others
-        differing = differing_bins(sketch, self._documents["sketch"][others].tobytes())
-        is_likely = (differing <= self._most_differing) & self._may_win(others, claim)
-        return np.asarray(others[is_likely][np.argsort(differing[is_likely], kind="stable")])
+            is_full = is_full or not left
+        return np.array(sorted(met), np.int64), is_full
+
+    def _likeliest(self, met: Ints, claim: int, sketch: bytes) -> Ints:
+        if not len(met):
+            return met
+        differing = differing_bins(sketch, self._documents["sketch"][met].tobytes())
+        is_likely = (differing <= self._most_differing) & self._may_win(met, claim)
+        return np.asarray(met[is_likely][np.argsort(differing[is_likely], kind="stable")])
 
     def _may_win(self, others: Ints, claim: int) -> Any:
         """A validation document can be dropped only in favour of another in the same set."""

@@ -9,7 +9,7 @@ from pretok_assets.kernels import minhash
 from pretok_assets.kernels.words import Hashes
 from pretok_assets.store.files import Store
 from pretok_assets.store.runs import Run, read_around
-from pretok_assets.store.tables import TEXTS
+from pretok_assets.store.tables import TEXTS, gists_of
 
 _HELD_BYTES, _OVERHEAD_BYTES = 2**25, 256
 
@@ -38,7 +38,10 @@ class Shingles:
         block, position = divmod(key, 2**32)
         wanted = np.array([position], np.uint64)
         ((_, (segment,)),) = read_around(self._store, self._blocks[block], TEXTS, wanted)
-        first, texts = key - position + segment["key"][0].as_py(), segment["text"].view(pa.binary())
+        first, texts = (
+            key - position + segment["key"][0].as_py(),
+            gists_of(segment).view(pa.binary()),
+        )
         if texts.nbytes < _HELD_BYTES:
             self._segments.appendleft((first, texts))
         return bytes(texts[key - first].as_py())

@@ -1,15 +1,11 @@
 """Texts as flat arrays of word hashes, and their n-grams. No Python object is made for a word.
 
-Words are lower-cased, and lose their accents and apostrophes. Any other punctuation separates
-words, like a space. In a script that is written without spaces, each character is a word.
+Operators separate words as spaces do. They are hashed apart from the words, as their *signs*.
 """
 
 import re
-import threading
-import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,64 +13,20 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from pretok_assets.kernels.folding import OPERATOR_BYTES, folded
+from pretok_assets.kernels.packing import ranges
 from pretok_assets.store.tokens import Ints, edges_of
 
 Hashes = NDArray[np.uint64]
-# Apostrophes, then the accents of Latin, Greek, Cyrillic, Hebrew and Arabic, then invisible marks.
-_LEFT_OUT = re.compile(
-    "['\u2019\u02bc\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\u0670"
-    "\xad\u200c-\u200f\u2060\ufe00-\ufe0f\ufeff]"
-)
-# Thai, Lao, Myanmar, Khmer, the kana and Han.
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]"
-)
 _FITS_IN_CACHE = 2**18
 _LONGEST_IN_NUMPY = 64
 _FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 _ODD = 0x9E3779B97F4A7C15
-
-
-def _fold(character: str) -> bytes:
-    bare = _LEFT_OUT.sub("", unicodedata.normalize("NFKD", character).casefold())
-    folded = ""
-    for each in unicodedata.normalize("NFC", bare):
-        # Count unassigned code points as letters, except in the emoji blocks. Unicode nearly always
-        # assigns them that way, so newer versions give the same words.
-        category, is_emoji = unicodedata.category(each), "\U0001f000" <= each <= "\U0001faff"
-        is_letter = (category[0] in "LNM" or category == "Cn") and not is_emoji
-        folded += " " if not is_letter else f" {each} " if _UNSPACED.match(each) else each
-    return folded.encode()
-
-
-class _Folder:
-    """Normalizes text, and caches the result for each character when it first meets it."""
-
-    def __init__(self) -> None:
-        self._slots = np.full(0x110000, -1, np.int32)
-        self._folded = pa.array([], pa.binary())
-        self._ascii = b"".join(_fold(chr(code)) or b" " for code in range(128)).ljust(256)
-
-    def fold(self, text: bytes) -> bytes:
-        if text.isascii():
-            return text.translate(self._ascii, b"'")
-        whole = unicodedata.normalize("NFC", text.decode())
-        starts = range(0, len(whole), _FITS_IN_CACHE)
-        return b"".join(self._fold_any(whole[start : start + _FITS_IN_CACHE]) for start in starts)
-
-    def _fold_any(self, text: str) -> memoryview:
-        codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
-        if (slots := self._slots.take(codes)).min() < 0:
-            new = np.unique(codes[slots < 0])
-            learnt = pa.array([_fold(chr(code)) for code in new.tolist()], pa.binary())
-            self._folded = pa.concat_arrays([self._folded, learnt])
-            self._slots[new] = np.arange(len(self._folded) - len(new), len(self._folded))
-            slots = self._slots.take(codes)
-        _, offsets, content = self._folded.take(slots).buffers()
-        return memoryview(content)[: np.frombuffer(offsets, np.int32)[len(slots)]]
-
-
-_folder = lru_cache(maxsize=8)(lambda thread: _Folder())
+_SPACE, _OPERATOR, _DIGIT, _LETTER = range(4)
+_NO_WORD = re.compile(b"[%c%c]" % (_SPACE, _OPERATOR))
+_KINDS = np.full(256, _LETTER, np.uint8)
+_KINDS[list(b" (")], _KINDS[list(b"0123456789")] = _SPACE, _DIGIT
+_KINDS[list(OPERATOR_BYTES)] = _OPERATOR
 
 
 @dataclass(frozen=True)
@@ -82,17 +34,35 @@ class Words:
     hashes: Hashes
     edges: Ints
     """The index at which each text's words start, followed by the total number of words."""
+    signs: Hashes
+    """The hash of the operators before each word, or 0."""
+    last_signs: Hashes
+    """The hash of the operators after each text's last word, or 0."""
 
     @classmethod
     def of(cls, texts: Sequence[bytes]) -> "Words":
-        folded = list(map(_folder(threading.get_ident()).fold, texts))
-        starts = edges_of(np.array([len(text) + 1 for text in folded], np.int64))
+        texts = list(map(folded, texts))
+        starts = 1 + edges_of(np.array([len(text) + 1 for text in texts], np.int64))
+        line = b" ".join([b"", *texts, b" " * 8])
+        kinds, signs = np.frombuffer(line.translate(_KINDS.data), np.uint8), _Signs()
         hashes, edges = [np.empty(0, np.uint64)], np.zeros_like(starts)
-        for offset, piece in _pieces(b" ".join(folded)):
-            first, own = _hash_words(piece)
-            edges += first.searchsorted(starts - offset)
+        for start, stop in _pieces(kinds):
+            first, own = _hash_words(line, kinds, start, stop)
+            at, codes = _operators(line, kinds, start, stop)
+            # Each text has a gap before each word, and one after its last.
+            signs.add(
+                edges[-1] + first.searchsorted(at) + starts[1:].searchsorted(at, "right"), codes
+            )
+            edges += first.searchsorted(starts)
             hashes.append(own)
-        return cls(np.concatenate(hashes), edges)
+        by_gap, last = signs.by_gap(edges[-1] + len(texts)), edges[1:] + np.arange(len(texts))
+        return cls(np.concatenate(hashes), edges, np.delete(by_gap, last), by_gap[last])
+
+    def signed(self) -> "Words":
+        """The words with their signs hashed into them."""
+        hashes, has_words = self.hashes + self.signs, np.diff(self.edges) > 0
+        hashes[self.edges[1:][has_words] - 1] += self.last_signs[has_words] * _ODD
+        return replace(self, hashes=hashes)
 
     def ngrams(self, n: int) -> tuple[Hashes, Ints]:
         """Return the n-grams inside each text, repeats included, and the edges between texts."""
@@ -102,18 +72,49 @@ class Words:
         is_inside[across[(across >= 0) & (across < len(is_inside))]] = False
         return self.runs(n)[is_inside], edges_of(counts)
 
-    def runs(self, n: int, at: Ints | None = None) -> Hashes:
-        """Hash the n words at each position in `at`, or at all positions, ignoring text ends."""
-        count = max(len(self.hashes) - n + 1, 0) if at is None else len(at)
-        hashes = np.zeros(count, np.uint64)
+    def runs(self, n: int, start: int = 0, stop: int | None = None) -> Hashes:
+        """Hash each n consecutive words in a range, ignoring the ends of texts."""
+        words = self.hashes[start:stop]
+        hashes = np.zeros(max(len(words) - n + 1, 0), np.uint64)
         for step in range(n):
-            hashes += self.hashes[step : step + count] if at is None else self.hashes[at + step]
+            hashes += words[step : step + len(hashes)]
             hashes *= _ODD
         return hashes
 
 
-def text_bytes(texts: pa.RecordBatch) -> list[bytes]:
-    return list(texts["text"].view(pa.binary()).to_pylist())
+class _Signs:
+    """Hashes the operators of each gap between words, even if they come in several pieces."""
+
+    def __init__(self) -> None:
+        self._sums: list[tuple[Ints, Hashes]] = []
+        self._last_gap = self._in_last_gap = -1
+
+    def add(self, gaps: Ints, codes: Hashes) -> None:
+        if len(runs := np.flatnonzero(is_new(gaps))):
+            places = ranges(np.diff(runs, append=len(gaps)))
+            places[gaps == self._last_gap] += self._in_last_gap
+            self._last_gap, self._in_last_gap = gaps[-1], places[-1] + 1
+            self._sums.append((gaps[runs], np.add.reduceat(placed(codes, places), runs)))
+
+    def by_gap(self, count: int) -> Hashes:
+        signs = np.zeros(count, np.uint64)
+        for gaps, sums in self._sums:
+            signs[gaps] += sums
+        return signs
+
+
+def text_bytes(texts: pa.Array) -> list[bytes]:
+    return list(texts.view(pa.binary()).to_pylist())
+
+
+def digests(values: Hashes, lengths: Ints) -> Hashes:
+    """Hash each of the sequences that lie end to end in `values`. None may be empty."""
+    return np.add.reduceat(placed(values, ranges(lengths)), edges_of(lengths)[:-1])
+
+
+def placed(values: Hashes, places: Ints) -> Hashes:
+    """Hash each value with its place, so that a sum of them depends on their order."""
+    return scramble(values + (places + 1).astype(np.uint64) * _ODD)
 
 
 def scramble(values: Hashes) -> Hashes:
@@ -127,24 +128,42 @@ def scramble(values: Hashes) -> Hashes:
 def distinct(values: NDArray[Any]) -> NDArray[Any]:
     """Return the sorted distinct values, several times as fast as `np.unique`."""
     values = np.sort(values)
-    return values[np.concatenate([[True], values[1:] != values[:-1]])] if len(values) else values
+    return values[is_new(values)]
 
 
-def _pieces(line: bytes) -> Iterator[tuple[int, bytes]]:
-    start = 0
-    while start < len(line):
-        stop = line.find(b" ", start + _FITS_IN_CACHE) + 1 or len(line)
-        yield start, line[start:stop]
-        start = stop
+def is_new(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each value differs from the one before it."""
+    differs = np.ones(len(values), bool)
+    differs[1:] = values[1:] != values[:-1]
+    return differs
 
 
-def _hash_words(piece: bytes) -> tuple[Ints, Hashes]:
+def _pieces(kinds: NDArray[np.uint8]) -> Iterator[tuple[int, int]]:
+    """Ranges that start and stop at bytes that are in no word."""
+    start, end = 0, len(kinds) - 1
+    while start < end:
+        found = _NO_WORD.search(kinds.data, start + _FITS_IN_CACHE)
+        yield start, (start := found.start() if found else end)
+
+
+def _operators(line: bytes, kinds: NDArray[np.uint8], start: int, stop: int) -> tuple[Ints, Hashes]:
+    """Where each operator is, and its byte. A hyphen in a word or an exclamation mark is none."""
+    at, text = start + np.flatnonzero(kinds[start:stop] == _OPERATOR), np.frombuffer(line, np.uint8)
+    codes, after = text[at], text[at + 1]
+    is_hyphen = (codes == ord("-")) & (kinds[at - 1] == _LETTER) & (kinds[at + 1] == _LETTER)
+    negates = (kinds[at + 1] >= _DIGIT) | (after == ord("=")) | (after == ord("("))
+    counts = ~is_hyphen & ((codes != ord("!")) | negates)
+    return at[counts], codes[counts].astype(np.uint64)
+
+
+def _hash_words(
+    line: bytes, kinds: NDArray[np.uint8], start: int, stop: int
+) -> tuple[Ints, Hashes]:
     """Where each word starts, and its hash. Words are taken eight bytes at a time."""
-    padded = b" " + piece + b" " * 8
-    is_letter = np.frombuffer(padded, np.uint8) != ord(" ")
-    ends = np.flatnonzero(is_letter[1:] != is_letter[:-1])
+    is_letter = kinds[start : stop + 1] >= _DIGIT
+    ends = start + 1 + np.flatnonzero(is_letter[1:] != is_letter[:-1])
     starts, lengths = ends[0::2], ends[1::2] - ends[0::2]
-    eights: Hashes = np.ndarray(len(piece) + 1, "<u8", padded, offset=1, strides=(1,))
+    eights: Hashes = np.ndarray(len(line) - 7, "<u8", line, strides=(1,))
     hashes = scramble(eights[starts] & _FIRST_BYTES[np.minimum(lengths, 8)])
     longer = np.flatnonzero(lengths > 8)
     for done in range(8, _LONGEST_IN_NUMPY, 8):
@@ -154,5 +173,5 @@ def _hash_words(piece: bytes) -> tuple[Ints, Hashes]:
         hashes[longer] = scramble(hashes[longer] ^ more)
         longer = longer[lengths[longer] > done + 8]
     for word in longer.tolist():
-        hashes[word] = xxhash.xxh3_64_intdigest(piece[starts[word] : starts[word] + lengths[word]])
+        hashes[word] = xxhash.xxh3_64_intdigest(line[starts[word] : starts[word] + lengths[word]])
     return starts, hashes

@@ -87,9 +87,14 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         *inspect_input(context, listing, samples),
         *inspect_mix(recipe, listing, expected.budgets),
     ]
+    findings += [
+        Notice(f"{name} is too small for a validation set, and will have none.")
+        for name, side in validation_sides(recipe).items()
+        if name in expected.small and not rows[side]
+    ]
     files: dict[str, int] = {}
     try:
-        splits = _split(recipe, rows, documents)
+        splits = _split(recipe, rows, documents, expected.small)
         rows = {split.name: split.edges[-1] for split in splits}
         files = {split.name: len(split.edges) - 1 for split in splits}
     except PretokError as error:
@@ -142,20 +147,22 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     )
 
 
-def _split(recipe: Recipe, rows: dict[str, int], documents: int) -> list[NumberedSplit]:
+def _split(
+    recipe: Recipe, rows: dict[str, int], documents: int, small: set[str]
+) -> list[NumberedSplit]:
     if not (recipe.mix or rows["train"]):
         raise PretokError(f"That is too few tokens for one row of {recipe.pack.length:,}.")
     if recipe.split.test_fraction and recipe.split.by == "document" and not rows["test"]:
         raise PretokError("The test split gets no row. Raise `split.test_fraction`, or add text.")
     for name, side in validation_sides(recipe).items():
-        if not rows[side]:
-            remedies = ["raise `split.validation_documents`"] * (
-                source_named(recipe, name).role == "train"
-            )
+        if not (rows[side] or name in small):
+            remedies = [
+                "Raise `split.validation_documents`"
+                if source_named(recipe, name).role == "train"
+                else f"Give {name} more text"
+            ]
             remedies += ["use `pack.mode: best_fit`"] * (not recipe.pack.pads)
-            raise PretokError(
-                f"{side} gets no row. {', or '.join([f'Give {name} more text', *remedies])}."
-            )
+            raise PretokError(f"{side} gets no row. {', or '.join(remedies)}.")
     if refusal := explain_refusal(recipe, rows, documents):
         raise PretokError(refusal)
     return number_rows(recipe.split, recipe.output, rows)

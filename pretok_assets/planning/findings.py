@@ -9,11 +9,10 @@ from pretok_assets.engine.context import Context
 from pretok_assets.kernels import pieces
 from pretok_assets.planning.samples import FileHead
 from pretok_assets.recipe import Source
-from pretok_assets.recipe.source import as_source
+from pretok_assets.recipe.source import as_sources
 from pretok_assets.sources import Listing, read_head
 from pretok_assets.sources.faults import shown_names
 from pretok_assets.sources.fields import named_fields
-from pretok_assets.sources.formats.text import SEPARATOR_ADVICE
 from pretok_assets.store.sizes import MB
 
 
@@ -25,12 +24,8 @@ class Notice:
 
 def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -> Iterator[Notice]:
     yield from map(Notice, listing.warnings())
-    if context.vocabulary.eos_warning:
-        yield Notice(context.vocabulary.eos_warning)
     for source in context.recipe.sources:
         own = [sample for sample in samples if sample.source.name == source.name]
-        if marker := next((sample.marker for sample in own if sample.marker), None):
-            yield Notice(SEPARATOR_ADVICE.format(source.name, marker, marker))
         yield from _inspect_files(source, own, sum(f.source == source.name for f in listing.files))
         if not (first := next((sample.problem for sample in own if sample.problem), None)):
             continue
@@ -50,7 +45,7 @@ def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -
     if keys := [f"`{key}`" for key in ("dedup", "near_dedup") if getattr(recipe.sample, key)]:
         left = f"{' and '.join(keys)} will leave less than this"
         yield Notice(f"Duplicates cannot be seen in a sample: {left}.")
-    for benchmark in map(as_source, recipe.decontaminate):
+    for benchmark in (part for each in recipe.decontaminate for part in as_sources(each)):
         file = next(file for file in listing.benchmarks if file.source == benchmark.name)
         records, _ = read_head(file, benchmark, recipe.sample.max_document_bytes, MB)
         for line, problem in [(r.line, r.problem) for r in records if r.problem][:1]:

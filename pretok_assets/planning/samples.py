@@ -16,7 +16,6 @@ from pretok_assets.errors import InputError
 from pretok_assets.recipe import Source
 from pretok_assets.recipe.model import source_named
 from pretok_assets.sources import SourceFile
-from pretok_assets.sources.formats.text import unheeded_separator
 from pretok_assets.store.sizes import MB
 from pretok_assets.store.tokens import Ints
 from pretok_assets.tokenizer.engines import Encoder, encoder_for
@@ -44,8 +43,6 @@ class FileHead:
     bad_records: int
     problem: str | None
     """Where the first bad record is, and what is wrong with it."""
-    marker: str | None
-    """A marker, such as `<|endoftext|>`, that seems to separate documents in a text file."""
     names: tuple[str, ...]
     """The fields that were seen, where the source names any."""
     fault: str | None = None
@@ -112,7 +109,7 @@ def _measure(
     marks = sum(id_ is not None for id_ in (vocabulary.bos_id, vocabulary.eos_id))
     if source.chat and excerpts:  # the template may already include BOS and EOS
         first = encoded.ids[: encoded.lengths[0]].tolist()
-        marks -= (vocabulary.bos_id in first[:1]) + (vocabulary.eos_id in first[-2:])
+        marks -= (vocabulary.bos_id in first[:1]) + (vocabulary.chat_eos_id in first[-2:])
     lengths = np.rint(sizes * ratios).astype(np.int64) + marks
     text, ids = b"".join(excerpts), encoded.ids.astype(np.int32).tobytes()
     bad = [
@@ -131,7 +128,4 @@ def _measure(
         bad_records=len(bad),
         names=tuple(name for record in records for name in record.names),
         problem=bad[0] if bad else None,
-        marker=next(
-            filter(None, map(unheeded_separator, texts if file.format == "text" else [])), None
-        ),
     )

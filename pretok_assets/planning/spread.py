@@ -36,6 +36,8 @@ class Spread:
     encoded: float
     """The tokens that `tokenized` will hold."""
     budgets: dict[str, Budget]
+    small: set[str]
+    """The sources that have under ten times `validation_documents`."""
 
 
 def spread(recipe: Recipe, samples: list[FileHead]) -> Spread:
@@ -48,7 +50,7 @@ def spread(recipe: Recipe, samples: list[FileHead]) -> Spread:
         ]
     ).T
     copies, quotas = np.zeros((len(samples), len(sides))), quotas_of(recipe)
-    encoded, budgets, needed = 0.0, {}, needs(quotas)
+    encoded, budgets, needed, small = 0.0, {}, needs(quotas), set()
     for source in recipe.sources:
         own = weight * [sample.source.name == source.name for sample in samples]
         rate = keys.rate(recipe.sample, source)
@@ -56,6 +58,8 @@ def spread(recipe: Recipe, samples: list[FileHead]) -> Spread:
         if source.name in sets:
             sampled = round(own @ documents * min(rate, 1))
             held = min(recipe.split.validation_documents, sampled // 10) / max(sampled, 1)
+            if source.role == "train" and sampled // 10 < recipe.split.validation_documents:
+                small.add(source.name)
             held = 1 if source.role == "validation" else held
             copies[:, sides.index(sets[source.name])] += own * min(rate, 1) * held
             own = own * (1 - held)
@@ -68,7 +72,7 @@ def spread(recipe: Recipe, samples: list[FileHead]) -> Spread:
             budgets[source.name] = Budget(available, need, need / available if available else None)
             for side, (_, by_source) in enumerate(quotas):
                 copies[:, side] += train * by_source.get(source.name, 0) / (train @ usable or 1)
-    return Spread(copies, encoded, budgets)
+    return Spread(copies, encoded, budgets, small)
 
 
 def inspect_mix(recipe: Recipe, listing: Listing, budgets: dict[str, Budget]) -> Iterator[Notice]:

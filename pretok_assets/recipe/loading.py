@@ -91,12 +91,18 @@ def _inspect(root: yaml.Node) -> None:
                 keys.add(key.value)
                 if key.value in _EXACT_TEXTS and isinstance(value, yaml.ScalarNode):
                     _require_quoted_escapes(key.value, value, _ESCAPE.search(value.value))
-                if key.value == "template" and getattr(value, "style", "|") in (None, "'"):
-                    outside_tags = re.sub(r"\{[{%].*?[%}]\}", "", value.value)
-                    _require_quoted_escapes(key.value, value, re.search(r"\\n", outside_tags))
+                for each in _templates_in(key, value):
+                    outside_tags = re.sub(r"\{[{%].*?[%}]\}", "", each.value)
+                    _require_quoted_escapes(key.value, each, re.search(r"\\n", outside_tags))
         if (seen := seen + len(children)) > MAX_VALUES:
             raise ValueError(f"with its aliases expanded it holds over {MAX_VALUES:,} values.")
         pending += [(child, depth + 1) for child in children]
+
+
+def _templates_in(key: yaml.Node, value: yaml.Node) -> list[Any]:
+    """The key's templates that are written without quotes, or in single quotes."""
+    nodes = value.value if isinstance(value, yaml.SequenceNode) else [value]
+    return [n for n in nodes if key.value == "template" and getattr(n, "style", "|") in (None, "'")]
 
 
 def _require_quoted_escapes(key: str, node: yaml.ScalarNode, escape: re.Match[str] | None) -> None:

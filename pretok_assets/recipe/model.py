@@ -162,6 +162,8 @@ class Checks(Section):
     """Warns when more than this share of the documents are exact duplicates."""
     max_contaminated_share: Share = since_format_2(0.001)
     """Warns when more than this share of a source's documents is dropped as leaks."""
+    max_near_duplicate_share: Share = since_format_2(0.3)
+    """Warns when more than this share of a source's documents is dropped as near-duplicates."""
     min_median_tokens: float = Field(default=4.0, ge=0)
     """Warns when a source's median document has fewer tokens than this."""
     max_median_tokens: float = Field(default=100_000.0, ge=0)

@@ -1,20 +1,90 @@
 """The sandbox in which a source's `template` and a tokenizer's chat template run.
 
 A template can read the values that it is given and nothing else. It cannot change them, and it has
-no source of randomness.
+no source of randomness. No repetition, padding or power in it may be huge.
 """
 
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager
+from functools import lru_cache, wraps
+from types import BuiltinMethodType
 from typing import Any, NamedTuple
 
-from jinja2 import StrictUndefined, Template, TemplateSyntaxError, UndefinedError, meta, nodes
+from jinja2 import (
+    StrictUndefined,
+    Template,
+    TemplateSyntaxError,
+    UndefinedError,
+    meta,
+    nodes,
+    pass_context,
+)
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+_MAX_LENGTH, _MAX_BITS = 10_000_000, 100_000
+_PADDING = ("center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice")
+_FIELD = "_field"
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**"})
+
     def __init__(self, *extensions: Any, **options: Any) -> None:
         super().__init__(extensions=["jinja2.ext.loopcontrols", *extensions], **options)
         del self.filters["random"], self.globals["lipsum"]
+        self.filters |= {n: _bounded(self.filters[n]) for n in _PADDING if n in self.filters}
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        for value, times in ((left, right), (right, left)) if operator == "*" else ():
+            if isinstance(value, Sized) and isinstance(times, int):
+                _require_short(len(value) * times)
+        is_power = operator == "**" and isinstance(left, int) and isinstance(right, int)
+        if is_power and (left.bit_length() - 1) * right > _MAX_BITS:
+            raise OverflowError(f"a power would have over {_MAX_BITS:,} bits")
+        return super().call_binop(context, operator, left, right)
+
+    def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_padding = isinstance(callee, BuiltinMethodType) and callee.__name__ in _PADDING
+        return super().call(context, _bounded(callee) if is_padding else callee, *args, **kwargs)
+
+    def compiled(self, source: str | nodes.Template) -> Template:
+        with _as_value_errors():
+            return self.from_string(source)
+
+
+def _bounded(pad: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(pad)
+    def bounded(*args: Any, **kwargs: Any) -> Any:
+        _require_short(max((n for n in (*args, *kwargs.values()) if type(n) is int), default=0))
+        return pad(*args, **kwargs)
+
+    return bounded
+
+
+def _require_short(length: int) -> None:
+    if length > _MAX_LENGTH:
+        raise OverflowError(f"repeating or padding would give a length of over {_MAX_LENGTH:,}")
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except TemplateSyntaxError as error:
+        raise ValueError(f"should be Jinja (line {error.lineno}: {error.message})") from None
+    except (RecursionError, SyntaxError, MemoryError):  # the last two are from Python's parser
+        raise ValueError("is nested too deeply") from None
+
+
+def joined(pieces: Iterator[str], max_length: int) -> str:
+    """Join what a template generates, but stop as soon as it is too long."""
+    taken, length = [], 0
+    for piece in pieces:
+        taken.append(piece)
+        if (length := length + len(piece)) > max_length:
+            break
+    return "".join(taken)
 
 
 class _RecordSandbox(Sandbox):
@@ -44,6 +114,8 @@ def _printable(value: Any) -> Any:
 
 class RecordTemplate(NamedTuple):
     template: Template
+    without_wording: Template | None
+    """The template without its own text, if that has any words."""
     fields: tuple[str, ...]
     """The fields that the template reads from the record."""
     names: tuple[str, ...]
@@ -54,12 +126,38 @@ class RecordTemplate(NamedTuple):
 def record_template(text: str) -> RecordTemplate:
     """Compile a source's `template`. Raises `ValueError` if it is invalid or names no field."""
     sandbox = _RecordSandbox(undefined=Absent, finalize=_printable, keep_trailing_newline=True)
-    try:
-        tree, template = sandbox.parse(text), sandbox.from_string(text)
-    except TemplateSyntaxError as error:
-        raise ValueError(f"should be Jinja (line {error.lineno}: {error.message})") from None
-    fields, used = meta.find_undeclared_variables(tree), {n.name for n in tree.find_all(nodes.Name)}
-    if not (names := fields | (used & sandbox.globals.keys())):
+    sandbox.globals[_FIELD] = pass_context(lambda context, name: context.resolve(name))
+    with _as_value_errors():
+        tree, bare = sandbox.parse(text), sandbox.parse(text)
+        quoted = _quoted_fields(tree) | _quoted_fields(bare)
+        fields, used = meta.find_undeclared_variables(tree), list(tree.find_all(nodes.Name))
+        wording = "".join(each.data for each in bare.find_all(nodes.TemplateData))
+        for each in bare.find_all(nodes.TemplateData):
+            each.data = " "
+    globals_used = {name.name for name in used} & sandbox.globals.keys() - {_FIELD}
+    if not (names := fields | quoted | globals_used):
         raise ValueError("should name a field, as in {{ title }}")
-    fields -= {name.name for name in tree.find_all(nodes.Name) if name.ctx == "store"}
-    return RecordTemplate(template, tuple(sorted(fields)), tuple(sorted(names)))
+    fields = quoted | fields - {name.name for name in used if name.ctx == "store"}
+    return RecordTemplate(
+        sandbox.compiled(tree),
+        sandbox.compiled(bare) if any(map(str.isalpha, wording)) else None,
+        tuple(sorted(fields)),
+        tuple(sorted(names)),
+    )
+
+
+def _quoted_fields(tree: nodes.Template) -> set[str]:
+    """The names in calls like `field("Best Answer")`.
+
+    The function is renamed in the tree, since a record may also have a field called `field`.
+    """
+    names = set()
+    for call in tree.find_all(nodes.Call):
+        if isinstance(call.node, nodes.Name) and call.node.name == "field":
+            match call.args:
+                case [nodes.Const(value=str(name))]:
+                    names.add(name)
+                    call.node.name = _FIELD
+                case _:
+                    raise ValueError('should give `field` a name in quotes, as in field("a b")')
+    return names

@@ -1,11 +1,19 @@
 """The settings of sources and benchmarks, which say where text is and how to read it."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
 from pretok_assets.recipe.sandbox import record_template
-from pretok_assets.recipe.section import Encoding, Location, Section, Text, listed, since_format_2
+from pretok_assets.recipe.section import (
+    Encoding,
+    Location,
+    Section,
+    Text,
+    listed,
+    since_format_2,
+    with_booleans,
+)
 from pretok_assets.recipe.where import paths_in
 
 FormatName = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "wet"]
@@ -17,9 +25,33 @@ def _whole_double_stars(pattern: str) -> str:
     return pattern
 
 
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) < len(names):
+        raise ValueError("should not have the same entry twice")
+    return names
+
+
+def _text_or_false(value: object) -> object:
+    if (switch := with_booleans(value)) is not False and not isinstance(switch, str | None):
+        raise ValueError("should be the text between documents, or `false`")
+    return switch
+
+
+def _one_or_several(kind: Any) -> BeforeValidator:
+    """Check a text, or a list of texts. A union's own errors would name each of its types."""
+    one = TypeAdapter(kind)
+    several = TypeAdapter(
+        Annotated[tuple[kind, ...], Field(min_length=1), AfterValidator(_distinct)]
+    )
+    return BeforeValidator(
+        lambda value: (several if isinstance(value, list | tuple) else one).validate_python(value)
+    )
+
+
 _Glob = Annotated[Text, AfterValidator(_whole_double_stars)]
 _Where = Annotated[Text, AfterValidator(lambda text: paths_in(text) and text)]
 _Template = Annotated[Text, AfterValidator(lambda text: record_template(text) and text)]
+_Names = Annotated[tuple[Text, ...], BeforeValidator(listed), AfterValidator(_distinct)]
 
 
 class _Reading(Section):
@@ -33,14 +65,14 @@ class _Reading(Section):
     """Overrides extensions: `jsonl`, `json`, `parquet`, `arrow`, `csv`, `tsv`, `text`, `wet`."""
     split: Text | None = None
     """The split to read, such as `train`, if the files hold several."""
-    separator: Text | None = None
-    """The text between documents in a plain text file. Without it, each file is one document."""
+    separator: Annotated[Text | Literal[False] | None, BeforeValidator(_text_or_false)] = None
+    """The text between documents in a text file. With `false`, each file is always one document."""
+    columns: _Names = since_format_2(())
+    """The names of the columns of CSV or TSV files that have no header."""
+    quoting: bool | None = since_format_2(None)
+    """Whether cells are quoted with `"`. Unset, a TSV that reads both ways is refused."""
     where: _Where | None = since_format_2(None)
     """A DuckDB expression over a record's fields. Only records that make it true are kept."""
-    text_field: Text = "text"
-    """The field or column that holds the text. Write `a.b` for a nested one."""
-    template: _Template | None = since_format_2(None)
-    """Replaces `text_field`: a Jinja template that builds the text from the record's fields."""
     id_field: Text = "id"
     """The field that holds a record's id, if it has one. `pretok trace` shows the id."""
     encoding: Encoding = "utf-8"
@@ -48,13 +80,19 @@ class _Reading(Section):
 
     @model_validator(mode="after")
     def _has_its_text_one_way(self) -> Self:
-        ways = [key for key in ("template", "chat") if getattr(self, key, None)]
-        if (ways := ways + ["text_field"] * (self.text_field != "text"))[1:]:
+        unset = {"template": None, "chat": None, "text_field": "text"}
+        if (ways := [key for key, value in unset.items() if getattr(self, key, value) != value])[
+            1:
+        ]:
             raise ValueError(f"takes `{ways[0]}` or `{ways[1]}`, not both")
         return self
 
 
 class Source(_Reading):
+    text_field: Text = "text"
+    """The field or column that holds the text. Write `a.b` for a nested one."""
+    template: _Template | None = since_format_2(None)
+    """Replaces `text_field`: a Jinja template that builds the text from the record's fields."""
     urls: Location | None = None
     """Replaces `path`: a file, local or remote, with one URL on each line."""
     chat: Text | None = since_format_2(None)
@@ -82,6 +120,12 @@ class Source(_Reading):
 
 
 class Benchmark(_Reading):
+    text_field: Annotated[Text | tuple[Text, ...], _one_or_several(Text)] = "text"
+    """The field or column that holds the text, or a list of them, each looked for on its own."""
+    template: Annotated[Text | tuple[Text, ...], _one_or_several(_Template)] | None = (
+        since_format_2(None)
+    )
+    """Replaces `text_field`: a Jinja template, or a list of them, each looked for on its own."""
     action: Literal["drop", "block"] = "drop"
     """`drop` removes training documents that contain an item. `block` fails the build instead."""
 
@@ -92,8 +136,15 @@ class Benchmark(_Reading):
         return self
 
 
-def as_source(benchmark: Benchmark) -> Source:
-    return Source(**{key: getattr(benchmark, key) for key in _Reading.model_fields})
+def as_sources(benchmark: Benchmark) -> list[Source]:
+    """A source for each field or template of a benchmark. They all have the same files."""
+    key = "template" if benchmark.template else "text_field"
+    shared = {name: getattr(benchmark, name) for name in _Reading.model_fields}
+    parts = getattr(benchmark, key)
+    return [
+        Source.model_validate(shared | {key: part})
+        for part in ([parts] if isinstance(parts, str) else parts)
+    ]
 
 
 def as_read(source: Source) -> Source:

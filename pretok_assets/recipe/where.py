@@ -19,6 +19,7 @@ _BEYOND_THE_RECORD = {
 }
 _TEXT_TYPE = re.compile(r'"(varchar|text|string)"', re.IGNORECASE)
 _FLOAT_TYPE = re.compile(r'"(double|float[48]?)"', re.IGNORECASE)
+_NULL_TEST = re.compile("_NULL$|COALESCE|DISTINCT_FROM")
 # DuckDB itself refuses `random()` and its like inside TRY, but not the clock.
 _CLOCK = re.compile(r"(get_)?current_\w+|local(time|timestamp)|now|today|ago|transaction_timestamp")
 
@@ -87,24 +88,52 @@ def paths_in(expression: str) -> tuple[FieldPath, ...]:
     return tuple(paths)
 
 
+def parse(connection: "duckdb.DuckDBPyConnection", expression: str) -> Any:
+    query = "SELECT json_serialize_sql(?)"
+    ((parsed,),) = connection.execute(query, [f"SELECT {expression}\n"]).fetchall()
+    try:
+        tree = json.loads(parsed)
+    except RecursionError:
+        raise ValueError("is nested too deeply") from None
+    if tree["error"]:
+        raise ValueError(f"should be a DuckDB expression ({tree['error_message']})")
+    return tree
+
+
 @lru_cache(maxsize=256)
 def _parsed(expression: str) -> Any:
     with sealed_connection() as connection:
-        parse = "SELECT json_serialize_sql(?)"
-        ((parsed,),) = connection.execute(parse, [f"SELECT {expression}\n"]).fetchall()
-    if (tree := json.loads(parsed))["error"]:
-        raise ValueError(f"should be a DuckDB expression ({tree['error_message']})")
-    return tree
+        return parse(connection, expression)
+
+
+def operands_of(node: dict[str, Any]) -> list[dict[str, Any]]:
+    """What this node compares, if it is a comparison."""
+    if node.get("function_name") == "nullif":
+        return [argument["expression"] for argument in node["arguments"]]
+    if not str(node.get("type")).startswith("COMPARE"):
+        return []
+    return [child for child in node.get("children") or node.values() if isinstance(child, dict)]
+
+
+def string_in(node: dict[str, Any]) -> str | None:
+    literal = node.get("literal", {})
+    return literal["text"] if literal.get("kind") == "STRING" else None
+
+
+@lru_cache(maxsize=256)
+def paths_required(expression: str) -> tuple[FieldPath, ...]:
+    """The fields that the expression names, without those for which it foresees a null."""
+    tests = (n for n in _nodes(_parsed(expression)) if _NULL_TEST.search(str(n.get("type"))))
+    optional = {path for node in tests for path in _paths(node, frozenset())}
+    return tuple(p for p in paths_in(expression) if not any(p[: len(o)] == o for o in optional))
 
 
 def paths_of_texts(expression: str) -> set[FieldPath]:
     """The fields that the expression compares with a string, concatenates, or casts to text."""
     found = set[FieldPath]()
     for node in _nodes(_parsed(expression)):
-        if str(node.get("type")).startswith("COMPARE"):
-            operands = [c for c in node.get("children") or node.values() if isinstance(c, dict)]
-            if any(operand.get("literal", {}).get("kind") == "STRING" for operand in operands):
-                found.update(map(_own_path, operands))
+        if any(string_in(operand) is not None for operand in operands_of(node)):
+            found.update(map(_own_path, operands_of(node)))
         elif node.get("function_name") in ("||", "concat", "concat_ws"):
             found.update(_own_path(argument["expression"]) for argument in node["arguments"])
         elif _casts_to(_TEXT_TYPE, node):

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from threading import Lock
 from typing import Any
@@ -15,16 +14,15 @@ from pretok_assets.sources import places
 from pretok_assets.sources.formats import ARCHIVE, file_type
 from pretok_assets.sources.places import Node
 from pretok_assets.sources.places.disk import address
+from pretok_assets.sources.saved import refuse_table_above
 from pretok_assets.sources.splits import (
     choose_split,
-    refuse_held_out,
     refuse_mixing,
     splits_by_card,
     splits_by_name,
 )
 from pretok_assets.sources.walking import WILDCARD, Glob, Walk
 
-THREADS = 8
 MAX_LIST_BYTES = 100_000_000
 # Whoever serves a list must not be able to put this machine's own files into a dataset.
 _REMOTE = re.compile(r"(?:https?|hf|s3|gs)://")
@@ -44,6 +42,8 @@ class Expander:
         walk = Walk(source, Glob(pattern) if pattern else None)
         if root.kind == "folder":
             walk.visit(root)
+            if any(file_type(path).format == "parquet" for path in walk.files):
+                refuse_table_above(root)
         elif not walk.excludes(root.name):
             walk.files[""] = root
         needs_split = url.startswith("hf://") and root.kind == "folder" and not pattern
@@ -59,10 +59,12 @@ class Expander:
         They are keyed by file name, so that neither a mirror nor an added line changes any key.
         """
         listed = self._read_list(self._pin(location)[0])
-        with ThreadPoolExecutor(THREADS) as threads:
-            nodes = list(threads.map(_listed_file, listed.values(), listed))
+        nodes = [
+            _file_at(url, line) if places.is_local(url) else _unconfirmed(url)
+            for url, line in listed.items()
+        ]
         names = Counter(node.name for node in nodes)
-        walk = Walk(source)
+        walk = Walk(source, lines=listed)
         for number, node in enumerate(nodes):
             path = node.name if names[node.name] == 1 else _path_in_place(node.url)
             if not walk.excludes(_path_in_place(node.url)):
@@ -70,7 +72,7 @@ class Expander:
         if source.split:
             _keep_split(walk, None, [])
         else:
-            refuse_held_out(_splits_by_name(walk, None), walk.files)
+            refuse_mixing(_splits_by_name(walk, None), walk.files, {})
         return walk
 
     def _read_list(self, url: str) -> dict[str, int]:
@@ -116,14 +118,12 @@ def _fixed_part(url: str) -> tuple[Node, str]:
 
     So `data [v2]` is a plain name if there is such a folder, and a pattern only if there is not.
     """
+    if url.lower().startswith("http"):
+        return _unconfirmed(url), ""
     place, parts = places.of(url), list[str]()
     literal = unquote if places.is_local(url) else str
     while not (node := place.find(url)):
-        if (
-            url.lower().startswith("http")
-            or not WILDCARD.search(literal(url))
-            or url.count("/") < 3
-        ):
+        if not WILDCARD.search(literal(url)) or url.count("/") < 3:
             raise ValueError("there is no such file or folder")
         url, _, part = url.rstrip("/").rpartition("/")
         parts.insert(0, literal(part))
@@ -132,14 +132,23 @@ def _fixed_part(url: str) -> tuple[Node, str]:
     return node, "/".join(parts)
 
 
-def _listed_file(line: int, url: str) -> Node:
-    where = f"line {line}, {public_location(url)}"
+def _unconfirmed(url: str) -> Node:
+    return Node(places.of(url).name_in(url), url, "unconfirmed")
+
+
+def confirmed(node: Node, walk: Walk) -> Node:
+    """Ask about a remote file. This waits until it is chosen, so no other costs a request."""
+    return _file_at(node.url, walk.lines.get(node.url)) if node.kind == "unconfirmed" else node
+
+
+def _file_at(url: str, line: int | None) -> Node:
+    where = f"line {line}, {public_location(url)}: " if line else ""
     try:
         node = places.of(url).find(url)
     except OSError as error:
-        raise OSError(error.errno, f"{where}: {error.strerror}") from None
+        raise OSError(error.errno, f"{where}{error.strerror}") from None
     if not node or node.kind != "file":
-        raise ValueError(f"{where}: there is no such file")
+        raise ValueError(f"{where}there is no such file")
     return node
 
 

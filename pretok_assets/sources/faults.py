@@ -21,10 +21,6 @@ class FileFault(Exception):
     """No record of this file can be trusted. The message continues "<file name> ..."."""
 
 
-class RecordFault(Exception):
-    """One record is bad. The argument is its `Problem`."""
-
-
 class TarFault(FileFault):
     """The file turns out to be a tar archive, which its name did not say."""
 
@@ -38,8 +34,8 @@ class EncodingFault(FileFault):
         )
 
 
-class LimitFault(Exception):
-    """Reading on would take too much memory. The data is sound, so this is never skipped."""
+class SettingFault(Exception):
+    """The file cannot be read until a setting changes. It is sound, so it is never skipped."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ class Limit:
         """Raise if `size` is over the limit. `what` starts the message, as in "a batch takes"."""
         if size > (limit := self.in_bytes()):
             needed = -(-size // 10**6)
-            raise LimitFault(
+            raise SettingFault(
                 f"{what} {needed:,} MB in memory, over the limit of {limit // 10**6:,} MB.\n"
                 f"{self.advice}. Or, given the memory, set {_RAISED_MB} to {needed} or more in "
                 "the environment of pretok and its workers, which changes no row."

@@ -29,7 +29,16 @@ def named_fields(source: Source) -> list[str]:
 
 def fields_to_read(source: Source) -> list[str]:
     helpers = record_template(source.template).names if source.template else ()
-    return list(dict.fromkeys([*named_fields(source), *helpers]))
+    beside = chat_fields(source.chat).values() if source.chat else ()
+    return list(dict.fromkeys([*named_fields(source), *helpers, *beside]))
+
+
+def chat_fields(field: str) -> dict[str, str]:
+    """The fields of a conversation: its messages, and those that may stand beside them."""
+    parent = field[: field.rfind(".") + 1]
+    return {"messages": field} | {
+        k: parent + k for k in ("system", "tools", "chat_template_kwargs")
+    }
 
 
 def find(value: Any, field: str) -> Any:

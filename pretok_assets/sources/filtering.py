@@ -16,6 +16,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from pretok_assets.recipe.comparisons import exact_sql
 from pretok_assets.recipe.where import (
     evaluate,
     nest,
@@ -29,7 +30,7 @@ from pretok_assets.sources.fields import Cell, find, is_null
 from pretok_assets.sources.model import Problem
 
 Values = tuple[Any, ...]
-_NUMBER = re.compile(r"\s*[-+]?(?:(?P<whole>\d{1,18})|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
+_NUMBER = re.compile(r"\s*[-+]?(?:(?P<whole>\d{1,999})|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 _NAN, _NO_NUMBER = ("nan", "NaN"), pa.nulls(1, pa.int64())[0]
 """Read as a number, a "nan" cell is null, because DuckDB ranks NaN above every number. It may also
 be read as text, since `nan` is a language code."""
@@ -79,7 +80,7 @@ class Filter:
 
     def _judge(self, rows: list[dict[str, Any]]) -> list[bool | None]:
         try:
-            return self._run(verdict_sql(self._expression), rows)
+            return self._run(verdict_sql(exact_sql(self._expression)), rows)
         except duckdb.Error:  # the expression is not valid for these types
             return [None] * len(rows)
         except _UNTYPABLE:
@@ -88,15 +89,15 @@ class Filter:
     def _explain(self, values: Values) -> Problem:
         reason = "it gives no truth value"
         try:
-            self._run(
-                f"(\n{self._expression}\n)::BOOLEAN", [self._row(values, next(_readings(values)))]
-            )
+            row = self._row(values, next(_readings(values)))
+            self._run(f"{exact_sql(self._expression, says_why=True)}::BOOLEAN", [row])
         except (duckdb.Error, *_UNTYPABLE) as error:
             reason = str(error).splitlines()[0][:300].rstrip(".")
         return Problem(
             "where_failed",
             f"makes `where` fail ({reason}).\n"
-            "Where a field's type varies, convert it, as in `try_cast(score AS DOUBLE)`.",
+            "Convert the field in `where`, as in `try_cast(score AS DOUBLE)`, `date::TIMESTAMPTZ` "
+            "or `strptime(date, '%d/%m/%Y')`.",
         )
 
     def _run(self, sql: str, rows: list[dict[str, Any]]) -> list[bool | None]:
@@ -115,18 +116,22 @@ def _number(cell: str) -> Any:
     if cell in _NAN:
         return _NO_NUMBER
     found = _NUMBER.fullmatch(cell)
-    return cell if not found else int(cell) if found["whole"] else float(cell)
+    return cell if not found else _plain(int(cell)) if found["whole"] else float(cell)
 
 
-def _plain(value: Any) -> Any:
-    """Convert a value to one that Arrow can hold."""
+def _plain(value: Any, is_item: bool = False) -> Any:
+    """Convert a value to one that Arrow can hold. The items of a list must share a type."""
     if is_null(value) or (type(value) is Cell and not value):
         return None
     if type(value) is dict:
-        return {key: _plain(inner) for key, inner in value.items()} or None
+        return {key: _plain(inner, is_item) for key, inner in value.items()} or None
     if type(value) is list:
-        return list(map(_plain, value))
-    return Decimal(value) if type(value) is int and abs(value) >= 2**63 else value
+        return [_plain(item, is_item=True) for item in value]
+    if type(value) is not int or abs(value) < 2**63:
+        return value
+    if 0 < value < 2**64 and not is_item:
+        return pa.scalar(value, pa.uint64())
+    return Decimal(value) if abs(value) < 10**38 else str(value)
 
 
 def _type_of(value: Any) -> object:
@@ -134,4 +139,8 @@ def _type_of(value: Any) -> object:
         return tuple((key, _type_of(inner)) for key, inner in value.items())
     if type(value) is list:
         return frozenset(map(_type_of, value))
-    return (Cell, type(_number(value))) if type(value) is Cell else type(value)
+    if type(value) is Decimal:  # Arrow gives a column the precision and scale of its widest value
+        return value.adjusted(), value.as_tuple().exponent
+    if type(value) is Cell:
+        return Cell, Cell if (number := _number(value)) is value else _type_of(number)
+    return type(value)

@@ -8,9 +8,11 @@ import math
 from collections import Counter
 from collections.abc import Collection, Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from operator import attrgetter
+from typing import NamedTuple
 
 import xxhash
 
@@ -18,9 +20,9 @@ from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.recipe.model import locate
 from pretok_assets.recipe.public import public_location
-from pretok_assets.recipe.source import as_source
+from pretok_assets.recipe.source import as_sources
 from pretok_assets.sources import places
-from pretok_assets.sources.entries import THREADS, Expander
+from pretok_assets.sources.entries import Expander, confirmed
 from pretok_assets.sources.formats import ARCHIVE, TABLES, file_type
 from pretok_assets.sources.model import Listing, SourceFile
 from pretok_assets.sources.places import Node
@@ -28,9 +30,25 @@ from pretok_assets.sources.splits import SplitError
 from pretok_assets.sources.streams import table_format
 from pretok_assets.sources.walking import Walk
 
+_THREADS = 8
+_FORMATS_OF_KEY = {"separator": ("text",), "columns": ("csv", "tsv"), "quoting": ("csv", "tsv")}
 _OTHER_EXTENSIONS = (
     "For other extensions, set `format`: with `format: text`, each file is one document"
 )
+
+
+class _Entry(NamedTuple):
+    number: int
+    key: str
+    """Its place in the recipe, which errors quote."""
+    location: str
+    walk: Walk
+
+
+class _Listed(NamedTuple):
+    file: SourceFile
+    node: Node
+    entry: _Entry
 
 
 def list_sources(recipe: Recipe) -> Listing:
@@ -38,7 +56,7 @@ def list_sources(recipe: Recipe) -> Listing:
     listing = _list(recipe, {f"sources[{n}]": source for n, source in enumerate(recipe.sources)})
     # List each benchmark on its own, since it may share files with a source or another benchmark.
     for number, benchmark in enumerate(recipe.decontaminate):
-        own = _list(recipe, {f"decontaminate[{number}]": as_source(benchmark)})
+        own = _list(recipe, {f"decontaminate[{number}]": as_sources(benchmark)[0]})
         listing = replace(
             listing,
             benchmarks=listing.benchmarks + own.files,
@@ -54,63 +72,88 @@ def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
     files: list[SourceFile] = []
     passed_over: list[str] = []
     idle_patterns: list[str] = []
-    unsized: set[str] = set()
+    open_ended: list[str] = []
     unchosen: dict[str, int] = {}
     owners: dict[tuple[str, str], str] = {}
     expander = Expander()
     for at, source in sources.items():
-        named: dict[str, SourceFile] = {}
+        named: dict[str, _Listed] = {}
         aside: set[str] = set()
         takers: set[str] = set()
         idle = set(source.exclude)
-        for entry, walk in enumerate(_expand(recipe, at, source, expander)):
-            repeated = _drop_seen(walk, owners)
-            aside.update(walk.passed_over, repeated)
+        for entry in _expand(recipe, at, source, expander):
+            repeated = _drop_seen(entry.walk, owners)
+            aside.update(entry.walk.passed_over, repeated)
             takers.update(repeated.values())
-            idle -= walk.excluded_by
-            unsized.update(node.url for node in walk.files.values() if not node.has_size)
-            named |= {file.name: file for file in _identify(walk, entry, taken=named)}
-        _require_used(at, source, named.values(), takers)
-        if all(file.format != ARCHIVE for file in named.values()):
+            idle -= entry.walk.excluded_by
+            named |= {each.file.name: each for each in _identify(entry, taken=named)}
+        _require_used(at, source, formats := {each.file.format for each in named.values()}, takers)
+        if ARCHIVE not in formats:
             idle_patterns += [f"{source.name}: {pattern}" for pattern in sorted(idle)]
-        chosen = _choose(named.values(), source.file_fraction)
+        chosen = _confirm(_choose(named.values(), source.file_fraction))
         unchosen |= {source.name: len(named) - len(chosen)} if len(chosen) < len(named) else {}
-        files += sorted(chosen, key=attrgetter("name"))
+        files += [file for file, *_ in chosen]
+        open_ended += [
+            f"{f.source}: {f.name}" for f, node, _ in chosen if not (node.has_size or f.compression)
+        ]
         passed_over += [f"{source.name}: {name}" for name in sorted(aside - named.keys())]
-    open_ended = [f"{f.source}: {f.name}" for f in files if f.url in unsized and not f.compression]
     return Listing(
         tuple(files), tuple(passed_over), tuple(open_ended), unchosen, tuple(idle_patterns)
     )
 
 
-def _choose(files: Collection[SourceFile], fraction: float) -> list[SourceFile]:
+def _choose(files: Collection[_Listed], fraction: float) -> list[_Listed]:
     """Choose the files that hash lowest, without the seed, so a recipe's variants agree."""
-    ranked = sorted(files, key=lambda file: xxhash.xxh3_128_digest(file.place.encode()))
+    ranked = sorted(files, key=lambda each: xxhash.xxh3_128_digest(each.file.place.encode()))
     return ranked[: math.ceil(Fraction(str(fraction)) * len(files))]
 
 
-def _expand(recipe: Recipe, at: str, source: Source, expander: Expander) -> list[Walk]:
-    def expand(key: str, location: str) -> Walk:
-        shown = public_location(location) if "://" in location else location
-        find = expander.urls if source.urls else expander.path
-        try:
-            walk = find(source, locate(recipe, location))
-            _require_readable(walk, source)
-        except SplitError as error:
-            raise RecipeError(f"{at}.split: {shown} {error}.") from None
-        except (OSError, ValueError) as error:
-            reason = _reason(error, location)
-            kind = PretokError if getattr(error, "errno", 0) == errno.EAGAIN else RecipeError
-            raise kind(f"{at}.{key}: cannot use {shown}: {reason}.") from None
-        return walk
+def _confirm(chosen: list[_Listed]) -> list[_Listed]:
+    """Give each file its size and version, and sort them by name."""
 
-    if source.urls:
-        return [expand("urls", source.urls)]
-    if len(source.path) == 1:
-        return [expand("path", source.path[0])]
-    with ThreadPoolExecutor(THREADS) as threads:
-        keys = (f"path[{entry}]" for entry in range(len(source.path)))
-        return list(threads.map(expand, keys, source.path))
+    def confirm(each: _Listed) -> _Listed:
+        file, node, entry = each
+        with _blaming(entry.key, entry.location):
+            node = confirmed(node, entry.walk)
+            compression = file_type(node.name).compression
+            if compression and file.format in TABLES and not _is_plain_table(node):
+                raise ValueError(
+                    f"{file.name} is {file.format} inside {compression}. Unpack it first"
+                )
+        return _Listed(replace(file, size=node.size, version=node.version), node, entry)
+
+    chosen = sorted(chosen, key=attrgetter("file.name"))
+    with ThreadPoolExecutor(_THREADS) as threads:
+        is_remote = any(each.node.kind == "unconfirmed" for each in chosen)
+        return list(threads.map(confirm, chosen) if is_remote else map(confirm, chosen))
+
+
+def _expand(recipe: Recipe, at: str, source: Source, expander: Expander) -> list[_Entry]:
+    def expand(number: int, location: str) -> _Entry:
+        key = f"{at}.urls" if source.urls else f"{at}.path" + f"[{number}]" * bool(source.path[1:])
+        with _blaming(key, location):
+            walk = (expander.urls if source.urls else expander.path)(
+                source, locate(recipe, location)
+            )
+            _require_readable(walk, source)
+        return _Entry(number, key, location, walk)
+
+    if len(locations := [source.urls] if source.urls else source.path) == 1:
+        return [expand(0, locations[0])]
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return list(threads.map(expand, range(len(locations)), locations))
+
+
+@contextmanager
+def _blaming(key: str, location: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        shown = public_location(location) if "://" in location else location
+        if isinstance(error, SplitError):
+            raise RecipeError(f"{key.partition('.')[0]}.split: {shown} {error}.") from None
+        kind = PretokError if getattr(error, "errno", 0) == errno.EAGAIN else RecipeError
+        raise kind(f"{key}: cannot use {shown}: {_reason(error, location)}.") from None
 
 
 def _reason(error: OSError | ValueError, location: str) -> str:
@@ -133,14 +176,12 @@ def _require_readable(walk: Walk, source: Source) -> None:
     if not walk.files and not walk.excluded_by:
         raise ValueError("it matches no files")
     for path, node in walk.files.items():
-        _, known, compression = file_type(node.name)
-        name, kind = path or node.name, _format_of(known, source)
-        if node.kind != "file":
-            raise ValueError(f"{name} is a {node.kind}, not a regular file")
-        if not kind:
-            raise ValueError(f"the extension of {name} names no format. {_OTHER_EXTENSIONS}")
-        if compression and kind in TABLES and not _is_plain_table(node):
-            raise ValueError(f"{name} is {kind} inside {compression}. Unpack it first")
+        if node.kind not in ("file", "unconfirmed"):
+            raise ValueError(f"{path or node.name} is a {node.kind}, not a regular file")
+        if not _format_of(file_type(node.name).format, source):
+            raise ValueError(
+                f"the extension of {path or node.name} names no format. {_OTHER_EXTENSIONS}"
+            )
 
 
 def _format_of(known: str | None, source: Source) -> str | None:
@@ -155,10 +196,10 @@ def _is_plain_table(node: Node) -> bool:
         return table_format(file.read(8)) is not None
 
 
-def _require_used(at: str, source: Source, files: Collection[SourceFile], takers: set[str]) -> None:
-    if not files and not takers:
+def _require_used(at: str, source: Source, formats: set[str], takers: set[str]) -> None:
+    if not formats and not takers:
         raise RecipeError(f'{at}.exclude: it leaves "{source.name}" no file.')
-    if not files:
+    if not formats:
         earlier = " and ".join(f'"{name}"' for name in sorted(takers - {source.name}))
         raise RecipeError(
             f'{at}.{"urls" if source.urls else "path"}: "{source.name}" would be '
@@ -166,11 +207,12 @@ def _require_used(at: str, source: Source, files: Collection[SourceFile], takers
             "A file goes to the first source that matches it: list the narrower source first. "
             "To read files more than once, set `repeat`."
         )
-    if source.separator and all(file.format not in ("text", ARCHIVE) for file in files):
-        raise RecipeError(
-            f'{at}.separator: it cuts only text files, and "{source.name}" has none.\n'
-            "Remove it, or set `format: text` to read these files as plain text."
-        )
+    for key, kinds in _FORMATS_OF_KEY.items():
+        if getattr(source, key) and formats.isdisjoint({*kinds, ARCHIVE}):
+            raise RecipeError(
+                f'{at}.{key}: it is only for {" and ".join(kinds)} files, and "{source.name}" has '
+                f"none.\nRemove it, or set `format: {kinds[0]}` to read these files in that way."
+            )
 
 
 def _drop_seen(walk: Walk, owners: dict[tuple[str, str], str]) -> dict[str, str]:
@@ -178,7 +220,7 @@ def _drop_seen(walk: Walk, owners: dict[tuple[str, str], str]) -> dict[str, str]
     source, repeated = walk.source, {}
     for path, node in sorted(walk.files.items()):
         has_fields = (source.format or file_type(node.name).format) != "text"
-        members = source.exclude if file_type(node.name).format == ARCHIVE else ()
+        members = (source.exclude, source.split) if file_type(node.name).format == ARCHIVE else ()
         taken = source.text_field * has_fields, source.where, source.template, source.chat, members
         key = (node.identity, repr(taken))
         if key in owners:
@@ -188,20 +230,22 @@ def _drop_seen(walk: Walk, owners: dict[tuple[str, str], str]) -> dict[str, str]
     return repeated
 
 
-def _identify(walk: Walk, entry: int, taken: Container[str]) -> Iterator[SourceFile]:
+def _identify(entry: _Entry, taken: Container[str]) -> Iterator[_Listed]:
+    walk = entry.walk
     types = {path: file_type(path or node.name) for path, node in walk.files.items()}
     stems = Counter(each.stem for each in types.values())
     for path, node in walk.files.items():
         stem, known, compression = types[path]
         name, kind = path or node.name, str(_format_of(known, walk.source))
         is_shared = stems[stem] > 1 or (stem != path and stem in types)
-        yield SourceFile(
+        file = SourceFile(
             source=walk.source.name,
-            name=f"{name} (entry {entry})" if name in taken else name,
-            place=f"{entry}/{path if is_shared or not path else stem}",
+            name=f"{name} (entry {entry.number})" if name in taken else name,
+            place=f"{entry.number}/{path if is_shared or not path else stem}",
             url=node.url,
             size=node.size,
             version=node.version,
             format=kind,
             compression=None if kind in TABLES else compression,
         )
+        yield _Listed(file, node, entry)

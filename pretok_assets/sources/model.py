@@ -161,6 +161,8 @@ class Record(NamedTuple):
     is_filtered: bool = False
     member: str = ""
     """The name of the archive's member that holds it, if any."""
+    gist: bytes | None = None
+    """What the record itself contributed to a text that has a template's wording around it."""
     fields: dict[str, Any] | None = None
     """At least the fields that the source names. A format sets this, and `shaped` consumes it."""
     names: tuple[str, ...] = ()

@@ -4,17 +4,18 @@ import errno
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 from pretok_assets.errors import BadFile, InputError, PretokError
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
 from pretok_assets.sources.archives import Note, members
 from pretok_assets.sources.composing import Chat
-from pretok_assets.sources.faults import EncodingFault, FileFault, LimitFault, TarFault
+from pretok_assets.sources.faults import EncodingFault, FileFault, SettingFault, TarFault
 from pretok_assets.sources.fields import fields_to_read
 from pretok_assets.sources.formats import ARCHIVE, FORMATS
 from pretok_assets.sources.model import Fetched, Record, Slice, SourceFile
-from pretok_assets.sources.shaping import shaped
+from pretok_assets.sources.shaping import requiring_fields, shaped
 from pretok_assets.sources.streams import require_intact
 from pretok_assets.sources.unpacking import DAMAGE
 
@@ -40,7 +41,7 @@ def _read(
             if file.format != ARCHIVE:
                 # A `TarFault` comes before any record, so the file can still be read as an archive.
                 with nullcontext() if part else suppress(TarFault):
-                    yield from FORMATS[file.format].read(file, source, max_bytes, part)
+                    yield from _in_its_format(file, source, max_bytes, part)
                     return
             yield from _read_members(file, source, max_bytes, note)
         except EncodingFault:
@@ -49,10 +50,20 @@ def _read(
             raise
 
 
+def _in_its_format(
+    file: SourceFile, source: Source, max_bytes: int, part: Slice | None
+) -> Iterator[Record]:
+    read_part = partial(FORMATS[file.format].read, file, source, max_bytes)
+    if not source.where or (part and part.start):
+        return read_part(part)
+    # The first slice answers for the whole file, so that slicing changes no outcome.
+    return requiring_fields(read_part(part), source.where, read_part(None) if part else ())
+
+
 def _read_members(file: SourceFile, source: Source, max_bytes: int, note: Note) -> Iterator[Record]:
     for member in members(file, source, note):
         with naming(file, member.name):
-            for record in FORMATS[member.format].read(member, source, max_bytes, None):
+            for record in _in_its_format(member, source, max_bytes, None):
                 yield record._replace(member=member.name)
 
 
@@ -105,7 +116,7 @@ def naming(file: SourceFile, member: str | None = None) -> Iterator[None]:
         yield
     except FileFault as fault:
         raise bad_file(file, f"{name} {fault}") from None
-    except LimitFault as fault:
+    except SettingFault as fault:
         raise PretokError(f"{file.source}: {name}, {fault}") from None
     except DAMAGE as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):

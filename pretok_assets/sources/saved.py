@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,11 +30,8 @@ class SavedFolder:
 def layout_of(nodes: Mapping[str, Node], split: str | None, is_taken_whole: bool) -> SavedFolder:
     state = _metadata(nodes.get("state.json"))
     splits = _metadata(nodes.get("dataset_dict.json")).get("splits")
-    if "_delta_log" in nodes:
-        return SavedFolder(
-            refusal="is a Delta table, which keeps files that its log has removed. "
-            "Export its current rows to Parquet"
-        )
+    if table := _table_in(nodes.get):
+        return SavedFolder(refusal=f"is {table}")
     if splits and "_data_files" in state:
         return SavedFolder(
             refusal="holds both a saved Dataset and a saved DatasetDict, so one is stale. "
@@ -48,6 +45,30 @@ def layout_of(nodes: Mapping[str, Node], split: str | None, is_taken_whole: bool
         return SavedFolder(members, recorded=dict.fromkeys(members, state.get("_split")))
     cached = _cached(nodes)
     return SavedFolder(set(cached) or None, cached)
+
+
+def refuse_table_above(folder: Node) -> None:
+    url, place = folder.identity, places.of(folder.url)
+    while (url := url.rpartition("/")[0]).count("/") >= (4 if url.startswith("hf://") else 2):
+        with suppress(OSError):  # the right to read a folder need not reach above it
+            if table := _table_in(lambda name: place.find(f"{url}/{name}")):
+                raise ValueError(f"it lies inside {table}")
+
+
+def _table_in(find: Callable[[str], Node | None]) -> str | None:
+    """Describe the table that a folder holds, if it is of a kind that keeps its old files."""
+    kinds = [
+        kind for name, kind in (("_delta_log", "a Delta"), (".hoodie", "a Hudi")) if find(name)
+    ]
+    if (metadata := find("metadata")) and metadata.kind == "folder":
+        names = (node.name for node in places.of(metadata.url).children(metadata))
+        kinds += ["an Iceberg" for name in names if ".metadata.json" in name]
+    advice = "Export its current rows to Parquet, or list its current files in `urls`"
+    return (
+        f"{kinds[0]} table, which keeps files that were removed from it. {advice}"
+        if kinds
+        else None
+    )
 
 
 def _present(members: set[str], nodes: Mapping[str, Node]) -> set[str]:

@@ -1,13 +1,14 @@
 """Shape a file's records: `template` or `chat` composes the text, and `where` filters them."""
 
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, takewhile
 from typing import Any
 
 from pretok_assets.errors import PretokError
 from pretok_assets.recipe import Source
+from pretok_assets.recipe.where import paths_required
 from pretok_assets.sources.composing import Chat, composed
-from pretok_assets.sources.faults import NAMES_SHOWN
+from pretok_assets.sources.faults import NAMES_SHOWN, FileFault, shown_names
 from pretok_assets.sources.fields import has, named_fields, names_in, text_field_of
 from pretok_assets.sources.filtering import Filter, Values
 from pretok_assets.sources.model import Record
@@ -28,7 +29,7 @@ def shaped(
         for record, names in _with_new_names(records, named_fields(source)):
             values = where.values_in(record.fields) if where and record.fields is not None else None
             batch.append((record._replace(fields=None, names=names), values))
-            size += len(record.text) + sum(map(_size_of, values or ()))
+            size += len(record.text) + len(record.gist or b"") + sum(map(_size_of, values or ()))
             if len(batch) >= _BATCH_RECORDS or size >= _BATCH_BYTES or not where:
                 full, batch, size = batch, [], 0
                 yield from _judged(full, where)
@@ -37,6 +38,33 @@ def shaped(
         yield from _judged(batch, where)
         raise
     yield from _judged(batch, where)
+
+
+def requiring_fields(
+    records: Iterator[Record], where: str, more: Iterable[Record]
+) -> Iterator[Record]:
+    """Yield a file's records, and raise if they and `more` all lack a field of `where`."""
+    unseen, present = [".".join(path) for path in paths_required(where)], list[str]()
+
+    def look_in(record: Record) -> None:
+        if unseen and record.fields is not None:
+            unseen[:] = (name for name in unseen if not _has(record, name))
+            present[:] = present or record.names or names_in(record.fields)
+
+    for record in records:
+        look_in(record)
+        yield record
+    for record in takewhile(lambda _: unseen, more if unseen else ()):
+        look_in(record)
+    if unseen and present:
+        raise FileFault(
+            f'has no record with the field "{unseen[0]}" (it has: {shown_names(present)}).\n'
+            f"Correct `where`, or if a file may lack the field, write `coalesce({unseen[0]}, 0)`."
+        )
+
+
+def _has(record: Record, name: str) -> bool:
+    return any(f"{n}.".startswith(f"{name}.") for n in record.names) or has(record.fields, name)
 
 
 def _size_of(value: Any) -> int:
@@ -57,7 +85,7 @@ def _with_new_names(
     for record in records:
         names = []
         if unseen and record.fields is not None:
-            names = [name for name in unseen if name in record.names or has(record.fields, name)]
+            names = [name for name in unseen if _has(record, name)]
             if (unseen := [name for name in unseen if name not in names]) and is_first:
                 names += (record.names or names_in(record.fields))[:NAMES_SHOWN]
             is_first = False
@@ -74,5 +102,5 @@ def _judged(batch: list[tuple[Record, Values | None]], where: Filter | None) -> 
         else:
             problem = verdict or None
             yield record._replace(
-                text=b"", problem=problem, repaired=False, is_filtered=not problem
+                text=b"", gist=None, problem=problem, repaired=False, is_filtered=not problem
             )

@@ -89,17 +89,12 @@ def splits_by_name(
     return splits
 
 
-def refuse_held_out(splits: Mapping[str, set[str]], paths: Collection[str]) -> None:
-    """Raise if a file that is named only for a held-out split lies among those of another."""
-    if splits and _has_held_out_file(paths):
-        choose_split(None, splits)
-
-
 def refuse_mixing(
     splits: Mapping[str, set[str]], paths: Collection[str], declared: Mapping[str, str]
 ) -> None:
     """Raise if these files are plainly several splits of a dataset."""
-    refuse_held_out(splits, paths)
+    if splits and _has_held_out_file(paths):
+        choose_split(None, splits)
     if declared:
         choose_split(None, set(declared.values()))
     is_all_named = len(set().union(*splits.values())) == len(paths)
@@ -136,10 +131,19 @@ class MemberSplits:
         return True
 
     def finish(self) -> None:
-        """Raise if every member names a split, and train is mixed with others, as for a folder."""
-        splits = self._mentioned
-        if not self._wanted and "" not in splits and _mixes_train(splits):
-            _refuse_member(splits)
+        """Raise if every member names a split, and one is held out unlike the archive itself.
+
+        The train split may be in another archive, so it does not matter whether this one has it.
+        """
+        stray = {
+            s: path for s, path in self._mentioned.items() if not (_is_train(s) or s in self._own)
+        }
+        if (
+            not self._wanted
+            and "" not in self._mentioned
+            and (stray or _mixes_train(self._mentioned))
+        ):
+            _refuse_member(stray or self._mentioned)
 
 
 def _is_train(split: str) -> bool:

@@ -79,6 +79,8 @@ class Walk:
     recorded: dict[str, str | None] = field(default_factory=dict)
     """`declared` and `recorded` are as in `SavedFolder`, but keyed by path."""
     excluded_by: set[str] = field(default_factory=set)
+    lines: dict[str, int] = field(default_factory=dict)
+    """For a `urls` list, the line of each address."""
 
     def visit(self, folder: Node) -> None:
         self._visit(folder, "", self.glob, frozenset())

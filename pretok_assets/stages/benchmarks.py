@@ -11,10 +11,10 @@ from pretok_assets import sources
 from pretok_assets.checks.contamination import benchmark_checks
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.errors import InputError
-from pretok_assets.kernels.leaks import NGRAMS, own_ngrams
-from pretok_assets.kernels.words import Words
+from pretok_assets.kernels.items import NGRAMS, own_ngrams
+from pretok_assets.kernels.leaks import words_to_search
 from pretok_assets.recipe import Recipe, Source
-from pretok_assets.recipe.source import as_read, as_source
+from pretok_assets.recipe.source import as_read, as_sources
 from pretok_assets.sources import SourceFile
 from pretok_assets.sources.faults import shown_names
 from pretok_assets.sources.fields import named_fields
@@ -25,7 +25,13 @@ from pretok_assets.store.tables import ORIGIN, integers
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 ITEMS = pa.schema(
-    [("benchmark", pa.string()), *ORIGIN[1:-1], ("text", pa.string()), *integers("ngrams")]
+    [
+        ("benchmark", "string"),
+        *ORIGIN[1:-1],
+        ("field", "string"),
+        ("text", "string"),
+        *integers("ngrams"),
+    ]
 )
 MAX_BYTES, MAX_WORDS = 100 * MB, 4_000_000
 """The limits on the size of a single benchmark."""
@@ -34,7 +40,7 @@ MAX_BYTES, MAX_WORDS = 100 * MB, 4_000_000
 @dataclass(frozen=True)
 class Settings:
     benchmarks: tuple[Source, ...]
-    """The benchmarks without their paths, which enter no fingerprint. A unit has only its own."""
+    """Each field or template of each benchmark, without its paths. A unit has only its own."""
 
 
 def _is_wanted(recipe: Recipe) -> bool:
@@ -42,7 +48,9 @@ def _is_wanted(recipe: Recipe) -> bool:
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    return Settings(tuple(as_read(as_source(each)) for each in recipe.decontaminate))
+    return Settings(
+        tuple(as_read(part) for each in recipe.decontaminate for part in as_sources(each))
+    )
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
@@ -58,7 +66,7 @@ def _make(settings: Settings, files: tuple[SourceFile, ...], writer: UnitWriter)
         raise InputError(
             f"{benchmark.name}: the benchmark has no item, so nothing would be kept out."
         )
-    words = Words.of([item["text"] for item in items])
+    words = words_to_search([item["text"] for item in items])
     if len(words.hashes) > MAX_WORDS:
         raise _too_large(benchmark)
     ngrams = own_ngrams(words)
@@ -75,7 +83,7 @@ def _read(benchmark: Source, files: tuple[SourceFile, ...]) -> Iterator[dict[str
 
     A bad record is always an error, because an unread item could not be kept out of training.
     """
-    size, seen = 0, dict[str, None]()
+    size, seen, field = 0, dict[str, None](), benchmark.template or benchmark.text_field
     for file in files:
         sources.require_unchanged(file)
         for ordinal, record in enumerate(sources.read(file, benchmark, MAX_BYTES)):
@@ -87,7 +95,7 @@ def _read(benchmark: Source, files: tuple[SourceFile, ...]) -> Iterator[dict[str
                 raise _too_large(benchmark)
             if not record.is_filtered:
                 where = {"file": name, "line": record.line, "ordinal": ordinal, "id": record.id}
-                yield {"benchmark": benchmark.name, **where, "text": record.text}
+                yield {"benchmark": benchmark.name, **where, "field": field, "text": record.text}
         sources.require_unchanged(file)
     for field in (field for field in named_fields(benchmark) if field not in seen):
         raise InputError(
@@ -109,7 +117,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="benchmarks",
     description="The items of each benchmark, and their n-grams. All of them are in shard 0.",
-    version=1,
+    version=2,
     inputs={"raw_corpus": "all shards"},
     is_wanted=_is_wanted,
     settings=_settings,
@@ -119,8 +127,9 @@ STAGE = Stage(
     columns=_columns,
     meanings={
         "benchmark": "The benchmark's name in the recipe.",
+        "field": "The field or the template that gave the item.",
         "ngrams": "How many of the item's n-grams are searched for. An item with none is ignored.",
     },
     tables={"benchmarks": ITEMS, "ngrams": NGRAMS},
-    views={"benchmarks": "SELECT benchmark, file, line, id, text, ngrams FROM _benchmarks"},
+    views={"benchmarks": "SELECT benchmark, file, line, id, field, text, ngrams FROM _benchmarks"},
 )

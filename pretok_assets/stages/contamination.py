@@ -1,6 +1,6 @@
 """Find the documents that contain a benchmark item. `mixed` drops them from the training data.
 
-Memory: the n-grams of all the benchmarks, at about 30 bytes each.
+Memory: the n-grams of all the benchmarks, at about 35 bytes each.
 """
 
 from collections.abc import Iterator
@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from pretok_assets.checks.contamination import checks
 from pretok_assets.engine.stage import Inputs, Stage, Unit
-from pretok_assets.kernels.leaks import NGRAMS, Index
-from pretok_assets.kernels.words import Words, text_bytes
+from pretok_assets.kernels.items import NGRAMS
+from pretok_assets.kernels.leaks import Index, words_to_search
+from pretok_assets.kernels.words import text_bytes
 from pretok_assets.recipe import Recipe
 from pretok_assets.store.files import Store
 from pretok_assets.store.manifests import Table, UnitWriter, read_table, tables_of
@@ -23,6 +24,7 @@ from pretok_assets.store.tables import LEAKS, ORIGIN_NAMES, ORIGIN_SQL, TEXTS
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 MAX_NGRAMS = 6_000_000
+_OF_AN_ITEM = ("file", "line", "ordinal", "id", "field")
 _Benchmarks = tuple[tuple[Table, Table], ...]
 """The table of items and the table of n-grams of each benchmark."""
 
@@ -65,7 +67,7 @@ def _make(settings: None, inputs: tuple[Run, _Benchmarks], writer: UnitWriter) -
     index, items = _load(writer.store, benchmarks)
 
     def leaks_in(texts: pa.RecordBatch) -> pa.RecordBatch:
-        text, item, scores = index.leaks(Words.of(text_bytes(texts)))
+        text, item, scores = index.leaks(words_to_search(text_bytes(texts["text"])))
         leaking, leaked = texts.select(["key", *ORIGIN_NAMES]).take(text), items.take(item)
         columns = {name: leaking[name] for name in ORIGIN_NAMES}
         columns |= {"block": pa.repeat(block.data.checksum, len(text)), "position": leaking["key"]}
@@ -85,12 +87,9 @@ def _load(store: Store, benchmarks: _Benchmarks) -> tuple[Index, pa.RecordBatch]
         own = read_table(store, of_ngrams)
         numbers = pc.add(own["item"], pa.scalar(sum(map(len, items)), pa.int32()))
         ngrams.append(own.set_column(NGRAMS.names.index("item"), "item", numbers))
-        items.append(
-            read_table(store, of_items).select(["benchmark", "file", "line", "ordinal", "id"])
-        )
-    named = pa.concat_tables(items).rename_columns(
-        ["benchmark", "item_file", "item_line", "item_ordinal", "item_id"]
-    )
+        items.append(read_table(store, of_items).select(["benchmark", *_OF_AN_ITEM]))
+    names = ["benchmark", *(f"item_{name}" for name in _OF_AN_ITEM)]
+    named = pa.concat_tables(items).rename_columns(names)
     columns = [column.combine_chunks() for column in named.columns]
     return Index.of(pa.concat_tables(ngrams)), pa.record_batch(columns, named.schema)
 
@@ -102,7 +101,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="contamination",
     description="The documents that hold at least half of a benchmark item, each with that item.",
-    version=1,
+    version=2,
     inputs={"sampled_subset": "same shard", "benchmarks": "all shards"},
     is_wanted=_is_wanted,
     settings=_settings,
@@ -115,7 +114,7 @@ STAGE = Stage(
     tables={"contamination": LEAKS},
     views={
         "contamination": f"""
-            SELECT {ORIGIN_SQL}, benchmark, item_file, item_line, item_id, score,
+            SELECT {ORIGIN_SQL}, benchmark, item_file, item_line, item_id, item_field, score,
                    (source, file, ordinal) IN (
                        SELECT (source, file, ordinal) FROM _left_out WHERE reason = 'contaminated')
                        AS dropped

@@ -40,6 +40,7 @@ class Settings:
     max_epochs: dict[str, float]
     sources: tuple[str, ...]
     """In the recipe's order. If two documents have the same text, the earlier source's is kept."""
+    rates: tuple[float, ...]
     dedup: bool
     sides: tuple[str, ...]
     quotas: Quotas
@@ -60,6 +61,7 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
     return Settings(
         max_epochs={source.name: source.max_epochs for source in recipe.sources},
         sources=tuple(source.name for source in recipe.sources),
+        rates=tuple(max(keys.rate(recipe.sample, source), 1.0) for source in recipe.sources),
         dedup=recipe.sample.dedup,
         sides=sides_of(recipe),
         quotas=quotas_of(recipe),
@@ -93,7 +95,7 @@ def _make(settings: Settings, tables: _Tables, writer: UnitWriter) -> None:
         )
         register_tables(connection, "found_leaks", LEAKS, store, tables.leaks)
         mixer = Mixer(connection)
-        mixer.sort_out(settings.sources, settings.dedup)
+        mixer.sort_out(settings.sources, settings.rates, settings.dedup)
         longest = pack.length if pack.mode == "truncate" else 2**31
         available = mixer.line_up(longest, bool(settings.quotas))
         if problems := list(shortages(settings.quotas, available, settings.max_epochs)):
@@ -145,17 +147,12 @@ def _small_sets(settings: Settings, counts: _Counts) -> Iterator[str]:
     length, asked = settings.pack.length, settings.validation.documents
     for source, side, is_whole in settings.validation.sets:
         documents, tokens = held.get(side, (0, 0))
-        if tokens >= (1 if settings.pack.pads else length):
+        # A set that was cut to a tenth of its source is no mistake in the recipe. A check names it.
+        if tokens >= (1 if settings.pack.pads else length) or not (is_whole or documents == asked):
             continue
-        remedy = f"Give {source} more text"
-        if not is_whole and documents == asked:
-            remedy = "Raise `split.validation_documents`"
-        elif not is_whole:
-            remedy = f"A set takes at most a tenth of a source's texts. {remedy}"
+        remedy = f"Give {source} more text" if is_whole else "Raise `split.validation_documents`"
         if tokens:
             remedy += f", use `pack.mode: best_fit`, or lower `pack.length` to {tokens:,}"
-        elif not is_whole:
-            remedy += ", or replace `split.validation_documents` by sources with `role: validation`"
         yield (
             f"{side} has {documents:,} documents and {tokens:,} tokens, too few for one row of "
             f"{length:,}.\n{remedy}."
@@ -171,7 +168,7 @@ STAGE = Stage(
     name="mixed",
     description="Which parts of which documents go to each phase and held-out set. It stores only "
     "these decisions, all in shard 0, and no tokens.",
-    version=1,
+    version=2,
     inputs=dict.fromkeys(
         ("sampled_subset", "tokenized", "near_duplicates", "contamination"), "all shards"
     ),

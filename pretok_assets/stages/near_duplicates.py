@@ -24,7 +24,7 @@ from pretok_assets.recipe.model import Recipe, seed_of_test
 from pretok_assets.store.manifests import Table, UnitWriter, runs_of, tables_of
 from pretok_assets.store.paged import Paged
 from pretok_assets.store.runs import Run, read_segments
-from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, TEXTS
+from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, TEXTS, gists_of
 from pretok_assets.store.tokens import as_lists
 from pretok_assets.tokenizer.resolve import Vocabulary
 
@@ -81,7 +81,7 @@ def _make(settings: Any, inputs: Run | _Signed, writer: UnitWriter) -> None:
 
 def _sign(rows_per_band: int, block: Run, writer: UnitWriter) -> None:
     def signed(texts: pa.RecordBatch) -> pa.RecordBatch:
-        long_enough, bins, sums = minhash.signatures(Words.of(text_bytes(texts)))
+        long_enough, bins, sums = minhash.signatures(Words.of(text_bytes(gists_of(texts))))
         chosen = texts.select(["key", *ORIGIN_NAMES]).take(long_enough)
         columns = {name: chosen[name] for name in ORIGIN_NAMES}
         columns |= {"block": pa.repeat(block.data.checksum, len(bins)), "position": chosen["key"]}
@@ -127,7 +127,7 @@ STAGE = Stage(
     name="near_duplicates",
     description="The documents to drop as near-duplicates, each with the kept document that it "
     "resembles. All of them are in shard 0.",
-    version=3,
+    version=4,
     inputs={"sampled_subset": "all shards"},
     is_wanted=_is_wanted,
     settings=_settings,

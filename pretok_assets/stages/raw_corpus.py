@@ -12,7 +12,7 @@ from pretok_assets.engine.stage import Root
 from pretok_assets.engine.state import corpus_record
 from pretok_assets.kernels.pieces import divide
 from pretok_assets.recipe.model import Recipe
-from pretok_assets.recipe.source import Source, as_read, as_source
+from pretok_assets.recipe.source import Source, as_read, as_sources
 from pretok_assets.sources import Corpus, Piece
 from pretok_assets.store.records import fingerprint, load_record
 
@@ -21,7 +21,7 @@ _AFTER_LISTING = {"id_field", "repeat", "on_bad_record", "role", "max_epochs"}
 
 
 def _settings(recipe: Recipe) -> str:
-    benchmarks = [[_listing_keys(as_source(each))] for each in recipe.decontaminate]
+    benchmarks = [[_listing_keys(as_sources(each)[0])] for each in recipe.decontaminate]
     return fingerprint([*map(_listing_keys, recipe.sources), *benchmarks])
 
 

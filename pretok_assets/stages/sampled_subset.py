@@ -25,7 +25,6 @@ from pretok_assets.kernels.reading import PieceReader, Placed
 from pretok_assets.recipe.model import Recipe, Sample
 from pretok_assets.recipe.source import Source, as_read
 from pretok_assets.sources import Piece
-from pretok_assets.sources.formats.text import unheeded_separator
 from pretok_assets.store.ledger import Item, named
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.sizes import Sizes
@@ -77,7 +76,7 @@ def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
     )
     batches = _in_batches(islice(reader.read(piece), already_read, None), sizes)
     for first in batches:
-        _write_block(chain([first], batches), piece, settings, sizes, writer)
+        _write_block(chain([first], batches), settings, sizes, writer)
         # Only a block read from an unchanged file may be reused.
         reader.require_unchanged()
         writer.save(finished=False)
@@ -111,14 +110,12 @@ def _in_batches(records: Iterator[Placed], sizes: Sizes) -> Iterator[list[Placed
 
 def _write_block(
     batches: Iterator[list[Placed]],
-    piece: Piece,
     settings: Settings,
     sizes: Sizes,
     writer: UnitWriter,
 ) -> None:
     """Take batches until the block is full, and leave the rest for the next."""
     (source,), sample = settings.sources, settings.sample
-    text_files = {file.name for file in piece.files if file.format == "text"}
     counts: Counter[str] = Counter()
     hashes, skipped, bytes_read, bytes_kept = [], [], 0, 0
     with writer.run(TEXTS, compression="lz4") as block:
@@ -138,9 +135,6 @@ def _write_block(
             counts["empty"] += len(batch) - len(texts) - len(bad) - filtered
             counts["repaired"] += sum(record.repaired for *_, record in batch)
             counts["not_sampled"] += int((~kept).sum())
-            for name, *_, record in batch if text_files else ():
-                if name in text_files and (marker := unheeded_separator(record.text)):
-                    writer.count("markers", marker, 1, source.name)
             for name in (name for *_, record in batch for name in record.names):
                 writer.count("fields", named(name), 1, source.name)
             bytes_read += _text_bytes(texts)
@@ -175,6 +169,7 @@ def _as_texts(source: str, batch: list[Placed]) -> pa.RecordBatch:
         "text_hash": [xxhash.xxh3_128_digest(text) for text in texts],
         "place": [placed[1] for placed in good],
         "text": pa.array(texts, pa.binary()).view(pa.string()),
+        "gist": pa.array([record.gist for *_, record in good], pa.binary()).view(pa.string()),
     }
     return pa.record_batch(columns, TEXTS)
 
@@ -190,7 +185,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="sampled_subset",
     description="The documents that the sample keeps, in compressed blocks.",
-    version=1,
+    version=2,
     inputs={"raw_corpus": "all shards"},
     settings=_settings,
     plan=_plan,
@@ -205,6 +200,7 @@ STAGE = Stage(
         "text_hash": "A 128-bit hash of the text.",
         "place": "A hash of where the document is in the corpus.",
         "text": "The document.",
+        "gist": "The text without its template's wording or system messages, if it has any.",
     },
     tables={
         "skipped": _SKIPPED,

@@ -56,9 +56,7 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
         test_seed=seed_of_test(recipe) if recipe.split.document_fraction else recipe.seed,
         min_tokens=recipe.tokenize.min_tokens,
         splits_special=recipe.tokenize.splits_special,
-        vocabulary=replace(
-            vocabulary, pad_id=None, auto_disagreement=None, eos_warning=None, chat=None
-        ),
+        vocabulary=replace(vocabulary, pad_id=None, auto_disagreement=None, chat=None),
         # Rates below 1 were already applied in `sampled_subset`.
         rates={each.name: max(keys.rate(recipe.sample, each), 1.0) for each in recipe.sources},
         chats=tuple(source.name for source in recipe.sources if source.chat),
@@ -144,7 +142,10 @@ def _as_conversations(
     `frame` puts the BOS back. The template may put a newline after its EOS, so an EOS need not be
     the last token, and every EOS in a conversation is counted as part of its text.
     """
-    eos, conversations = vocabulary.eos_id, np.split(encoded.ids, edges_of(encoded.lengths)[1:-1])
+    eos, conversations = (
+        vocabulary.chat_eos_id,
+        np.split(encoded.ids, edges_of(encoded.lengths)[1:-1]),
+    )
     ending = None if eos is None else reference.name_of(eos)
     marked = []
     for text, ids in zip(texts, conversations, strict=False):
@@ -219,7 +220,7 @@ _MEASURES = tables.integers(
 STAGE = Stage(
     name="tokenized",
     description="Each document's token ids, with BOS and EOS, sorted for the document shuffle.",
-    version=1,
+    version=2,
     inputs={"sampled_subset": "same shard"},
     settings=_settings,
     plan=_plan,

@@ -5,9 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Quantity = Literal[
-    "documents", "tokens", "rows", "bytes", "buckets", "markers", "fields", "files", "items"
-]
+Quantity = Literal["documents", "tokens", "rows", "bytes", "buckets", "fields", "files", "items"]
 FLOWING: tuple[Quantity, ...] = ("documents", "tokens")
 
 

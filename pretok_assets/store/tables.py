@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike
 
 ORIGIN = [
@@ -33,8 +34,16 @@ SPAN = pa.struct(
 
 KEY = pa.field("key", pa.uint64())
 
-TEXTS = pa.schema([KEY, *ORIGIN, ("place", pa.uint64()), ("text", pa.string())])
+TEXTS = pa.schema(
+    [KEY, *ORIGIN, ("place", pa.uint64()), ("text", pa.string()), ("gist", pa.string())]
+)
 """A block of `sampled_subset`. The key is the document's position in the block."""
+
+
+def gists_of(texts: pa.RecordBatch) -> pa.Array:
+    """What near-duplicates are compared by: each document's gist, or else its text."""
+    return pc.coalesce(texts["gist"], texts["text"])
+
 
 PROVENANCE = pa.schema(
     [("split", pa.string()), ("idx", pa.int64()), ("hash", pa.uint64()), ("spans", pa.list_(SPAN))]
@@ -49,7 +58,7 @@ LEAKS = pa.schema(
     [
         *(*ORIGIN, ("block", pa.string()), *integers("position"), ("benchmark", pa.string())),
         *(field.with_name(f"item_{field.name}") for field in ORIGIN[1:-1]),
-        ("score", pa.float64()),
+        *(("item_field", pa.string()), ("score", pa.float64())),
     ]
 )
 """A document with its place in `sampled_subset`, and an item that it leaks."""

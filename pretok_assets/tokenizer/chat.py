@@ -2,24 +2,26 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 
-from pretok_assets.recipe.sandbox import Sandbox
+from pretok_assets.errors import BadConversation
+from pretok_assets.recipe.sandbox import Sandbox, joined
+from pretok_assets.tokenizer.conversation import (
+    Conversation,
+)
+from pretok_assets.tokenizer.omissions import left_out
 
 TODAY = datetime(2024, 7, 26)
 """A fixed date, so that the text is the same every day. It is the default in Llama's templates."""
-_MARK = "Qzqzq{}q"
-_OF_A_PART = {"type", "image", "video", "audio"}
-"""The keys that mark a content part. An object without them is data, such as a tool's result."""
 
 
 @dataclass(frozen=True)
@@ -28,28 +30,37 @@ class ChatTemplate:
     tokens: dict[str, str]
     """What the template knows as `bos_token`, `eos_token` and so on."""
     special: tuple[str, ...]
+    text_with_tools: str | None = None
+    """The template for conversations with tools, if the tokenizer has a second one."""
 
-    def render(self, messages: list[dict[str, Any]]) -> Iterator[str]:
-        empty = {"tools": None, "documents": None, "add_generation_prompt": False}
-        return compiled(self.text).generate(messages=messages, **empty, **self.tokens)
+    def compose(self, fields: dict[str, Any], max_length: int) -> tuple[str, str]:
+        """A record's text, and what was said in it. Raises if any of that would be lost."""
+        if not (conversation := Conversation.of(fields)).messages:
+            return "", ""
+        if token := self.spelled_in(vars(conversation)):
+            detail = (
+                f"has a message that spells the special token {token}, which would forge a turn."
+            )
+            raise BadConversation("special_token", detail)
+        if (flat := conversation.without_parts()) != conversation:
+            with suppress(Exception):  # a template that knows no parts may raise anything
+                return self._whole(conversation, max_length), conversation.said()
+        return self._whole(flat, max_length), flat.said()
 
-    def left_out(self, messages: list[dict[str, Any]]) -> int | None:
-        """Return the index of the first message whose text the template omits, if any.
+    def _whole(self, conversation: Conversation, max_length: int) -> str:
+        text = joined(self._render(conversation), max_length)
+        if lost := left_out(conversation, self._attempt):
+            detail = f"has text that the chat template leaves out: {lost}."
+            raise BadConversation(
+                "not_a_chat", f"{detail}\nUse a template that has a place for it."
+            )
+        return text
 
-        That can depend on the message's position and on the others, so the whole conversation is
-        rendered, with a unique mark in place of each text.
-        """
-        owners: list[int] = []
-
-        def mark(owner: int) -> str:
-            owners.append(owner)
-            return _MARK.format(len(owners) - 1)
-
-        marked = [_marked(message, partial(mark, n)) for n, message in enumerate(messages)]
-        if (text := self._attempt(marked)) is None:
-            return None
-        shown = set(map(int, re.findall(_MARK.format(r"(\d+)"), text)))
-        return next((owner for n, owner in enumerate(owners) if n not in shown), None)
+    def _render(self, conversation: Conversation) -> Iterator[str]:
+        tools = conversation.tools or None
+        given = {"messages": conversation.messages, "tools": tools, "add_generation_prompt": False}
+        template = compiled((tools and self.text_with_tools) or self.text)
+        return template.generate({"documents": None} | conversation.variables | self.tokens | given)
 
     def with_turn_marks(self, added: list[str]) -> "ChatTemplate":
         """Treat the added tokens that mark turns as special, since DeepSeek's are not declared so.
@@ -57,44 +68,19 @@ class ChatTemplate:
         Reasoning tags are left out, because they belong to a reply's own text.
         """
         messages = [{"role": role, "content": "Hi"} for role in ("user", "assistant") * 2]
-        text = self._attempt(messages) or ""
+        text = self._attempt(Conversation(messages, [], {})) or ""
         marks = (t for t in added if t[:1] in "<[" and t in text and "think" not in t)
         return replace(self, special=tuple(dict.fromkeys([*self.special, *marks])))
 
-    def _attempt(self, messages: list[dict[str, Any]]) -> str | None:
+    def _attempt(self, conversation: Conversation) -> str | None:
         with suppress(Exception):  # a template may raise anything on input it does not expect
-            return "".join(self.render(messages))
+            return "".join(self._render(conversation))
         return None
 
     def spelled_in(self, value: Any) -> str | None:
         """Return a special token that occurs in any string inside the value, or None."""
         found = _any_of(self.special).search(json.dumps(value, ensure_ascii=False, default=str))
         return json.loads(f'"{found[0]}"') if found else None
-
-
-def _marked(message: dict[str, Any], mark: Callable[[], str]) -> dict[str, Any]:
-    """Replace a message's texts with marks.
-
-    If it has tool calls, mark their names instead, since many templates then omit the text.
-    """
-
-    def marked(value: Any, *keys: str) -> Any:
-        match value:
-            case dict():
-                keys = keys or (("text", "content") if _OF_A_PART & value.keys() else tuple(value))
-                return value | {key: marked(value[key]) for key in keys if key in value}
-            case list():
-                return [marked(item) for item in value]
-        return value if value is None or not str(value).strip() else mark()
-
-    def named(call: Any) -> Any:
-        if type(call) is dict and "function" in call:
-            return call | {"function": named(call["function"])}
-        return marked(call, "name")
-
-    if type(calls := message.get("tool_calls")) is list and calls:
-        return message | {"tool_calls": list(map(named, calls))}
-    return dict(marked(message, "content"))
 
 
 @lru_cache(maxsize=1)
@@ -122,9 +108,9 @@ def _to_json(value: Any, ensure_ascii: bool = False, *, indent: Any = None, **mo
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **more)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def compiled(text: str) -> Template:
     sandbox = Sandbox(_Generation, trim_blocks=True, lstrip_blocks=True)
     sandbox.filters["tojson"] = _to_json
     sandbox.globals |= {"raise_exception": _refuse, "strftime_now": TODAY.strftime}
-    return sandbox.from_string(text)
+    return sandbox.compiled(text)

@@ -28,7 +28,8 @@ class Published(BaseModel):
     """The tokens to put before a text, for a definition that cannot express them itself."""
     auto_disagreement: Disagreement | None = None
     """`None` for a tokenizer without settings, which `AutoTokenizer` is not asked to load."""
-    chat_template: str | None = None
+    chat_templates: dict[str, str] = {}
+    """By name. A tokenizer's only template is called `default`."""
     named_tokens: dict[str, str] = {}
     """The special tokens by the names that a chat template uses: `bos_token` and so on."""
 
@@ -76,7 +77,7 @@ def _read(main: Path, transformers: Any) -> Published:
     chat = auto.chat_template
     return Published(
         definition=definition,
-        chat_template=chat.get("default") if isinstance(chat, dict) else chat,
+        chat_templates={"default": chat} if isinstance(chat, str) else chat or {},
         named_tokens={name: str(token) for name, token in auto.special_tokens_map.items()},
         roles={role: str(token) for role, token in named.items() if token},
         opening=opening,

@@ -23,9 +23,10 @@ from pretok_assets.tokenizer.reference import JSON_FILE, MODEL_FILE, is_sentence
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json")
 _WORD_LISTS = ("vocab.json", "merges.txt", "vocab.txt")
 _MODELS = (MODEL_FILE, "spiece.model", "sentencepiece.bpe.model", "spm.model", "tiktoken.model")
-_FILES = (JSON_FILE, *_SETTINGS, *_WORD_LISTS, *_MODELS, "chat_template.jinja")
+_CHAT_TEMPLATES = ("chat_template.jinja", "additional_chat_templates/tool_use.jinja")
+_FILES = (JSON_FILE, *_SETTINGS, *_WORD_LISTS, *_MODELS, *_CHAT_TEMPLATES)
 _TIKTOKEN = re.compile(rb'[A-Za-z0-9+/]+=* 0\r?\n|\s*\{\s*"config":\s*\{\s*"pattern"')
-_CACHE_VERSION = 5
+_CACHE_VERSION = 6
 """Raise this when a change to the code gives another answer for the same files."""
 
 

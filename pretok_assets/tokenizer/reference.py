@@ -4,10 +4,11 @@ A definition is the bytes of that file: a `tokenizer.json` for `tokenizers`, or 
 `sentencepiece`. Neither is ever converted into the other, since conversions change ids.
 """
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -80,10 +81,18 @@ class JsonReference(Reference):
         self.is_bpe = isinstance(tokenizer.model, models.BPE)
         unknown = getattr(tokenizer.model, "unk_token", None)
         self.roles = {"unk": unknown} if unknown else {}
+        self._unwanted = {i: name for name, i in self.special.items() if name[1:] and split_special}
 
     def _encode(self, text: str) -> Sequence[int]:
-        (encoding,) = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)
-        return list(encoding.ids)
+        ids = _ids_of(self.tokenizer, text)
+        names = map(self._unwanted.__getitem__, self._unwanted.keys() & ids)
+        # An unknown token is the right id for a character that has no other.
+        is_spelled = any(name in text or "unk" not in name.lower() for name in names)
+        return _ids_of(self._without_special, text) if is_spelled else ids
+
+    @cached_property
+    def _without_special(self) -> Tokenizer:
+        return _without_pieces(self.tokenizer, set(self._unwanted.values()))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(ids, skip_special_tokens=False))
@@ -99,6 +108,35 @@ class JsonReference(Reference):
         if 0 not in (mask := encoding.special_tokens_mask):
             return [], []
         return encoding.ids[: mask.index(0)], encoding.ids[len(mask) - mask[::-1].index(0) :]
+
+
+def _ids_of(tokenizer: Tokenizer, text: str) -> list[int]:
+    (encoding,) = tokenizer.encode_batch_fast([text], add_special_tokens=False)
+    return list(encoding.ids)
+
+
+def _without_pieces(tokenizer: Tokenizer, special: set[str]) -> Tokenizer:
+    """A tokenizer that makes no special token of a text that spells one.
+
+    `tokenizers` stops matching them as added tokens, but its model may have them as pieces too, as
+    T5's has `</s>`. Those get names that no text has, so they are split as `sentencepiece` would.
+    """
+    hidden = {name: f"\U0010fffe{number}\U0010fffe" for number, name in enumerate(special)}
+    definition = json.loads(tokenizer.to_str())
+    model = definition["model"]
+    if isinstance(model["vocab"], list):
+        model["vocab"] = [[hidden.get(piece, piece), score] for piece, score in model["vocab"]]
+    else:
+        model["vocab"] = {hidden.get(piece, piece): id_ for piece, id_ in model["vocab"].items()}
+        model["unk_token"] = hidden.get(model["unk_token"], model["unk_token"])
+        model["merges"] = [
+            m for m in model.get("merges", ()) if not hidden.keys() & {*m, "".join(m)}
+        ]
+    for token in definition["added_tokens"]:
+        token["content"] = hidden.get(token["content"], token["content"])
+    encoder = Tokenizer.from_str(json.dumps(definition))
+    encoder.encode_special_tokens = True
+    return encoder
 
 
 class SentencePieceReference(Reference):

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-from jinja2 import TemplateSyntaxError
 
 from pretok_assets.errors import RecipeError
 from pretok_assets.recipe import Recipe
@@ -52,7 +51,8 @@ class Vocabulary:
     special_ids: tuple[int, ...] = ()
     file: FileName = JSON_FILE
     auto_disagreement: Disagreement | None = None
-    eos_warning: str | None = None
+    chat_eos_id: int | None = None
+    """Ends a conversation. Under `eos: auto` it may end a turn, and so differ from `eos_id`."""
     chat: ChatTemplate | None = None
     """The chat template, which is set only if a source has `chat`."""
 
@@ -105,9 +105,11 @@ def resolve_tokenizer(recipe: Recipe) -> tuple[Vocabulary, Reference]:
         return chosen
 
     eos, bos, pad = recipe.tokenize.eos, recipe.tokenize.bos, recipe.pack.pad
-    has_prose = not all(source.chat for source in recipe.sources)
     own_eos = own("eos"), after[-1] if after else None
     eos_id = None if eos == "none" else choose("tokenize.eos", eos, *own_eos, needed=True)
+    chat_eos_id = eos_id
+    if eos_id is not None and eos == "auto" and not all(source.chat for source in recipe.sources):
+        eos_id = _end_of_documents(reference, eos_id)
     own_bos = before[0] if len(before) == 1 and before[0] >= 0 else None
     bos_id = None if bos == "none" else choose("tokenize.bos", bos, own_bos, needed=bool(before))
     vocabulary = Vocabulary(
@@ -116,12 +118,12 @@ def resolve_tokenizer(recipe: Recipe) -> tuple[Vocabulary, Reference]:
         eos_id=eos_id,
         bos_id=bos_id,
         pad_id=choose("pack.pad", pad, own("pad"), eos_id, *own_eos, needed=recipe.pack.pads),
-        # GPT-2 calls its EOS the unknown token, though it has a token for every byte.
-        unk_id=None if own("unk") in own_eos else own("unk"),
+        # Settings may name an unknown token, often the EOS, though every byte has a token.
+        unk_id=None if reference.is_bpe and "unk" not in reference.roles else own("unk"),
         special_ids=tuple(special.values()),
         file=reference.file,
         auto_disagreement=published.auto_disagreement,
-        eos_warning=_warn_of_chat(reference, eos_id) if eos == "auto" and has_prose else None,
+        chat_eos_id=chat_eos_id,
         chat=_chat_template(recipe, published, reference),
     )
     return vocabulary, reference
@@ -133,7 +135,7 @@ def _chat_template(
     if not (numbers := [n for n, source in enumerate(recipe.sources) if source.chat]):
         return None
     wrong = f"sources[{numbers[0]}].chat: the tokenizer"
-    if not (text := published.chat_template):
+    if not (text := published.chat_templates.get("default")):
         raise RecipeError(
             f"{wrong} has no chat template.\nUse its instruct model's tokenizer, put a "
             "chat_template.jinja beside its tokenizer_config.json, or write a `template` instead."
@@ -143,11 +145,12 @@ def _chat_template(
             f"{wrong} is a SentencePiece model, which does not define the ids next to a special "
             f"token.\nUse the same model's {JSON_FILE}."
         )
+    with_tools = published.chat_templates.get("tool_use")
     try:
         compiled(text)
-    except TemplateSyntaxError as error:
-        raise RecipeError(f"{wrong}'s chat template is not valid Jinja: {error}") from None
-    chat = ChatTemplate(text, published.named_tokens, tuple(reference.special))
+    except ValueError as error:
+        raise RecipeError(f"{wrong}'s chat template {error}.") from None
+    chat = ChatTemplate(text, published.named_tokens, tuple(reference.special), with_tools)
     return chat.with_turn_marks(reference.added)
 
 
@@ -165,17 +168,16 @@ def _explain_misreading(ids: dict[str, int], setting: str) -> str:
     return problem + "".join(f" (the token with id {setting} is {token!r})" for token in owners)
 
 
-def _warn_of_chat(reference: Reference, eos_id: int | None) -> str | None:
-    """Warn if the EOS ends a chat turn and not a document, as an instruct tokenizer's does."""
-    if eos_id is None or not _ENDS_A_TURN.fullmatch(eos := reference.name_of(eos_id)):
-        return None
-    meant = [
-        json.dumps(n, ensure_ascii=False)
-        for n in reference.special
-        if _ENDS_A_DOCUMENT.fullmatch(n)
-    ]
-    choice = " or ".join(meant) or "the base model's EOS"
-    return (
-        f"The tokenizer's EOS, {eos}, ends a chat turn. To end documents as in pre-training, "
-        f'set `tokenize.eos` to {choice}. To keep it, set that key to "{eos}".'
+def _end_of_documents(reference: Reference, eos_id: int) -> int:
+    """The tokenizer's EOS, unless that ends a chat turn, as an instruct tokenizer's does."""
+    if not _ENDS_A_TURN.fullmatch(eos := reference.name_of(eos_id)):
+        return eos_id
+    meant = [name for name in reference.special if _ENDS_A_DOCUMENT.fullmatch(name)]
+    if len(meant) == 1:
+        return reference.special[meant[0]]
+    choice = " or ".join(json.dumps(name, ensure_ascii=False) for name in meant)
+    raise RecipeError(
+        f"tokenize.eos: the tokenizer's EOS, {eos}, ends a chat turn, and it does not say which "
+        f"token ends a document.\nSet this key to {choice or 'the EOS of the base model'}, or to "
+        f'"{eos}" to use that all the same.'
     )

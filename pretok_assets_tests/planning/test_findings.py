@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 
@@ -119,14 +118,15 @@ def test_a_build_that_would_stop_exits_with_1_after_the_estimate(tmp_path, run, 
         ("a b c <|endoftext|> d e <s>f</s> g h", None),
     ],
 )
-def test_plan_and_build_give_the_separator_that_a_text_file_needs(tmp_path, run, text, marker):
+def test_a_text_file_with_markers_is_refused_until_separator_is_set(
+    tmp_path, run, without_checks, text, marker
+):
     (tmp_path / "stories.txt").write_bytes(text.encode())
     source = {"name": "web", "path": "stories.txt"}
     recipe = write_recipe(tmp_path, sources=[source], pack={"length": 2})
-    warned = " ".join(check["summary"] for check in manifest_of(quick_build(recipe))["checks"])
-    for said in (run("plan", recipe).out, warned):
-        assert re.findall(r'web: .* Set `separator: "(.*?)"`', said) == [marker] * bool(marker)
-    if marker:
-        write_recipe(tmp_path, sources=[source | {"separator": marker}], pack={"length": 2})
-        assert manifest_of(quick_build(recipe))["ledger"]["documents"]["read"] == text.count(marker)
-        assert "separator" not in run("plan", recipe).out
+    for command in ("plan", "build") if marker else ():
+        refused = run(command, recipe)
+        assert (refused.code, f'Set `separator: "{marker}"`' in refused.err) == (1, True)
+    for separator, documents in {marker: text.count(marker) if marker else 1, False: 1}.items():
+        write_recipe(tmp_path, sources=[source | {"separator": separator}], pack={"length": 2})
+        assert manifest_of(quick_build(recipe))["ledger"]["documents"]["read"] == documents

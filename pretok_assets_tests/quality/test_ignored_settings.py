@@ -27,6 +27,13 @@ IGNORED = [
     ("sources.format", "text", None, {}),
     ("sources.split", "train", None, {"sources": {"path": ["train.jsonl", "test.jsonl"]}}),
     ("sources.separator", "\n", None, {"sources": {"path": "lines.txt"}}),
+    (
+        "sources.columns",
+        ["text", "other"],
+        None,
+        {"sources": {"path": "rows.tsv", "quoting": True}},
+    ),
+    ("sources.quoting", False, True, {"sources": {"path": "rows.tsv"}}),
     ("sources.text_field", "body", None, {}),
     ("sources.id_field", "url", None, {}),
     ("sources.encoding", "latin-1", None, {"sources": {"path": "lines.txt"}}),
@@ -60,6 +67,14 @@ IGNORED = [
     ("decontaminate.encoding", "latin-1", None, {"decontaminate": {"path": "lines.txt"}}),
     ("decontaminate.where", "id % 2 = 0", None, {}),
     ("decontaminate.text_field", "body", None, {}),
+    ("decontaminate.text_field", ["text", "body"], None, {}),
+    (
+        "decontaminate.columns",
+        ["text", "other"],
+        None,
+        {"decontaminate": {"path": "rows.tsv", "quoting": True}},
+    ),
+    ("decontaminate.quoting", False, True, {"decontaminate": {"path": "rows.tsv"}}),
     ("decontaminate.template", "{{ body }}", None, {}),
     ("decontaminate.id_field", "url", None, {}),
     ("mix", [PHASE], None, {"mix": None}),
@@ -121,6 +136,8 @@ def folder(tmp_path):
     )
     (tmp_path / "data/part.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
     (tmp_path / "lines.txt").write_text("caf\xe9\n" + "\n".join(TEXTS), encoding="utf-8")
+    rows = (f'{n}\t"{text}"\n' for n, text in enumerate(TEXTS))
+    (tmp_path / "rows.tsv").write_text("id\ttext\n" + "".join(rows))
     (tmp_path / "bad.jsonl").write_text("oops\n")
     for name in ("train", "test"):
         write_jsonl(tmp_path / f"{name}.jsonl", words(300, seed=2))
@@ -171,7 +188,7 @@ def test_a_token_that_is_ignored_as_the_tokenizer_is_resolved_is_blocked_too(fol
     assert blocking(folder, *case, is_resolved=False) in (["marks_as_named"], ["pad_as_named"])
 
 
-@pytest.mark.parametrize("case", [IGNORED[0], IGNORED[4], IGNORED[7], IGNORED[9]], ids=str)
+@pytest.mark.parametrize("case", [IGNORED[0], *IGNORED[4:7], IGNORED[9], IGNORED[11]], ids=str)
 def test_the_same_build_passes_when_the_key_is_followed(folder, case):
     key, asked, _, others = case
     assert blocking(folder, key, asked, asked, others) == []

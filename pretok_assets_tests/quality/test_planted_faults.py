@@ -319,11 +319,6 @@ def the_reader_strips_a_letter(patch, folder):
     after(patch, sources, "read", lambda read: (r._replace(text=r.text[2:]) for r in read))
 
 
-@plants("separator_set")
-def one_text_file_holds_many_stories(patch, folder):
-    (folder / "data/stories.txt").write_text("\n<|endoftext|>\n".join(TEXTS[:3]))
-
-
 @plants("marks_as_named", tokenize={"eos": "a"})
 @plants("pad_as_named", pack={"mode": "chunk", "pad": "a"})
 def a_token_is_looked_up_wrongly(patch, folder):
@@ -345,11 +340,6 @@ def repeat_is_ignored(patch, folder):
 def the_seed_is_ignored(patch, folder):
     draw = keys.draw
     patch.setattr(keys, "draw", lambda seed, *rest: draw(0, *rest))
-
-
-@plants("eos_ends_documents", tokenize={"tokenizer": "HuggingFaceTB/SmolLM2-135M-Instruct"})
-def the_tokenizer_is_for_chat(patch, folder):
-    pass
 
 
 def pack_as(patch, mode):
@@ -445,6 +435,20 @@ def too_much_is_held_out(patch, folder):
     rewrite(patch, "_HOLD_OUT", "$documents", "$documents * 2")
 
 
+@plants("validation_sets", **VALIDATED)
+def a_large_source_gets_no_set(patch, folder):
+    rewrite(patch, "_HOLD_OUT", "$documents", "$documents * 0")
+
+
+@plants(
+    "every_source_validates",
+    **VALIDATED,
+    sources=[{"name": n, "path": n} for n in ("data", "tiny")],
+)
+def a_source_has_nine_documents(patch, folder):
+    write_jsonl(folder / "tiny/part.jsonl", words(9, seed=5))
+
+
 @plants("validation_draws", **VALIDATED)
 def validation_texts_are_chosen_by_another_hash(patch, folder):
     rewrite(patch, "_HOLD_OUT", "ORDER BY text_draw,", "ORDER BY")
@@ -537,7 +541,7 @@ def source(**settings):
     return {"sources": [{"name": "web", "path": "data"} | settings]}
 
 
-@plants("fields_found", **source(where="scroe > 1"))
+@plants("fields_found", **source(where="scroe IS NULL"))
 def a_field_is_misspelled(patch, folder):
     pass
 
@@ -600,13 +604,24 @@ def nothing_is_confirmed_in_a_corpus_larger_than_the_sample(patch, folder):
 @plants("near_duplicates_gone", **NEAR)
 def near_duplicates_are_found_and_kept(patch, folder):
     with_near_copies(folder)
-    rewrite(patch, "_DROP_FOUND", "= 'near_duplicate'", "= fate")
+    rewrite(patch, "_DROP_NEAR_DUPLICATES", "= 'near_duplicate'", "= fate")
 
 
 @plants("near_duplicates_gone", **NEAR, output={"source_names": False})
 def exact_copies_are_found_and_kept(patch, folder):
     corpus(folder, LONG * 2)
-    rewrite(patch, "_DROP_FOUND", "= 'near_duplicate'", "= fate")
+    rewrite(patch, "_DROP_NEAR_DUPLICATES", "= 'near_duplicate'", "= fate")
+
+
+@plants("near_duplicates_gone", **NEAR, sources=[{"name": "web", "path": "data", "repeat": 2}])
+def only_the_first_copy_of_a_near_duplicate_is_dropped(patch, folder):
+    with_near_copies(folder)
+    rewrite(patch, "_DROP_NEAR_DUPLICATES", "WHERE fate NOT IN", "WHERE copy = 0 AND fate NOT IN")
+
+
+@plants("near_duplicate_share", **NEAR)
+def most_of_a_source_is_one_text(patch, folder):
+    corpus(folder, [f"{LONG[0]} {ending}" for ending in words(400, 1, 2, 2)])
 
 
 @plants("matches_benchmark_files", **QUIZ)
@@ -635,7 +650,7 @@ def the_scan_finds_nothing(patch, folder):
 @plants("leaks_gone", **QUIZ)
 def leaks_are_found_and_kept(patch, folder):
     with_leaks(folder)
-    rewrite(patch, "_DROP_FOUND", "= 'contaminated'\n", "= fate\n")
+    rewrite(patch, "_DROP_LEAKS", "= 'contaminated'\n", "= fate\n")
 
 
 @plants("contaminated_share", **QUIZ)

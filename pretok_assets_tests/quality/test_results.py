@@ -191,7 +191,6 @@ def test_a_reused_verdict_keeps_its_columns_in_order_and_its_words(built):
 
 
 def test_other_words_do_not_make_a_check_run_again(built, monkeypatch):
-    monkeypatch.setattr(sampled_subset, "SEPARATOR_ADVICE", "Other words.")
     monkeypatch.setattr(sampled_subset, "REPORT_A_BUG", "Other words.")
     assert not any(result.is_pending for result in reused(built[0]).values())
 

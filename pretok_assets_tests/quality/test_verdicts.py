@@ -74,7 +74,7 @@ def test_a_check_is_not_green_until_it_has_seen_every_shard(tmp_path):
         session.pin_corpus()
         session.make("sampled_subset", [0])
         results = run_checks(session, "sampled_subset")
-        assert [(r.passed, r.failed, r.unchecked) for r in results] == [(False, False, [1])] * 5
+        assert [(r.passed, r.failed, r.unchecked) for r in results] == [(False, False, [1])] * 4
         with pytest.raises(PretokError, match="sampled_subset is missing or stale in shard 1"):
             require_sound(session, "tokenized", [1])
         session.make("sampled_subset", [1])
@@ -200,6 +200,13 @@ def test_an_own_check_keeps_a_name_that_a_newer_built_in_check_has_too(tmp_path)
     names = [check["name"] for check in manifest_of(build(recipe, workers=1))["checks"]]
     assert names[-2:] == ["source_names", "up_to_date"]
     assert "pretok_source_names" in names
+
+
+def test_an_own_check_may_detokenize(tmp_path):
+    query = "SELECT idx FROM train_test_split WHERE detokenize(input_ids) LIKE '%{}%'"
+    own = [{"name": n, "query": query.format(n), "blocking": False} for n in ("a", "absent")]
+    folder = build(write_recipe(tmp_path, words(50), checks={"sql": own}), workers=1)
+    assert [check["passed"] for check in manifest_of(folder)["checks"][-2:]] == [False, True]
 
 
 def test_own_sql_checks_block_or_warn(tmp_path):

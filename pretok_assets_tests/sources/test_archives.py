@@ -12,7 +12,8 @@ import pytest
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
-from pretok_assets import PretokError, sources
+from pretok_assets import PretokError, Recipe, sources
+from pretok_assets.errors import InputError
 from pretok_assets.sources.unpacking import zstd
 from pretok_assets_tests.sources.corpus import (
     COMPRESS,
@@ -140,6 +141,31 @@ def test_split_chooses_among_members_and_is_asked_for(tmp_path, name):
 def test_an_archive_whose_paths_mention_train_and_test_needs_a_split(tmp_path, names):
     with pytest.raises(PretokError, match="named for a held-out split"):
         texts(write(tmp_path / "a.tar", tar(dict.fromkeys(names, b"a"))))
+
+
+def test_splits_in_separate_archives_need_a_split(tmp_path):
+    for name, split in (("a", "train"), ("b", "test")):
+        write(tmp_path / f"{name}.tar", tar({f"{split}_sft.jsonl": jsonl(split)}))
+    with pytest.raises(PretokError, match=r"b\.tar holds test_sft\.jsonl.*\nSet `split`"):
+        texts(tmp_path)
+    assert texts(tmp_path, split="train") == ["train"]
+    assert texts((tmp_path / "b.tar").rename(tmp_path / "test.tar")) == ["test"]
+
+
+def test_two_sources_read_two_splits_of_one_archive(tmp_path):
+    path = write(tmp_path / "a.tar", tar({"train.txt": b"a", "test.txt": b"b"}))
+    both = [{"name": split, "path": path, "split": split} for split in ("train", "test")]
+    both = Recipe(name="a", sources=both, tokenize={"tokenizer": "unused"})
+    pairs = zip(sources.list_sources(both).files, both.sources, strict=True)
+    assert [record.text for pair in pairs for record in sources.read(*pair, LIMIT)] == [b"a", b"b"]
+
+
+def test_markers_in_a_member_stop_even_a_build_that_skips_bad_files(tmp_path):
+    path = write(tmp_path / "a.tar", tar({"a.txt": b"a\n<|endoftext|>\nb"}))
+    with pytest.raises(PretokError, match=r"a\.tar/a\.txt, .*\nSet `separator") as caught:
+        texts(path)
+    assert not isinstance(caught.value, InputError)
+    assert texts(path, separator=False) == ["a\n<|endoftext|>\nb"]
 
 
 def test_members_that_split_leaves_out_are_told_of(tmp_path):

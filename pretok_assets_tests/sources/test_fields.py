@@ -3,13 +3,25 @@
 import csv
 import io
 import json
+from datetime import date
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
-from pretok_assets.sources.fields import named_fields
-from pretok_assets_tests.sources.corpus import arrow, parquet, recipe, records, write
+from pretok_assets.errors import PretokError
+from pretok_assets.sources.fields import Cell, named_fields
+from pretok_assets.sources.filtering import Filter
+from pretok_assets_tests.sources.corpus import (
+    arrow,
+    parquet,
+    recipe,
+    records,
+    sliced_records,
+    write,
+)
+from pretok_assets_tests.sources.test_archives import tar
 
 ROWS = [
     {"text": "a", "title": "A", "score": 4, "rank": 0.65, "meta": {"language": "en"}},
@@ -64,7 +76,7 @@ def test_where_keeps_the_same_records_in_every_format(tmp_path, name):
         "rank >= 0.65 AND rank <= 0.7 -- as written": "a--d",
         "NOT (score > rank * 10)": "a--d",
         "text.upper() IN ('A', 'D')": "a--d",
-        "absent = 1": "----",
+        "coalesce(absent, 0) = 1": "----",
     }
     path = write(tmp_path / name, FILES[name])
     assert {where: "".join(outcomes(path, where=where)) for where in kept} == kept
@@ -85,7 +97,118 @@ def test_a_verdict_does_not_depend_on_the_records_around_it(tmp_path):
     together = outcomes(write(tmp_path / "all.jsonl", lines(*rows)), where=where)
     assert together[:6] + together[-3:] == [*"t-t--t--", "<missing_field>"]
     for row, outcome in zip(rows, together, strict=True):
-        assert outcomes(write(tmp_path / "one.jsonl", lines(row)), where=where) == [outcome]
+        assert (
+            outcomes(write(tmp_path / "one.jsonl", lines(row, {"n": None})), where=where)[0]
+            == outcome
+        )
+
+
+def verdicts(where, *values):
+    """For each value of `x`: kept, filtered or bad. Each gets the same alone as with the others."""
+    together = Filter(where).verdicts([Filter(where).values_in({"x": x}) for x in values])
+    shown = "".join("k" if v is True else "-" if v is False else "!" for v in together)
+    if values[1:]:
+        assert shown == "".join(verdicts(where, x) for x in values)
+    return shown
+
+
+@pytest.mark.parametrize(
+    ("where", "values", "expected"),
+    [
+        ("x = 0", ["0", "0.3", "0.49", "0.9", "0.0", 0.3, False], "k!!-k-k"),
+        ("x NOT IN (0, 1)", ["0.3", "1", "2"], "!-k"),
+        ("x = 0.5", ["0.49", "0.50"], "!k"),
+        ("x BETWEEN '1.5' AND '2.4'", [1, 2, 2.4], "-!k"),
+        ("CASE x WHEN 0 THEN true END OR nullif(x, 1) IS NULL", ["0.3", "0.9", "1"], "!!k"),
+        ("(x->'a') = 0", ['{"a": 0.3}', '{"a": 0}'], "!k"),
+        ("len(list_filter(x, lambda n: n = 0)) > 0", [["0.3"], ["0"]], "!k"),
+        ("x = 1e18", [10**18, 10**18 + 1], "k!"),
+        ("x::DOUBLE = 0", ["0", "0.3"], "k-"),
+        ("x::VARCHAR = '1.5'", [Decimal("1.5"), Decimal("1.25"), 1.5, 1.25], "k-k-"),
+        ("x % 2 = 0", [2**70, 2**70 + 1, 10**37 + 1, 10**40 + 1], "k--!"),
+        ("x // 10 % 2 = 0", [10**19 + 10, 10**19 + 20], "-k"),
+        ("x >= '2021-03-01'", ["2021/02/15", Cell("44242"), 44242, "15.02.2021"], "!!!!"),
+        ("x < '2021-03-01'", ["2021-02-15T10:00+01:00", "2020", "", date(2021, 3, 2)], "kk--"),
+        ("left(x, 10) IN ('2021-02-15')", ["2021/02/15", "2021-02-15 10:00"], "!k"),
+        ("x > '2021-03-01 12:00'", ["2021-03-01T08:00", "2021-03-01 13:00Z"], "!k"),
+        ("x > '2021/03'", ["2021/04/01", "2021-04-01"], "k!"),
+        ("x > '01/03/2021'", ["15/02/2021"], "!"),
+        ("x = '2021-04'", ["2021-04", "other"], "k-"),
+        ("x::DATE >= '2021-3-1'", ["2021/02/15", "2021/03/15"], "-k"),
+    ],
+)
+def test_no_comparison_rounds_or_orders_dates_by_their_letters(where, values, expected):
+    assert verdicts(where, *values) == expected
+
+
+def test_a_comparison_that_would_be_wrong_says_why(tmp_path):
+    path = write(tmp_path / "a.jsonl", lines({"text": "t", "x": "0.3"}))
+    assert "would round a number" in records(path, where="x = 0")[0].problem.detail
+    assert "dates as text" in records(path, where="x > '2021-03-01'")[0].problem.detail
+
+
+@pytest.mark.parametrize("first", [1234567890123456789, 2**63 + 1, 10**30 + 1])
+def test_long_ids_in_a_csv_are_whole_numbers(tmp_path, first):
+    path = write(tmp_path / "a.csv", "id,text\n" + "".join(f"{first + n},t\n" for n in range(4)))
+    assert "".join(outcomes(path, where="id % 2 = 0")) == "-t-t"
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_without_a_field_of_where_is_named(tmp_path, name):
+    path = write(tmp_path / name, FILES[name])
+    for where in ("grade >= 3", "score > 3 OR grade >= 3"):
+        with pytest.raises(PretokError, match=f'web: {name} has no record with the field "grade"'):
+            records(path, where=where)
+    assert "".join(outcomes(path, where="grade IS NULL OR grade >= 3")) == "abcd"
+
+
+def test_a_field_may_be_in_any_slice_but_must_be_in_each_member(tmp_path):
+    without, last = lines(*[{"text": "a"}] * 50), lines({"text": "b", "n": 1})
+    path = write(tmp_path / "a.jsonl", without + last)
+    parts, found = sliced_records(path, 100, where="n = 1")
+    assert (len(parts) > 2, [record.text for record in found if record.text]) == (True, [b"b"])
+    with pytest.raises(PretokError, match='no record with the field "n"'):
+        sliced_records(write(path, without), 100, where="n = 1")
+    archive = write(
+        tmp_path / "a.tar", tar({"a.jsonl": last.encode(), "b.jsonl": without.encode()})
+    )
+    with pytest.raises(PretokError, match=r"a\.tar/b\.jsonl has no record"):
+        records(archive, where="n = 1")
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.parquet"])
+def test_a_template_names_any_field(tmp_path, name):
+    row = {"Best Answer": "a", "field": "b"}
+    content = [lines(row), "Best Answer,field\na,b", parquet(pa.Table.from_pylist([row]))]
+    path = write(tmp_path / name, content[["a.jsonl", "a.csv", "a.parquet"].index(name)])
+    template = "{{ field('Best Answer') }} {{ field }} {{ field('No Such') | default('c') }}"
+    assert outcomes(path, template=template) == ["a b c"]
+    assert outcomes(path, template='{{ field }}{{ field("No Such") }}') == ["<missing_field>"]
+
+
+@pytest.mark.parametrize(
+    "huge",
+    ['"-" * n', "n * [0]", "9 ** (9 ** 9)", "2 ** n", '"-".ljust(n)', '"-" | center(width=n)'],
+)
+def test_a_huge_value_is_refused_before_it_is_made(tmp_path, huge):
+    path = write(tmp_path / "a.jsonl", lines({"n": 10**12}, {"n": 2}))
+    assert outcomes(path, template=f"{{{{ n }}}}{{{{ {huge} }}}}")[0] == "<template_failed>"
+    assert outcomes(path, template='{{ "-" * (n % 9) ** 2 }}') == ["-", "----"]
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        *(("template", "{% if a %}" * n + "{% endif %}" * n) for n in (120, 300)),
+        ("template", "{% for a in a %}" * 30 + "{% endfor %}" * 30),
+        ("where", "abs(" * 400 + "a" + ")" * 400),
+        ("where", "a" + " + 1" * 400),
+    ],
+    ids=range(5),
+)
+def test_deep_nesting_is_refused(key, text):
+    with pytest.raises(ValidationError, match="nested too deeply"):
+        recipe("unread", **{key: text})
 
 
 def test_a_record_on_which_where_fails_is_bad_and_says_why(tmp_path):
@@ -96,7 +219,7 @@ def test_a_record_on_which_where_fails_is_bad_and_says_why(tmp_path):
 
 
 def test_where_reaches_lists_whole_objects_json_strings_and_plain_text(tmp_path):
-    first = {"text": "a", "tags": [{"k": "x"}], "meta": {"n": 1}, "raw": '{"n": 2}'}
+    first = {"absent": None, "text": "a", "tags": [{"k": "x"}], "meta": {"n": 1}, "raw": '{"n": 2}'}
     path = write(tmp_path / "a.jsonl", lines(first, {"text": "b", "tags": [], "meta": {"m": 1}}))
     for where in (
         "len(list_filter(tags, lambda tag: tag.k = 'x')) > 0",
@@ -151,7 +274,7 @@ def test_a_null_has_no_fields_and_a_templates_own_variable_is_none(tmp_path):
     path = write(tmp_path / "a.jsonl", lines({"md": None, "q": "a", "all": ["a", None]}))
     template = "{% if q %}{% set own = 1 %}{% endif %}{{ own }}"
     assert named_fields(recipe(path, template=template).sources[0]) == ["q"]
-    assert "md.x" not in records(path, where="md.x = 1")[0].names
+    assert "md.x" not in records(path, where="md.x IS NULL")[0].names
     for printed in ("{{ all | join }}", "{{ all }}"):
         assert outcomes(path, template=printed) == ["<missing_field>"]
 

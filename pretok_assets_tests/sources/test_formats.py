@@ -1,5 +1,6 @@
 """An ordinary file reads like a clean one, and a broken record says where and why."""
 
+import csv
 import json
 
 import duckdb
@@ -177,12 +178,52 @@ def test_an_empty_last_cell_does_not_hide_an_unquoted_comma(tmp_path):
     assert texts(write(path, "id,text,label,,\n1,a,x,,\n")) == ["a"]
 
 
-def test_rows_of_an_unquoted_tsv_are_not_joined_silently(tmp_path):
-    path = write(tmp_path / "a.tsv", 'id\ttext\n9\t"Hello\n10\ta\n11\tit was 5"\n12\tb\n')
-    assert texts(path) == ["<invalid_csv>"] * 3 + ["b"]
-    assert [record.line for record in records(path)] == [2, 3, 4, 5]
-    quoted = ["if a:\n\tb", "sizes\nsmall\t1", "a\nb"]
-    assert texts(write(path, corpus.delimited(quoted, delimiter="\t"))) == quoted
+@pytest.mark.parametrize("delimiter", "\t|")
+@pytest.mark.parametrize(
+    "sentences",
+    [['"Hello', "a", 'it was 5"', "b"], ["a", '"Hello"'], ['"x = ""', 'y"']],
+    ids=["joined", "stripped", "doubled"],
+)
+def test_a_table_that_reads_both_ways_needs_quoting(tmp_path, delimiter, sentences):
+    rows = [("id", "lang", "text"), *zip("1234", ["eng", "deu"] * 2, sentences, strict=False)]
+    path = write(tmp_path / "a.tsv", "".join(delimiter.join(row) + "\n" for row in rows))
+    with pytest.raises(PretokError, match=r"a\.tsv, line [23] .*\n.*`quoting: false`"):
+        texts(path, on_bad_record="skip")
+    assert texts(path, quoting=False) == sentences
+
+
+def test_without_quoting_a_quote_is_text(tmp_path):
+    sentences = ['"Why?" she asked', '"', "x" * 2_000_000, "a"]
+    path = write(tmp_path / "a.tsv", "text\n" + "\n".join(sentences))
+    assert texts(path, quoting=False) == sentences
+    assert texts(path, quoting=False, max_bytes=99) == [*sentences[:2], "<too_large>", "a"]
+    assert "`quoting: false`" in records(write(path, f"text\n{sentences[0]}"))[0].problem.detail
+
+
+def test_a_tsv_that_is_plainly_quoted_needs_no_setting(tmp_path):
+    plain, doubtful = ['say "hi"', '"a"', "a\nb", "a\tb", ""], ["if a:\n\tb"]
+    path = write(tmp_path / "a.tsv", corpus.delimited(plain, delimiter="\t"))
+    assert texts(path) == plain
+    write(path, corpus.delimited(doubtful, delimiter="\t"))
+    assert texts(path, quoting=True) == doubtful
+    write(path, corpus.delimited(["a", *doubtful], delimiter="\t", quoting=csv.QUOTE_ALL))
+    assert texts(path) == ["a", *doubtful]
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.csv", ";"), ("a.tsv", "\t")])
+def test_columns_name_the_cells_of_a_file_without_a_header(tmp_path, name, delimiter):
+    rows = [["Why,\nand how?", "text", "A"], ["When?", "a; b", "B"], ["What?", "c", "C"]]
+    pd.DataFrame(rows).to_csv(path := tmp_path / name, sep=delimiter, header=False, index=False)
+    named = {"columns": ["question", "choice", "id"], "text_field": "question"}
+    with pytest.raises(PretokError, match="name its columns in `columns`"):
+        texts(path, text_field="question")
+    assert [(r.text.decode(), r.id) for r in records(path, **named)] == [(q, a) for q, _, a in rows]
+    write(path, f"{delimiter.join(named['columns'])}\n{path.read_text()}too few\n")
+    assert texts(path, **named) == [*(row[0] for row in rows), "<invalid_csv>"]
+    with pytest.raises(PretokError, match=r'no column "text" \(it has: question, choice, id\)'):
+        texts(path, columns=named["columns"])
+    with pytest.raises(PretokError, match="columns: it is only for csv and tsv files"):
+        texts(write(tmp_path / "a.jsonl", "{}"), **named)
 
 
 def test_nulls_of_a_one_column_csv_are_counted(tmp_path):
@@ -241,5 +282,9 @@ def test_only_files_that_can_be_entered_in_the_middle_are_sliced(tmp_path):
     assert sliced_records(wide, 50, encoding="utf-16") == ([], [])
 
 
-def test_an_id_too_large_for_64_bits_is_no_obstacle(tmp_path):
-    assert texts(write(tmp_path / "a.jsonl", f'{{"id": {2**100}, "text": "a"}}')) == ["a"]
+@pytest.mark.parametrize("padding", [0, 5_000_000])
+def test_an_integer_beyond_64_bits_keeps_its_digits(tmp_path, padding):
+    record = {"id": 2**100, "text": "a", "n": [{"m": -(2**70)}], "x": 1e30, "pad": "a" * padding}
+    path = write(tmp_path / "a.jsonl", json.dumps(record))
+    assert records(path)[0].id == str(2**100)
+    assert texts(path, template="{{ n[0].m }} {{ x }}", id_field="text") == [f"{-(2**70)} 1e+30"]

@@ -102,7 +102,7 @@ def test_another_field_of_the_same_file_is_no_duplicate(tmp_path):
 
 
 def test_a_separator_is_never_ignored(tmp_path):
-    with pytest.raises(RecipeError, match=r"sources\[0\]\.separator: it cuts only text files"):
+    with pytest.raises(RecipeError, match=r"sources\[0\]\.separator: it is only for text files"):
         listed(folder(tmp_path, "a.jsonl"), separator="|")
     assert names(folder(tmp_path, "b.txt"), separator="|") == ["a.jsonl", "b.txt"]
 

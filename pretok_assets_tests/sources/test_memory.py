@@ -5,7 +5,6 @@ import json
 import random
 from dataclasses import replace
 
-import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -196,8 +195,8 @@ def test_only_the_named_fields_count_towards_their_limit(tmp_path, monkeypatch, 
 
 
 def test_a_long_json_line_is_parsed_a_window_at_a_time(tmp_path, monkeypatch):
-    parsed, loads = [], orjson.loads
-    monkeypatch.setattr(orjson, "loads", lambda data: parsed.append(len(data)) or loads(data))
+    parsed, loads = [], json.loads
+    monkeypatch.setattr(json, "loads", lambda data: parsed.append(len(data)) or loads(data))
     record = {"numbers": [[1.5] * 500_000], "html": "é\\" * 500_000, "text": "short", "id": 7}
     (file,) = corpus.listed(path := write(tmp_path / "a.jsonl", json.dumps(record))).files
     (found,) = sources.read(file, recipe(path).sources[0], LIMIT)

@@ -169,6 +169,28 @@ def test_a_remote_list_names_files_whatever_its_order(server):
     assert texts(urls=f"{server.url}/urls.txt") == [*DOCS, "x", "y"]
 
 
+@pytest.mark.parametrize("key", ["urls", "path"])
+def test_only_the_files_that_file_fraction_chooses_are_asked_about(server, tmp_path, key):
+    server.files = {f"/{n}.txt": b"a" for n in range(1000)}
+    urls = [server.url + path for path in server.files]
+    where = {key: urls if key == "path" else write(tmp_path / "list", "\n".join(urls))}
+    chosen = names(**where, file_fraction=0.01)
+    assert (len(chosen), sorted(path[1:] for path, _ in server.requests)) == (10, chosen)
+    del server.files[f"/{chosen[0]}"]
+    with pytest.raises(RecipeError, match=rf"{key}.*/{chosen[0]}: there is no such file"):
+        listed(**where, file_fraction=0.01)
+
+
+def test_a_busy_server_is_tried_for_ten_minutes(server, waits):
+    server.faults = [(503, {})] * 30 + [(502, {})] + [(503, {})] * 30
+    assert texts(f"{server.url}/a.jsonl") == DOCS
+    for status, seconds in ((503, range(590, 610)), (502, range(20))):
+        server.faults, waits[:] = [(status, {})] * 200, []
+        with pytest.raises(PretokError, match=f"HTTP {status}"):
+            listed(f"{server.url}/a.jsonl")
+        assert int(sum(waits)) in seconds
+
+
 def test_a_remote_list_cannot_name_a_local_file(server, tmp_path):
     server.files["/urls.txt"] = write(tmp_path / "a.txt", "private").as_uri().encode()
     with pytest.raises(

@@ -156,9 +156,27 @@ def test_a_dataset_saved_over_a_dataset_dict_is_refused(tmp_path, split):
         listed(tmp_path, split=split)
 
 
-def test_a_delta_table_is_refused(tmp_path):
-    folder(tmp_path, "a.txt", "table/_delta_log/0.json", "table/day=1/old.parquet")
-    for entry, subject in [("", "table"), ("table", "it"), ("**/*.parquet", "table")]:
-        with pytest.raises(RecipeError, match=f": {subject} is a Delta table"):
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [
+        ("_delta_log/0.json", "a Delta"),
+        ("metadata/v2.metadata.json", "an Iceberg"),
+        (".hoodie/hoodie.properties", "a Hudi"),
+    ],
+)
+def test_a_table_that_keeps_removed_files_is_refused_from_above_and_within(tmp_path, log, kind):
+    file = "table/data/day=1/old.parquet"
+    folder(tmp_path, "a.txt", f"table/{log}", file)
+    (tmp_path / "link").symlink_to(tmp_path / "table/data")
+    within = dict.fromkeys(["table/data", "table/data/day=1/*.parquet", "link"], "it lies inside")
+    for entry, subject in ({"table": "it is", "t*/**/*.parquet": "table is"} | within).items():
+        with pytest.raises(RecipeError, match=f": {subject} {kind} table"):
             listed(tmp_path / entry)
-    assert names(tmp_path / "**/*.txt") == ["a.txt"]
+    assert names(tmp_path / "*.txt") == ["a.txt"]
+    assert names(urls=write(tmp_path / "list", file)) == names(tmp_path / file) == ["old.parquet"]
+
+
+def test_a_list_of_nothing_but_splits_needs_a_split(tmp_path):
+    paths = ["train_sft.txt", "test_sft.txt"]
+    with pytest.raises(RecipeError, match=r"several splits \(test, train\)"):
+        listed(urls=write(folder(tmp_path, *paths) / "list", "\n".join(paths)))

@@ -1,13 +1,15 @@
 """Leaks go, and each accident that other tools have had does not happen."""
 
+import html
+import json
 import random
 import textwrap
-from itertools import permutations
+from itertools import permutations, product
 
 import pytest
 
 from pretok_assets import PretokError, Recipe, verify
-from pretok_assets.checks.contamination import leaked_by
+from pretok_assets.checks.plain_leaks import leaked_by
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.database import connect
 from pretok_assets.engine.selection import select_all
@@ -24,6 +26,7 @@ from pretok_assets_tests.toys import (
     words,
     write_jsonl,
     write_recipe,
+    write_records,
 )
 
 FILLER, ITEMS = words(30, 1, 20, 40), words(30, 2, 32, 32)
@@ -36,9 +39,17 @@ def write_quiz(folder, items, texts, **settings):
 
 
 def leaks(folder, items, texts, **options):
+    """The score of each text and item that it leaks, which plain Python must find too."""
     quick_build(recipe := write_quiz(folder, items, texts), **options)
     query = "SELECT (line - 1, item_line - 1), score FROM contamination WHERE dropped"
-    return dict(sql(recipe, query, **options))
+    found = dict(sql(recipe, query, **options))
+    with (
+        session_on(recipe, **options) as session,
+        connect(session.context, select_all(session.state)) as database,
+    ):
+        plain = enumerate(leaked_by(database, texts))
+    assert found == {(n, item[2]): score for n, own in plain for item, score in own.items()}
+    return found
 
 
 def first(text, count):
@@ -79,6 +90,45 @@ class TestTheRule:
         items = [f"{instruction} {item}" for item in ITEMS[:count]]
         assert list(leaks(tmp_path, items, [instruction, ITEMS[1]])) == [(1, 1)]
 
+    @pytest.mark.parametrize(
+        "escape",
+        [
+            json.dumps,
+            lambda code: json.dumps(json.dumps({"source": code.splitlines(True)}, indent=1)),
+            lambda code: html.escape(html.escape(code)),
+            lambda code: repr(code + '"'),
+        ],
+        ids=["json", "notebook in json", "html", "python"],
+    )
+    def test_escapes_are_not_words(self, tmp_path, escape):
+        code = "def f(a):\n\t'It\u2019s café \\theta'\r\n>>> don't(\U0001d465 < 1)\n"
+        code += 'return 日本 "\\n"\n'
+        assert leaks(tmp_path, [code, *ITEMS], [escape(code)]) == {(0, 0): 1}
+
+    @pytest.mark.parametrize(
+        "form",
+        [
+            "Solve: {}",
+            "Solve the following problem, and show all your steps before you answer it.\n{}",
+            "You are good at sums. {} Think step by step, and put your final answer in a box.",
+        ],
+    )
+    def test_under_an_instruction_only_the_same_problem_leaks(self, tmp_path, form):
+        asked = [
+            "What is the exact value of {} {} {}?",
+            "Tom has {} {} {} plums. How many is that?",
+        ]
+        asked += [
+            "A jar holds {} beans, and every day that goes by the count changes by {}{} beans."
+        ]
+        problems = [q.format(*v) for q in asked for v in product(range(24), "+-", range(12))]
+        random.Random(0).shuffle(problems)
+        items, others = problems[::2], problems[1::2]
+        texts = [*map(form.format, items[:40]), *items[40:80], *map(form.format, others[:400])]
+        assert set(leaks(tmp_path, list(map(form.format, items)), texts)) == {
+            (n, n) for n in range(80)
+        }
+
     def test_an_item_that_is_there_many_times_is_not_thereby_shared(self, tmp_path):
         assert len(leaks(tmp_path, ITEMS[:1] * 12, ITEMS[:1])) == 12
 
@@ -98,12 +148,6 @@ class TestTheRule:
 
         texts = [f"{stretch(60)} {stretch(30)}" for _ in range(40)]
         found = leaks(tmp_path, [stretch(40) for _ in range(60)], texts, sizes=TINY)
-        with (
-            session_on(tmp_path / "recipe.yaml", sizes=TINY) as session,
-            connect(session.context, select_all(session.state)) as database,
-        ):
-            plain = enumerate(leaked_by(database, texts))
-        assert found == {(n, item[2]): score for n, own in plain for item, score in own.items()}
         assert len(found) > 50
 
 
@@ -123,6 +167,22 @@ def test_only_training_documents_go_and_no_item_is_published(tmp_path):
     assert [c["name"] for c in manifest["checks"] if not c["passed"]].count("contaminated_share")
     assert f"| quiz | 30 | 0 | 30 | {count} |" in (folder / "README.md").read_text()
     assert not any(b"Qzx" in content for content in contents_of(folder).values())
+    verify(folder, workers=1)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [{"text_field": ["q", "Best Answer"]}, {"template": ["{{ q }}", '{{ field("Best Answer") }}']}],
+)
+def test_each_field_or_template_is_looked_for_on_its_own(tmp_path, parts):
+    answers = words(30, 3, 90, 90)
+    rows = [{"q": q, "Best Answer": a} for q, a in zip(ITEMS, answers, strict=True)]
+    write_records(tmp_path / QUIZ["path"], rows)
+    recipe = write_recipe(tmp_path, [ITEMS[0], answers[1], *FILLER], decontaminate=[QUIZ | parts])
+    folder, (fields,) = quick_build(recipe), parts.values()
+    found = sql(recipe, "SELECT line, item_line, item_field FROM contamination ORDER BY line")
+    assert found == [(1, 1, fields[0]), (2, 2, fields[1])]
+    assert "| quiz | 60 | 0 | 2 | 2 |" in (folder / "README.md").read_text()
     verify(folder, workers=1)
 
 

@@ -261,14 +261,33 @@ def test_a_validation_source_is_held_out_whole_and_its_texts_leave_train(tmp_pat
     assert ledger == {"read": 115, "held_out": 10, "train": 90, "validation_my_set": 15}
 
 
-@pytest.mark.parametrize(
-    ("documents", "remedy"),
-    [(1, "Raise `split.validation_documents`"), (50, "at most a tenth of a source's texts")],
-)
-def test_a_set_too_small_for_a_row_is_refused_with_a_remedy_that_works(
-    tmp_path, run, documents, remedy
+@pytest.mark.parametrize("documents", [9, 25])
+def test_a_source_too_small_for_a_set_has_none_and_the_build_says_so(
+    tmp_path, run, without_checks, documents
 ):
-    settings = {"split": {"validation_documents": documents}, "pack": {"length": 100}}
+    without_checks.undo()
+    write_jsonl(tmp_path / "tiny.jsonl", words(documents, 7))
+    sources = [{"name": "web", "path": "data"}, {"name": "tiny", "path": "tiny.jsonl"}]
+    settings = {"split": {"validation_documents": 20}, "pack": {"length": 64}}
+    recipe = write_recipe(tmp_path, words(300), sources=sources, **settings)
+    planned, built = run("plan", recipe), run("build", recipe, "--workers", 1)
+    assert (planned.code, "tiny is too small for a validation set" in planned.out) == (0, True)
+    assert (built.code, "tiny: it has no validation set" in built.out + built.err) == (0, True)
+    assert list(manifest_of(folder := tmp_path / "builds/toy/dataset")["splits"]) == [
+        "train",
+        "validation_web",
+    ]
+    assert run("verify", folder, "--workers", 1).code == 0
+    for name in ("megatron", "datasets"):
+        assert (
+            run("export", recipe, "--format", name, "--to", tmp_path / name, "--workers", 1).code
+            == 0
+        )
+
+
+def test_a_set_too_small_for_a_row_is_refused_with_a_remedy_that_works(tmp_path, run):
+    settings = {"split": {"validation_documents": 1}, "pack": {"length": 100}}
+    remedy = "Raise `split.validation_documents`"
     with pytest.raises(PretokError, match=f"(?s)validation_wiki has .* one row of 100.*{remedy}"):
         quick_build(recipe := write_mix(tmp_path, **settings))
     assert run("plan", recipe).code == 1

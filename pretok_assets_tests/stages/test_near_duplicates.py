@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pretok_assets import verify
-from pretok_assets.checks.plain_words import ngrams_in, words_in
-from pretok_assets.kernels import crowds, minhash
+from pretok_assets.checks.plain_words import ngrams_in, shingles_in, signed_words_in, words_in
+from pretok_assets.kernels import crowds, minhash, pairing
 from pretok_assets.kernels.words import Words
 from pretok_assets_tests.toys import (
     ROOMY,
+    SMOL,
     TINY,
     Watcher,
     edited,
@@ -25,6 +26,7 @@ from pretok_assets_tests.toys import (
     words,
     write_jsonl,
     write_recipe,
+    write_records,
 )
 
 pytestmark = pytest.mark.usefixtures("without_checks")
@@ -75,6 +77,45 @@ def test_the_arrays_hold_the_words_that_plain_python_finds(texts):
     assert len(pairs) == len(dict(pairs)) == len({word for _, word in pairs})
     for (start, stop), own in zip(pairwise(found.ngrams(2)[1]), plain, strict=True):
         assert len(set(found.ngrams(2)[0][start:stop].tolist())) == len(ngrams_in(own, 2))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "are_same"),
+    [
+        ("(-7) + (-2)", "7 - (-2)", False),
+        ("a[i] == a[j]", "a[i] != a[j]", False),
+        ("x -= y", "x = -y", False),
+        ("if !(a)", "if (a)", False),
+        ("i++", "i--", False),
+        ("a \u2260 b", "a = b", False),
+        ("a \u222a b", "a \u2229 b", False),
+        ("x=\u22121", "x = -1", True),
+        ("Well-known, yes!!", "well known. Yes", True),
+    ],
+)
+def test_signs_and_operators_count_and_punctuation_does_not(one, other, are_same):
+    texts = [f"so the answer is {text}" for text in (one, other)]
+    assert (minhash.similarity(*(minhash.shingle_set(t.encode()) for t in texts)) == 1) == are_same
+    assert (shingles_in(texts[0]) == shingles_in(texts[1])) == are_same
+
+
+@given(st.lists(st.text("ab1 (-!=\u2264\u2212é日", max_size=14), max_size=6))
+def test_the_signs_are_those_that_plain_python_finds(texts):
+    found = Words.of([text.encode() for text in texts])
+    plain = [signed_words_in(text) for text in texts]
+    signs = [word.partition(" ")[0] for own in plain for word in own[:-1]] + [
+        own[-1] for own in plain
+    ]
+    pairs = set(zip([*found.signs.tolist(), *found.last_signs.tolist()], signs, strict=True))
+    assert len(pairs) == len(dict(pairs)) == len(set(signs))
+
+
+def test_the_size_of_a_piece_changes_no_hash(monkeypatch):
+    texts = [b"a-b <= !c - - - - - - - d!", b"====", b"", b"-long+words/here--"]
+    whole = Words.of(texts).signed().hashes.tolist()
+    for size in range(1, 9):
+        monkeypatch.setattr("pretok_assets.kernels.words._FITS_IN_CACHE", size)
+        assert Words.of(texts).signed().hashes.tolist() == whole
 
 
 def test_a_long_text_has_the_words_of_its_parts():
@@ -228,9 +269,9 @@ def test_a_crowd_of_filled_in_forms_hides_no_pair(tmp_path, threshold, fields):
 
 
 @pytest.mark.parametrize("threshold", [0.5, 0.8, 0.95, 1])
-def test_a_crowd_rules_out_no_near_member_among_its_latest(monkeypatch, threshold):
-    monkeypatch.setattr(crowds, "_MEMBERS", 40)
-    rng, crowd, sets, found = np.random.default_rng(0), crowds.Crowd(threshold), [], 0
+def test_a_crowd_rules_out_no_near_member_among_its_latest(threshold):
+    crowd = crowds.Crowd(threshold, 40, lambda dtype, count: np.zeros(count, dtype))
+    rng, sets, found = np.random.default_rng(0), [], 0
     for number in range(100):
         own = np.flatnonzero(rng.random(80) >= rng.uniform(0, 1.05 - threshold)).astype(np.uint64)
         latest = range(max(number - 40, 0), number)
@@ -247,3 +288,54 @@ def test_the_same_words_are_found_in_a_crowd_of_texts_that_are_nearly_them(tmp_p
     crowd = [f"{opening} {form}" for opening in words(200, 1, 6, 6)]
     twins = [text.replace(" ", "\n") for text in crowd[:20]]
     assert len(dropped_from(tmp_path, crowd + twins, sample={"near_dedup": 1})) == 20
+
+
+@pytest.mark.parametrize("threshold", [0.9, 1])
+def test_a_held_out_text_never_leaves_the_window(tmp_path, monkeypatch, threshold):
+    monkeypatch.setattr(pairing, "_MET_IN_A_CROWD", 16)
+    (form,), fields = words(1, 0, 300, 300), words(400, 1, 16, 16)
+    forms = [f"{form[:300]} {own} {form[300:]}" for own in fields]
+    twins = [text.upper() + " a" * (threshold < 1) for text in forms[:80]]
+    write_jsonl(tmp_path / "held.jsonl", forms[:80])
+    sources = [
+        {"name": "web", "path": "data"},
+        {"name": "held", "path": "held.jsonl", "role": "validation"},
+    ]
+    dropped = dropped_from(
+        tmp_path, forms[80:] + twins, sources=sources, sample={"near_dedup": threshold}
+    )
+    assert dropped == {320 + number: number for number in range(80)}
+
+
+@pytest.mark.parametrize("dedup", [False, True])
+def test_a_text_gets_the_highest_rate_of_the_sources_that_have_it(tmp_path, without_checks, dedup):
+    without_checks.undo()
+    texts = words(30, 0, 110, 120)
+    write_jsonl(
+        tmp_path / "later.jsonl", [*texts[:10], *(f"{t} a" for t in texts[5:20]), *texts[:3]]
+    )
+    write_jsonl(tmp_path / "held.jsonl", [texts[0], f"{texts[19]} b"])
+    sources = [
+        {"name": "web", "path": "data"},
+        {"name": "later", "path": "later.jsonl", "repeat": 3},
+    ]
+    sources.append({"name": "held", "path": "held.jsonl", "role": "validation"})
+    settings = NEAR | {"sample": {"near_dedup": 0.8, "dedup": dedup}, "sources": sources}
+    quick_build(recipe := write_recipe(tmp_path, texts, **settings))
+    query = """SELECT text[:200], list(copy ORDER BY copy) FROM spans
+        JOIN sampled_subset USING (source, line) WHERE split = 'train' GROUP BY ALL"""
+    expected = {t[:200]: [0, 1, 2] for t in texts[1:19]} | {t[:200]: [0] for t in texts[20:]}
+    assert dict(sql(recipe, query)) == expected
+
+
+@pytest.mark.parametrize("key", ["chat", "template"])
+def test_a_system_prompt_or_a_template_makes_no_near_duplicate(tmp_path, without_checks, key):
+    without_checks.undo()
+    (prompt,), asked = words(1, 0, 600, 600), words(40, 1, 12, 12)
+    records = [
+        {"q": q, "turns": [{"role": "system", "content": prompt}, {"role": "user", "content": q}]}
+        for q in [*asked, asked[3].upper()]
+    ]
+    write_records(tmp_path / "data/part.jsonl", records)
+    source = {"name": "web", "path": "data", key: "turns" if key == "chat" else prompt + " {{ q }}"}
+    assert dropped_from(tmp_path, None, sources=[source], tokenize={"tokenizer": SMOL}) == {40: 3}

@@ -168,14 +168,15 @@ def test_the_shipped_tokenizer_and_the_cards_lines_give_the_datasets_ids(tmp_pat
     assert found == [expected] == [ids_by_card(folder, text, monkeypatch)]
 
 
-def test_an_eos_that_ends_a_chat_turn_is_kept_and_warned_of(tmp_path):
-    vocabulary, _ = resolve(tmp_path, tokenizer=SMOL)
-    assert vocabulary.eos_id == 2
-    assert re.search(
-        r'<\|im_end\|>, ends a chat turn.* "<\|endoftext\|>"\.', vocabulary.eos_warning
-    )
-    for chosen in ({"tokenizer": SMOL, "eos": "<|im_end|>"}, {"tokenizer": GPT2}):
-        assert resolve(tmp_path, **chosen)[0].eos_warning is None
+def test_documents_do_not_end_as_a_chat_turn_does_unless_that_is_asked_for(tmp_path):
+    for eos, ids in {"auto": (0, 2), "<|im_end|>": (2, 2), "<|endoftext|>": (0, 0)}.items():
+        vocabulary, _ = resolve(tmp_path, tokenizer=SMOL, eos=eos)
+        assert (vocabulary.eos_id, vocabulary.chat_eos_id, vocabulary.unk_id) == (*ids, None)
+    folder = folder_with(tmp_path, SMOL, "tokenizer.json", "tokenizer_config.json")
+    for file in folder.iterdir():
+        file.write_text(file.read_text().replace("<|endoftext|>", "<|other|>"))
+    with pytest.raises(PretokError, match=r"tokenize\.eos: .*<\|im_end\|>, ends a chat turn"):
+        resolve(tmp_path, tokenizer="tokenizer")
 
 
 def test_a_warning_that_two_tokenizers_differ_shows_a_text_on_which_they_do(tmp_path):

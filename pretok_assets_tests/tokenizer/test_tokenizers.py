@@ -7,7 +7,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import Tokenizer
+from sentencepiece import SentencePieceProcessor
+from tokenizers import Tokenizer, models
 
 from pretok_assets import PretokError, Recipe
 from pretok_assets.tokenizer import engines, published
@@ -51,17 +52,18 @@ def folder_with(tmp_path, name, *files):
     ("name", "bos", "eos", "is_fast"),
     [
         (GPT2, [], 50256, True),
-        (SMOL, [], 2, True),
+        (SMOL, [], 0, True),
         (T5, [], 1, False),
         pytest.param(XLMR, [0], 2, False, marks=pytest.mark.slow),
     ],
 )
 def test_rows_hold_the_publishers_ids_with_one_bos_and_eos(tmp_path, name, bos, eos, is_fast):
     settings = {"tokenize": {"tokenizer": name}, "pack": {"mode": "chunk", "length": 64}}
-    folder = quick_build(write_recipe(tmp_path, TEXTS, **settings), watcher=(watcher := Watcher()))
+    texts = TEXTS if is_fast else [text.replace("</s>", "") for text in TEXTS]
+    folder = quick_build(write_recipe(tmp_path, texts, **settings), watcher=(watcher := Watcher()))
     reference = Tokenizer.from_buffer(definition_of(name))
     reference.encode_special_tokens = True
-    expected = [[*bos, *reference.encode(t, add_special_tokens=False).ids, eos] for t in TEXTS]
+    expected = [[*bos, *reference.encode(t, add_special_tokens=False).ids, eos] for t in texts]
     masks = rows_of(folder, column="attention_mask")
     found = [ids[: sum(mask)] for ids, mask in zip(rows_of(folder), masks, strict=True)]
     assert sorted(found) == sorted(expected)
@@ -188,6 +190,29 @@ def test_a_pad_is_neither_an_id_nor_none(tmp_path, pad, message):
     write_tokenizer(tmp_path / "toy.json", more_words={str(pad): 30})
     with pytest.raises(PretokError, match=f"pack.pad: .*{message}"):
         resolve_tokenizer(Recipe.load(write_recipe(tmp_path, pack={"pad": pad})))
+
+
+def test_text_that_spells_a_special_piece_gets_the_ids_of_sentencepiece(tmp_path):
+    model = SentencePieceProcessor(hf_hub_download(T5, "spiece.model"))
+    reference = resolve(tmp_path, tokenizer=T5)[1]
+    for text in ("a </s> b", "<pad><unk>x", "a <extra_id_0>", "\uff1c/s\uff1e", "{ a }"):
+        assert reference.encode(text).tolist() == model.encode(text)
+    assert 1 in resolve(tmp_path, tokenizer=T5, special_tokens_in_text="token")[1].encode("a </s>")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        models.BPE({"<": 0, "s": 1, ">": 2, "<s": 3, "<s>": 4}, [("<", "s"), ("<s", ">")]),
+        models.WordLevel({"[UNK]": 0, "<s>": 4}, "[UNK]"),
+        models.WordPiece({"[UNK]": 0, "<": 1, "##s>": 2, "<s>": 4}),
+    ],
+    ids=["bpe", "words", "pieces"],
+)
+def test_no_model_makes_a_special_id_of_text(model):
+    (tokenizer := Tokenizer(model)).add_special_tokens(["<s>"])
+    reference = load_reference(tokenizer.to_str().encode(), split_special=True)
+    assert Encoder(reference).encode(["<s>"]).ids.tolist() in ([3, 2], [0], [1, 2])
 
 
 def test_a_special_token_may_spell_anything(tmp_path):

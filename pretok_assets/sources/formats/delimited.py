@@ -1,21 +1,30 @@
-"""CSV and TSV, quoted as spreadsheets and pandas do it."""
+"""CSV and TSV, quoted as spreadsheets and pandas do it unless `quoting` is false.
+
+Files that are divided by tabs or bars are as often written without quoting. So if `quoting` is
+unset, a row of such a file that makes sense both ways stops the build.
+"""
 
 import csv
-import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.faults import EncodingFault, FileFault, too_large
+from pretok_assets.sources.faults import EncodingFault, FileFault, SettingFault, too_large
 from pretok_assets.sources.fields import Cell, fields_to_read, named_fields, text_field_of
-from pretok_assets.sources.formats.header import column, find_header, is_doubled_end
+from pretok_assets.sources.formats.header import (
+    column,
+    find_header,
+    given_header,
+    is_doubled_end,
+    rows_in,
+)
 from pretok_assets.sources.model import Problem, Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
 
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
-_QUOTING = 'A cell with a delimiter, a line end or a " in it must be quoted, with each " doubled.'
-_SWALLOWED = Problem(
-    "invalid_csv",
-    f'is one of several rows that a " at the start of a cell would join into one.\n{_QUOTING}',
+_QUOTING = (
+    'A cell with a delimiter, a line end or a " in it must be quoted, with each " doubled. '
+    'If a " is ordinary text in this file, set `quoting: false` on this source.'
 )
 
 
@@ -54,54 +63,65 @@ class _Lines:
             raise EncodingFault(self._encoding, self.count) from None
         return self.last
 
-    def of_row(self) -> list[bytes]:
-        return b"".join(self._row).splitlines()
+    def of_row(self) -> bytes:
+        return b"".join(self._row)
 
     def start_row(self) -> int:
         self._row, self._size = [], 0
         return self.count + 1
 
-    def skip_row(self) -> None:
+    def skip_row(self, has_quoting: bool) -> None:
         """Go on to the first line end that is outside quotes."""
         quotes, fragment = sum(part.count(b'"') for part in self._row), self._row[-1]
         self.start_row()
         while fragment:
             if fragment.endswith((b"\n", b"\r")):
                 self.count += 1
-                if quotes % 2 == 0:
+                if not (has_quoting and quotes % 2):
                     return
             fragment = next(self._fragments, b"")
             quotes += fragment.count(b'"')
-        if quotes % 2:
+        if has_quoting and quotes % 2:
             raise FileFault(f"has a quote that is never closed.\n{_QUOTING}")
 
 
 def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -> Iterator[Record]:
     csv.field_size_limit(2**31 - 1)
-    lines = _Lines(text_blocks(file, source), max_bytes + 1_000_000, source.encoding)
+    blocks = text_blocks(file, source)
+    head, delimiters = next(blocks, b""), _DELIMITERS[file.format]
+    lines = _Lines(chain([head], blocks), max_bytes + 1_000_000, source.encoding)
     text_field, named = text_field_of(source), named_fields(source)
     # A record may lack any one of several fields, so the header is the first row that names any.
     sought = [text_field] if text_field else named or fields_to_read(source)
     key = "text_field" if text_field else "chat" if source.chat else "template"
     try:
-        header, delimiter = find_header(lines, sought, key, _DELIMITERS[file.format])
+        header, delimiter = (
+            given_header(head, source, sought, key, delimiters)
+            if source.columns
+            else find_header(lines, sought, key, delimiters)
+        )
     except _RowTooLarge:
         raise FileFault(f"has no header: line {lines.count + 1} is far too long.") from None
     if not header:
         return
+    is_in_doubt = source.quoting is None and delimiter in "\t|" and '"' not in lines.last
     places = {name: column(header, name) for name in (*sought, *fields_to_read(source))}
     places, names = {k: at for k, at in places.items() if at is not None}, tuple(header)
     text_at, id_at = max(places.get(name) or 0 for name in sought), column(header, source.id_field)
-    for line, row in _rows(lines, header, delimiter, max_bytes):
+    least_cells = len(source.columns) or text_at + 1
+    for line, row in _rows(lines, header, delimiter, source, max_bytes):
         if isinstance(row, Problem):
             yield Record(line, b"", problem=row)
-        elif delimiter == "\t" and lines.count > line and _are_rows(lines, len(header), text_at):
-            for number in range(line, lines.count + 1):
-                yield Record(number, b"", problem=_SWALLOWED)
+        elif is_in_doubt and _reads_unquoted(lines.of_row(), delimiter, len(header)):
+            raise SettingFault(
+                f'line {line} has a cell that starts with ", which may be quoting or text.\n'
+                "Set `quoting: true` on this source if a spreadsheet or pandas wrote the file, "
+                'and `quoting: false` if each " is part of the text.'
+            )
         # Extra cells count as padding only if all after the text are empty. Otherwise the text may
         # have been split at an unquoted delimiter.
-        elif len(row) <= text_at or (len(row) > len(header) and any(row[text_at + 1 :])):
-            detail = f"has {len(row)} cells, but the header has {len(header)}.\n{_QUOTING}"
+        elif len(row) < least_cells or (len(row) > len(header) and any(row[text_at + 1 :])):
+            detail = f"has {len(row)} cells, but there are {len(header)} columns.\n{_QUOTING}"
             yield Record(line, b"", problem=Problem("invalid_csv", detail))
         else:
             record = Record(line, row[text_at].encode() if text_field else b"", _cell(row, id_at))
@@ -117,29 +137,29 @@ def _cell(row: list[str], at: int | None) -> str:
     return row[at] if at is not None and at < len(row) else ""
 
 
-def _are_rows(lines: _Lines, width: int, text_at: int) -> bool:
-    """Whether what parsed as one quoted row is really several rows of an unquoted TSV.
-
-    A real text may have a tab on each line, so the other cells must also match, apart from digits.
-    """
-    shapes = set()
-    for line in lines.of_row():
-        if len(cells := line.split(b"\t")) != width:
-            return False
-        shapes.add(re.sub(rb"\d+", b"0", b"\t".join(cells[:text_at] + cells[text_at + 1 :])))
-    return len(shapes) == 1 and bool(shapes.pop().strip())
+def _reads_unquoted(row: bytes, delimiter: str, width: int) -> bool:
+    """Whether a row with a quoted cell would also make sense if its quotes were text."""
+    mark = delimiter.encode()
+    if not (row.startswith(b'"') or mark + b'"' in row):
+        return False
+    lines = list(filter(None, row.splitlines()))
+    if len(lines) == 1 and b'""' in row:
+        return False
+    return all(min(2, width) <= line.count(mark) + 1 <= width for line in lines)
 
 
 def _rows(
-    lines: _Lines, header: list[str], delimiter: str, max_bytes: int
+    lines: _Lines, header: list[str], delimiter: str, source: Source, max_bytes: int
 ) -> Iterator[tuple[int, list[str] | Problem]]:
     has_columns = len(header) > 1
     is_spaced = has_columns and all(cell.startswith(" ") for cell in header[1:])
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
+    reader = rows_in(lines, delimiter, source, skipinitialspace=is_spaced, strict=True)
     while True:
         line = lines.start_row()
         try:
             row = next(reader)
+            if source.columns and line == 1 and row == header:
+                continue
             if row and not (has_columns and len(row) == 1 and not row[0].strip()):
                 yield line, row
             elif not (has_columns or is_doubled_end(lines.before, lines.last)):
@@ -148,7 +168,7 @@ def _rows(
             return
         except _RowTooLarge:
             yield line, too_large(max_bytes)
-            lines.skip_row()
+            lines.skip_row(source.quoting is not False)
         except csv.Error as error:
             # This cannot be skipped as one bad record, since the quote has swallowed several rows.
             if lines.count > line:

@@ -8,10 +8,14 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import StringIO
+from typing import Any
 
+from pretok_assets.recipe import Source
 from pretok_assets.sources.faults import FileFault, lacks
 
 HEADER_LINES = 20
+_SAMPLE_BYTES = 2**16
 _EMPTY_ROW = re.compile(r"(?:sep=)?[,;|\s]*")
 _OPENS_CELL = re.compile(r'(?:^|[,;\t|]) ?"')
 
@@ -36,8 +40,31 @@ def find_header(
         widest = widest if len(widest) > 1 else max(widest, readings[ranked[0]], key=len)
         above = {each: max(above[each], widths[each]) for each in delimiters}
     if widest:
-        raise FileFault(lacks("column", fields[0], widest, key))
+        advice = "If the file has no header, name its columns in `columns`."
+        raise FileFault(f"{lacks('column', fields[0], widest, key)} {advice}")
     return [], delimiters[0]
+
+
+def given_header(
+    head: bytes, source: Source, fields: list[str], key: str, delimiters: str
+) -> tuple[list[str], str]:
+    """The source's `columns`, and the delimiter that gives the most early rows that many cells."""
+    header, text = list(source.columns), head[:_SAMPLE_BYTES].decode(errors="replace")
+    if all(column(header, field) is None for field in fields):
+        raise FileFault(lacks("column", fields[0], header, key))
+
+    def fitting(delimiter: str) -> int:
+        rows = rows_in(StringIO(text, newline=""), delimiter, source)
+        return sum(len(row) == len(header) for row in rows)
+
+    return header, max(delimiters, key=fitting) if header[1:] else delimiters[0]
+
+
+def rows_in(
+    lines: Iterable[str], delimiter: str, source: Source, **more: Any
+) -> Iterator[list[str]]:
+    quoting: Any = csv.QUOTE_NONE if source.quoting is False else csv.QUOTE_MINIMAL
+    return csv.reader(lines, delimiter=delimiter, quoting=quoting, **more)
 
 
 def column(header: list[str], field: str) -> int | None:

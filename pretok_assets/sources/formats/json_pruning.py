@@ -4,8 +4,8 @@ As Python objects, numbers take some 25 times the room of their text. What is le
 parsed, so a record is valid here exactly if it is valid when parsed whole.
 """
 
+import json
 import re
-from collections.abc import Callable
 from typing import Any
 
 from pretok_assets.sources.faults import NAMES_SHOWN
@@ -34,10 +34,10 @@ _SPACE = re.compile(rb"[ \t\r\n]*+")
 
 
 class Pruner:
-    """Parses one record with `loads`, a window at a time. Invalid JSON raises `ValueError`."""
+    """Parses one record, a window at a time. Invalid JSON raises `ValueError`."""
 
-    def __init__(self, data: bytes, loads: Callable[[bytes], Any], max_values: int) -> None:
-        self._data, self._loads, self._max_values = data, loads, max_values
+    def __init__(self, data: bytes, max_values: int) -> None:
+        self._data, self._max_values = data, max_values
         self.at = self.values = 0
         """`values` counts the values that are wanted. Beyond `max_values`, none is kept."""
 
@@ -60,7 +60,7 @@ class Pruner:
         is_open = self._mark() != closing
         while is_open:
             while found := _ITEMS.match(self._data, self.at, self.at + WINDOW_BYTES):
-                if not (items := self._loads(opening + found[0][:-1] + closing)):
+                if not (items := _loads(opening + found[0][:-1] + closing)):
                     raise ValueError("Expecting value")
                 self._keep(held, items, wanted)
                 self.at = found.end()
@@ -92,7 +92,7 @@ class Pruner:
         if not (found := _SCALAR.match(self._data, self.at)):
             raise ValueError("Unterminated string" if self._mark() == b'"' else "Expecting value")
         if is_needed or self._mark() != b'"':
-            value = self._loads(found[0])
+            value = _loads(found[0])
         else:
             value = self._pass_string(found.end() - 1)
         self.at = found.end()
@@ -106,7 +106,7 @@ class Pruner:
                 end -= self._data[end] & 0xC0 == 0x80
             if not (found := _CHARACTERS.match(self._data, self.at, end)):
                 raise ValueError("Invalid \\escape")
-            self._loads(b'"%s"' % found[0])
+            _loads(b'"%s"' % found[0])
             self.at = found.end()
         return ""
 
@@ -132,6 +132,10 @@ class Pruner:
         is_there = self._mark() == mark
         self.at += is_there
         return is_there
+
+
+def _loads(window: bytes) -> Any:
+    return json.loads(window.decode())
 
 
 def _is_named(key: str, wanted: Wanted) -> bool:

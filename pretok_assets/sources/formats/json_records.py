@@ -1,13 +1,14 @@
 """Turn one JSON value into a record.
 
-orjson parses nearly all of them. What it refuses goes to `json`, which also takes the NaN and
-the lone surrogates that Python itself writes.
+orjson parses nearly all of them. `json` takes the rest: the NaN and the lone surrogates that Python
+itself writes, and the integers beyond 64 bits, which orjson would round.
 """
 
 import codecs
 import json
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -38,7 +39,7 @@ def value_limit(max_bytes: int) -> int:
 
 def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
     text_field, id_field = source.text_field, source.id_field
-    id_is_nested, is_shaped = "." in id_field, bool(fields_to_read(source))
+    id_is_nested, fields = "." in id_field, fields_to_read(source)
 
     def parse(line: int, data: bytes) -> Record:
         if len(data) > WHOLE_BYTES:
@@ -47,25 +48,31 @@ def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
             value = orjson.loads(data)
             text = value[text_field].encode()
         except (orjson.JSONDecodeError, LookupError, TypeError, AttributeError):
-            return _parse_unusual(line, data, source, max_bytes)
+            return parse_fully(line, data)
         if len(text) > max_bytes:
             return Record(line, b"", problem=too_large(max_bytes))
         name = find(value, id_field) if id_is_nested else value.get(id_field, "")
-        return Record(line, text, name if type(name) is str else _as_id(name))
+        if type(name) is str:
+            return Record(line, text, name)
+        return (
+            parse_fully(line, data) if _may_be_rounded(name) else Record(line, text, _as_id(name))
+        )
 
     def parse_fully(line: int, data: bytes) -> Record:
-        return _parse_unusual(line, data, source, max_bytes, is_shaped)
+        return _parse_unusual(line, data, source, max_bytes, fields)
 
-    return parse_fully if "." in text_field or is_shaped else parse
+    return parse_fully if "." in text_field or fields else parse
 
 
 def _parse_unusual(
-    line: int, data: bytes, source: Source, max_bytes: int, is_shaped: bool = False
+    line: int, data: bytes, source: Source, max_bytes: int, fields: list[str]
 ) -> Record:
     try:
-        value = _load(data) if len(data) <= WHOLE_BYTES else _prune(line, data, source)
+        named = [source.id_field, *fields]
+        is_small = len(data) <= WHOLE_BYTES
+        value = _load(data, named) if is_small else _prune(line, data, source.text_field, named)
         record = _record(line, value, source, max_bytes)
-        return record._replace(fields=value) if is_shaped and type(value) is dict else record
+        return record._replace(fields=value) if fields and type(value) is dict else record
     except UnicodeDecodeError:
         raise EncodingFault(source.encoding, line) from None
     except RecursionError:
@@ -80,33 +87,33 @@ def _parse_unusual(
     return Record(line, b"", problem=problem)
 
 
-def _load(data: bytes) -> Any:
-    try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
-        # Files joined with `cat` have byte-order marks in the middle.
-        return json.loads(data.decode("utf-8-sig").removesuffix("\n"))
+def _load(data: bytes, named: list[str]) -> Any:
+    with suppress(orjson.JSONDecodeError):
+        value = orjson.loads(data)
+        if type(value) is not dict or not any(_may_be_rounded(find(value, n)) for n in named):
+            return value
+    # Files joined with `cat` have byte-order marks in the middle.
+    return json.loads(data.decode("utf-8-sig").removesuffix("\n"))
 
 
-def _prune(line: int, data: bytes, source: Source) -> Any:
-    """Parse a large record's wanted fields, falling back from orjson to `json` like `_load`."""
-    wanted = {source.text_field: False} | dict.fromkeys(
-        [source.id_field, *fields_to_read(source)], True
-    )
-    max_values = FIELDS.in_bytes() // VALUE_BYTES
+def _may_be_rounded(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_may_be_rounded, value.values() if isinstance(value, dict) else value))
+    return type(value) is float and abs(value) >= 2**63
+
+
+def _prune(line: int, data: bytes, text_field: str, named: list[str]) -> Any:
+    """Parse only the wanted fields of a large record."""
+    windows = (data[at : at + WINDOW_BYTES] for at in range(0, len(data), WINDOW_BYTES))
+    # Decode it all first, so that invalid UTF-8 is reported ahead of invalid JSON.
+    deque(codecs.iterdecode(windows, "utf-8"), maxlen=0)
+    pruner = Pruner(data, FIELDS.in_bytes() // VALUE_BYTES)
+    pruner.at = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
     try:
-        value = (pruner := Pruner(data, orjson.loads, max_values)).record(wanted)
-    except ValueError:
-        windows = (data[at : at + WINDOW_BYTES] for at in range(0, len(data), WINDOW_BYTES))
-        # Decode it all first, so that invalid UTF-8 is reported ahead of invalid JSON.
-        deque(codecs.iterdecode(windows, "utf-8"), maxlen=0)
-        pruner = Pruner(data, lambda window: json.loads(window.decode()), max_values)
-        pruner.at = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
-        try:
-            value = pruner.record(wanted)
-        except ValueError as error:
-            cause = getattr(error, "msg", error)
-            raise ValueError(f"{cause}: at or after byte {pruner.at + 1}") from None
+        value = pruner.record({text_field: False} | dict.fromkeys(named, True))
+    except ValueError as error:
+        cause = getattr(error, "msg", error)
+        raise ValueError(f"{cause}: at or after byte {pruner.at + 1}") from None
     FIELDS.require(pruner.values * VALUE_BYTES, f"line {line} has fields that take")
     return value
 

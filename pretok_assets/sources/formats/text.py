@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.faults import EncodingFault, too_large
+from pretok_assets.sources.faults import EncodingFault, SettingFault, too_large
 from pretok_assets.sources.fields import named_fields
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
@@ -21,13 +21,9 @@ _END_MARKER = re.compile(
     re.IGNORECASE,
 )
 _MORE_TEXT = re.compile(rb"\S")
-SEPARATOR_ADVICE = (
-    "{}: a text file holds {} between what look like documents, and is read as one. "
-    'Set `separator: "{}"` on this source.'
-)
 
 
-def unheeded_separator(text: bytes) -> str | None:
+def _separator_in(text: bytes) -> str | None:
     """Find a marker such as `<|endoftext|>` that seems to separate documents in this text.
 
     It must fill a line, end two lines, or occur ten times. One at the very end does not count.
@@ -52,13 +48,19 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
 
 
 def _whole(blocks: Iterable[bytes], source: Source, max_bytes: int) -> Iterator[Record]:
-    text = bytearray()
+    taken = bytearray()
     for block in blocks:
-        text += block
-        if len(text) > max_bytes:
-            yield Record(1, b"", problem=too_large(max_bytes))
-            return
-    yield _record(1, bytes(text), source)
+        taken += block
+        if len(taken) > max_bytes:
+            break
+    text = bytes(taken)
+    if source.separator is None and (marker := _separator_in(text)):
+        raise SettingFault(
+            f"which would be one document, has {marker} between what look like several.\n"
+            f'Set `separator: "{marker}"` on this source, or `separator: false` to keep it whole.'
+        )
+    is_too_large = len(text) > max_bytes
+    yield Record(1, b"", problem=too_large(max_bytes)) if is_too_large else _record(1, text, source)
 
 
 def _separated(

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 class Node(NamedTuple):
     name: str
     url: str
-    kind: Literal["file", "folder", "broken link", "pipe or device"]
+    kind: Literal["file", "folder", "broken link", "pipe or device", "unconfirmed"]
+    """An `unconfirmed` one is a remote file's address, which nobody has asked the server about."""
     size: int = 0
     version: str = ""
     real_url: str = ""
@@ -61,6 +62,9 @@ class Place(ABC):
     @abstractmethod
     def open(self, url: str, size: int, version: str) -> BufferedReader:
         """Open a file, given the size and the version with which it was listed."""
+
+    def name_in(self, url: str) -> str:
+        return url.rpartition("/")[2]
 
     def can_seek(self, url: str) -> bool:
         """Whether the middle of a file can be read without fetching its start."""

@@ -23,7 +23,9 @@ from pretok_assets.retries import (
 )
 from pretok_assets.sources.places.base import Ranged
 
-ATTEMPTS = 6
+ATTEMPTS, BUSY_ATTEMPTS = 6, 80
+"""The second takes ten minutes. It is for HTTP 503, which Common Crawl sends for that long."""
+_LONGEST_PAUSE_SECONDS = 8
 TIMEOUT_SECONDS = (15, 60)
 CHANGED = "it changed on the server while it was being downloaded"
 
@@ -58,18 +60,27 @@ def retrying(request: Callable[[], T]) -> T:
                 failure = OSError(errno.EIO, f"the server's certificate is not valid. {advice}")
         raise failure
 
+    waits, is_busy = list[float](), False
+
+    def pause(fault: PassingFault, attempts: int) -> float:
+        nonlocal is_busy
+        is_busy |= fault.status == 503
+        seconds = min(2.0**attempts / 4, _LONGEST_PAUSE_SECONDS)
+        seconds = max(seconds, min(fault.asked_seconds, LONGEST_READ_WAIT_SECONDS))
+        if attempts >= ATTEMPTS and (not is_busy or sum(waits) >= LONGEST_READ_WAIT_SECONDS):
+            raise fault
+        if fault.asked_seconds or attempts % ATTEMPTS == 0:
+            logging.getLogger("pretok").warning(
+                "Waiting %g s to read a source: %s.", seconds, fault
+            )
+        waits.append(seconds)
+        return seconds
+
     try:
-        return with_retries(attempt, ATTEMPTS, _pause)
+        return with_retries(attempt, BUSY_ATTEMPTS, pause)
     except PassingFault as fault:
         reason = str(fault)
     raise OSError(errno.EAGAIN, reason)
-
-
-def _pause(fault: PassingFault, attempts: int) -> float:
-    seconds = max(2.0**attempts / 4, min(fault.asked_seconds, LONGEST_READ_WAIT_SECONDS))
-    if fault.asked_seconds:
-        logging.getLogger("pretok").warning("Waiting %g s to read a source: %s.", seconds, fault)
-    return seconds
 
 
 def require_success(response: requests.Response, *also: int) -> None:

@@ -41,11 +41,13 @@ class Web(Place):
             response = _probe(url)
         except FileNotFoundError:
             return None
-        name = unquote(urlsplit(url).path).rstrip("/").rpartition("/")[2]
         size, version = size_in(response), _version(url, response)
         if _is_stamped_now(url, response):
             version = _content_version(url, size or 0)
-        return Node(name or "index", url, "file", size or 0, version, has_size=size is not None)
+        return Node(self.name_in(url), url, "file", size or 0, version, has_size=size is not None)
+
+    def name_in(self, url: str) -> str:
+        return unquote(urlsplit(url).path).rstrip("/").rpartition("/")[2] or "index"
 
     def children(self, folder: Node) -> list[Node]:
         raise NotADirectoryError(errno.ENOTDIR, "a web server cannot be listed")

@@ -1,0 +1,119 @@
+"""Choose what to look for of each benchmark item, so that only its own text counts as a leak.
+
+Words are *shared* if they are in a run of eight that many items have, or in an instruction: an
+opening or an ending that over a fifth of the items have too. An item's n-grams are its 13-grams
+without a shared word. If there is none, it has one n-gram: all of it but the instruction, with its
+signs, since short problems often differ in nothing else.
+"""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pretok_assets.kernels.packing import ranges
+from pretok_assets.kernels.words import Hashes, Words, digests, is_new, placed
+from pretok_assets.store.tokens import Ints, edges_of
+
+NGRAM_WORDS, FEWEST_WORDS = 13, 8
+MAX_SHARERS = 10
+NGRAMS = pa.schema(
+    {"hash": "uint64", "anchor": "uint32", "before": "int32", "words": "int32", "item": "int32"}
+)
+"""`anchor` is 32 bits of the hash of eight of the n-gram's words, which follow `before` others."""
+
+
+def own_ngrams(words: Words) -> pa.RecordBatch:
+    sharers = _Sharers(words)
+    parts = _unshared_13_grams(sharers)
+    wholes, lengths = _without_instruction(sharers, but_not=sharers.item[parts])
+    at, count = np.append(parts, wholes), np.append(np.full(len(parts), NGRAM_WORDS), lengths)
+    hashes = np.append(
+        hashes_at(words, parts, count[: len(parts)]),
+        hashes_at(words, wholes, lengths, with_signs=True),
+    )
+    anchors = np.append(parts, _rarest(sharers.of_run, wholes, lengths - FEWEST_WORDS + 1))
+    columns = hashes, words.runs(FEWEST_WORDS)[anchors] >> 32, anchors - at, count, sharers.item[at]
+    order, is_first = _by_hash(hashes, sharers.item[at])
+    return pa.record_batch([column[order[is_first]] for column in columns], NGRAMS)
+
+
+def _unshared_13_grams(sharers: "_Sharers") -> Ints:
+    """The words at which they start."""
+    is_in_a_run = _any_within(sharers.of_run[::-1] > sharers.most_of_run, FEWEST_WORDS)[::-1]
+    is_shared = is_in_a_run | (sharers.of_end > sharers.most_of_end)
+    return np.flatnonzero((sharers.left >= NGRAM_WORDS) & ~_any_within(is_shared, NGRAM_WORDS))
+
+
+def _without_instruction(sharers: "_Sharers", but_not: Ints) -> tuple[Ints, Ints]:
+    """The first word and the length of each item that is more than an instruction.
+
+    If under eight words are left, those of the instruction that are least shared are taken too.
+    """
+    item, ranked = sharers.item, sharers.of_end[np.lexsort((sharers.of_end, sharers.item))]
+    firsts = np.flatnonzero(is_new(item) & (sharers.left >= FEWEST_WORDS))
+    firsts = firsts[(ranked[firsts] <= sharers.most_of_end) & ~np.isin(item[firsts], but_not)]
+    most = np.full(item.max(initial=0) + 1, -1)
+    most[item[firsts]] = np.maximum(ranked[firsts + FEWEST_WORDS - 1], sharers.most_of_end)
+    taken = np.flatnonzero(sharers.of_end <= most[item])
+    starts = np.flatnonzero(is_new(item[taken]))
+    return taken[starts], np.diff(starts, append=len(taken))
+
+
+def hashes_at(words: Words, at: Ints, count: Ints, *, with_signs: bool = False) -> Hashes:
+    """Hash runs of words. The sign before a run is no part of it."""
+    place = ranges(count)
+    chosen = np.repeat(at, count) + place
+    return digests(words.hashes[chosen] + words.signs[chosen] * (with_signs & (place > 0)), count)
+
+
+class _Sharers:
+    """For each word, how many items share the text around it. Identical items count once."""
+
+    def __init__(self, words: Words) -> None:
+        lengths, starts, stops = np.diff(words.edges), words.edges[:-1], words.edges[1:]
+        self.item, place = np.repeat(np.arange(len(lengths)), lengths), ranges(lengths)
+        self.left = lengths[self.item] - place
+        """How many words the item has from this one on."""
+        forward, backward = (
+            np.cumulative_sum(placed(words.hashes, places), include_initial=True)
+            for places in (place, self.left)
+        )
+        self._counts = np.zeros(len(lengths), bool)
+        self._counts[np.unique(forward[stops] - forward[starts], return_index=True)[1]] = True
+        self._counts &= lengths >= FEWEST_WORDS
+        self.most_of_run = min(MAX_SHARERS, max(2, self._counts.sum() // 2))
+        self.most_of_end = max(self.most_of_run, self._counts.sum() // 5)
+
+        runs, is_inside = np.zeros(len(place), np.uint64), self.left >= FEWEST_WORDS
+        runs[is_inside] = words.ngrams(FEWEST_WORDS)[0]
+        self.of_run = self._having(runs) * is_inside
+        """The items that have the eight words from this one on."""
+        openings = self._having(forward[1:] - forward[starts][self.item])
+        endings = self._having(backward[stops][self.item] - backward[:-1])
+        self.of_end = np.maximum(openings, endings)
+        """The items that begin the same up to this word, or end the same from it on."""
+
+    def _having(self, hashes: Hashes) -> Ints:
+        order, is_first = _by_hash(hashes, self.item)
+        group, sharers = np.cumsum(is_new(hashes[order])) - 1, np.empty(len(order), np.int64)
+        sharers[order] = np.bincount(group, is_first & self._counts[self.item[order]])[group]
+        return sharers
+
+
+def _by_hash(hashes: Hashes, item: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+    """The order of the hashes, and in that order whether each is new to its item."""
+    order = np.argsort(hashes, kind="stable")
+    return order, is_new(hashes[order]) | is_new(item[order])
+
+
+def _any_within(flags: NDArray[np.bool_], width: int) -> NDArray[np.bool_]:
+    """Whether any of the `width` flags from each place on is set."""
+    counts = edges_of(np.pad(flags, (0, width)).astype(np.int64))
+    return counts[width : width + len(flags)] > counts[: len(flags)]
+
+
+def _rarest(sharers: Ints, starts: Ints, counts: Ints) -> Ints:
+    """In each range of words, the one with the fewest sharers."""
+    at = np.repeat(starts, counts) + ranges(counts)
+    order = np.lexsort((sharers[at], np.repeat(starts, counts)))
+    return at[order][edges_of(counts)[:-1]]

@@ -1,0 +1,108 @@
+"""Notice any text of a conversation that a chat template leaves out.
+
+That can depend on a message's position and on the other messages, so the whole conversation is
+rendered, with a numbered mark in place of each text.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pretok_assets.tokenizer.conversation import (
+    REASONING,
+    TEXT_KEYS,
+    Conversation,
+    Message,
+    texts_in,
+    with_texts,
+)
+
+_MARK = "Qzqzq{}q"
+_END_OF_THOUGHT = "</think>"
+
+
+def left_out(
+    conversation: Conversation, render: Callable[[Conversation], str | None]
+) -> str | None:
+    """Describe the first text that is left out. `render` gives None if the template fails."""
+    marks = _Marks()
+    if (text := render(marked := marks.put_in(conversation))) is None:
+        return None
+    shown = _shown(text)
+    for number, place in enumerate(marks.places):
+        # A template that knows no parts may print the list of them, as Python would.
+        is_shown = number in shown and not (place.is_part and f"'{_MARK.format(number)}'" in text)
+        if not is_shown and place.last_turn:
+            up_to_it = replace(marked, messages=marked.messages[: place.last_turn])
+            is_shown = number in _shown(render(up_to_it) or "")
+        if not is_shown:
+            return place.name
+    return None
+
+
+class _Place(NamedTuple):
+    name: str
+    is_part: bool = False
+    last_turn: int = 0
+    """Templates drop the reasoning of earlier turns on purpose. So reasoning need only be shown in
+    a conversation that ends with its message, and this is that conversation's length."""
+
+
+class _Marks:
+    """Replaces texts by numbered marks, and keeps the place of each."""
+
+    def __init__(self) -> None:
+        self.places: list[_Place] = []
+
+    def put_in(self, conversation: Conversation) -> Conversation:
+        messages = [self._message(each, n) for n, each in enumerate(conversation.messages, 1)]
+        prompts = [
+            m.get("content") for m in conversation.messages if m["role"] in ("system", "user")
+        ]
+        told = " ".join(texts_in(prompts)) if conversation.tools else ""
+        tools = [self._named(tool, "the tool", unless_in=told) for tool in conversation.tools]
+        return replace(conversation, messages=messages, tools=tools)
+
+    def _put(self, value: Any, place: _Place) -> Any:
+        def mark(text: str) -> str:
+            self.places.append(place)
+            return _MARK.format(len(self.places) - 1)
+
+        return with_texts(value, mark)
+
+    def _message(self, message: Message, number: int) -> Message:
+        which, own = f'message {number} (role "{message["role"][:60]}")', dict(message)
+        thought = _Place(f"the reasoning of {which}", last_turn=number)
+        if REASONING[0] in message:
+            own |= dict.fromkeys(message.keys() & REASONING, self._put(own[REASONING[0]], thought))
+        if type(calls := message.get("tool_calls")) is list:
+            own["tool_calls"] = [self._named(call, f"in {which}, the call of") for call in calls]
+        for key in (key for key in TEXT_KEYS if key in message and key not in REASONING):
+            value = message[key]
+            # Some templates treat the text beside a call as reasoning.
+            place = _Place(f'the "{key}" of {which}', type(value) is list, number * bool(calls))
+            if (
+                message["role"] == "assistant"
+                and isinstance(value, str)
+                and _END_OF_THOUGHT in value
+            ):
+                before, _, after = value.removeprefix("<think>").partition(_END_OF_THOUGHT)
+                own[key] = (
+                    f"<think>{self._put(before, thought)}{_END_OF_THOUGHT}{self._put(after, place)}"
+                )
+            else:
+                own[key] = self._put(value, place)
+        return own
+
+    def _named(self, value: Any, what: str, unless_in: str = "") -> Any:
+        match value:
+            case {"function": dict(function)}:
+                return value | {"function": self._named(function, what, unless_in)}
+            case {"name": str(name)} if name not in unless_in:
+                return value | {"name": self._put(name, _Place(f'{what} "{name[:60]}"'))}
+        return value
+
+
+def _shown(text: str) -> set[int]:
+    return set(map(int, re.findall(_MARK.format(r"(\d+)"), text)))
