@@ -61,7 +61,6 @@ def list_sources(recipe: Recipe) -> Listing:
             listing,
             benchmarks=listing.benchmarks + own.files,
             passed_over=listing.passed_over + own.passed_over,
-            open_ended=listing.open_ended + own.open_ended,
             idle_patterns=listing.idle_patterns + own.idle_patterns,
         )
     return listing
@@ -72,7 +71,6 @@ def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
     files: list[SourceFile] = []
     passed_over: list[str] = []
     idle_patterns: list[str] = []
-    open_ended: list[str] = []
     unchosen: dict[str, int] = {}
     owners: dict[tuple[str, str], str] = {}
     expander = Expander()
@@ -92,14 +90,9 @@ def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
             idle_patterns += [f"{source.name}: {pattern}" for pattern in sorted(idle)]
         chosen = _confirm(_choose(named.values(), source.file_fraction))
         unchosen |= {source.name: len(named) - len(chosen)} if len(chosen) < len(named) else {}
-        files += [file for file, *_ in chosen]
-        open_ended += [
-            f"{f.source}: {f.name}" for f, node, _ in chosen if not (node.has_size or f.compression)
-        ]
+        files += chosen
         passed_over += [f"{source.name}: {name}" for name in sorted(aside - named.keys())]
-    return Listing(
-        tuple(files), tuple(passed_over), tuple(open_ended), unchosen, tuple(idle_patterns)
-    )
+    return Listing(tuple(files), tuple(passed_over), unchosen, tuple(idle_patterns))
 
 
 def _choose(files: Collection[_Listed], fraction: float) -> list[_Listed]:
@@ -108,10 +101,10 @@ def _choose(files: Collection[_Listed], fraction: float) -> list[_Listed]:
     return ranked[: math.ceil(Fraction(str(fraction)) * len(files))]
 
 
-def _confirm(chosen: list[_Listed]) -> list[_Listed]:
+def _confirm(chosen: list[_Listed]) -> list[SourceFile]:
     """Give each file its size and version, and sort them by name."""
 
-    def confirm(each: _Listed) -> _Listed:
+    def confirm(each: _Listed) -> SourceFile:
         file, node, entry = each
         with _blaming(entry.key, entry.location):
             node = confirmed(node, entry.walk)
@@ -120,7 +113,7 @@ def _confirm(chosen: list[_Listed]) -> list[_Listed]:
                 raise ValueError(
                     f"{file.name} is {file.format} inside {compression}. Unpack it first"
                 )
-        return _Listed(replace(file, size=node.size, version=node.version), node, entry)
+        return replace(file, size=node.size, version=node.version)
 
     chosen = sorted(chosen, key=attrgetter("file.name"))
     with ThreadPoolExecutor(_THREADS) as threads:

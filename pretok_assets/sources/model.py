@@ -53,8 +53,6 @@ class Listing:
     files: tuple[SourceFile, ...]
     passed_over: tuple[str, ...]
     """Files that lie among the corpus but are not part of it, each as `source: name`."""
-    open_ended: tuple[str, ...] = ()
-    """Files whose end cannot be confirmed, because neither the server nor the format marks it."""
     unchosen: dict[str, int] = field(default_factory=dict)
     """By source, the number of files that `file_fraction` leaves unread."""
     idle_patterns: tuple[str, ...] = ()
@@ -69,13 +67,6 @@ class Listing:
             )
         if self.passed_over:
             yield f"Passed over, as not corpus text: {_first_few(self.passed_over)}"
-        if self.open_ended:
-            yield (
-                f"Warning: the end of {_first_few(self.open_ended)} could not be confirmed, since "
-                "the server sends no Content-Length. A download that broke off at a line end would "
-                "look whole, in later builds too.\n"
-                "To be sure, download the file yourself or use a compressed one."
-            )
 
 
 def _first_few(names: tuple[str, ...]) -> str:

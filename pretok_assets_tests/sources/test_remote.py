@@ -89,13 +89,14 @@ def test_a_download_is_of_the_version_that_was_listed(server):
         read(file)
 
 
-def test_a_file_whose_end_nothing_confirms_is_named_in_a_warning(server):
-    server.files["/empty.jsonl"] = b""
-    urls = [f"{server.url}/{name}" for name in ("a.jsonl", "b.jsonl.gz", "empty.jsonl")]
-    assert list(listed(urls).warnings()) == []
+def test_a_download_whose_end_nothing_marks_cannot_break_off_unnoticed(server):
     server.has_ranges = server.has_lengths = False
-    (warning,) = listed(urls[:2]).warnings()
-    assert "the end of web: a.jsonl could not be confirmed" in warning
+    server.files["/a.jsonl"] = jsonl("a", "b")
+    assert texts(url := f"{server.url}/a.jsonl") == ["a", "b"]
+    for faults in ([None, "drop"], [None, None, "drop"]):  # half of it is its first line
+        server.faults = faults
+        with pytest.raises(PretokError, match="or a download broke off"):
+            texts(url)
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "d.parquet"])

@@ -14,8 +14,6 @@ class Node(NamedTuple):
     version: str = ""
     real_url: str = ""
     """The address after resolving any symbolic links."""
-    has_size: bool = True
-    """False if a web server gives no size. `size` is then 0."""
 
     @property
     def identity(self) -> str:

@@ -1,7 +1,7 @@
 """Files on a web server. A file's version comes from its `ETag` or `Last-Modified` header.
 
-Some servers date every response with the time of the request. There the version is a hash of the
-content.
+Some servers date every response with the time of the request, and some do not mark where a file
+ends. There the version is a hash of the content, which a download that broke off does not match.
 Cost: such a file is downloaded whenever it is listed, and is read from a verified copy on local
 disk.
 """
@@ -29,6 +29,7 @@ from pretok_assets.sources.places.download import (
     send,
     size_in,
 )
+from pretok_assets.sources.unpacking import COMPRESSIONS
 
 _BY_CONTENT = "content:"
 _RECENT_SECONDS = 5
@@ -42,9 +43,9 @@ class Web(Place):
         except FileNotFoundError:
             return None
         size, version = size_in(response), _version(url, response)
-        if _is_stamped_now(url, response):
+        if _is_stamped_now(url, response) or _is_open_ended(self.name_in(url), response):
             version = _content_version(url, size or 0)
-        return Node(self.name_in(url), url, "file", size or 0, version, has_size=size is not None)
+        return Node(self.name_in(url), url, "file", size or 0, version)
 
     def name_in(self, url: str) -> str:
         return unquote(urlsplit(url).path).rstrip("/").rpartition("/")[2] or "index"
@@ -101,6 +102,11 @@ def _host(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
+def _is_open_ended(name: str, response: requests.Response) -> bool:
+    is_chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
+    return size_in(response) is None and not is_chunked and not name.endswith(tuple(COMPRESSIONS))
+
+
 def _is_stamped_now(url: str, response: requests.Response) -> bool:
     """Whether the server dates this file with the time of the request.
 
@@ -140,6 +146,9 @@ def _content_version(url: str, size: int, keep: Callable[[bytes], object] = len)
 def _checked_copy(url: str, size: int, version: str) -> io.BufferedReader:
     with tempfile.TemporaryFile() as copy:
         if _content_version(url, size, copy.write) != version:
-            raise OSError(errno.ESTALE, "it changed on the server after it was listed")
+            raise OSError(
+                errno.ESTALE,
+                "it changed on the server after it was listed, or a download broke off",
+            )
         copy.seek(0)
         return open(os.dup(copy.fileno()), "rb")
