@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import msgspec
 import numpy as np
-import orjson
 import psutil
 from measure import (
     Measured,
@@ -44,7 +44,7 @@ def batches(corpus: Path) -> Iterator[tuple[list[str], int]]:
     for path in sorted(corpus.glob("*.jsonl.gz")):
         with gzip.open(path) as lines:
             for line in lines:
-                texts.append(text := orjson.loads(line)["text"])
+                texts.append(text := msgspec.json.decode(line)["text"])
                 if (size := size + len(text.encode())) >= Sizes().batch_bytes:
                     yield texts, size
                     texts, size = [], 0

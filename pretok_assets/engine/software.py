@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 _LIBRARIES = (
-    *("duckdb", "fastokens", "jinja2", "numpy", "orjson", "pyarrow"),
+    *("duckdb", "fastokens", "jinja2", "msgspec", "numpy", "pyarrow"),
     *("sentencepiece", "tokenizers", "transformers", "warcio"),
 )
 

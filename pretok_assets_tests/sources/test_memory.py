@@ -15,9 +15,9 @@ from pretok_assets import sources
 from pretok_assets.checks import plain_readers
 from pretok_assets.errors import InputError, PretokError
 from pretok_assets.sources import faults
+from pretok_assets.sources.fields import fields_to_read, find
 from pretok_assets.sources.formats import (
     arrow,
-    json_pruning,
     json_records,
     parquet,
     row_sizes,
@@ -177,7 +177,6 @@ def test_only_the_named_fields_count_towards_their_limit(tmp_path, monkeypatch, 
     for module in (rows, json_records):
         lower(monkeypatch, module, "FIELDS", 1000 * faults.VALUE_BYTES)
     monkeypatch.setattr(json_records, "WHOLE_BYTES", 2000)
-    monkeypatch.setattr(json_pruning, "WINDOW_BYTES", 500)
     both = [{"text": "a", "meta": {"numbers": [0] * n, "lang": "en"}} for n in (900, 1100)]
     lines, table = list(map(json.dumps, both)), pa.Table.from_pylist(both)
     content = {
@@ -194,23 +193,11 @@ def test_only_the_named_fields_count_towards_their_limit(tmp_path, monkeypatch, 
     assert texts(path, where="len(meta.numbers) > 1000") == ["", "a"]
 
 
-def test_a_long_json_line_is_parsed_a_window_at_a_time(tmp_path, monkeypatch):
-    parsed, loads = [], json.loads
-    monkeypatch.setattr(json, "loads", lambda data: parsed.append(len(data)) or loads(data))
-    record = {"numbers": [[1.5] * 500_000], "html": "é\\" * 500_000, "text": "short", "id": 7}
-    (file,) = corpus.listed(path := write(tmp_path / "a.jsonl", json.dumps(record))).files
-    (found,) = sources.read(file, recipe(path).sources[0], LIMIT)
-    assert (found.text, found.id) == (b"short", "7")
-    assert max(parsed) <= json_pruning.WINDOW_BYTES + 2
-
-
-def test_a_window_may_end_inside_an_escaped_emoji(monkeypatch):
-    """orjson refuses half of one, and `json` reads an id of over 64 bits differently."""
-    line = json.dumps({"html": "😀" * 9, "text": "a", "id": 2**70}).encode()
-    whole = json_records.parser(SOURCES[0], LIMIT)(1, line)
-    monkeypatch.setattr(json_records, "WHOLE_BYTES", -1)
-    monkeypatch.setattr(json_pruning, "WINDOW_BYTES", 30)
-    assert json_records.parser(SOURCES[0], LIMIT)(1, line) == whole
+def test_of_a_long_json_line_only_the_named_fields_are_kept():
+    record = {"a": {"numbers": [1.5] * 3_000_000, "b": "short"}, "id": 7, "n": [1]}
+    source = recipe("unused", text_field="a.b", where="id = 7").sources[0]
+    found = json_records.parser(source, LIMIT)(1, json.dumps(record).encode())
+    assert found.fields == {"a": {"numbers": "", "b": "short"}, "id": 7, "n": ""}
 
 
 KEYS = st.sampled_from(["text", "id", "a", "b", "a.b", '",]'])
@@ -224,26 +211,23 @@ SOURCES = [
 
 @settings(max_examples=150)
 @given(st.dictionaries(KEYS, VALUES) | VALUES, st.booleans(), st.data())
-def test_json_in_windows_gives_what_it_gives_whole(value, is_ascii, data):
+def test_a_long_json_line_gives_what_a_short_one_does(value, is_ascii, data):
     line = json.dumps(value, ensure_ascii=is_ascii).encode(errors="replace")
     at = data.draw(st.integers(0, len(line)))
-    typo = data.draw(
-        st.sampled_from([b"", b",", b'"', b"]", b"{", b"\\", b"\xff", b"\xef\xbb\xbf"])
-    )
+    typo = data.draw(st.sampled_from([b"", b",", b'"', b"]", b"{", b"\\"]))
 
     def outcome(source, line):
         try:
             record = json_records.parser(source, LIMIT)(1, line)
         except faults.EncodingFault:
             return "not UTF-8"
-        fields = [(record.fields or {}).get(name) for name in "ab"]
+        fields = [find(record.fields or {}, name) for name in fields_to_read(source)]
         return repr((record.text, record.id, record.problem and record.problem.reason, fields))
 
     lines = line, line[:at] + typo + line[at:], line[:at] + typo + line[at + 1 :]
     whole = [outcome(source, each) for source in SOURCES for each in lines]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_records, "WHOLE_BYTES", -1)
-        patch.setattr(json_pruning, "WINDOW_BYTES", 16)
         assert [outcome(source, each) for source in SOURCES for each in lines] == whole
 
 

@@ -1,17 +1,15 @@
 """Turn one JSON value into a record.
 
-orjson parses nearly all of them. `json` takes the rest: the NaN and the lone surrogates that Python
-itself writes, and the integers beyond 64 bits, which orjson would round.
+msgspec parses nearly all of them. What it refuses goes to `json`, which also takes the NaN and
+the lone surrogates that Python itself writes.
 """
 
-import codecs
 import json
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import orjson
+import msgspec
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources.faults import FIELDS, VALUE_BYTES, EncodingFault, lacks, too_large
@@ -23,11 +21,11 @@ from pretok_assets.sources.fields import (
     names_in,
     text_field_of,
 )
-from pretok_assets.sources.formats.json_pruning import WINDOW_BYTES, Pruner
 from pretok_assets.sources.model import Problem, Record, encode_text
 
 WHOLE_BYTES = 4_000_000
 """A longer record keeps only its named fields. A shorter one cannot exceed the `FIELDS` limit."""
+_decode, _decode_keys = msgspec.json.decode, msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SPANS_LINES = "For an array of records, or indented JSON, set `format: json` on this source."
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 
@@ -45,18 +43,14 @@ def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
         if len(data) > WHOLE_BYTES:
             return parse_fully(line, data)
         try:
-            value = orjson.loads(data)
+            value = _decode(data)
             text = value[text_field].encode()
-        except (orjson.JSONDecodeError, LookupError, TypeError, AttributeError):
+        except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
             return parse_fully(line, data)
         if len(text) > max_bytes:
             return Record(line, b"", problem=too_large(max_bytes))
         name = find(value, id_field) if id_is_nested else value.get(id_field, "")
-        if type(name) is str:
-            return Record(line, text, name)
-        return (
-            parse_fully(line, data) if _may_be_rounded(name) else Record(line, text, _as_id(name))
-        )
+        return Record(line, text, name if type(name) is str else _as_id(name))
 
     def parse_fully(line: int, data: bytes) -> Record:
         return _parse_unusual(line, data, source, max_bytes, fields)
@@ -68,9 +62,7 @@ def _parse_unusual(
     line: int, data: bytes, source: Source, max_bytes: int, fields: list[str]
 ) -> Record:
     try:
-        named = [source.id_field, *fields]
-        is_small = len(data) <= WHOLE_BYTES
-        value = _load(data, named) if is_small else _prune(line, data, source.text_field, named)
+        value = _load(line, data, [source.text_field, source.id_field, *fields])
         record = _record(line, value, source, max_bytes)
         return record._replace(fields=value) if fields and type(value) is dict else record
     except UnicodeDecodeError:
@@ -87,35 +79,30 @@ def _parse_unusual(
     return Record(line, b"", problem=problem)
 
 
-def _load(data: bytes, named: list[str]) -> Any:
-    with suppress(orjson.JSONDecodeError):
-        value = orjson.loads(data)
-        if type(value) is not dict or not any(_may_be_rounded(find(value, n)) for n in named):
-            return value
+def _load(line: int, data: bytes, named: list[str]) -> Any:
+    with suppress(msgspec.DecodeError):
+        return _decode(data) if len(data) <= WHOLE_BYTES else _named_only(line, data, named)
     # Files joined with `cat` have byte-order marks in the middle.
-    return json.loads(data.decode("utf-8-sig").removesuffix("\n"))
+    return json.loads(_if_small(line, data).decode("utf-8-sig").removesuffix("\n"))
 
 
-def _may_be_rounded(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_may_be_rounded, value.values() if isinstance(value, dict) else value))
-    return type(value) is float and abs(value) >= 2**63
-
-
-def _prune(line: int, data: bytes, text_field: str, named: list[str]) -> Any:
-    """Parse only the wanted fields of a large record."""
-    windows = (data[at : at + WINDOW_BYTES] for at in range(0, len(data), WINDOW_BYTES))
-    # Decode it all first, so that invalid UTF-8 is reported ahead of invalid JSON.
-    deque(codecs.iterdecode(windows, "utf-8"), maxlen=0)
-    pruner = Pruner(data, FIELDS.in_bytes() // VALUE_BYTES)
-    pruner.at = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
-    try:
-        value = pruner.record({text_field: False} | dict.fromkeys(named, True))
-    except ValueError as error:
-        cause = getattr(error, "msg", error)
-        raise ValueError(f"{cause}: at or after byte {pruner.at + 1}") from None
-    FIELDS.require(pruner.values * VALUE_BYTES, f"line {line} has fields that take")
+def _named_only(line: int, data: Any, named: list[str]) -> dict[str, Any]:
+    """Parse an object's named fields, and give any other as an empty text."""
+    value = dict[str, Any]()
+    for key, raw in _decode_keys(data).items():
+        inner = [name.removeprefix(f"{key}.") for name in named if name.startswith(f"{key}.")]
+        if inner and key not in named and memoryview(raw)[:1] == b"{":
+            value[key] = _named_only(line, raw, inner)
+        else:
+            value[key] = _decode(_if_small(line, raw)) if inner or key in named else ""
     return value
+
+
+def _if_small(line: int, data: Any) -> Any:
+    """As Python objects, numbers take some 25 times the room of their text."""
+    if memoryview(data)[:1] != b'"':
+        FIELDS.require(bytes(data).count(b",") * VALUE_BYTES, f"line {line} has fields that take")
+    return data
 
 
 def _record(line: int, value: Any, source: Source, max_bytes: int) -> Record:

@@ -6,7 +6,7 @@ which leaves only GPT-2's pre-tokenizer, for which fastokens has a scanner.
 
 from functools import cache
 
-import orjson
+import msgspec
 from tokenizers.pre_tokenizers import Digits
 
 from pretok_assets.tokenizer.reference import JsonReference, Reference
@@ -28,7 +28,7 @@ def digits_as_added_tokens(reference: Reference) -> Rewrite | None:
     normalizers, splitters = steps_of(reference.tokenizer)
     if normalizers or splitters[:-1] != [_EACH_DIGIT] or splitters[-1]["type"] != "ByteLevel":
         return None
-    parts = orjson.loads(reference.tokenizer.to_str())
+    parts = msgspec.json.decode(reference.tokenizer.to_str())
     added, meanings = parts["added_tokens"], {d: reference.encode(d).tolist() for d in digits()}
     # Digits are matched in the same pass as the normalized tokens, so none may contain a digit.
     rivals = "".join(token["content"] for token in added if token["normalized"])

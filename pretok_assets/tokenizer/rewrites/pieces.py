@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
 
-import orjson
+import msgspec
 from tokenizers import models
 
 from pretok_assets.tokenizer.reference import JsonReference, Reference
@@ -64,7 +64,7 @@ def _read_json(reference: Any) -> Pieces | None:
     normalizers, splitters = steps_of(tokenizer)
     if not (prefix := _prefix_of(normalizers, splitters)):
         return None
-    parts = orjson.loads(tokenizer.to_str())
+    parts = msgspec.json.decode(tokenizer.to_str())
     added = parts["added_tokens"]
     # Such a token does not strip `▁`, but it would strip the real spaces that the rewrite uses.
     if any(token["normalized"] and (token["lstrip"] or token["rstrip"]) for token in added):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
+import msgspec
 from tokenizers import Tokenizer, models
 
 from pretok_assets.tokenizer.encoded import Encoded
@@ -34,7 +34,7 @@ def write_definition(
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": splitter,
     }
-    return orjson.dumps(definition).decode()
+    return msgspec.json.encode(definition).decode()
 
 
 def normalized_token(content: str, id_: int) -> Json:
@@ -47,7 +47,7 @@ def steps_of(tokenizer: Tokenizer) -> tuple[list[Json], list[Json]]:
     """List a tokenizer's normalizers and pre-tokenizers, without serializing its vocabulary."""
     shell = Tokenizer(models.BPE())
     shell.normalizer, shell.pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer
-    parts = orjson.loads(shell.to_str())
+    parts = msgspec.json.decode(shell.to_str())
     return _listed(parts["normalizer"], "normalizers"), _listed(
         parts["pre_tokenizer"], "pretokenizers"
     )
