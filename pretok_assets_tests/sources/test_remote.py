@@ -92,7 +92,8 @@ def test_a_download_is_of_the_version_that_was_listed(server):
 def test_a_download_whose_end_nothing_marks_cannot_break_off_unnoticed(server):
     server.has_ranges = server.has_lengths = False
     server.files["/a.jsonl"] = jsonl("a", "b")
-    assert texts(url := f"{server.url}/a.jsonl") == ["a", "b"]
+    url = f"{server.url}/a.jsonl"
+    assert texts(url) == ["a", "b"]
     for faults in ([None, "drop"], [None, None, "drop"]):  # half of it is its first line
         server.faults = faults
         with pytest.raises(PretokError, match="or a download broke off"):
