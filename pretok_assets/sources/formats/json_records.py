@@ -91,7 +91,7 @@ def _named_only(line: int, data: Any, named: list[str]) -> dict[str, Any]:
     value = dict[str, Any]()
     for key, raw in _decode_keys(data).items():
         inner = [name.removeprefix(f"{key}.") for name in named if name.startswith(f"{key}.")]
-        if inner and key not in named and memoryview(raw)[:1] == b"{":
+        if inner and key not in named and memoryview(raw)[0] == ord("{"):
             value[key] = _named_only(line, raw, inner)
         else:
             value[key] = _decode(_if_small(line, raw)) if inner or key in named else ""
@@ -100,7 +100,7 @@ def _named_only(line: int, data: Any, named: list[str]) -> dict[str, Any]:
 
 def _if_small(line: int, data: Any) -> Any:
     """As Python objects, numbers take some 25 times the room of their text."""
-    if memoryview(data)[:1] != b'"':
+    if bytes(memoryview(data)[:1]) != b'"':
         FIELDS.require(bytes(data).count(b",") * VALUE_BYTES, f"line {line} has fields that take")
     return data
 
