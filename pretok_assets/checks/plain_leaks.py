@@ -4,7 +4,7 @@ import html
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, islice, takewhile
 
 from pretok_assets.checks.plain_words import each_ngram, ngrams_in, signed_words_in, words_in
 from pretok_assets.engine.database import Database
@@ -76,13 +76,13 @@ def _items(database: Database) -> Iterator[tuple[Item, str, list[str]]]:
                 yield (benchmark, file, ordinal, field), text, words
 
 
-def _stretches(words: list[str]) -> tuple[list[int], list[int], list[int]]:
+def _stretches(words: list[str]) -> tuple[Iterator[int], Iterator[int], Iterator[int]]:
     """Hashes of an item's openings, of its endings, and of its runs of eight words."""
     openings, endings = (
-        list(accumulate(each, lambda before, word: hash((before, word)), initial=end))[1:]
+        islice(accumulate(each, lambda before, word: hash((before, word)), initial=end), 1, None)
         for end, each in enumerate((words, words[::-1]))
     )
-    return openings, endings, list(map(hash, each_ngram(words, 8)))
+    return openings, endings, map(hash, each_ngram(words, 8))
 
 
 class _Sharers:
@@ -95,14 +95,14 @@ class _Sharers:
         for (benchmark, *_, field), _, words in _items(database) if met else ():
             if (whole := hash(tuple(words))) not in self._items[benchmark, field]:
                 self._items[benchmark, field].add(whole)
-                self._counts[benchmark, field].update(
-                    set().union(*map(wanted.intersection, _stretches(words)))
-                )
+                *ends, runs = _stretches(words)
+                held = [each for end in ends for each in takewhile(wanted.__contains__, end)]
+                self._counts[benchmark, field].update({*held, *wanted.intersection(runs)})
 
     def shared_in(self, item: Item, words: list[str]) -> tuple[list[int], set[int]]:
         """The places of the item's words without its instruction, and of its shared words."""
         counts, items = self._counts[item[0], item[3]], len(self._items[item[0], item[3]])
-        many, (openings, endings, runs) = min(10, max(2, items // 2)), _stretches(words)
+        many, (openings, endings, runs) = min(10, max(2, items // 2)), map(list, _stretches(words))
         at_ends = [max(counts[a], counts[b]) for a, b in zip(openings, endings[::-1], strict=True)]
         instruction = {at for at, count in enumerate(at_ends) if count > max(many, items // 5)}
         shared = {n for at, run in enumerate(runs) if counts[run] > many for n in range(at, at + 8)}

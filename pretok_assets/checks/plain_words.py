@@ -34,6 +34,9 @@ def _within(character: str, ranges: list[tuple[int, int]]) -> bool:
 
 
 class _Spelling(dict[int, str]):
+    def __init__(self, with_signs: bool) -> None:
+        self._with_signs = with_signs
+
     def __missing__(self, code: int) -> str:
         parts = unicodedata.normalize("NFKD", chr(code)).casefold()
         self[code] = ""
@@ -41,7 +44,7 @@ class _Spelling(dict[int, str]):
             "NFC", "".join(p for p in parts if not _within(p, _DROPPED))
         ):
             kind = unicodedata.category(each)
-            if each in "-*/%^!&(" or kind == "Sm":
+            if self._with_signs and (each in "-*/%^!&(" or kind == "Sm"):
                 self[code] += "-" if each == "\u2212" else each
             elif (kind[0] in "PSZC" and kind != "Cn") or _within(each, [(0x1F000, 0x1FAFF)]):
                 self[code] += " "
@@ -50,12 +53,12 @@ class _Spelling(dict[int, str]):
         return self[code]
 
 
-_SPELLING = _Spelling()
+_BARE, _SIGNED = _Spelling(with_signs=False), _Spelling(with_signs=True)
 
 
 def _spaced(text: str) -> str:
     """The text with only words, spaces, and the operators that count, each after a tab."""
-    text = unicodedata.normalize("NFC", text).translate(_SPELLING)
+    text = unicodedata.normalize("NFC", text).translate(_SIGNED)
     marks = re.escape(
         "".join({c for c in set(text) if c in "-*/%^!&" or unicodedata.category(c) == "Sm"})
     )
@@ -65,7 +68,7 @@ def _spaced(text: str) -> str:
 
 
 def words_in(text: str) -> list[str]:
-    return [word for word in _spaced(text).split(" ") if word and word[0] != "\t"]
+    return unicodedata.normalize("NFC", text).translate(_BARE).split()
 
 
 def signed_words_in(text: str) -> list[str]:

@@ -16,6 +16,7 @@ from pretok_assets.store.tokens import Ints, edges_of
 
 NGRAM_WORDS, FEWEST_WORDS = 13, 8
 MAX_SHARERS = 10
+_FITS_IN_CACHE = 2**10
 NGRAMS = pa.schema(
     {"hash": "uint64", "anchor": "uint32", "before": "int32", "words": "int32", "item": "int32"}
 )
@@ -61,9 +62,14 @@ def _without_instruction(sharers: "_Sharers", but_not: Ints) -> tuple[Ints, Ints
 
 def hashes_at(words: Words, at: Ints, count: Ints, *, with_signs: bool = False) -> Hashes:
     """Hash runs of words. The sign before a run is no part of it."""
-    place = ranges(count)
-    chosen = np.repeat(at, count) + place
-    return digests(words.hashes[chosen] + words.signs[chosen] * (with_signs & (place > 0)), count)
+    hashes = np.empty(len(at), np.uint64)
+    for first in range(0, len(at), _FITS_IN_CACHE):
+        some = slice(first, first + _FITS_IN_CACHE)
+        place = ranges(count[some])
+        chosen = np.repeat(at[some], count[some]) + place
+        signs = words.signs[chosen] * (place > 0) if with_signs else 0
+        hashes[some] = digests(words.hashes[chosen] + signs, count[some])
+    return hashes
 
 
 class _Sharers:

@@ -87,5 +87,6 @@ class Index:
 def _equal(ordered: NDArray[Any], keys: NDArray[Any]) -> tuple[Ints, Ints]:
     """The index of the key and of the value, for each pair that is equal."""
     first = ordered.searchsorted(keys)
-    counts = ordered.searchsorted(keys, "right") - first
-    return np.repeat(np.arange(len(keys)), counts), np.repeat(first, counts) + ranges(counts)
+    found = np.flatnonzero(ordered.take(first, mode="clip") == keys)
+    counts = ordered.searchsorted(keys[found], "right") - first[found]
+    return np.repeat(found, counts), np.repeat(first[found], counts) + ranges(counts)
