@@ -27,7 +27,7 @@ def leaked_by(database: Database, texts: list[str]) -> list[dict[Item, float]]:
         each for each in _items(database) if not holders.keys().isdisjoint(each_ngram(each[2], 8))
     ]
     sharers, leaked = (
-        _Sharers(database, [own for *_, own in met]),
+        _StretchCounts(database, [own for *_, own in met]),
         [dict[Item, float]() for _ in texts],
     )
     for item, text, own in met:
@@ -85,7 +85,7 @@ def _stretches(words: list[str]) -> tuple[Iterator[int], Iterator[int], Iterator
     return openings, endings, map(hash, each_ngram(words, 8))
 
 
-class _Sharers:
+class _StretchCounts:
     """Counts the different items of each benchmark's field that have the stretches of these."""
 
     def __init__(self, database: Database, met: list[list[str]]) -> None:
