@@ -20,6 +20,10 @@ def held_out(recipe, source, sampled):
     return set(lowest if source.role == "validation" else lowest[:most])
 
 
+def side_of(source):
+    return "validation_" + re.sub(r"\W", "_", source.name)
+
+
 def sort_out(recipe, sampled):
     """{side: documents}, before any phase."""
     rank = {source.name: number for number, source in enumerate(recipe.sources)}
@@ -35,7 +39,7 @@ def sort_out(recipe, sampled):
             if d.source == source.name and d.hashed in chosen and not d.copy and is_wanted:
                 own.append(d)
                 taken.add(d.hashed)
-        sides["validation_" + re.sub(r"\W", "_", source.name)], held = own, held | chosen
+        sides[side_of(source)], held = own, held | chosen
     seen = set()
     for d in encoded:
         if d.hashed not in held and not (recipe.sample.dedup and (d.hashed, d.copy) in seen):
@@ -113,7 +117,13 @@ def rows_of_side(recipe, side, tokens, geometry):
 
 
 def rows_by_split(recipe, corpus, encode, geometry):
-    sorted_out = sort_out(recipe, list(documents(recipe, corpus, encode)))
+    sampled = list(documents(recipe, corpus, encode))
+    sorted_out, asked = sort_out(recipe, sampled), recipe.split.validation_documents
+    required = {
+        side_of(source)
+        for source in recipe.sources
+        if source.role == "validation" or len(held_out(recipe, source, sampled)) == asked
+    }
     sides = phases(recipe, sorted_out.pop("train")) if recipe.mix else {}
     for side, own in sorted_out.items():
         sides[side] = [(d, d.copy, offset) for d in own for offset in range(len(d.ids))]
@@ -121,6 +131,8 @@ def rows_by_split(recipe, corpus, encode, geometry):
     for side, tokens in sides.items():
         rows = rows_of_side(recipe, side, tokens, geometry) if tokens else []
         if side.startswith("validation_") and not rows:
-            raise TooLittleTextError
+            if side in required:
+                raise TooLittleTextError
+            continue
         splits.setdefault("train" if side.startswith("phase_") else side, []).extend(rows)
     return splits

@@ -170,6 +170,11 @@ class Mixer:
     def parts(self, side: str) -> Iterator[pa.RecordBatch]:
         return stream(self._connection, "SELECT *, place AS key FROM parts WHERE side = ?", side)
 
+    def held_out_by_source(self) -> dict[str, int]:
+        """How many texts were chosen for each set, including those that were later dropped."""
+        query = "SELECT source, count(*) FROM held_out GROUP BY source"
+        return dict(self._connection.execute(query).fetchall())
+
     def held_out(self) -> Iterator[pa.RecordBatch]:
         return stream(self._connection, "FROM held_out ORDER BY source, text_hash")
 

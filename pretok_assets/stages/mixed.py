@@ -103,7 +103,7 @@ def _make(settings: Settings, tables: _Tables, writer: UnitWriter) -> None:
         mixer.cut(list(stretches(settings.quotas, available)))
 
         counts = mixer.counts()
-        if problems := list(_small_sets(settings, counts)):
+        if problems := list(_small_sets(settings, counts, mixer.held_out_by_source())):
             raise InputError("\n".join(problems))
         _count(writer, counts, mixer.leaks())
         for side in settings.sides:
@@ -142,13 +142,14 @@ def _with_shuffle(parts: pa.RecordBatch) -> pa.RecordBatch:
     return parts.append_column("shuffle", pa.array(shuffle))
 
 
-def _small_sets(settings: Settings, counts: _Counts) -> Iterator[str]:
+def _small_sets(settings: Settings, counts: _Counts, chosen: dict[str, int]) -> Iterator[str]:
     held = {side: (documents, tokens) for _, _, side, documents, tokens in counts}
     length, asked = settings.pack.length, settings.validation.documents
     for source, side, is_whole in settings.validation.sets:
         documents, tokens = held.get(side, (0, 0))
         # A set that was cut to a tenth of its source is no mistake in the recipe. A check names it.
-        if tokens >= (1 if settings.pack.pads else length) or not (is_whole or documents == asked):
+        is_cut = not is_whole and chosen.get(source, 0) < asked
+        if is_cut or tokens >= (1 if settings.pack.pads else length):
             continue
         remedy = f"Give {source} more text" if is_whole else "Raise `split.validation_documents`"
         if tokens:

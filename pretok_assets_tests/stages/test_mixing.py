@@ -285,6 +285,13 @@ def test_a_source_too_small_for_a_set_has_none_and_the_build_says_so(
         )
 
 
+def test_a_large_source_whose_chosen_texts_are_dropped_does_not_pass_for_a_small_one(tmp_path):
+    texts = [*words(300, longest=3), *words(5, 1, shortest=40, longest=40)]
+    settings = {"split": {"validation_documents": 2}, "tokenize": {"min_tokens": 20}}
+    with pytest.raises(PretokError, match=r"validation_\w+ has 0 documents"):
+        quick_build(write_recipe(tmp_path, texts, **settings))
+
+
 def test_a_set_too_small_for_a_row_is_refused_with_a_remedy_that_works(tmp_path, run):
     settings = {"split": {"validation_documents": 1}, "pack": {"length": 100}}
     remedy = "Raise `split.validation_documents`"
