@@ -238,6 +238,6 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         ),
         needs_store=True,
         evidence=find_leaks,
-        summaries=published_sample("searched"),
+        summaries=published_sample("searched", recipe.sources),
         query="FROM evidence",
     )

@@ -124,10 +124,8 @@ class SourceTexts:
         """
         is_chat = bool(source_named(self._context.recipe, document["source"]).chat)
         reference, vocabulary = self._context.reference(for_chat=is_chat), self._context.vocabulary
-        text, eos = (
-            self.record(document)["text"],
-            vocabulary.chat_eos_id if is_chat else vocabulary.eos_id,
-        )
+        text = self.record(document)["text"]
+        eos = vocabulary.chat_eos_id if is_chat else vocabulary.eos_id
         starts, length = [0], size * len(text) // len(text.encode())
         # `sentencepiece` sums scores from a text's start, and their rounding affects later tokens.
         # With it, only a stretch at the start can be compared.

@@ -26,10 +26,8 @@ def leaked_by(database: Database, texts: list[str]) -> list[dict[Item, float]]:
     met = [
         each for each in _items(database) if not holders.keys().isdisjoint(each_ngram(each[2], 8))
     ]
-    sharers, leaked = (
-        _StretchCounts(database, [own for *_, own in met]),
-        [dict[Item, float]() for _ in texts],
-    )
+    sharers = _StretchCounts(database, [own for *_, own in met])
+    leaked = [dict[Item, float]() for _ in texts]
     for item, text, own in met:
         places, shared = sharers.shared_in(item, own)
         ngrams = {
@@ -40,10 +38,8 @@ def leaked_by(database: Database, texts: list[str]) -> list[dict[Item, float]]:
                 leaked[number][item] = held / len(ngrams)
         if places and not ngrams:
             start, stop = places[0], places[-1] + 1
-            plain, signed = (
-                _line(own[start:stop]),
-                _line([own[start], *signed_words_in(text)[start + 1 : stop]]),
-            )
+            plain = _line(own[start:stop])
+            signed = _line([own[start], *signed_words_in(text)[start + 1 : stop]])
             has_signs = signed.split() != own[start:stop]
             for number in min(
                 (holders.get(n, ()) for n in each_ngram(own[start:stop], 8)), key=len

@@ -30,7 +30,7 @@ from pretok_assets.sources.formats import file_type
 from pretok_assets.sources.unpacking import open_zstd
 
 Records = list[dict[str, Any]]
-BESIDE_MESSAGES = ("system", "tools", "chat_template_kwargs")
+BESIDE_MESSAGES = ("system", "system_prompt", "tools", "functions", "chat_template_kwargs")
 _HEADER_LINES = 1000
 _HELD_BYTES = 2**26
 UNPACK: dict[str | None, Callable[[Any], Any]] = {

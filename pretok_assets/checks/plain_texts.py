@@ -24,6 +24,8 @@ from pretok_assets.tokenizer.chat import TODAY, ChatTemplate
 
 ANY_ID = None
 _NOW = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
+_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant"}
+_ROLES |= {"observation": "tool", "function_response": "tool"}
 Candidate = tuple[str | None, str | None]
 """A text and its id."""
 
@@ -113,9 +115,11 @@ def _tokenizer_with(chat: ChatTemplate) -> Any:
 def _converse(apply: Any, field: str, parses: bool, flattens: bool, record: Any) -> Any:
     """A template may want arguments as objects or as text, and a lone text as a part or as text."""
     parent = re.sub(r"[^.]*$", "", field)
-    system, tools, own = (_field(record, parent + name) for name in BESIDE_MESSAGES)
+    system, prompt, tools, functions, own = (_field(record, parent + n) for n in BESIDE_MESSAGES)
+    system, tools = system or prompt, tools or functions
     messages = [_turn(each, parses, flattens) for each in _listed(_field(record, field))]
-    if isinstance(system, str) and system.strip() and messages[0].get("content") != system:
+    first = _turn(messages[0], parses, flattens=True).get("content")
+    if isinstance(system, str) and system.strip() not in ("", str(first).strip()):
         messages = [{"role": "system", "content": system}, *messages]
     return apply(messages, (_listed(own) or [{}])[0] | {"tools": _listed(tools) or None})
 
@@ -132,8 +136,13 @@ def _turn(published: dict[str, Any], parses: bool, flattens: bool) -> dict[str, 
         calls = [{"type": "function", "function": each} for each in _listed(turn["value"])]
         turn = {"role": "assistant", "tool_calls": calls}
     elif "role" not in turn:
-        role = {"human": "user", "gpt": "assistant", "observation": "tool"}.get(speaker, speaker)
-        turn = {"role": role} | {k.replace("value", "content"): v for k, v in turn.items()}
+        role = {"role": _ROLES.get(speaker, speaker)}
+        turn = role | {k.replace("value", "content"): v for k, v in turn.items()}
+    if "tool_calls" in turn:
+        turn["tool_calls"] = _listed(turn["tool_calls"])
+    for key in ("reasoning", "thinking"):
+        if turn.get(key) and "" in (turn.get("reasoning_content"), turn.get("thinking")):
+            turn |= {n: turn.get(n) or turn[key] for n in ("reasoning_content", "thinking")}
     for call in turn.get("tool_calls", ()) if parses else ():
         with suppress(ValueError, TypeError, KeyError):
             if type(parsed := json.loads(call.get("function", call)["arguments"])) is dict:

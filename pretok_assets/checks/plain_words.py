@@ -3,7 +3,7 @@
 import heapq
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 
 from pretok_assets.engine.check import Summary
 from pretok_assets.engine.database import Database
+from pretok_assets.recipe import Source
+from pretok_assets.recipe.sandbox import record_template
 from pretok_assets.store.runs import read_segments
 from pretok_assets.store.tables import TEXTS, gists_of
 
@@ -93,21 +95,36 @@ def ngrams_in(words: list[str], n: int) -> set[Ngram]:
     return set(each_ngram(words, n))
 
 
-def published_sample(name: str, *, for_copies: bool = False) -> tuple[Summary, Summary]:
-    """What `read_sample` reads: some texts, and the splits of the rows in which they begin."""
+def published_sample(
+    name: str, sources: Sequence[Source], *, for_copies: bool = False
+) -> tuple[Summary, Summary]:
+    """What `read_sample` reads: some texts, and the splits of the rows in which they begin.
+
+    In a search `for_copies`, a text counts only in the sources that give it the same gist.
+    """
     texts = Summary(
         f"{name}_texts", query="FROM evidence", evidence=_sample, values={"for_copies": for_copies}
     )
+    ways = [_gist_maker(source) if for_copies else "" for source in sources]
     splits = Summary(
         f"{name}_splits",
         divides="provenance",
         summaries=(texts,),
+        values={"sources": [source.name for source in sources], "ways": ways},
         query=f"""
-            SELECT text_hash, list(split)[:100] AS splits FROM _spans
-            SEMI JOIN _{texts.name} USING (text_hash)
+            SELECT text_hash, list(split)[:100] AS splits FROM _spans span
+            SEMI JOIN _{texts.name} own ON own.text_hash = span.text_hash
+                AND $ways[list_position($sources, own.source)]
+                    = $ways[list_position($sources, span.source)]
             WHERE copy = 0 AND document_offset = 0 GROUP BY text_hash""",
     )
     return texts, splits
+
+
+def _gist_maker(source: Source) -> str:
+    if source.template and record_template(source.template).without_wording:
+        return source.template
+    return "chat" if source.chat else ""
 
 
 def read_sample(database: Database, name: str) -> list[dict[str, Any]]:

@@ -14,6 +14,8 @@ from pretok_assets.recipe.where import operands_of, parse, sealed_connection, st
 
 _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?P<time>[T ]\d.*)?")
 _MONTH = re.compile(r"[12]\d{3}([-/])(0[1-9]|1[0-2])")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DIGITS_ONLY = re.compile(r"(19|20)\d\d([01]\d[0-3]\d)?")
 _EXACT = "try_cast({0} AS HUGEINT) || '/' || (try_cast({0} AS DOUBLE) + 0)"
 _ROUNDS = "it would round a number in order to compare it"
 _NO_DATE = "it would compare dates as text, and they are not both written alike, year first"
@@ -50,7 +52,8 @@ def exact_sql(expression: str, *, says_why: bool = False) -> str:
                 are_texts = f"list_distinct({_types_of(values)}) = ['VARCHAR']"
                 texts = f"[{', '.join(f'{value}::VARCHAR' for value in values)}]"
                 are_alike = f"list_bool_and([regexp_full_match(t, '{form}') FOR t IN {texts}])"
-                cases.append(f"WHEN {are_texts} AND list_contains({texts}, '') THEN NULL")
+                if _is_ordered(node):
+                    cases.append(f"WHEN {are_texts} AND list_contains({texts}, '') THEN NULL")
                 cases.append(failing(f"{are_texts} AND NOT {are_alike}", _NO_DATE))
             if not cases:
                 return node
@@ -82,14 +85,22 @@ def _is_rounded(first: str, *others: str) -> str:
             AND NOT list_contains({exact}, {_EXACT.format(f"{first}::VARCHAR")}) END"""
 
 
+def _is_ordered(comparison: Any) -> bool:
+    return bool(re.search("THAN|BETWEEN", str(comparison.get("type"))))
+
+
 def _date_form(comparison: Any, operands: list[Any]) -> str | None:
     """If one operand is a date in quotes, a pattern for the texts that can be compared with it."""
-    is_ordered = bool(re.search("THAN|BETWEEN", str(comparison.get("type"))))
+    is_ordered = _is_ordered(comparison)
     for text in filter(None, map(string_in, operands)):
-        if (date := _DATE.fullmatch(text)) or (is_ordered and _MONTH.fullmatch(text)):
+        if not is_ordered and _ISO_DATE.match(text) is None:
+            continue  # it may be a version, which is equal only to itself
+        if _DIGITS_ONLY.fullmatch(text):
+            return rf"[12]\d{{{len(text) - 1}}}.*"
+        if (date := _DATE.fullmatch(text)) or _MONTH.fullmatch(text):
             part = rf"[{text[4] if text[4] in '/.' else '-'}]\d\d"
             time = r"\D.*"
             if date and date["time"]:  # then the separator and the time zone matter too
                 time = rf"{date['time'][0]}[\d:.]*(Z|\+00(:?00)?)?"
-            return rf"\d{{4}}({part}({part}({time})?)?)?"
+            return rf"\d{{4}}({part}({part}({time})?)?)?" + ("" if is_ordered else r"|\D*")
     return None

@@ -25,6 +25,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 _MAX_LENGTH, _MAX_BITS = 10_000_000, 100_000
 _PADDING = ("center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice")
 _FIELD = "_field"
+_SHORT_WORDING = 40
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -74,7 +75,7 @@ def _as_value_errors() -> Iterator[None]:
     except TemplateSyntaxError as error:
         raise ValueError(f"should be Jinja (line {error.lineno}: {error.message})") from None
     except (RecursionError, SyntaxError, MemoryError):  # the last two are from Python's parser
-        raise ValueError("is nested too deeply") from None
+        raise ValueError("should be less deeply nested") from None
 
 
 def joined(pieces: Iterator[str], max_length: int) -> str:
@@ -115,7 +116,7 @@ def _printable(value: Any) -> Any:
 class RecordTemplate(NamedTuple):
     template: Template
     without_wording: Template | None
-    """The template without its own text, if that has any words."""
+    """The template without its own text, if that is long enough to make records look alike."""
     fields: tuple[str, ...]
     """The fields that the template reads from the record."""
     names: tuple[str, ...]
@@ -140,7 +141,7 @@ def record_template(text: str) -> RecordTemplate:
     fields = quoted | fields - {name.name for name in used if name.ctx == "store"}
     return RecordTemplate(
         sandbox.compiled(tree),
-        sandbox.compiled(bare) if any(map(str.isalpha, wording)) else None,
+        sandbox.compiled(bare) if len("".join(wording.split()).encode()) > _SHORT_WORDING else None,
         tuple(sorted(fields)),
         tuple(sorted(names)),
     )

@@ -94,7 +94,7 @@ def parse(connection: "duckdb.DuckDBPyConnection", expression: str) -> Any:
     try:
         tree = json.loads(parsed)
     except RecursionError:
-        raise ValueError("is nested too deeply") from None
+        raise ValueError("should be less deeply nested") from None
     if tree["error"]:
         raise ValueError(f"should be a DuckDB expression ({tree['error_message']})")
     return tree

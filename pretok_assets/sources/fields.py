@@ -36,9 +36,8 @@ def fields_to_read(source: Source) -> list[str]:
 def chat_fields(field: str) -> dict[str, str]:
     """The fields of a conversation: its messages, and those that may stand beside them."""
     parent = field[: field.rfind(".") + 1]
-    return {"messages": field} | {
-        k: parent + k for k in ("system", "tools", "chat_template_kwargs")
-    }
+    beside = ("system", "system_prompt", "tools", "functions", "chat_template_kwargs")
+    return {"messages": field} | {name: parent + name for name in beside}
 
 
 def find(value: Any, field: str) -> Any:

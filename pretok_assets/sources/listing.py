@@ -213,7 +213,8 @@ def _drop_seen(walk: Walk, owners: dict[tuple[str, str], str]) -> dict[str, str]
     source, repeated = walk.source, {}
     for path, node in sorted(walk.files.items()):
         has_fields = (source.format or file_type(node.name).format) != "text"
-        members = (source.exclude, source.split) if file_type(node.name).format == ARCHIVE else ()
+        is_archive = file_type(node.name).format == ARCHIVE
+        members = (source.exclude, source.split or "train") if is_archive else ()
         taken = source.text_field * has_fields, source.where, source.template, source.chat, members
         key = (node.identity, repr(taken))
         if key in owners:

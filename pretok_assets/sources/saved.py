@@ -13,6 +13,7 @@ from pretok_assets.sources.splits import choose_split
 
 BOOKKEEPING = frozenset({"state.json", "dataset_info.json", "dataset_dict.json"})
 _MAX_METADATA_BYTES = 1 << 24
+_ICEBERG = re.compile(r"(v\d+|\d+-[-\w]+)(\.gz)?\.metadata\.json")
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,10 @@ def _table_in(find: Callable[[str], Node | None]) -> str | None:
     ]
     if (metadata := find("metadata")) and metadata.kind == "folder":
         names = (node.name for node in places.of(metadata.url).children(metadata))
-        kinds += ["an Iceberg" for name in names if ".metadata.json" in name]
+        kinds += ["an Iceberg" for name in names if _ICEBERG.match(name)]
     advice = "Export its current rows to Parquet, or list its current files in `urls`"
-    return (
-        f"{kinds[0]} table, which keeps files that were removed from it. {advice}"
-        if kinds
-        else None
-    )
+    fault = f"table, which keeps files that were removed from it. {advice}"
+    return f"{kinds[0]} {fault}" if kinds else None
 
 
 def _present(members: set[str], nodes: Mapping[str, Node]) -> set[str]:

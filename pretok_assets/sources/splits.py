@@ -34,6 +34,8 @@ _FILE_OF = {
 """A data file that is named only for its split: `val.jsonl.zst`, `Test.csv`, `dev/00.parquet`."""
 _IN_FOLDER = re.compile(rf"(?:^|/)(?:{'|'.join(_SPLIT_WORDS.values())})/.*{_DATA}$")
 _DOTTED = re.compile(rf"[-._](?:{'|'.join(_SPLIT_WORDS.values())})\.\w+$")
+_PROJECT_FOLDER = re.compile(r"^[^/]*(?:dev|eval|testing)[^/]*/")
+"""The top folder of an archive such as `myproject-dev`, whose name has one of the vaguer words."""
 _SHARDED = re.compile(r"(?:^|/)data/(\w+)-\d{5}-of-\d{5}[^/]*$")
 _NUMBERED = re.compile(r"\d{5}-of-\d{5}[^/]*$")
 
@@ -118,7 +120,7 @@ class MemberSplits:
         """One member for each split that a path mentions, and under "" one that mentions none."""
 
     def takes(self, path: str) -> bool:
-        for split in _named(path) or [""]:
+        for split in _named(_PROJECT_FOLDER.sub("", path)) or [""]:
             self._mentioned.setdefault(split, path)
         if self._wanted:
             return self._wanted in (_named(path) or self._own or ["train"])

@@ -15,9 +15,7 @@ from jinja2.parser import Parser
 
 from pretok_assets.errors import BadConversation
 from pretok_assets.recipe.sandbox import Sandbox, joined
-from pretok_assets.tokenizer.conversation import (
-    Conversation,
-)
+from pretok_assets.tokenizer.conversation import Conversation
 from pretok_assets.tokenizer.omissions import left_out
 
 TODAY = datetime(2024, 7, 26)

@@ -10,11 +10,13 @@ from pretok_assets.errors import BadConversation
 
 Message = dict[str, Any]
 REASONING = ("reasoning_content", "thinking", "reasoning")
-TEXT_KEYS = ("content", *REASONING, "refusal", "functions", "function_call", "function_calls")
+_OLD_CALLS = ("functions", "function_call", "function_calls")
+TEXT_KEYS = ("content", "text", "value", "refusal", *REASONING, *_OLD_CALLS)
 """The keys of a message that hold its text, besides `tool_calls`. Any other is metadata."""
 _NO_TEXT = {"type", "id", "index", "signature", "cache_control", "annotations", "url", "path"}
 _NO_TEXT |= {"image", "image_url", "video", "video_url", "audio", "audio_url", "input_audio"}
 _SHAREGPT = {"human": "user", "gpt": "assistant", "observation": "tool"}
+_SHAREGPT |= {"chatgpt": "assistant", "function_response": "tool"}
 _SHAREGPT |= {role: role for role in ("system", "user", "assistant", "tool")}
 
 
@@ -29,12 +31,13 @@ class Conversation:
     def of(cls, fields: dict[str, Any]) -> Self:
         """Any of the fields may hold its value as JSON text, as a CSV cell does."""
         messages = list(map(_message, _objects(fields.get("messages"), "messages")))
-        if not isinstance(system := fields.get("system", ""), str):
+        if not isinstance(system := fields.get("system") or fields.get("system_prompt", ""), str):
             raise _not_a_chat('has something other than text in "system"')
-        if messages and system.strip() and messages[0].get("content") != system:
+        first = "".join(texts_in([message.get("content") for message in messages[:1]]))
+        if messages and system.strip() not in ("", first.strip()):
             messages.insert(0, {"role": "system", "content": system})
         variables = _objects(fields.get("chat_template_kwargs"), '"chat_template_kwargs"')
-        tools = _objects(fields.get("tools"), '"tools"')
+        tools = _objects(fields.get("tools") or fields.get("functions"), '"tools"')
         return cls(messages, tools, variables[0] if variables else {})
 
     def without_parts(self) -> Self:
@@ -101,10 +104,12 @@ def _message(published: Message) -> Message:
         raise _not_a_chat('has a message that lacks a "role" or a "content"')
     if type(message.get("content")) is list:
         message["content"] = list(map(_present, message["content"]))
-    if type(message.get("tool_calls")) is list:
-        message["tool_calls"] = list(map(_call, message["tool_calls"]))
-    if key := next((key for key in REASONING if key in message), None):
-        message = {"thinking": message[key], **message, "reasoning_content": message[key]}
+    if "tool_calls" in message:
+        message["tool_calls"] = list(map(_call, _objects(message["tool_calls"], "tool calls")))
+    if thoughts := [message[key] for key in REASONING if type(message.get(key)) in (str, list)]:
+        thought = max(thoughts, key=bool)
+        message = {"thinking": thought, **message, "reasoning_content": thought}
+        message["thinking"] = message["thinking"] or thought
     return message
 
 

@@ -76,10 +76,11 @@ class _Marks:
         thought = _Place(f"the reasoning of {which}", last_turn=number)
         if REASONING[0] in message:
             own |= dict.fromkeys(message.keys() & REASONING, self._put(own[REASONING[0]], thought))
-        if type(calls := message.get("tool_calls")) is list:
-            own["tool_calls"] = [self._named(call, f"in {which}, the call of") for call in calls]
+        if calls := message.get("tool_calls"):
+            own["tool_calls"] = [self._named(call, f"in {which}, the call") for call in calls]
         for key in (key for key in TEXT_KEYS if key in message and key not in REASONING):
-            value = message[key]
+            if (value := message[key]) == message.get("content") and key != "content":
+                continue
             # Some templates treat the text beside a call as reasoning.
             place = _Place(f'the "{key}" of {which}', type(value) is list, number * bool(calls))
             if (
@@ -99,9 +100,11 @@ class _Marks:
         match value:
             case {"function": dict(function)}:
                 return value | {"function": self._named(function, what, unless_in)}
-            case {"name": str(name)} if name not in unless_in:
+            case {"name": str(name)}:
+                if any(f"{quote}{name}{quote}" in unless_in for quote in "\"'`"):
+                    return value
                 return value | {"name": self._put(name, _Place(f'{what} "{name[:60]}"'))}
-        return value
+        return self._put(value, _Place(f'{what} without a "name"'))
 
 
 def _shown(text: str) -> set[int]:

@@ -160,6 +160,18 @@ def test_two_sources_read_two_splits_of_one_archive(tmp_path):
     assert [record.text for pair in pairs for record in sources.read(*pair, LIMIT)] == [b"a", b"b"]
 
 
+def test_a_source_without_a_split_does_not_read_the_training_members_again(tmp_path):
+    path = write(tmp_path / "a.tar", tar({"a.txt": b"a"}))
+    both = [{"name": "one", "path": path, "split": "train"}, {"name": "other", "path": path}]
+    with pytest.raises(PretokError, match='already read by "one"'):
+        sources.list_sources(Recipe(name="a", sources=both, tokenize={"tokenizer": "unused"}))
+
+
+@pytest.mark.parametrize("top", ["lm-evaluation-harness-main", "myproject-dev", "dev.to"])
+def test_a_projects_name_is_no_split(tmp_path, top):
+    assert texts(write(tmp_path / "a.tar", tar({f"{top}/a.txt": b"a"}))) == ["a"]
+
+
 def test_markers_in_a_member_stop_even_a_build_that_skips_bad_files(tmp_path):
     path = write(tmp_path / "a.tar", tar({"a.txt": b"a\n<|endoftext|>\nb"}))
     with pytest.raises(PretokError, match=r"a\.tar/a\.txt, .*\nSet `separator") as caught:

@@ -133,6 +133,10 @@ def verdicts(where, *values):
         ("x > '2021-03-01 12:00'", ["2021-03-01T08:00", "2021-03-01 13:00Z"], "!k"),
         ("x > '2021/03'", ["2021/04/01", "2021-04-01"], "k!"),
         ("x > '01/03/2021'", ["15/02/2021"], "!"),
+        ("x >= '2021'", ["3/1/2020", "2021-04-01", "2020", 2022], "!k-k"),
+        ("x >= '20210301'", ["2021-04-01", "20210401120000"], "!k"),
+        ("x IN ('2023.1.2', '03/01/2021')", ["2023.1.2", "03/01/2021", "9.1"], "kk-"),
+        ("x != '2021-03-01'", ["unknown", "", "2021-03-01", "2021/03/01"], "kk-!"),
         ("x = '2021-04'", ["2021-04", "other"], "k-"),
         ("x::DATE >= '2021-3-1'", ["2021/02/15", "2021/03/15"], "-k"),
     ],
@@ -207,7 +211,7 @@ def test_a_huge_value_is_refused_before_it_is_made(tmp_path, huge):
     ids=range(5),
 )
 def test_deep_nesting_is_refused(key, text):
-    with pytest.raises(ValidationError, match="nested too deeply"):
+    with pytest.raises(ValidationError, match="less deeply nested"):
         recipe("unread", **{key: text})
 
 

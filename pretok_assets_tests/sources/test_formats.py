@@ -192,6 +192,28 @@ def test_a_table_that_reads_both_ways_needs_quoting(tmp_path, delimiter, sentenc
     assert texts(path, quoting=False) == sentences
 
 
+@pytest.mark.parametrize(
+    ("header", "between"), [('size (")', ""), ("id", "2\tb\t\n"), ("id", " \n")]
+)
+def test_an_untidy_line_does_not_let_quotes_join_rows(tmp_path, header, between):
+    path = write(tmp_path / "a.tsv", f'{header}\ttext\n1\t"Open\n{between}3\tclose"\n')
+    with pytest.raises(PretokError, match="`quoting: false`"):
+        texts(path)
+
+
+def test_wrong_columns_do_not_cut_a_tsv_at_its_commas(tmp_path):
+    path = write(tmp_path / "a.tsv", "Id\tText\n1\teng\tHello, world\n2\teng\tYes, please\n")
+    details = [record.problem.detail for record in records(path, columns=["id", "text"])]
+    assert [detail.partition("\n")[0] for detail in details] == [
+        "has 3 cells, but `columns` has 2."
+    ] * 2
+
+
+def test_a_marker_that_begins_each_line_needs_a_separator(tmp_path):
+    with pytest.raises(PretokError, match="Set `separator"):
+        texts(write(tmp_path / "a.txt", "<|endoftext|>a b c\n" * 3))
+
+
 def test_without_quoting_a_quote_is_text(tmp_path):
     sentences = ['"Why?" she asked', '"', "x" * 2_000_000, "a"]
     path = write(tmp_path / "a.tsv", "text\n" + "\n".join(sentences))

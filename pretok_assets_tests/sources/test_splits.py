@@ -161,6 +161,7 @@ def test_a_dataset_saved_over_a_dataset_dict_is_refused(tmp_path, split):
     [
         ("_delta_log/0.json", "a Delta"),
         ("metadata/v2.metadata.json", "an Iceberg"),
+        ("metadata/00001-9a3c-41f0.gz.metadata.json", "an Iceberg"),
         (".hoodie/hoodie.properties", "a Hudi"),
     ],
 )
@@ -174,6 +175,11 @@ def test_a_table_that_keeps_removed_files_is_refused_from_above_and_within(tmp_p
             listed(tmp_path / entry)
     assert names(tmp_path / "*.txt") == ["a.txt"]
     assert names(urls=write(tmp_path / "list", file)) == names(tmp_path / file) == ["old.parquet"]
+
+
+def test_notes_on_documents_make_no_iceberg_table(tmp_path):
+    folder(tmp_path, "doc1.txt", "metadata/doc1.metadata.json")
+    assert names(tmp_path, exclude=["metadata"]) == ["doc1.txt"]
 
 
 def test_a_list_of_nothing_but_splits_needs_a_split(tmp_path):

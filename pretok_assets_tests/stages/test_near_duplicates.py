@@ -339,3 +339,17 @@ def test_a_system_prompt_or_a_template_makes_no_near_duplicate(tmp_path, without
     write_records(tmp_path / "data/part.jsonl", records)
     source = {"name": "web", "path": "data", key: "turns" if key == "chat" else prompt + " {{ q }}"}
     assert dropped_from(tmp_path, None, sources=[source], tokenize={"tokenizer": SMOL}) == {40: 3}
+
+
+@pytest.mark.parametrize(("wording", "dropped"), [("The answer is:", 30), ("a b c d " * 20, 0)])
+def test_a_short_wording_is_compared_and_a_long_one_fails_no_check(
+    tmp_path, without_checks, wording, dropped
+):
+    without_checks.undo()
+    asked = words(30, 1, 12, 12)
+    write_records(tmp_path / "a.jsonl", [{"q": q} for q in asked])
+    write_records(tmp_path / "b.jsonl", [{"text": f"{wording} {q}"} for q in asked])
+    sources = [{"name": "a", "path": "a.jsonl", "template": wording + " {{ q }}"}]
+    sources.append({"name": "b", "path": "b.jsonl"})
+    built = quick_build(write_recipe(tmp_path, sources=sources, sample={"near_dedup": 0.9}))
+    assert manifest_of(built)["ledger"]["documents"].get("near_duplicate", 0) == dropped

@@ -83,6 +83,27 @@ def test_tools_and_system_reach_the_template_and_arguments_are_parsed(read, argu
     assert read(STRINGS, record | {"messages": messages}) == expected
 
 
+@pytest.mark.parametrize("form", [json.dumps, lambda c: [json.dumps(c[0])], lambda c: c[0]])
+def test_calls_may_be_json_text_or_one_object(read, form):
+    message = calling({"a": 1})
+    published = message | {"tool_calls": form(message["tool_calls"])}
+    assert read(STRINGS, {"messages": [published]}) == applied(STRINGS, [message])
+
+
+@pytest.mark.parametrize("key", ["system", "system_prompt"])
+@pytest.mark.parametrize("first", [[], ["Be brief"], [parts("Be brief")]])
+def test_the_system_message_is_there_once(read, key, first):
+    messages = [*({"role": "system", "content": content} for content in first), user()]
+    text = read(PRINTS, {key: "Be brief\n", "messages": messages})
+    assert text.replace("\n", "") == "[system]Be brief[user]Hi"
+
+
+def test_an_empty_key_hides_no_reasoning_and_a_flag_is_none(read):
+    for empty in ("reasoning_content", "thinking"):
+        assert "Hm" in read(STRINGS, {"messages": [reply(reasoning="Hm") | {empty: ""}]})
+    assert read(PRINTS, {"messages": [reply(thinking=False)]}) == "[assistant]Hello"
+
+
 def test_a_template_that_wants_arguments_as_text_gets_them_so(read):
     assert read(CALLS, {"messages": [calling('{"a":1}')]}) == '[assistant]weather{"a":1}'
 
@@ -143,7 +164,7 @@ def test_parts_stay_parts_for_a_template_that_knows_them(read):
         (PARTS, [user([{"type": "result", "output": {"degrees": 22}}])], '"content" of message 1'),
         (STRINGS, [user(), {"role": "system", "content": "a"}], 'message 2 (role "system")'),
         (STRINGS, [user(), reply(None, function_call={"name": "a"})], '"function_call" of'),
-        (PRINTS, [user(), calling({})], 'the call of "weather"'),
+        (PRINTS, [user(), calling({})], 'the call "weather"'),
         (CALLS, [calling("{}", "Let me look")], '"content" of message 1'),
         (PRINTS, [user(), reply(reasoning="Hm")], "the reasoning of message 2"),
         (
@@ -152,8 +173,12 @@ def test_parts_stay_parts_for_a_template_that_knows_them(read):
             "reasoning",
         ),
         (PRINTS, {"messages": [user()], "tools": TOOLS}, 'the tool "weather"'),
+        (PRINTS, {"messages": [user("Nice weather")], "functions": TOOLS}, 'the tool "weather"'),
+        (PRINTS, {"messages": [user()], "tools": {"add": {"help": "Adds"}}}, 'without a "name"'),
+        (PRINTS, [reply("", tool_calls='{"name": "add"}')], 'the call "add"'),
+        (PRINTS, [reply("", text="The answer")], '"text" of message 1'),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_a_text_that_the_template_leaves_out_makes_a_bad_record(read, template, record, lost):
     problem = read(template, record if "messages" in record else {"messages": record})
@@ -161,8 +186,9 @@ def test_a_text_that_the_template_leaves_out_makes_a_bad_record(read, template, 
 
 
 def test_metadata_and_tools_that_a_prompt_describes_need_no_place(read):
-    record = {"messages": [user("Use weather") | {"language": "English"}], "tools": TOOLS}
-    assert read(PRINTS, record) == "[user]Use weather"
+    record = {"messages": [user("Use `weather`") | {"language": "English"}], "tools": TOOLS}
+    record["messages"][0]["value"] = "Use `weather`"
+    assert read(PRINTS, record) == "[user]Use `weather`"
 
 
 @pytest.mark.parametrize(

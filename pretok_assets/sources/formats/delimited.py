@@ -104,7 +104,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
         raise FileFault(f"has no header: line {lines.count + 1} is far too long.") from None
     if not header:
         return
-    is_in_doubt = source.quoting is None and delimiter in "\t|" and '"' not in lines.last
+    is_in_doubt = source.quoting is None and delimiter in "\t|" and lines.last[:1] != '"'
     places = {name: column(header, name) for name in (*sought, *fields_to_read(source))}
     places, names = {k: at for k, at in places.items() if at is not None}, tuple(header)
     text_at, id_at = max(places.get(name) or 0 for name in sought), column(header, source.id_field)
@@ -121,7 +121,8 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
         # Extra cells count as padding only if all after the text are empty. Otherwise the text may
         # have been split at an unquoted delimiter.
         elif len(row) < least_cells or (len(row) > len(header) and any(row[text_at + 1 :])):
-            detail = f"has {len(row)} cells, but there are {len(header)} columns.\n{_QUOTING}"
+            named_in = "`columns`" if source.columns else "the header"
+            detail = f"has {len(row)} cells, but {named_in} has {len(header)}.\n{_QUOTING}"
             yield Record(line, b"", problem=Problem("invalid_csv", detail))
         else:
             record = Record(line, row[text_at].encode() if text_field else b"", _cell(row, id_at))
@@ -142,10 +143,9 @@ def _reads_unquoted(row: bytes, delimiter: str, width: int) -> bool:
     mark = delimiter.encode()
     if not (row.startswith(b'"') or mark + b'"' in row):
         return False
-    lines = list(filter(None, row.splitlines()))
-    if len(lines) == 1 and b'""' in row:
-        return False
-    return all(min(2, width) <= line.count(mark) + 1 <= width for line in lines)
+    cells = [line.count(mark) + 1 for line in row.splitlines() if line.strip()]
+    is_plainly_quoted = len(cells) == 1 and (b'""' in row or cells[0] > width)
+    return not is_plainly_quoted and min(cells) >= min(2, width)
 
 
 def _rows(
@@ -158,7 +158,7 @@ def _rows(
         line = lines.start_row()
         try:
             row = next(reader)
-            if source.columns and line == 1 and row == header:
+            if source.columns and line == 1 and str(row).casefold() == str(header).casefold():
                 continue
             if row and not (has_columns and len(row) == 1 and not row[0].strip()):
                 yield line, row

@@ -57,7 +57,8 @@ def given_header(
         rows = rows_in(StringIO(text, newline=""), delimiter, source)
         return sum(len(row) == len(header) for row in rows)
 
-    return header, max(delimiters, key=fitting) if header[1:] else delimiters[0]
+    is_settled = not header[1:] or (delimiters[0] == "\t" and "\t" in text)
+    return header, delimiters[0] if is_settled else max(delimiters, key=fitting)
 
 
 def rows_in(

@@ -20,13 +20,13 @@ _END_MARKER = re.compile(
     rb"(?:\||\xef\xbd\x9c)?>|\[EOS]",
     re.IGNORECASE,
 )
-_MORE_TEXT = re.compile(rb"\S")
+_MORE_TEXT, _STRUCK = re.compile(rb"\S"), re.compile(rb"[^\n>]<s>.*\Z")
 
 
 def _separator_in(text: bytes) -> str | None:
     """Find a marker such as `<|endoftext|>` that seems to separate documents in this text.
 
-    It must fill a line, end two lines, or occur ten times. One at the very end does not count.
+    It must fill a line, start or end two, or occur ten times. One at the very end does not count.
     """
     score: Counter[bytes] = Counter()
     for found in _END_MARKER.finditer(text):
@@ -34,7 +34,10 @@ def _separator_in(text: bytes) -> str | None:
         ends_line = text[found.end() : found.end() + 1] in b"\r\n"
         if found.start() == 0 or _MORE_TEXT.search(text, found.end()):
             is_markup = found[0].lower() == b"</s>"  # in HTML this ends a strikethrough
-            score[found[0]] += (10 if starts_line else 5) if ends_line else int(not is_markup)
+            is_struck = is_markup and _STRUCK.search(
+                text, max(found.start() - 500, 0), found.start()
+            )
+            score[found[0]] += 5 * (starts_line + (ends_line and not is_struck)) or not is_markup
         if score[found[0]] >= 10:
             return found[0].decode(errors="replace")
     return None
