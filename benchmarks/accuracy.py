@@ -29,12 +29,13 @@ LEAKS = {
     "its first third, which is no leak": lambda words: " ".join(words[:20]),
 }
 INSTRUCTIONS = {
-    "none": "{}",
-    "three words before": "Solve this problem: {}",
+    "none": "{0}",
+    "three words before": "Solve this problem: {0}",
     "17 words before": "Solve the following mathematics problem step by step, and give the final "
-    "answer on the last line.\n\n{}",
-    "before and after": "You are an expert in mathematics. Question: {}\nPlease reason step by "
+    "answer on the last line.\n\n{0}",
+    "before and after": "You are an expert in mathematics. Question: {0}\nPlease reason step by "
     "step, and put your final answer within a box.",
+    "one of 50 before": "Course {1} sets the following problem, which you should solve: {0}",
 }
 rng = random.Random(0)
 
@@ -155,7 +156,7 @@ def problems(work: Path, tokenizer: Path, asked: list[str]) -> None:
     half = len(asked) // 2
     print_row("Instruction", "Found with it", "Found bare, of 8 words or more", "Others dropped")
     for name, form in INSTRUCTIONS.items():
-        posed = [form.format(problem) for problem in asked]
+        posed = [form.format(problem, n % 50) for n, problem in enumerate(asked)]
         lines = (json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(posed[:half]))
         (work / "items.jsonl").write_text("".join(lines))
         benchmarks = [{"name": "items", "path": str(work / "items.jsonl")}]

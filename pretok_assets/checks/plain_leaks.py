@@ -100,8 +100,10 @@ class _StretchCounts:
         counts, items = self._counts[item[0], item[3]], len(self._items[item[0], item[3]])
         many, (openings, endings, runs) = min(10, max(2, items // 2)), map(list, _stretches(words))
         at_ends = [max(counts[a], counts[b]) for a, b in zip(openings, endings[::-1], strict=True)]
-        instruction = {at for at, count in enumerate(at_ends) if count > max(many, items // 5)}
+        eighth, peers = sorted(at_ends)[7], (counts[openings[7]], counts[endings[7]])
+        most = max(many, min((n for n in peers if n > many), default=items) // 5)
+        most = most if eighth <= most else max(many, items // 5)
+        instruction = {at for at, count in enumerate(at_ends) if count > most}
         shared = {n for at, run in enumerate(runs) if counts[run] > many for n in range(at, at + 8)}
-        eighth = sorted(at_ends)[7]
         own = [at for at, count in enumerate(at_ends) if at not in instruction or count <= eighth]
         return own if len(instruction) < len(words) else [], shared | instruction

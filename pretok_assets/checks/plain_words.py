@@ -46,8 +46,10 @@ class _Spelling(dict[int, str]):
             "NFC", "".join(p for p in parts if not _within(p, _DROPPED))
         ):
             kind = unicodedata.category(each)
-            if self._with_signs and (each in "-*/%^!&(" or kind == "Sm"):
-                self[code] += "-" if each == "\u2212" else each
+            if self._with_signs and each in "\u2010\u2013\u2212":
+                self[code] += "-"
+            elif self._with_signs and (each in "-*/%^!&(" or kind == "Sm"):
+                self[code] += each
             elif (kind[0] in "PSZC" and kind != "Cn") or _within(each, [(0x1F000, 0x1FAFF)]):
                 self[code] += " "
             else:

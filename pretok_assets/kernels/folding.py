@@ -27,6 +27,7 @@ _FITS_IN_CACHE = 2**18
 _OPERATORS = "+-*/%^=<>!&|~"
 _OPERATOR_DIGITS = bytes.maketrans(b"0123456789abcdef", bytes(range(16, 32)))
 """Any other operator is folded to its code point, written in these control bytes."""
+_AS_HYPHENS = str.maketrans("\N{HYPHEN}\N{EN DASH}\N{MINUS SIGN}", "---")
 OPERATOR_BYTES = _OPERATORS.encode() + bytes(range(16, 32))
 # A text that is escaped several times has several backslashes.
 _CODE_POINTS = re.compile(rb"\\\\{0,7}(?:'|u([0-9a-fA-F]{4}(?:\\{1,8}u[0-9a-fA-F]{4})*+))")
@@ -52,7 +53,7 @@ def _characters(escapes: re.Match[bytes]) -> bytes:
 def _fold(character: str) -> bytes:
     bare = _LEFT_OUT.sub("", unicodedata.normalize("NFKD", character).casefold())
     folded = ""
-    for each in unicodedata.normalize("NFC", bare).replace("\N{MINUS SIGN}", "-"):
+    for each in unicodedata.normalize("NFC", bare).translate(_AS_HYPHENS):
         # Count unassigned code points as letters, except in the emoji blocks. Unicode nearly always
         # assigns them that way, so newer versions give the same words.
         category, is_emoji = unicodedata.category(each), "\U0001f000" <= each <= "\U0001faff"

@@ -1,9 +1,11 @@
 """Choose what to look for of each benchmark item, so that only its own text counts as a leak.
 
 Words are *shared* if they are in a run of eight that many items have, or in an instruction: an
-opening or an ending that over a fifth of the items have too. An item's n-grams are its 13-grams
-without a shared word. If there is none, it has one n-gram: all of it but the instruction, with its
-signs, since short problems often differ in nothing else.
+opening or an ending that over a fifth of the items have too. Where many items begin or end with the
+same eight words, a fifth of those is enough, provided that this leaves the item eight words.
+
+An item's n-grams are its 13-grams without a shared word. If there is none, it has one n-gram: all
+of it but the instruction, with its signs, since short problems often differ in nothing else.
 """
 
 import numpy as np
@@ -52,9 +54,9 @@ def _without_instruction(sharers: "_Sharers", but_not: Ints) -> tuple[Ints, Ints
     """
     item, ranked = sharers.item, sharers.of_end[np.lexsort((sharers.of_end, sharers.item))]
     firsts = np.flatnonzero(is_new(item) & (sharers.left >= FEWEST_WORDS))
-    firsts = firsts[(ranked[firsts] <= sharers.most_of_end) & ~np.isin(item[firsts], but_not)]
+    firsts = firsts[(ranked <= sharers.most_of_end)[firsts] & ~np.isin(item[firsts], but_not)]
     most = np.full(item.max(initial=0) + 1, -1)
-    most[item[firsts]] = np.maximum(ranked[firsts + FEWEST_WORDS - 1], sharers.most_of_end)
+    most[item[firsts]] = np.maximum(ranked[firsts + FEWEST_WORDS - 1], sharers.most_of_end[firsts])
     taken = np.flatnonzero(sharers.of_end <= most[item])
     starts = np.flatnonzero(is_new(item[taken]))
     return taken[starts], np.diff(starts, append=len(taken))
@@ -88,7 +90,6 @@ class _Sharers:
         self._counts[np.unique(forward[stops] - forward[starts], return_index=True)[1]] = True
         self._counts &= lengths >= FEWEST_WORDS
         self.most_of_run = min(MAX_SHARERS, max(2, self._counts.sum() // 2))
-        self.most_of_end = max(self.most_of_run, self._counts.sum() // 5)
 
         runs, is_inside = np.zeros(len(place), np.uint64), self.left >= FEWEST_WORDS
         runs[is_inside] = words.ngrams(FEWEST_WORDS)[0]
@@ -98,6 +99,18 @@ class _Sharers:
         endings = self._having(backward[stops][self.item] - backward[:-1])
         self.of_end = np.maximum(openings, endings)
         """The items that begin the same up to this word, or end the same from it on."""
+        self.most_of_end = self._most_of_end(words.edges, openings, endings)[self.item]
+
+    def _most_of_end(self, edges: Ints, openings: Ints, endings: Ints) -> Ints:
+        """For each item, how many may share an opening or an ending that is no instruction."""
+        total, is_long = self._counts.sum(), np.diff(edges) >= FEWEST_WORDS
+        task = np.full(len(is_long), total)
+        first, last = edges[:-1][is_long] + FEWEST_WORDS - 1, edges[1:][is_long] - FEWEST_WORDS
+        peers = np.stack([openings[first], endings[last]])
+        task[is_long] = np.where(peers > self.most_of_run, peers, total).min(axis=0)
+        most = np.maximum(self.most_of_run, task // 5)
+        own = np.bincount(self.item, self.of_end <= most[self.item], len(task))
+        return np.where(own >= FEWEST_WORDS, most, max(self.most_of_run, total // 5))
 
     def _having(self, hashes: Hashes) -> Ints:
         order, is_first = _by_hash(hashes, self.item)

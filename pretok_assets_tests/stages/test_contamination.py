@@ -129,6 +129,12 @@ class TestTheRule:
             (n, n) for n in range(80)
         }
 
+    def test_an_instruction_for_each_task_hides_no_short_question(self, tmp_path):
+        asked, instructions = words(120, 5, 9, 9), words(8, 6, 15, 15)
+        items = [f"{instructions[n % 8]} {question}" for n, question in enumerate(asked[:96])]
+        others = [f"{instructions[0]} {question}" for question in asked[96:]]
+        assert set(leaks(tmp_path, items, asked[:96] + others)) == {(n, n) for n in range(96)}
+
     def test_an_item_that_is_there_many_times_is_not_thereby_shared(self, tmp_path):
         assert len(leaks(tmp_path, ITEMS[:1] * 12, ITEMS[:1])) == 12
 

@@ -90,6 +90,7 @@ def test_the_arrays_hold_the_words_that_plain_python_finds(texts):
         ("a \u2260 b", "a = b", False),
         ("a \u222a b", "a \u2229 b", False),
         ("x=\u22121", "x = -1", True),
+        ("2018\u201319, well\u2011known", "2018-19, well-known", True),
         ("Well-known, yes!!", "well known. Yes", True),
     ],
 )
