@@ -8,6 +8,9 @@ An item's n-grams are its 13-grams without a shared word. If there is none, it h
 of it but the instruction, with its signs, since short problems often differ in nothing else.
 """
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -19,6 +22,8 @@ from pretok_assets.store.tokens import Ints, edges_of
 NGRAM_WORDS, FEWEST_WORDS = 13, 8
 MAX_SHARERS = 10
 _FITS_IN_CACHE = 2**10
+_SMALL: Any = np.int32
+"""The type of arrays with a number for each word, which set a worker's peak memory."""
 NGRAMS = pa.schema(
     {"hash": "uint64", "anchor": "uint32", "before": "int32", "words": "int32", "item": "int32"}
 )
@@ -26,18 +31,28 @@ NGRAMS = pa.schema(
 
 
 def own_ngrams(words: Words) -> pa.RecordBatch:
-    sharers = _Sharers(words)
+    at, count, anchors, item, parts = _choose(_Sharers(words))
+    hashes = np.append(
+        hashes_at(words, at[:parts], count[:parts]),
+        hashes_at(words, at[parts:], count[parts:], with_signs=True),
+    )
+    order, is_first = _by_hash(hashes, item)
+    order = order[is_first]
+    anchored = words.runs(FEWEST_WORDS)[anchors] >> 32
+    columns = hashes, anchored, anchors - at, count, item
+    return pa.record_batch([column[order] for column in columns], NGRAMS)
+
+
+def _choose(sharers: "_Sharers") -> tuple[Ints, Ints, Ints, Ints, int]:
+    """Each n-gram's first word, length, anchor and item, and how many 13-grams come first."""
     parts = _unshared_13_grams(sharers)
     wholes, lengths = _without_instruction(sharers, but_not=sharers.item[parts])
-    at, count = np.append(parts, wholes), np.append(np.full(len(parts), NGRAM_WORDS), lengths)
-    hashes = np.append(
-        hashes_at(words, parts, count[: len(parts)]),
-        hashes_at(words, wholes, lengths, with_signs=True),
+    anchors = _rarest(sharers.of_run, wholes, lengths - FEWEST_WORDS + 1)
+    at, count, anchors = (
+        np.concatenate(pair, dtype=_SMALL)
+        for pair in ((parts, wholes), (np.full(len(parts), NGRAM_WORDS), lengths), (parts, anchors))
     )
-    anchors = np.append(parts, _rarest(sharers.of_run, wholes, lengths - FEWEST_WORDS + 1))
-    columns = hashes, words.runs(FEWEST_WORDS)[anchors] >> 32, anchors - at, count, sharers.item[at]
-    order, is_first = _by_hash(hashes, sharers.item[at])
-    return pa.record_batch([column[order[is_first]] for column in columns], NGRAMS)
+    return at, count, anchors, sharers.item[at], len(parts)
 
 
 def _unshared_13_grams(sharers: "_Sharers") -> Ints:
@@ -78,28 +93,28 @@ class _Sharers:
     """For each word, how many items share the text around it. Identical items count once."""
 
     def __init__(self, words: Words) -> None:
-        lengths, starts, stops = np.diff(words.edges), words.edges[:-1], words.edges[1:]
-        self.item, place = np.repeat(np.arange(len(lengths)), lengths), ranges(lengths)
-        self.left = lengths[self.item] - place
+        lengths = np.diff(words.edges)
+        self.item = np.repeat(np.arange(len(lengths), dtype=_SMALL), lengths)
+        self.left = (lengths[self.item] - ranges(lengths)).astype(_SMALL)
         """How many words the item has from this one on."""
-        forward, backward = (
-            np.cumulative_sum(placed(words.hashes, places), include_initial=True)
-            for places in (place, self.left)
-        )
+        hashes, is_long = _opening_hashes(words), lengths >= FEWEST_WORDS
+        firsts = np.unique(hashes[words.edges[1:][is_long] - 1], return_index=True)[1]
         self._counts = np.zeros(len(lengths), bool)
-        self._counts[np.unique(forward[stops] - forward[starts], return_index=True)[1]] = True
-        self._counts &= lengths >= FEWEST_WORDS
-        self.most_of_run = min(MAX_SHARERS, max(2, self._counts.sum() // 2))
+        self._counts[np.flatnonzero(is_long)[firsts]] = True
+        self.most_of_run = min(MAX_SHARERS, max(2, len(firsts) // 2))
 
-        runs, is_inside = np.zeros(len(place), np.uint64), self.left >= FEWEST_WORDS
-        runs[is_inside] = words.ngrams(FEWEST_WORDS)[0]
-        self.of_run = self._having(runs) * is_inside
-        """The items that have the eight words from this one on."""
-        openings = self._having(forward[1:] - forward[starts][self.item])
-        endings = self._having(backward[stops][self.item] - backward[:-1])
+        openings = self._having(hashes)
+        backwards = replace(words, hashes=words.hashes[::-1], edges=len(hashes) - words.edges[::-1])
+        endings = self._having(_opening_hashes(backwards)[::-1])
         self.of_end = np.maximum(openings, endings)
         """The items that begin the same up to this word, or end the same from it on."""
-        self.most_of_end = self._most_of_end(words.edges, openings, endings)[self.item]
+        self.most_of_end = self._most_of_end(words.edges, openings, endings).astype(_SMALL)[
+            self.item
+        ]
+
+        hashes[self.left >= FEWEST_WORDS] = words.ngrams(FEWEST_WORDS)[0]
+        self.of_run = self._having(hashes) * (self.left >= FEWEST_WORDS)
+        """The items that have the eight words from this one on."""
 
     def _most_of_end(self, edges: Ints, openings: Ints, endings: Ints) -> Ints:
         """For each item, how many may share an opening or an ending that is no instruction."""
@@ -114,9 +129,18 @@ class _Sharers:
 
     def _having(self, hashes: Hashes) -> Ints:
         order, is_first = _by_hash(hashes, self.item)
-        group, sharers = np.cumsum(is_new(hashes[order])) - 1, np.empty(len(order), np.int64)
-        sharers[order] = np.bincount(group, is_first & self._counts[self.item[order]])[group]
+        group, sharers = np.cumsum(is_new(hashes[order])) - 1, np.empty(len(order), _SMALL)
+        sharers[order] = np.bincount(group, is_first & self._counts[self.item[order]]).astype(
+            _SMALL
+        )[group]
         return sharers
+
+
+def _opening_hashes(words: Words) -> Hashes:
+    """For each word, the hash of its item up to it."""
+    lengths = np.diff(words.edges)
+    sums = np.cumulative_sum(placed(words.hashes, ranges(lengths)), include_initial=True)
+    return np.asarray(sums[1:] - np.repeat(sums[words.edges[:-1]], lengths))
 
 
 def _by_hash(hashes: Hashes, item: Ints) -> tuple[Ints, NDArray[np.bool_]]:
