@@ -34,7 +34,7 @@ _FILE_OF = {
 """A data file that is named only for its split: `val.jsonl.zst`, `Test.csv`, `dev/00.parquet`."""
 _IN_FOLDER = re.compile(rf"(?:^|/)(?:{'|'.join(_SPLIT_WORDS.values())})/.*{_DATA}$")
 _DOTTED = re.compile(rf"[-._](?:{'|'.join(_SPLIT_WORDS.values())})\.\w+$")
-_PROJECT_FOLDER = re.compile(r"^[^/]*(?:dev|eval|testing)[^/]*/")
+_PROJECT_FOLDER = re.compile(r"^(?:[^/]+-(?:dev|eval|testing)|dev\.)[^/]*/")
 """The top folder of an archive such as `myproject-dev`, whose name has one of the vaguer words."""
 _SHARDED = re.compile(r"(?:^|/)data/(\w+)-\d{5}-of-\d{5}[^/]*$")
 _NUMBERED = re.compile(r"\d{5}-of-\d{5}[^/]*$")

@@ -172,6 +172,12 @@ def test_a_projects_name_is_no_split(tmp_path, top):
     assert texts(write(tmp_path / "a.tar", tar({f"{top}/a.txt": b"a"}))) == ["a"]
 
 
+@pytest.mark.parametrize("top", ["dev", "dev-clean", "eval_sft", "corpus-test"])
+def test_a_top_folder_that_is_named_for_a_split_needs_one(tmp_path, top):
+    with pytest.raises(PretokError, match="named for a held-out split"):
+        texts(write(tmp_path / "a.tar", tar({f"{top}/abc.txt": b"a"})))
+
+
 def test_markers_in_a_member_stop_even_a_build_that_skips_bad_files(tmp_path):
     path = write(tmp_path / "a.tar", tar({"a.txt": b"a\n<|endoftext|>\nb"}))
     with pytest.raises(PretokError, match=r"a\.tar/a\.txt, .*\nSet `separator") as caught:

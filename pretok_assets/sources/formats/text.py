@@ -34,9 +34,7 @@ def _separator_in(text: bytes) -> str | None:
         ends_line = text[found.end() : found.end() + 1] in b"\r\n"
         if found.start() == 0 or _MORE_TEXT.search(text, found.end()):
             is_markup = found[0].lower() == b"</s>"  # in HTML this ends a strikethrough
-            is_struck = is_markup and _STRUCK.search(
-                text, max(found.start() - 500, 0), found.start()
-            )
+            is_struck = is_markup and _STRUCK.search(text, found.start() - 500, found.start())
             score[found[0]] += 5 * (starts_line + (ends_line and not is_struck)) or not is_markup
         if score[found[0]] >= 10:
             return found[0].decode(errors="replace")
