@@ -58,7 +58,7 @@ def _choose(sharers: "_Sharers") -> tuple[Ints, Ints, Ints, Ints, int]:
 def _unshared_13_grams(sharers: "_Sharers") -> Ints:
     """The words at which they start."""
     is_in_a_run = _any_within(sharers.of_run[::-1] > sharers.most_of_run, FEWEST_WORDS)[::-1]
-    is_shared = is_in_a_run | (sharers.of_end > sharers.most_of_end)
+    is_shared = is_in_a_run | (sharers.of_end > sharers.most_of_end[sharers.item])
     return np.flatnonzero((sharers.left >= NGRAM_WORDS) & ~_any_within(is_shared, NGRAM_WORDS))
 
 
@@ -69,9 +69,10 @@ def _without_instruction(sharers: "_Sharers", but_not: Ints) -> tuple[Ints, Ints
     """
     item, ranked = sharers.item, sharers.of_end[np.lexsort((sharers.of_end, sharers.item))]
     firsts = np.flatnonzero(is_new(item) & (sharers.left >= FEWEST_WORDS))
-    firsts = firsts[(ranked <= sharers.most_of_end)[firsts] & ~np.isin(item[firsts], but_not)]
-    most = np.full(item.max(initial=0) + 1, -1)
-    most[item[firsts]] = np.maximum(ranked[firsts + FEWEST_WORDS - 1], sharers.most_of_end[firsts])
+    has_own_word = ranked[firsts] <= sharers.most_of_end[item[firsts]]
+    firsts = firsts[has_own_word & ~np.isin(item[firsts], but_not)]
+    most, chosen = np.full_like(sharers.most_of_end, -1), item[firsts]
+    most[chosen] = np.maximum(ranked[firsts + FEWEST_WORDS - 1], sharers.most_of_end[chosen])
     taken = np.flatnonzero(sharers.of_end <= most[item])
     starts = np.flatnonzero(is_new(item[taken]))
     return taken[starts], np.diff(starts, append=len(taken))
@@ -108,12 +109,11 @@ class _Sharers:
         endings = self._having(_opening_hashes(backwards)[::-1])
         self.of_end = np.maximum(openings, endings)
         """The items that begin the same up to this word, or end the same from it on."""
-        self.most_of_end = self._most_of_end(words.edges, openings, endings).astype(_SMALL)[
-            self.item
-        ]
+        self.most_of_end = self._most_of_end(words.edges, openings, endings)
 
-        hashes[self.left >= FEWEST_WORDS] = words.ngrams(FEWEST_WORDS)[0]
-        self.of_run = self._having(hashes) * (self.left >= FEWEST_WORDS)
+        runs, is_inside = np.zeros_like(hashes), self.left >= FEWEST_WORDS
+        runs[is_inside] = words.ngrams(FEWEST_WORDS)[0]
+        self.of_run = self._having(runs) * is_inside
         """The items that have the eight words from this one on."""
 
     def _most_of_end(self, edges: Ints, openings: Ints, endings: Ints) -> Ints:
@@ -130,9 +130,7 @@ class _Sharers:
     def _having(self, hashes: Hashes) -> Ints:
         order, is_first = _by_hash(hashes, self.item)
         group, sharers = np.cumsum(is_new(hashes[order])) - 1, np.empty(len(order), _SMALL)
-        sharers[order] = np.bincount(group, is_first & self._counts[self.item[order]]).astype(
-            _SMALL
-        )[group]
+        sharers[order] = np.bincount(group, is_first & self._counts[self.item[order]])[group]
         return sharers
 
 
