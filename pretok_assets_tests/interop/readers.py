@@ -5,7 +5,8 @@ This runs in the readers' environment, and imports nothing of pretok:
 """
 
 import json
-import shlex
+import re
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -17,8 +18,16 @@ def configuration(folder):
     return json.loads((folder / "pretok-export.json").read_text())["configuration"]
 
 
-def megatron(folder):
-    """Read an export, using each flag as Megatron-LM's `pretrain_gpt.py` does."""
+def megatron_flags(lines):
+    """Expand the lines in a real shell. A flag without a value is followed by the next flag."""
+    sizes = {"SEQ_LENGTH": "8", "GLOBAL_BATCH_SIZE": "4"}
+    lines = re.sub(r"(?m)^#.*\n", "", lines).strip()
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {lines}"], env=sizes, text=True)
+    return dict(pairwise([*words.splitlines(), ""]))
+
+
+def megatron_datasets(flags, train_samples):
+    """Build the datasets, using each flag as Megatron-LM's `pretrain_gpt.py` does."""
     from megatron.core.datasets.blended_megatron_dataset_builder import (
         BlendedMegatronDatasetBuilder,
     )
@@ -27,34 +36,56 @@ def megatron(folder):
     from megatron.core.tokenizers import MegatronTokenizer
     from torch import distributed
 
-    words = shlex.split(configuration(folder).replace("\\\n", ""), comments=True)
-    flags = dict(pairwise(words))
     lists = json.loads(Path(flags["--per-split-data-args-path"]).read_text())
     assert Path(flags["--tokenizer-model"]).is_dir()
-    blends = [get_blend_from_list(lists[split]) for split in ("train", "valid", "test")]
     null = {"library": "null"}
     config = GPTDatasetConfig(
         random_seed=0,
         sequence_length=8,
-        blend_per_split=blends,
-        path_to_cache=flags.get("--data-cache-path"),
+        blend_per_split=[get_blend_from_list(lists[key]) for key in ("train", "valid", "test")],
+        full_validation="--full-validation" in flags,
+        path_to_cache=flags["--data-cache-path"],
         object_storage_cache_path=flags.get("--object-storage-cache-path"),
-        mmap_bin_files="--no-mmap-bin-files" not in words,
+        mmap_bin_files="--no-mmap-bin-files" not in flags,
         tokenizer=MegatronTokenizer.from_pretrained(metadata_path=null, vocab_size=70001),
         reset_position_ids=False,
         reset_attention_mask=False,
         eod_mask_loss=False,
     )
-    if config.path_to_cache:  # Megatron writes the cache on rank 0
+    if not distributed.is_initialized():  # Megatron writes the cache on rank 0
         distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    sizes = [train_samples, None if config.full_validation else 0, 10]
+    return config, BlendedMegatronDatasetBuilder(GPTDataset, sizes, lambda: True, config).build()
+
+
+def samples(dataset, count):
+    return [dataset[n]["tokens"].tolist() for n in range(count)]
+
+
+def megatron(folder):
+    from megatron.core.datasets.gpt_dataset import GPTDataset
+
+    config, (train, *_) = megatron_datasets(megatron_flags(configuration(folder)), 1000)
     opened = partial(GPTDataset.build_low_level_dataset, config=config)
     found = {  # a slice is a view, valid only while its file object is alive
         split: [ids.tolist() for file in map(opened, prefixes) for ids in file[:]]
-        for split, (prefixes, _) in zip(("train", "test"), blends[:2], strict=True)
+        for split, (prefixes, _) in zip(("train", "test"), config.blend_per_split[:2], strict=True)
     }
-    builder = BlendedMegatronDatasetBuilder(GPTDataset, [1000, 10, 0], lambda: True, config)
-    train, *_ = builder.build()
-    return found | {"samples": [train[n]["tokens"].tolist() for n in range(1000)]}
+    return found | {"samples": samples(train, 1000)}
+
+
+def megatron_run(folder):
+    """Each phase's samples. They are counted as Megatron-LM's `training.py` counts them."""
+    _, *phases = map(megatron_flags, re.split(r"(?m)^# train/.*\n", configuration(folder)))
+    found = []
+    for number, flags in enumerate(phases):
+        transitions = map(int, flags["--phase-transition-iterations"].split(","))
+        size = int(flags["--global-batch-size"])
+        edges = [0, *(size * each for each in transitions), int(flags["--train-samples"])]
+        count = edges[number + 1] - edges[number]
+        _, (train, valid, test) = megatron_datasets(flags, count)
+        found.append([samples(train, count), samples(valid, len(valid)), samples(test, 10)])
+    return found
 
 
 def nanotron(folder):
@@ -98,16 +129,6 @@ def olmo(folder):
         names[split].dtype = None
         found[split]["assumes_the_dtype"] = names[split].get_dtype() == dataset.dtype
     return found
-
-
-def megatron_phases(folder):
-    from megatron.core.datasets.indexed_dataset import IndexedDataset
-    from megatron.core.datasets.utils import get_blend_from_list
-
-    words = shlex.split(configuration(folder).replace("\\\n", ""), comments=True)
-    blends = [json.loads(Path(word).read_text()) for word in words if word.endswith(".json")]
-    files = [list(map(IndexedDataset, get_blend_from_list(each["train"])[0])) for each in blends]
-    return [[int(id_) for file in own for ids in file[:] for id_ in ids] for own in files]
 
 
 def nanotron_phases(folder):

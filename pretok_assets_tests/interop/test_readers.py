@@ -1,10 +1,12 @@
 """The trainers' own readers get from an export what went into it. Run by `make test-interop`."""
 
 import json
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from tokenizers import Tokenizer, models
 
 from pretok_assets_tests import toys
 from pretok_assets_tests.interop.environments import run_in
@@ -12,6 +14,7 @@ from pretok_assets_tests.publish.test_export_layouts import (
     MIXED,
     MIXED_TEXTS,
     PHASED,
+    megatron_documents,
     naive_documents,
     run_export,
 )
@@ -42,12 +45,12 @@ def builds(tmp_path_factory):
 def read(builds, tmp_path):
     """Pairs each build with what the reader found, in a process of the readers' environment."""
 
-    def run(reader, builds=builds):
+    def run(reader, builds=builds, sizes=toys.TINY):
         folders = [build.dataset for build in builds]
         if reader != "streaming":
             folders = [tmp_path / str(number) for number in range(len(builds))]
             for build, folder in zip(builds, folders, strict=True):
-                run_export(build.recipe, reader.partition("_")[0], folder, sizes=toys.TINY)
+                run_export(build.recipe, reader.partition("_")[0], folder, sizes=sizes)
         result, script = tmp_path / "result.json", Path(__file__).with_name("readers.py")
         run_in("readers", script, reader, result, *folders, folder=tmp_path)
         return zip(builds, json.loads(result.read_text()), strict=True)
@@ -65,12 +68,52 @@ def test_megatron_core_reads_the_documents_and_blends_them_past_one_epoch(read):
 def test_megatron_core_reads_an_export_on_s3_as_the_printed_lines_say(builds, tmp_path, s3_prefix):
     done = run_export(builds[0].recipe, "megatron", s3_prefix, sizes=toys.TINY)
     copy, script = copy_as_printed(done, tmp_path), Path(__file__).with_name("readers.py")
-    run_in(
-        "readers", script, "megatron", "result.json", copy, folder=tmp_path, GLOO_SOCKET_IFNAME="lo"
-    )
+    run_in("readers", script, "megatron", "result.json", copy, folder=tmp_path)
     (found,) = json.loads((tmp_path / "result.json").read_text())
     assert {split: found[split] for split in SPLITS} == builds[0].documents
     assert len(found["samples"]) == 1000
+
+
+def test_megatron_core_takes_nothing_from_the_cache_of_an_earlier_export(read, tmp_path):
+    for texts in (toys.words(80), ["a " * n for n in range(1, 30)]):
+        recipe = toys.write_recipe(tmp_path / "corpus", texts, split={"test_fraction": 0.2})
+        build = SimpleNamespace(recipe=recipe, dataset=toys.quick_build(recipe))
+        ((_, found),) = read("megatron", [build], None)
+    assert {id_ for sample in found["samples"] for id_ in sample} == {1, toys.EOS}
+
+
+def test_megatron_core_sees_each_phase_once_and_validates_on_no_test_text(read, tmp_path):
+    words = {chr(0x4E00 + n): 30 + n for n in range(12_000)}
+    tokenizer = Tokenizer(models.BPE(words | {"<|endoftext|>": toys.EOS}, []))
+    tokenizer.add_special_tokens(["<|endoftext|>"])
+    tokenizer.save(str(tmp_path / "toy.json"))
+    texts = textwrap.wrap("".join(words), 15)  # so no token but EOS occurs twice
+    mix = [
+        {"name": name, "tokens": tokens, "weights": {"web": 1}}
+        for name, tokens in (("warm", 1608), ("main", 6000), ("anneal", 2416))
+    ]
+    split = {"validation_documents": 20, "test_fraction": 0.05}
+    recipe = toys.write_recipe(tmp_path, texts, mix=mix, split=split)
+    build = SimpleNamespace(recipe=recipe, dataset=toys.quick_build(recipe, sizes=toys.IN_PARTS))
+
+    def ids(rows):
+        return [id_ for row in rows for id_ in row if id_ != toys.EOS]
+
+    def exported(folder):
+        return set(ids(megatron_documents(tmp_path / "0" / folder)))
+
+    ((_, found),) = read("megatron_run", [build], toys.IN_PARTS)
+    rows = toys.rows_of(build.dataset)
+    for phase, (train, valid, test) in zip(
+        toys.manifest_of(build.dataset)["phases"], found, strict=True
+    ):
+        own, seen = set(ids(rows[phase["first_idx"] :][: phase["rows"]])), ids(train)
+        assert set(seen) <= own
+        assert len(seen) - len(set(seen)) <= 2 * 8  # a sample for each of the two files
+        assert len(own - set(seen)) < 4 * 8 + 2 * 8  # and what does not fill an iteration
+        assert set(ids(valid)) <= exported("validation_web")
+        assert len(ids(valid)) == len(set(ids(valid))) >= 20 * 15 - 2 * 8
+        assert set(ids(test)) <= exported("test")
 
 
 def test_datatrove_reads_the_rows_and_restarts_positions_at_each_document(read):
@@ -107,7 +150,7 @@ def test_the_readers_take_each_phase_of_a_mix_in_turn(read, tmp_path):
     rows = toys.rows_of(build.dataset)
     ((_, found),) = read("datasets", [build])
     assert [row["input_ids"] for row in found["train"]] == rows
-    for reader in ("megatron_phases", "olmo_phases", "nanotron_phases"):
+    for reader in ("olmo_phases", "nanotron_phases"):
         ((_, found),) = read(reader, [build])
         expected = [[id_ for row in own for id_ in row] for own in (rows[:50], rows[50:])]
         assert list(map(sorted, found)) == list(map(sorted, expected)), reader

@@ -52,7 +52,9 @@ def test_the_command_prints_the_configuration_or_the_record(built, tmp_path, mon
     code, out = pretok("--format", "megatron")
     assert code == 0
     assert f"--per-split-data-args-path {tmp_path}/blend.json" in out
-    assert out.endswith(f"--tokenizer-model {tmp_path}/tokenizer\n")
+    record = json.loads((tmp_path / "pretok-export.json").read_text())
+    assert f"--data-cache-path {tmp_path}-cache/{record['build']}-" in out
+    assert out.endswith("--full-validation\n")
     _, out = pretok("--format", "olmo", "--json")
     assert json.loads(out) == json.loads((tmp_path / EXPORT_RECORD).read_text())
     assert json.loads(out)["finished"]

@@ -1,6 +1,7 @@
 """The layouts of llm.c and nanoGPT, held to bytes worked out by hand and to the naive job."""
 
 import glob
+import json
 import shlex
 from pathlib import Path
 
@@ -40,10 +41,11 @@ def joined(lists):
 
 def test_llmc_bytes(pair, tmp_path):
     printed = run_export(pair, "llmc", tmp_path).configuration
-    header = bytes.fromhex("88d83401 01000000 05000000").ljust(1024, b"\0")
-    tokens = bytes.fromhex("1b00 0100 0200 1b00 0300")
-    assert (tmp_path / "toy_train_000000.bin").read_bytes() == header + tokens
-    assert "under 5 tokens" in printed
+    for number, (count, tokens) in enumerate([("03", "1b00 0100 0200"), ("02", "1b00 0300")]):
+        header = bytes.fromhex(f"88d83401 01000000 {count}000000").ljust(1024, b"\0")
+        content = (tmp_path / f"toy_train_00000{number}.bin").read_bytes()
+        assert content == header + bytes.fromhex(tokens)
+    assert "under 2 tokens" in printed
     assert "Nothing is held out" in printed
 
 
@@ -68,6 +70,33 @@ def test_both_hold_every_document_in_shuffled_order(mixed, tmp_path, monkeypatch
         assert len(files) == -(-len(tokens) // 400)
         assert np.fromfile(tmp_path / f"c/{name}.bin", "<u2").tolist() == tokens
         assert sharded.tokens[split] == whole.tokens[split] == len(tokens)
+
+
+def test_a_small_train_split_is_halved_between_documents_for_modded_nanogpt(mixed, tmp_path):
+    files = shards(run_export(mixed[0], "llmc", tmp_path, sizes=TINY).configuration, "--input_bin")
+    documents = naive_documents(mixed[0], MIXED_TEXTS)["train"]
+    assert joined(files) == joined([EOS, *ids[:-1]] for ids in documents)
+    assert [file[0] for file in files] == [EOS, EOS]
+    assert abs(len(files[0]) - len(files[1])) <= 2 * max(map(len, documents))
+
+
+def test_the_test_split_is_kept_apart_if_there_is_a_validation_set(tmp_path):
+    split = {"test_fraction": 0.2, "validation_documents": 4}
+    toys.quick_build(recipe := toys.write_recipe(tmp_path, toys.words(50), split=split))
+    printed = {
+        name: run_export(recipe, name, tmp_path / name).configuration
+        for name in ("megatron", "llmc", "nanogpt")
+    }
+    blend = json.loads((tmp_path / "megatron/blend.json").read_text())
+    assert {Path(stem).parent.name for stem in blend["valid"]} == {"validation_web"}
+    assert {Path(stem).parent.name for stem in blend["test"][1::2]} == {"test"}
+    valid, test = (
+        joined(megatron_documents(tmp_path / "megatron" / f)) for f in ("validation_web", "test")
+    )
+    assert np.fromfile(tmp_path / "nanogpt/val.bin", "<u2").tolist() == valid
+    assert np.fromfile(tmp_path / "nanogpt/test.bin", "<u2").tolist() == test
+    assert shards(printed["llmc"], "--input_val_bin") == [[EOS, *valid[:-1]]]
+    assert shards(f"--test {tmp_path}/llmc/toy_test_*.bin", "--test") == [[EOS, *test[:-1]]]
 
 
 def test_phases_come_in_order(phased, tmp_path):

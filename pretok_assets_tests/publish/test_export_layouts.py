@@ -286,7 +286,7 @@ def test_the_documents_of_a_phase_are_whole_but_for_the_cut_at_its_end(phased, t
     assert 0 < printed.index("1-main") < printed.index("2-anneal")
     if name == "megatron":
         blend = json.loads((tmp_path / "blend-2-anneal.json").read_text())
-        assert (sum(map(int, blend["train"][::2])), "validation_web" in blend["valid"][1]) == (
+        assert (sum(map(int, blend["train"][::2])), "validation_web" in blend["valid"][0]) == (
             320,
             True,
         )

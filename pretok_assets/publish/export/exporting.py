@@ -73,8 +73,9 @@ def export(
         seal = require_releasable(session, "export", with_card=False)
         build = read_manifest(context.folder).build
         contents = recipe.name, session.state["tokenized"].data_version(), version("pretok")
-        folder = folder_in(target, name, build, fingerprint(contents))
-        job = Job(session.context, build, folder, folder)
+        own_version = f"{build}-{fingerprint(contents)[:8]}"
+        folder = folder_in(target, name, own_version)
+        job = Job(session.context, build, own_version, folder, folder)
         if target.is_local:
             with replacing(target, partial(observer.note, waiting)) as new:
                 return _write(session, seal, name, replace(job, target=new))

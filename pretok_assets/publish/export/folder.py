@@ -45,9 +45,9 @@ class Export(BaseModel):
         target.write(EXPORT_RECORD, self.model_dump_json(indent=1).encode())
 
 
-def folder_in(target: Store, format_: str, build: str, contents: str) -> Store:
-    """Where trainers find the export. `contents` is a hash of whatever else decides its files."""
-    return target if target.is_local else target.child(f"{format_}-{build}-{contents[:8]}")
+def folder_in(target: Store, format_: str, version: str) -> Store:
+    """Where trainers find the export."""
+    return target if target.is_local else target.child(f"{format_}-{version}")
 
 
 @contextmanager

@@ -7,7 +7,9 @@ Cost: the header holds the token count, so the tokens are first written to a tem
 import glob
 import shlex
 import shutil
+import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,8 +23,9 @@ from pretok_assets.publish.export.format import (
     Job,
     Tokens,
     Written,
-    split_in,
+    role_of,
 )
+from pretok_assets.store.tokens import Ids, edges_of, flat_ids
 
 _FILE_TOKENS = 100_000_000
 _HEADER_VALUES = 256
@@ -34,17 +37,40 @@ _MAGIC_AND_VERSION = {2: (20240520, 1), 4: (20240801, 7)}
 class _Shard:
     stem: str
     documents: Documents
+    tokens: range = range(sys.maxsize)
+    """The file has the documents that begin at these offsets among the part's tokens."""
+
+    def ids(self, context: Context) -> Iterator[Ids]:
+        before = 0
+        for batch in self.documents.read(context) or ():
+            ids, lengths = flat_ids(batch["tokens"])
+            edges = edges_of(lengths)
+            wanted = [self.tokens.start - before, self.tokens.stop - before]
+            start, stop = edges[np.searchsorted(edges[:-1], wanted)]
+            if start < stop:
+                yield ids[start:stop]
+            before += len(ids)
 
 
 def _prefix(context: Context, folder: str) -> str:
-    """A file name prefix under which phases sort in order, and held-out files match `*_val_*`."""
-    kind = folder.replace("/", "_") if split_in(folder) == "train" else f"val_{folder}"
+    """A file name prefix under which phases sort in order, and validation files match `*_val_*`."""
+    kind = f"val_{folder}" if role_of(folder, context.recipe) == "val" else folder.replace("/", "_")
     return f"{context.recipe.name}_{kind}_"
 
 
 def _plan(state: State) -> ExportPlan[_Shard]:
     plan = plan_documents(state, _FILE_TOKENS)
-    shards = [_Shard(f"{_prefix(state.context, p.folder)}{p.number:06d}", p) for p in plan.parts]
+
+    def stem(folder: str, number: int) -> str:
+        return f"{_prefix(state.context, folder)}{number:06d}"
+
+    shards = [_Shard(stem(part.folder, part.number), part) for part in plan.parts]
+    first, *others = plan.parts
+    if all(role_of(part.folder, state.context.recipe) != "train" for part in others):
+        # modded-nanogpt opens a second file before its first batch.
+        total = plan.tokens[first.folder]
+        halves = enumerate((range(total // 2), range(total // 2, total)))
+        shards[:1] = (_Shard(stem(first.folder, number), first, half) for number, half in halves)
     return ExportPlan(shards, plan.tokens)
 
 
@@ -52,7 +78,7 @@ def _write(job: Job, shard: _Shard) -> Tokens:
     vocabulary, last = job.context.vocabulary, b""
     dtype = np.dtype(f"<u{vocabulary.width}")
     with tempfile.TemporaryFile(dir=job.context.store.scratch()) as stream:
-        for ids in shard.documents.ids(job.context):
+        for ids in shard.ids(job.context):
             stream.write(ids.astype(dtype, copy=False).data)
             last = ids[-1:].astype(dtype).tobytes() if ids[-1] == vocabulary.eos_id else b""
         if not (size := stream.tell()):
@@ -83,7 +109,8 @@ def _configuration(job: Job, written: Written) -> str:
 
     context, vocabulary = job.context, job.context.vocabulary
     phases = [folder for folder in written if folder.startswith("train/")]
-    smallest = min(tokens for stems in written.values() for tokens in stems.values())
+    read = [folder for folder in written if role_of(folder, context.recipe) != "test"]
+    smallest = min(tokens for folder in read for tokens in written[folder].values())
     mark = vocabulary.bos_id if vocabulary.eos_id is None else vocabulary.eos_id
     flags = f"--input_bin {pattern(_prefix(context, 'train'))}"
     notes = [
@@ -91,7 +118,7 @@ def _configuration(job: Job, written: Written) -> str:
         f"There are {vocabulary.size:,} ids. modded-nanogpt's BOS_ID must be {mark}.",
         f"A global batch must be under {smallest:,} tokens, the size of the smallest file.",
     ]
-    if any(split_in(folder) != "train" for folder in written):
+    if any(role_of(folder, context.recipe) == "val" for folder in written):
         flags += f" \\\n--input_val_bin {pattern(f'{context.recipe.name}_val_')}"
     else:
         notes.append("Nothing is held out, so give the trainer validation files of your own.")

@@ -3,6 +3,7 @@
 import shlex
 import struct
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from pretok_assets.publish.export.format import (
     Job,
     Tokens,
     Written,
+    role_of,
     split_in,
 )
 from pretok_assets.store.tokens import Ints, edges_of, flat_ids
@@ -22,6 +24,10 @@ _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _DTYPE_CODES = {"<u2": 8, "<i4": 4}
 _WIDE_FROM = 65_500
 """The vocabulary size from which Megatron uses 32 bits, so that these files merge with its own."""
+_IN_PHASES = (
+    "# Set SEQ_LENGTH and GLOBAL_BATCH_SIZE in your shell. Megatron saves and exits when the phase "
+    "ends.\n"
+)
 
 
 def _write(job: Job, part: Documents) -> Tokens:
@@ -56,48 +62,62 @@ def _blends(written: Written) -> dict[str, str]:
     }
 
 
+def _stems(job: Job, written: Written, role: str) -> dict[str, int]:
+    folders = (folder for folder in written if role_of(folder, job.context.recipe) == role)
+    return {stem: tokens for folder in folders for stem, tokens in written[folder].items()}
+
+
 def _listings(job: Job, written: Written) -> dict[str, object]:
-    """Make the blends, weighting files by tokens. Unweighted, Megatron stops after one epoch."""
+    """Make the blends. Weights let a run go past one epoch, but `--full-validation` allows none."""
 
-    def blend(*folders: str) -> list[str]:
-        stems = (pair for folder in folders for pair in written[folder].items())
-        return [word for stem, tokens in stems for word in (str(tokens), job.url(stem))]
+    def weighted(stems: dict[str, int]) -> list[str] | None:
+        return [word for stem in stems for word in (str(stems[stem]), job.url(stem))] or None
 
-    names = _blends(written)
-    valid = blend(*(folder for folder in written if folder not in names)) or None
-    return {
-        name: {"train": blend(folder), "valid": valid, "test": None}
-        for folder, name in names.items()
-    }
+    valid = [job.url(stem) for stem in _stems(job, written, "val")] or None
+    held_out = {"valid": valid, "test": weighted(_stems(job, written, "test"))}
+    blends = _blends(written).items()
+    return {name: {"train": weighted(written[folder]), **held_out} for folder, name in blends}
+
+
+def _phase_flags(tokens: list[int]) -> list[str]:
+    """Give each phase the whole iterations that its tokens fill, in the shell's arithmetic."""
+    iterations = [f"{own} / SEQ_LENGTH / GLOBAL_BATCH_SIZE" for own in tokens]
+    *transitions, end = accumulate(iterations, "{} + {}".format)
+    return [
+        "--seq-length $SEQ_LENGTH --global-batch-size $GLOBAL_BATCH_SIZE",
+        f"--train-samples $((GLOBAL_BATCH_SIZE * ({end})))",
+        "--phase-transition-iterations " + ",".join(f"$(({each}))" for each in transitions),
+    ]
 
 
 def _configuration(job: Job, written: Written) -> str:
     names, blocks = _blends(written), []
-    home, on_s3 = job.folder.url, []
+    tokens = {folder: sum(written[folder].values()) for folder in names}
+    # Megatron knows its cached indexes by the files' paths, and not by their contents.
+    home, cache, more = job.folder.url, f"{job.folder.url}-cache/{job.version}", []
     if home.startswith("s3://"):
-        # A folder for each build, or Megatron would use the indexes that it cached for another.
         home = f"megatron-{job.build}"
+        cache = f"{home}/cache"
         blocks.append(
             "# Megatron opens the blend and the tokenizer on disk. In a folder that all nodes "
             "share, first run:\n"
             f"#   aws s3 cp --recursive {shlex.quote(job.folder.url)} {home} "
             "--exclude '*.bin' --exclude '*.idx'"
         )
-        on_s3 = [
-            f"--object-storage-cache-path {home}/indexes",
-            f"--data-cache-path {home}/cache",
-            "--no-mmap-bin-files",
-        ]
+        more += [f"--object-storage-cache-path {home}/indexes", "--no-mmap-bin-files"]
+    more.append("--full-validation" if _stems(job, written, "val") else "--eval-iters 0")
+    if len(names) > 1:
+        more += _phase_flags(list(tokens.values()))
     for folder, name in names.items():
         flags = [
             f"--per-split-data-args-path {shlex.quote(f'{home}/{name}')}",
             "--tokenizer-type HuggingFaceTokenizer",
             f"--tokenizer-model {shlex.quote(f'{home}/{TOKENIZER}')}",
-            *on_s3,
-            *(["--eval-iters 0"] if len(written) == len(names) else []),
+            f"--data-cache-path {shlex.quote(cache)}",
+            *more,
         ]
-        title = f"# {folder}, for {sum(written[folder].values()):,} tokens\n"
-        blocks.append(title * (folder != "train") + " \\\n".join(flags))
+        title = f"# {folder}, for {tokens[folder]:,} tokens\n{_IN_PHASES}" if len(names) > 1 else ""
+        blocks.append(title + " \\\n".join(flags))
     return "\n\n".join(blocks)
 
 

@@ -13,7 +13,7 @@ from pretok_assets.publish.export.format import (
     Job,
     Tokens,
     Written,
-    split_in,
+    role_of,
 )
 
 _ASSUMED_IDS = 50_304
@@ -28,9 +28,10 @@ class _Joined:
 
 def _plan(state: State) -> ExportPlan[_Joined]:
     plan = plan_documents(state)
-    train = [part for part in plan.parts if split_in(part.folder) == "train"]
-    held_out = [part for part in plan.parts if split_in(part.folder) != "train"]
-    files = [_Joined("train", train), _Joined("val", held_out)]
+    files = [
+        _Joined(role, [p for p in plan.parts if role_of(p.folder, state.context.recipe) == role])
+        for role in ("train", "val", "test")
+    ]
     return ExportPlan(
         [f for f in files if any(plan.tokens[p.folder] for p in f.parts)], plan.tokens
     )
@@ -56,7 +57,7 @@ def _refusal(context: Context) -> str | None:
 
 def _configuration(job: Job, written: Written) -> str:
     lines = [f"dataset = {json.dumps(job.folder.url, ensure_ascii=False)}"]
-    if all(split_in(folder) == "train" for folder in written):
+    if all(role_of(folder, job.context.recipe) != "val" for folder in written):
         lines.append(
             "# Nothing is held out, and nanoGPT needs a val.bin: set `split` in the recipe."
         )
