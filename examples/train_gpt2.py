@@ -6,8 +6,8 @@ torchrun --nproc-per-node 1 examples/train_gpt2.py builds/demo/dataset run.pt --
 
 import argparse
 import json
+import math
 import os
-from itertools import islice
 
 import fsspec
 import torch
@@ -15,20 +15,20 @@ import torch.distributed as dist
 import torch.distributed.nn  # now, since a later import would hold on to the process group
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from pretok_assets import Loader
+from pretok_assets import Loader, model_inputs
 
 parser = argparse.ArgumentParser()
-parser.add_argument("dataset", help="a dataset folder or URL, packed with `concat`")
+parser.add_argument("dataset", help="a dataset folder or URL")
 parser.add_argument("checkpoint", help="a file to resume from if it is there, and to save to")
 parser.add_argument("--until", type=int, default=20, help="the step to stop before")
 parser.add_argument("--batch-size", type=int, default=4, help="rows, on all processes together")
-parser.add_argument("--validation-steps", type=int, default=4)
 args = parser.parse_args()
 
 dist.init_process_group("gloo")
 rank, world_size = dist.get_rank(), dist.get_world_size()
+options = {"rank": rank, "world_size": world_size, "transform": model_inputs}
 checkpoint = torch.load(args.checkpoint) if os.path.exists(args.checkpoint) else {}
-loader = Loader(args.dataset, args.batch_size, rank=rank, world_size=world_size)
+loader = Loader(args.dataset, args.batch_size, **options)
 if checkpoint:
     loader.load_state_dict(checkpoint.pop("loader"))  # first, since it chooses the build
 with fsspec.open(f"{args.dataset}/data/{loader.build}/manifest.json") as file:
@@ -44,36 +44,32 @@ saved = {"model": gpt2, "optimizer": optimizer, "loader": loader}
 for name, state in checkpoint.items():
     saved[name].load_state_dict(state)
 
-
-def loss_of(batch: dict) -> torch.Tensor:
-    ids = torch.from_numpy(batch["input_ids"]).long()
-    return model(input_ids=ids, labels=ids).loss
-
-
-def report(name: str, loss: torch.Tensor) -> None:
-    dist.all_reduce(loss)
-    if rank == 0:
-        print(f"{name}: loss {loss.item() / world_size:.5f}", flush=True)
-
-
-for step, batch in zip(range(loader.start_step, args.until), loader, strict=False):
-    loss = loss_of(batch)
+for step, inputs in zip(range(loader.start_step, args.until), loader, strict=False):
+    dist.all_reduce(targets := (inputs["labels"] >= 0).sum())  # the ranks have unequal numbers
+    loss = model(**inputs | {"num_items_in_batch": targets / world_size}).loss
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
-    report(f"step {step}", loss.detach())
+    dist.all_reduce(total := loss.detach())
+    if rank == 0:
+        print(f"step {step}: loss {total / world_size:.5f}", flush=True)
 
 if rank == 0:
     torch.save({name: part.state_dict() for name, part in saved.items()}, f"{args.checkpoint}.new")
     os.replace(f"{args.checkpoint}.new", args.checkpoint)
 
 same_build = f"{args.dataset}@{loader.build}"  # a newer one may hold out what was trained on
-for split, listed in manifest["splits"].items():
-    if split == "train" or listed["rows"] < args.batch_size:
-        continue
-    rows = Loader(same_build, args.batch_size, rank=rank, world_size=world_size, split=split)
-    with torch.no_grad():
-        losses = [loss_of(batch) for batch in islice(rows, args.validation_steps)]
-    report(split, torch.stack(losses).mean())
+token_bytes = torch.from_numpy(loader.token_bytes)
+for split in sorted(manifest["splits"].keys() - {"train"}):
+    nats_and_bytes = torch.zeros(2, dtype=torch.float64)
+    for inputs in Loader(same_build, args.batch_size, split=split, **options):
+        lengths = token_bytes[inputs["input_ids"]] * (inputs["labels"] >= 0)
+        inputs["labels"][lengths == 0] = -100  # special tokens count on neither side
+        with torch.no_grad():
+            nats = gpt2(**inputs | {"num_items_in_batch": 1}).loss
+        nats_and_bytes += torch.stack([nats, lengths.sum()])
+    dist.all_reduce(nats_and_bytes)
+    if rank == 0:
+        print(f"{split}: bits per byte {nats_and_bytes[0] / nats_and_bytes[1] / math.log(2):.5f}")
 model = None  # it holds the group, whose threads can abort Python if they outlive it
 dist.destroy_process_group()

@@ -10,18 +10,28 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pretok_assets.api import build, verify
     from pretok_assets.errors import PretokError
-    from pretok_assets.loader import Loader
     from pretok_assets.orchestration.location import build_definitions
+    from pretok_assets.reader.inputs import model_inputs
+    from pretok_assets.reader.loader import Loader
     from pretok_assets.recipe import Recipe
 
-__all__ = ["Loader", "PretokError", "Recipe", "build", "build_definitions", "verify"]
+__all__ = [
+    "Loader",
+    "PretokError",
+    "Recipe",
+    "build",
+    "build_definitions",
+    "model_inputs",
+    "verify",
+]
 
 _HOMES = {
-    "Loader": "loader",
+    "Loader": "reader.loader",
     "PretokError": "errors",
     "Recipe": "recipe",
     "build": "api",
     "build_definitions": "orchestration.location",
+    "model_inputs": "reader.inputs",
     "verify": "api",
 }
 

@@ -11,7 +11,8 @@ from pretok_assets.cli import app
 from pretok_assets_tests import toys
 from pretok_assets_tests.pages import GUIDES, README, TUTORIAL, Reader, blocks_of, prose_of
 
-NEED_SERVERS = ("cluster", "hub")
+RUN_ELSEWHERE = ("cluster", "frameworks", "hub")
+"""These guides need servers or PyTorch."""
 BUILD_NAME = r"\b[0-9a-f]{16}\b"
 FIGURE = r"\d[\d,.]*"
 
@@ -35,7 +36,7 @@ def quotes_the_text(shown):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [TUTORIAL, *(guide for guide in GUIDES if guide.stem not in NEED_SERVERS)],
+    [TUTORIAL, *(guide for guide in GUIDES if guide.stem not in RUN_ELSEWHERE)],
     ids=lambda page: page.stem,
 )
 def test_a_page_prints_what_it_shows(page, tmp_path, monkeypatch):

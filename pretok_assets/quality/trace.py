@@ -9,7 +9,7 @@ from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 from pretok_assets.store.ranges import RowReader
 from pretok_assets.store.sealed import SplitFiles, read_manifest
-from pretok_assets.store.split import require_split
+from pretok_assets.store.split import count_steps, require_split
 from pretok_assets.tokenizer.reference import Reference
 
 
@@ -37,12 +37,14 @@ class TracedRow:
 
 
 def trace(location: str | os.PathLike[str], split: str, rows: range) -> list[TracedRow]:
+    """Trace one row, or the rows of one step."""
     folder, build = dataset.locate(location)
     manifest = read_manifest(folder, build)
     require_split(split, list(manifest.splits))
     files = manifest.splits[split]
-    if rows[0] < 0 or rows[-1] >= files.rows:
+    if not 0 <= rows.start // len(rows) < count_steps(split, files.rows, len(rows)):
         raise RecipeError(f"{split} has rows 0 to {files.rows - 1:,}, and no row {rows[-1]:,}.")
+    rows = range(rows.start, min(rows.stop, files.rows))
     return trace_rows(folder, files, split, rows, shipped_tokenizer(folder, manifest))
 
 

@@ -1,23 +1,39 @@
 """One split of a sealed dataset, opened from only the manifest's fields that a reader needs."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from typing import Any
 
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.store import dataset, prefixes
+from pretok_assets.store.fetching import fetch
+from pretok_assets.store.files import Store
 from pretok_assets.store.ranges import RowReader
 from pretok_assets.store.row_groups import ListedFile
+
+_SPAN_COLUMNS = ("spans.list.element.start", "spans.list.element.length")
 
 
 @dataclass(frozen=True)
 class SealedSplit:
+    folder: Store
     build: str
     name: str
     rows: int
     data: RowReader
     row_hashes: RowReader
+    spans: RowReader
     prefix_hashes: dict[int, str]
+    tokenizer: dict[str, Any]
+    """The manifest's record of it."""
+
+    def read_tokenizer(self) -> bytes:
+        path = dataset.tokenizer_path(self.build, self.tokenizer.get("file", "tokenizer.json"))
+        definition = fetch(self.folder, path) or b""
+        if hashlib.sha256(definition).hexdigest() != self.tokenizer["sha256"]:
+            raise PretokError(f"{path} in {self.folder.url} is missing or was changed.")
+        return definition
 
     def prefix_covering(self, rows: int) -> int:
         """The length of the shortest listed prefix that has this many rows, or 0 if there is none.
@@ -44,10 +60,24 @@ def open_split(location: str | os.PathLike[str], name: str) -> SealedSplit:
         if split["rows"] != (rows := sum(file.rows for file in data)):
             raise ValueError("a split has more or fewer rows than its files")
         hashes = manifest.get("prefix_hashes", {}).get(name, {})
-        readers = RowReader(folder, data), RowReader(folder, provenance, prefixes.COLUMNS)
-        return SealedSplit(build, name, rows, *readers, {int(n): h for n, h in hashes.items()})
+        return SealedSplit(
+            folder=folder,
+            build=build,
+            name=name,
+            rows=rows,
+            data=RowReader(folder, data),
+            row_hashes=RowReader(folder, provenance, prefixes.COLUMNS),
+            spans=RowReader(folder, provenance, _SPAN_COLUMNS),
+            prefix_hashes={int(n): hash_ for n, hash_ in hashes.items()},
+            tokenizer=manifest["tokenizer"],
+        )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise PretokError(f"{dataset.MANIFEST} in {folder.url} is not valid: {error!r}") from None
+
+
+def count_steps(split: str, rows: int, batch_size: int) -> int:
+    """A last, short step is left out of train, and kept in a held-out split."""
+    return rows // batch_size if split == "train" else -(-rows // batch_size)
 
 
 def require_split(name: str, splits: list[str]) -> None:

@@ -1,15 +1,17 @@
 """The loader where trainers are, after `pip install --no-deps`. Run by `make test-interop`."""
 
 import json
+import math
 import re
-import socket
 import threading
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import pytest
+from tokenizers import Tokenizer
 
 from pretok_assets_tests import toys
-from pretok_assets_tests.interop.environments import run_in
+from pretok_assets_tests.interop.environments import run_in, torchrun
 from pretok_assets_tests.publish.hub_stand_in import HubStandIn
 from pretok_assets_tests.sources.servers import Server
 
@@ -58,25 +60,45 @@ def test_an_old_fsspec_reads_them_from_a_server_in_forked_workers(dataset, tmp_p
     assert json.loads(printed) == steps_of_the_second_rank(dataset)
 
 
-def test_a_run_stopped_on_two_processes_goes_on_with_one_as_if_unbroken(tmp_path):
-    assert toys.pretok("demo", "--out", tmp_path / "demo").returncode == 0
+@pytest.fixture(scope="module")
+def prose(tmp_path_factory):
+    """Padded rows of real text. The validation set has fewer rows than a step has ranks."""
+    recipe = toys.write_recipe(
+        tmp_path_factory.mktemp("prose"),
+        [text[:350] for text in topics.values()],
+        tokenize={"tokenizer": toys.GPT2},
+        pack={"mode": "best_fit", "length": 128},
+        split={"validation_documents": 1, "test_fraction": 0.2},
+    )
+    return toys.quick_build(recipe)
 
-    def train(processes, checkpoint, until):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", processes]
-        torchrun += ["--master-addr", "127.0.0.1", "--master-port", port]
-        script = [EXAMPLE, "demo/dataset", checkpoint, "--until", until, "--validation-steps", 2]
-        printed = run_in("trainer", *torchrun, *script, folder=tmp_path, GLOO_SOCKET_IFNAME="lo")
-        return {name: float(loss) for name, loss in re.findall(r"(.+): loss (.+)", printed)}
 
-    unbroken = train(2, "unbroken.pt", 8)
-    before, after = train(2, "broken.pt", 4), train(1, "broken.pt", 8)
-    assert list(after) == [
-        *(f"step {n}" for n in range(4, 8)),
-        "validation_code",
-        "validation_help",
-    ]
+def train(dataset, processes, checkpoint, until):
+    printed = torchrun(
+        processes, EXAMPLE, dataset, checkpoint, "--until", until, folder=checkpoint.parent
+    )
+    return {name: float(n) for name, n in re.findall(r"(.+): [a-z ]+ (.+)", printed)}
+
+
+def test_a_run_stopped_on_two_processes_goes_on_with_one_as_if_unbroken(prose, tmp_path):
+    assert len(toys.rows_of(prose, "validation_web")) == 1
+    unbroken = train(prose, 2, tmp_path / "unbroken.pt", 6)
+    before, after = (train(prose, n, tmp_path / "broken.pt", to) for n, to in ((2, 3), (1, 6)))
+    assert list(after) == ["step 3", "step 4", "step 5", "test", "validation_web"]
     assert before | after == pytest.approx(unbroken, abs=1e-3)
-    assert unbroken["step 7"] < unbroken["step 0"] - 1
+    assert unbroken["step 5"] < unbroken["step 0"] - 0.5
     assert len(EXAMPLE.read_text().splitlines()) < 80
+
+
+def test_an_untrained_model_needs_the_bits_of_a_blind_guess_for_each_token(prose, tmp_path):
+    tokenizer = Tokenizer.from_file(str(next(prose.glob("data/*/tokenizer/tokenizer.json"))))
+    targets = [
+        [id_ for id_ in row[span["start"] :][1 : span["length"]] if id_ != 50256]
+        for row, spans in zip(
+            toys.rows_of(prose, "test"), toys.spans_of(prose, "test"), strict=True
+        )
+        for span in spans
+    ]
+    bits = sum(map(len, targets)) * math.log2(50257)
+    expected = bits / len("".join(tokenizer.decode_batch(targets)).encode())
+    assert train(prose, 1, tmp_path / "new.pt", 0)["test"] == pytest.approx(expected, rel=0.02)

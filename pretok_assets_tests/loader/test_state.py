@@ -40,9 +40,16 @@ def test_a_state_counts_what_was_handed_out_and_loads_on_other_ranks(sealed):
     assert (state["build"], state["step"]) == (toys.manifest_of(sealed)["build"], 3)
     loader = resumed(sealed, state, rank=1, world_size=2)
     assert loader.start_step == 3
-    with pytest.warns(UserWarning, match="Behind a `DataLoader`"):
-        assert loader.state_dict() == state
+    assert loader.state_dict() == state
     assert next(iter(loader))["idx"].tolist() == [14, 15]
+
+
+def test_a_state_applies_to_the_next_loop_only(sealed):
+    steps = len(Loader(sealed, 4))
+    loader = resumed(sealed, state_after(sealed, steps - 3))
+    loops = [(loader.start_step, [loader.start_step for _ in loader]) for _ in range(3)]
+    assert loops == [(steps - 3, [steps - 3] * 3), (0, [0] * steps), (0, [0] * steps)]
+    assert loader.state_dict()["step"] == steps
 
 
 def test_a_loop_that_is_under_way_cannot_ignore_a_loaded_state(sealed):

@@ -56,12 +56,50 @@ def test_a_batch_is_the_trainers_to_change(sealed):
     assert loader[0]["input_ids"].tolist() == toys.rows_of(sealed)[:2]
 
 
-def test_each_loop_begins_at_the_start_step_and_so_does_a_pickled_copy(sealed):
+def test_the_next_loop_begins_at_the_start_step_and_so_does_a_pickled_copys(sealed):
     loader = Loader(sealed, 2, start_step=np.int64(3))
-    assert idx_of(islice(loader, 2)) == idx_of(islice(loader, 2)) == [[6, 7], [8, 9]]
-    assert idx_of([loader[4], next(iter(pickle.loads(pickle.dumps(loader))))]) == [[8, 9], [6, 7]]
-    with pytest.warns(UserWarning, match=r"sampler=range\(loader.start_step"):
-        assert idx_of([loader[0]]) == [[0, 1]]
+    copy = pickle.loads(pickle.dumps(loader))
+    assert idx_of([loader[4], loader[0]]) == [[8, 9], [0, 1]]
+    assert idx_of(islice(loader, 2)) == [[6, 7], [8, 9]]
+    assert idx_of(islice(loader, 2)) == [[0, 1], [2, 3]]
+    loader.load_state_dict(loader.state_dict())
+    assert idx_of(islice(copy, 1)) == [[6, 7]]
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 5), st.integers(1, 12))
+def test_a_held_out_split_gives_every_row_once_in_as_many_steps_on_each_rank(sealed, ranks, own):
+    loaders = [
+        Loader(sealed, ranks * own, rank=rank, world_size=ranks, split="test")
+        for rank in range(ranks)
+    ]
+    steps = list(zip(*loaders, strict=True))
+    assert len(steps) == len(loaders[0])
+    rows = np.concatenate([part["input_ids"] for step in steps for part in step])
+    assert rows.tolist() == toys.rows_of(sealed, "test")
+    assert idx_of(steps[-1]) == idx_of(loader[len(steps) - 1] for loader in loaders)
+    assert np.ptp([len(part["idx"]) for part in steps[-1]]) <= 1
+
+
+def test_trace_shows_the_short_last_step_of_a_held_out_split_only(sealed, run):
+    def trace(split):
+        size = len(toys.rows_of(sealed, split)) - 1
+        return run("trace", sealed, "--step", 1, "--batch-size", size, "--split", split, "--json")
+
+    assert [row["idx"] for row in json.loads(trace("test").out)] == [
+        len(toys.rows_of(sealed, "test")) - 1
+    ]
+    assert "and no row" in trace("train").err
+
+
+def test_a_job_of_several_processes_must_say_which_this_is(sealed, monkeypatch):
+    unplaced = [Loader(sealed, 2, **own) for own in ({}, {"rank": 0}, {"world_size": 2})]
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for loader in unplaced:
+        with pytest.raises(PretokError, match="has 2 processes, and each would train on the same"):
+            next(iter(loader))
+    for own in ({"world_size": 1}, {"rank": 0, "world_size": 2}, {"split": "test"}):
+        assert next(iter(Loader(sealed, 2, **own)))["idx"][0] == 0
 
 
 def test_a_start_reads_no_earlier_file(folder):
@@ -97,7 +135,7 @@ def test_there_is_no_step_past_the_last_whole_one(sealed):
 
 def test_it_imports_no_library_beyond_its_three(sealed):
     program = f"""
-import sys, fsspec, numpy, pyarrow.compute, pyarrow.parquet
+import multiprocessing, sys, fsspec, numpy, pyarrow.compute, pyarrow.parquet
 known = {{name.partition(".")[0] for name in sys.modules}} | sys.stdlib_module_names
 from pretok_assets import Loader
 next(iter(Loader({str(sealed)!r}, 2)))

@@ -10,7 +10,7 @@ import pytest
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tokenizers import Tokenizer
 
-from pretok_assets import PretokError, verify
+from pretok_assets import Loader, PretokError, verify
 from pretok_assets.quality.trace import trace
 from pretok_assets_tests.quality.test_results import results_until
 from pretok_assets_tests.tokenizer.test_tokenizers import SMOL, folder_with, resolve
@@ -74,6 +74,13 @@ def test_a_model_under_llamas_class_gives_sentencepieces_ids(tmp_path, monkeypat
     assert ids_by_card(folder, TEXTS[-1], monkeypatch) == found[-1]
     verify(folder, workers=1)
     assert re.fullmatch(r"<s>.{50,}</s>", trace(folder, "train", range(1))[0].spans[0].text, re.S)
+
+
+def test_a_models_tokens_add_up_to_the_bytes_of_a_text_and_its_leading_space(tmp_path):
+    train(tmp_path / "own/tokenizer.model", **LLAMA_STYLE)
+    folder, found = build(tmp_path, tokenizer="own")
+    lengths = Loader(folder, 1).token_bytes
+    assert [lengths[ids].sum() for ids in found] == [len(text.encode()) + 1 for text in TEXTS]
 
 
 @pytest.mark.parametrize("name", ["own/my_32k.model", "own/tokenizer.model.v1", "own"])
