@@ -80,7 +80,7 @@ def test_the_nearest_mount_says_whether_a_folder_is_on_the_network(describe, tmp
 
 
 @pytest.mark.parametrize("cache", ["local", "lustre/cache"])
-def test_dagsters_history_leaves_the_network_and_is_kept(describe, tmp_path, monkeypatch, cache):
+def test_dagsters_history_leaves_the_network(describe, tmp_path, monkeypatch, cache):
     def record(name):
         with instance.open_instance(store) as opened:
             opened.report_runless_asset_event(dg.AssetMaterialization(name))
@@ -93,7 +93,7 @@ def test_dagsters_history_leaves_the_network_and_is_kept(describe, tmp_path, mon
     before = contents_of(store.url)
     describe(["/ {}/lustre rw - lustre 10.0.0.1@tcp:/scratch rw,flock"])
     record("later")
-    assert record("last") == {"earlier", "later", "last"}
+    assert record("last") == {"later", "last"}
     assert not instance.dagster_home(store).is_relative_to(tmp_path / "lustre")
     assert contents_of(store.url) == before
 

@@ -152,20 +152,3 @@ class SourceTexts:
             inner = ids[skip : None if is_end else -margin]
             if inner or (start == 0 and is_end):
                 yield before + inner + after, start == 0, is_end
-
-
-def spell_tokens(database: Database, named: dict[str, str]) -> pa.Table:
-    """Whether the id that was used for each role spells what the recipe wrote."""
-    reference, rows = database.context.reference(), []
-    for role, text in named.items():
-        id_ = getattr(database.context.vocabulary, f"{role}_id")
-        if text == "auto":
-            is_right = id_ is not None or (role == "bos" and not reference.template()[0])
-        elif id_ is None or (text == "none" and role != "pad"):
-            is_right = id_ is None and text == "none"
-        else:
-            is_right = text in (reference.name_of(id_), reference.decode([id_]))
-        rows.append({"role": role, "id": id_, "fault": None if is_right else f"is not {text}"})
-    return pa.Table.from_pylist(
-        rows, pa.schema({"role": "string", "id": "int64", "fault": "string"})
-    )

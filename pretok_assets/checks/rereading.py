@@ -157,18 +157,6 @@ def _as_compared(text: str, kind: str, source: Source) -> str:
     return plain if source.separator else plain[:_START_CHARACTERS]
 
 
-def find_excluded(database: Database, patterns: dict[str, list[str]]) -> pa.Table:
-    """One row for each source. It names an excluded file that gave documents, if there is one."""
-    faults: dict[str, str | None] = dict.fromkeys(patterns)
-    cursor = database.execute("SELECT DISTINCT source, file FROM _sampled_subset")
-    while rows := cursor.fetchmany(2**12):
-        for source, file in rows:
-            if is_excluded(file, patterns.get(source, ())):
-                faults[source] = file
-    rows = [{"source": s, "file": f, "fault": f and "is in `exclude`"} for s, f in faults.items()]
-    return pa.Table.from_pylist(rows, FAULTS)
-
-
 def is_excluded(file: str, patterns: Iterable[str]) -> bool:
     parted = (filter(None, pattern.removeprefix("./").split("/")) for pattern in patterns)
     return any(_starts_with(file.split("/"), ["**", *parts]) for parts in parted)

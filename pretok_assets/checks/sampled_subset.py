@@ -1,19 +1,14 @@
 """Check that reading the sources kept the right documents, and skipped few."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import pyarrow as pa
-
 from pretok_assets.checks.notes import measured_before
-from pretok_assets.checks.rereading import choose_files, find_excluded, read_sources_again
+from pretok_assets.checks.rereading import choose_files, read_sources_again
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
-from pretok_assets.engine.database import Database
 from pretok_assets.engine.wording import REPORT_A_BUG, Wording
 from pretok_assets.recipe.model import Recipe
 from pretok_assets.recipe.source import as_read
-from pretok_assets.sources import Corpus
 from pretok_assets.sources.faults import NAMES_SHOWN
 from pretok_assets.sources.fields import named_fields
 
@@ -22,7 +17,7 @@ _BY_CHANCE_WITH_DEDUP = (
     "With `dedup`, all copies of a text are kept or dropped together, so many duplicates can cause "
     "this. If the amount matters, adjust `sample.fraction` or the source's `repeat`."
 )
-RATES = "(SELECT unnest($sources) AS source, unnest($rates) AS rate)"
+_RATES = "(SELECT unnest($sources) AS source, unnest($rates) AS rate)"
 _SOME_TEXTS = Summary(
     "some_texts",
     divides="text_hashes",
@@ -36,23 +31,12 @@ _SOME_TEXTS = Summary(
 
 
 def rates_of(recipe: Recipe) -> dict[str, Any]:
-    """The values that the table `RATES` reads: how often each source's documents are used."""
+    """The values that the table `_RATES` reads: how often each source's documents are used."""
     rates = [
         1.0 if source.role == "validation" else recipe.sample.fraction * source.repeat
         for source in recipe.sources
     ]
     return {"sources": [source.name for source in recipe.sources], "rates": rates}
-
-
-def _count_files(database: Database, fractions: dict[str, float]) -> pa.Table:
-    corpus = database.selection.corpus or Corpus("", (), ())
-    read = Counter(file.source for file in corpus.files())
-    return pa.Table.from_pylist(
-        [
-            {"source": s, "fraction": f, "read": read[s], "unread": corpus.unchosen.get(s, 0)}
-            for s, f in fractions.items()
-        ]
-    )
 
 
 def checks(recipe: Recipe) -> Iterator[Check]:
@@ -79,7 +63,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             FROM (
                 SELECT shard, source, least(rate, 1) AS expected,
                        sum(if(item = 'sampled', amount, 0)) AS kept, sum(amount) AS offered
-                FROM _ledger JOIN {RATES} USING (source)
+                FROM _ledger JOIN {_RATES} USING (source)
                 WHERE quantity = 'documents' AND item IN ('sampled', 'not_sampled')
                 GROUP BY ALL)""",
     )
@@ -132,24 +116,6 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield from _field_checks(recipe)
     yield from _file_checks(recipe)
-    if any(source.file_fraction < 1 for source in recipe.sources):
-        yield Check(
-            name="files_chosen",
-            description="The build reads `file_fraction` of each source's files, rounded up.",
-            wording=Wording(
-                unit="source",
-                found="{source}: the build read {read:file} and left {unread} unread, where "
-                "`file_fraction` asks for {fraction:%}",
-                passed="The build read the share of each source's files that `file_fraction` asks "
-                "for",
-            ),
-            scope="all",
-            values={"fractions": {source.name: source.file_fraction for source in recipe.sources}},
-            evidence=_count_files,
-            query="""
-                SELECT *, CASE WHEN read <> ceil(fraction * (read + unread) * (1 - 1e-12))
-                    THEN 'is not that share' END AS fault FROM evidence""",
-        )
     if not recipe.sample.dedup:
         yield Check(
             name="duplicate_share",
@@ -207,19 +173,6 @@ def _field_checks(recipe: Recipe) -> Iterator[Check]:
 
 
 def _file_checks(recipe: Recipe) -> Iterator[Check]:
-    if patterns := {source.name: source.exclude for source in recipe.sources if source.exclude}:
-        yield Check(
-            name="none_excluded",
-            description="No document comes from a file that `exclude` names.",
-            wording=Wording(
-                unit="source",
-                found="The build read a file that `exclude` names, in {offending:case}",
-                passed="No document comes from a file that `exclude` names",
-            ),
-            values={"patterns": patterns},
-            evidence=find_excluded,
-            query="SELECT (SELECT min(shard) FROM _ledger) AS shard, * FROM evidence",
-        )
     if all(source.on_bad_file == "fail" for source in recipe.sources):
         return
     files = """(

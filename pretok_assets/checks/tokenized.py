@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from pretok_assets.checks import tokenizer_fit
-from pretok_assets.checks.draws import draw_documents_again
-from pretok_assets.checks.encoding import encode_documents_again, spell_tokens
+from pretok_assets.checks.encoding import encode_documents_again
 from pretok_assets.checks.marks import IS_CHAT, chats_of, without_marks
 from pretok_assets.checks.notes import measured_before
-from pretok_assets.checks.sampled_subset import RATES, rates_of
 from pretok_assets.checks.summaries import length_quantiles
-from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
+from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
 
@@ -70,97 +68,8 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             SELECT {_DOCUMENT}, CASE WHEN differs
                 THEN 'differs from what the reference engine gives' END AS fault FROM evidence""",
     )
-    yield from _setting_checks(recipe)
     yield from _length_warnings(recipe)
     yield from tokenizer_fit.checks(recipe)
-
-
-# With `dedup`, one draw decides for all documents with the same text, so the test counts texts.
-_COPIES = f"""
-    WITH counted AS (
-        SELECT shard, source, rate, key >> 63 = 1 AS is_test, copy, count(*) AS documents,
-               if($dedup, count(DISTINCT text_hash) FILTER ($dedup AND rate % 1 > 0 AND rate > 1),
-                  count(*)) AS texts
-        FROM _documents JOIN {RATES} USING (source) GROUP BY ALL),
-    asked AS (
-        SELECT shard, source, is_test, documents AS originals, texts AS original_texts,
-               unnest(range(101)) AS copy, if(is_test, 1, greatest(rate, 1)) AS passes
-        FROM counted WHERE copy = 0)
-    SELECT shard, source, copy + 1 AS pass, coalesce(originals, 0) AS documents,
-           coalesce(counted.documents, 0) AS copies,
-           coalesce(originals * least(1, greatest(0, passes - copy)), 0) AS expected, CASE
-        WHEN passes >= copy + 1 THEN if(copies = originals, 0, 999)
-        WHEN passes > copy
-            THEN surprise(original_texts, coalesce(texts, 0) / original_texts, passes - copy)
-        ELSE 999 END AS figure
-    FROM asked FULL JOIN counted USING (shard, source, is_test, copy)
-    WHERE passes > copy OR copies > 0"""
-
-
-def _setting_checks(recipe: Recipe) -> Iterator[Check]:
-    tokenize, sample = recipe.tokenize, recipe.sample
-    held_out = recipe.split.test_fraction if recipe.split.by == "document" else 0.0
-    yield Check(
-        name="marks_as_named",
-        description="EOS and BOS are the tokens that `tokenize.eos` and `tokenize.bos` name.",
-        wording=Wording(
-            unit="token",
-            found="The token that was used is not the one that `tokenize.{role}` asks for",
-            passed="The EOS and BOS are the tokens that `tokenize.eos` and `tokenize.bos` ask for",
-        ),
-        scope="all",
-        values={"named": {"eos": tokenize.eos, "bos": tokenize.bos}},
-        evidence=spell_tokens,
-        query="FROM evidence",
-    )
-    yield Check(
-        name="document_sizes",
-        description="No document is shorter than `tokenize.min_tokens` or larger than "
-        "`sample.max_document_mb`.",
-        wording=Wording(
-            unit="document",
-            found="The build kept {some} outside `tokenize.min_tokens` and "
-            "`sample.max_document_mb`",
-            passed="The size is within `tokenize.min_tokens` and `sample.max_document_mb` for "
-            "{all}",
-        ),
-        values={"min_tokens": tokenize.min_tokens, "max_mb": sample.max_document_mb},
-        query=f"""
-            SELECT {_DOCUMENT}, CASE
-                WHEN tokens < $min_tokens THEN 'has only ' || tokens || ' tokens'
-                WHEN bytes > $max_mb * 1e6 THEN 'has ' || bytes || ' bytes'
-            END AS fault FROM _documents""",
-    )
-    yield Check(
-        name="copies_per_document",
-        description="Each document has as many copies as `repeat` and `sample.fraction` ask for, "
-        "give or take chance. A test document has only one.",
-        wording=Wording(
-            unit="measurement",
-            scale="chance",
-            found="{source}, shard {shard}: pass {pass} over the source repeats {copies} of its "
-            "{documents:document} where {expected} would be expected, {limit}",
-            passed="Every document has exactly as many copies as `repeat` asks for",
-        ),
-        at_most=SURPRISE_LIMIT,
-        values=rates_of(recipe) | {"dedup": sample.dedup},
-        query=_COPIES,
-    )
-    yield Check(
-        name="document_draws",
-        description="For a sample of documents, `seed` gives the same decisions again: whether "
-        "each is kept, whether it is held out, and where it goes in the shuffle.",
-        wording=Wording(
-            unit="document",
-            found="Sampling, splitting or ordering did not follow the seed for {some} sampled",
-            passed="Sampling, splitting and ordering followed the seed for {all} sampled",
-        ),
-        values={"seed": recipe.seed, "dedup": sample.dedup, "test_fraction": held_out}
-        | {"test_seed": recipe.seed if recipe.split.seed is None else recipe.split.seed}
-        | rates_of(recipe),
-        evidence=draw_documents_again,
-        query=f"SELECT {_DOCUMENT}, fault FROM evidence",
-    )
 
 
 _EACH_LENGTH = Summary(

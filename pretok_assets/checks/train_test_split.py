@@ -1,7 +1,6 @@
 """Gather the checks of the published files, and check those files as a whole."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from pretok_assets.checks import (
@@ -14,7 +13,7 @@ from pretok_assets.checks import (
 from pretok_assets.checks.own import own_checks
 from pretok_assets.checks.sampled_rows import encode_rows_again, sampled_spans
 from pretok_assets.checks.summaries import SPANS_BY_TEXT, TRACED
-from pretok_assets.engine.check import Check, Summary, free_name
+from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import validation_sides
@@ -23,9 +22,10 @@ from pretok_assets.recipe.sides import validation_sides
 def checks(recipe: Recipe) -> Iterator[Check]:
     yield from published_rows.checks(recipe)
     yield from _dataset_checks(recipe)
-    newer = [*published_settings.checks(recipe), *phases.checks(recipe)]
-    newer += [*near_duplicates.published_checks(recipe), *contamination.published_checks(recipe)]
-    yield from (replace(check, name=free_name(recipe, check.name)) for check in newer)
+    yield from published_settings.checks(recipe)
+    yield from phases.checks(recipe)
+    yield from near_duplicates.published_checks(recipe)
+    yield from contamination.published_checks(recipe)
     yield from own_checks(recipe)
 
 
@@ -133,7 +133,7 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
     by_document = bool(recipe.split.test_fraction) and recipe.split.by == "document"
     if by_document or validation_sides(recipe):
         yield whole(
-            name="no_leak" if by_document else free_name(recipe, "no_leak"),
+            name="no_leak",
             description="No text of a validation set is in train, and neither is a text of a test "
             "split that was chosen by document.",
             wording=Wording(

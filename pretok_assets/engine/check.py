@@ -13,9 +13,10 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from pretok_assets.engine.wording import Wording
-from pretok_assets.recipe import Recipe
 from pretok_assets.tokenizer.resolve import Vocabulary
 
+UP_TO_DATE = "up_to_date"
+"""The name of the check with which Dagster shows that an asset is stale."""
 SURPRISE_LIMIT = 16
 """A statistical test fails when its result has a chance below about 1e-16. A build makes fewer than
 a million such tests, so a healthy build all but never fails one."""
@@ -143,10 +144,3 @@ class Finding:
 
 def _brief(figure: float) -> str:
     return f"{figure:,.0f}" if figure >= 1000 else f"{figure:.4g}"
-
-
-def free_name(recipe: Recipe, name: str) -> str:
-    """The name for a check that the first release lacked. An older recipe may use that name for a
-    check of its own, and then the built-in one takes a prefix."""
-    is_taken = any(own.name == name for own in recipe.checks.sql)
-    return free_name(recipe, f"pretok_{name}") if is_taken else name

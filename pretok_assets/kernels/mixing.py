@@ -175,8 +175,5 @@ class Mixer:
         query = "SELECT source, count(*) FROM held_out GROUP BY source"
         return dict(self._connection.execute(query).fetchall())
 
-    def held_out(self) -> Iterator[pa.RecordBatch]:
-        return stream(self._connection, "FROM held_out ORDER BY source, text_hash")
-
     def left_out(self) -> Iterator[pa.RecordBatch]:
         return stream(self._connection, "FROM left_out ORDER BY source, file, ordinal, copy")

@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 
+from pretok_assets.engine.check import UP_TO_DATE
 from pretok_assets.engine.results import Result
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.verdicts import require_passed, require_sound, run_checks
@@ -179,7 +180,7 @@ def _define(pipeline: Pipeline, name: str, is_of_command: bool) -> dg.AssetsDefi
         backfill_policy=dg.BackfillPolicy.single_run(),
         required_resource_keys={pipeline.resource_key},
         check_specs=[
-            dg.AssetCheckSpec(pipeline.up_to_date(name), asset=key, description=current),
+            dg.AssetCheckSpec(UP_TO_DATE, asset=key, description=current),
             *checks,
         ],
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import dagster as dg
 
+from pretok_assets.engine.check import UP_TO_DATE
 from pretok_assets.engine.results import Result, name_shards
 from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.orchestration.plots import length_charts, table
@@ -53,4 +54,4 @@ def of_checks(
     applied = {
         result.check.name: _of_check(result) for result in results if not result.inapplicable
     }
-    return {pipeline.up_to_date(asset): fresh, **applied}
+    return {UP_TO_DATE: fresh, **applied}

@@ -1,7 +1,6 @@
 """The Dagster instance that `pretok build` records to and `pretok ui` shows."""
 
 import os
-import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ from sqlalchemy import Engine, event
 
 from pretok_assets.engine.machine import is_on_network
 from pretok_assets.errors import PretokError
-from pretok_assets.store.files import PARTIAL, Store
+from pretok_assets.store.files import Store
 from pretok_assets.store.records import fingerprint
 from pretok_assets.tokenizer.published import cache_folder
 
@@ -42,8 +41,7 @@ def dagster_home(store: Store) -> Path:
         return Path(named).expanduser().absolute()
     if is_on_network(home := own_home(store)):
         # Dagster puts SQLite in WAL mode, which needs memory that is shared through the file.
-        earlier, home = home, _local_folder() / _name_of(store)
-        _copy_once(earlier, home)
+        home = _local_folder() / _name_of(store)
     if not (home / "dagster.yaml").exists():
         Store(str(home)).write("dagster.yaml", _SETTINGS.encode())
     return home
@@ -69,16 +67,6 @@ def _local_folder() -> Path:
         "Dagster's SQLite files do not work on a network file system, and no local folder was "
         "found for them.\nSet DAGSTER_HOME to a folder on a local disk."
     )
-
-
-def _copy_once(earlier: Path, home: Path) -> None:
-    """Copy an instance to its new home, if there is none yet. The original is left as it is."""
-    home.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{home}.copying"):
-        if (earlier / "dagster.yaml").exists() and not home.exists():
-            shutil.rmtree(unfinished := home.with_suffix(PARTIAL), ignore_errors=True)
-            shutil.copytree(earlier, unfinished, ignore=shutil.ignore_patterns("*-shm"))
-            unfinished.rename(home)
 
 
 def open_instance(store: Store) -> dg.DagsterInstance:

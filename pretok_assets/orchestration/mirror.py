@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import dagster as dg
 
+from pretok_assets.engine.check import UP_TO_DATE
 from pretok_assets.engine.state import corpus_record
 from pretok_assets.graph import prepare
 from pretok_assets.orchestration import evaluations, metadata
@@ -158,7 +159,7 @@ def _evaluations(
         is_forgotten = not record or (
             record.run_id != made.run_id and record.create_timestamp <= made.timestamp
         )
-        may_change = not problem or name == pipeline.up_to_date(asset)
+        may_change = not problem or name == UP_TO_DATE
         # A check that a failed run only planned has a record, but no description.
         shown = getattr(record and record.evaluation, "description", None)
         if is_forgotten or (may_change and shown != evaluation["description"]):

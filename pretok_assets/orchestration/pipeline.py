@@ -7,7 +7,6 @@ from pathlib import Path
 
 import dagster as dg
 
-from pretok_assets.engine.check import free_name
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.stage import Graph
 from pretok_assets.graph import graph_of
@@ -102,12 +101,6 @@ class Pipeline:
         else:
             settings = public_recipe(recipe), recipe.release
         return fingerprint(settings)[:12]
-
-    def up_to_date(self, asset: str) -> str:
-        """The name of the check that says whether an asset is stale."""
-        return (
-            free_name(self.recipe, "up_to_date") if asset == self.graph.last.name else "up_to_date"
-        )
 
     def what_to_press(self, job: str = "build") -> str:
         button = f"Press Materialize all in the job {self.name(job)} and choose All"

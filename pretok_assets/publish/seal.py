@@ -30,7 +30,6 @@ from pretok_assets.quality.published import hash_prefixes, prefixes_to_list
 from pretok_assets.quality.report import render_report
 from pretok_assets.quality.trace import trace_rows
 from pretok_assets.recipe.public import public_location, public_recipe
-from pretok_assets.recipe.section import needs_format_2
 from pretok_assets.recipe.sides import splits_of
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store, StoredFile
@@ -174,7 +173,7 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
     ledger = Ledger.of(e for stage in state.stages.values() for e in stage.manifests.ledger.entries)
     checks, not_applicable = records_of(results)
     return DatasetManifest(
-        format_version=dataset.FORMAT_VERSION if needs_format_2(recipe) else 1,
+        format_version=dataset.FORMAT_VERSION,
         build=str(dataset.build_of(splits["train"].files[0].path)),
         versions={name: version(name) for name in ("pretok", "pyarrow", "tokenizers")},
         recipe=public_recipe(recipe),

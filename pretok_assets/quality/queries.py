@@ -8,6 +8,7 @@ from typing import Any
 
 import duckdb
 
+from pretok_assets.engine.check import UP_TO_DATE
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import Database, connect
 from pretok_assets.engine.machine import usable_cores
@@ -101,7 +102,7 @@ def _explain_absence(context: Context) -> str:
 def require_valid_checks(context: Context) -> None:
     """Try each of the recipe's own checks on empty views."""
     checks = context.graph.last.checks_of(context.recipe)
-    built_in = {check.name for check in checks if not check.is_own}
+    built_in = {check.name for check in checks if not check.is_own} | {UP_TO_DATE}
     for number, check in enumerate(check for check in checks if check.is_own):
         if check.name in built_in:
             raise RecipeError(f"checks.sql[{number}].name: {check.name} is a built-in check.")

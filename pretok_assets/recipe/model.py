@@ -25,7 +25,6 @@ from pretok_assets.recipe.section import (
     Text,
     TokenCount,
     listed,
-    since_format_2,
     with_booleans,
 )
 from pretok_assets.recipe.sides import validation_sides
@@ -46,7 +45,7 @@ class Sample(Section):
     """The share of documents to keep. A smaller sample is a subset of a larger one."""
     dedup: bool = False
     """Drops exact duplicates across the corpus, keeping the one in the first source listed."""
-    near_dedup: float | None = since_format_2(None, ge=0.5, le=1)
+    near_dedup: float | None = Field(default=None, ge=0.5, le=1)
     """Drops near-duplicates at or above this Jaccard similarity of word 5-grams (0.5 to 1)."""
     max_document_mb: float = Field(default=64.0, gt=0, le=1000)
     """A document with more MB of text than this is a bad record."""
@@ -108,9 +107,9 @@ class Split(Section):
     """The share of documents or rows to hold out as the test split."""
     by: Literal["document", "row"] = "document"
     """`document` holds out whole texts. With `row`, a document can be in both train and test."""
-    validation_documents: int = since_format_2(0, ge=0, lt=2**63)
+    validation_documents: int = Field(default=0, ge=0, lt=2**63)
     """How many of each source's documents to hold out for validation, up to a tenth of them."""
-    seed: int | None = since_format_2(None, ge=0, lt=2**64)
+    seed: int | None = Field(default=None, ge=0, lt=2**64)
     """Chooses the held-out documents. By default, test uses `seed` and validation uses 0."""
 
     @model_validator(mode="after")
@@ -160,9 +159,9 @@ class Checks(Section):
     """Fails the build above this share of skipped records. Unset, it allows 1% or 10 records."""
     max_duplicate_share: Share = 0.1
     """Warns when more than this share of the documents are exact duplicates."""
-    max_contaminated_share: Share = since_format_2(0.001)
+    max_contaminated_share: Share = 0.001
     """Warns when more than this share of a source's documents is dropped as leaks."""
-    max_near_duplicate_share: Share = since_format_2(0.3)
+    max_near_duplicate_share: Share = 0.3
     """Warns when more than this share of a source's documents is dropped as near-duplicates."""
     min_median_tokens: float = Field(default=4.0, ge=0)
     """Warns when a source's median document has fewer tokens than this."""
@@ -209,7 +208,7 @@ class Card(Section):
     """The card's title."""
     description: Text | None = None
     """The card's opening paragraph, in Markdown."""
-    metadata: dict[Text, JsonValue] = since_format_2({})
+    metadata: dict[Text, JsonValue] = Field(default={})
     """More keys for the card's header, such as `extra_gated_prompt`."""
 
     @field_validator("metadata")
@@ -242,10 +241,10 @@ class Recipe(Section):
     sources: tuple[Source, ...] = Field(min_length=1)
     """The list of sources, each of which says where some text is and how to read it."""
     sample: Sample = Sample()
-    decontaminate: tuple[Benchmark, ...] = since_format_2(())
+    decontaminate: tuple[Benchmark, ...] = ()
     """The benchmarks to keep out of train. Each is read like a source."""
     tokenize: Tokenize
-    mix: tuple[Phase, ...] = since_format_2(())
+    mix: tuple[Phase, ...] = ()
     """The phases of training, in order. Without it, all the text is used once."""
     pack: Pack = Pack()
     split: Split = Split()

@@ -27,8 +27,7 @@ def public_recipe(recipe: Recipe) -> dict[str, Any]:
     shown = recipe.model_dump(mode="json", exclude_none=True, exclude=aside)
     show = public_location if recipe.output.source_names else lambda _: HIDDEN
     for source in (*shown["sources"], *shown.get("decontaminate", ())):
-        if "exclude" in source:
-            source["exclude"] = list(map(show, source["exclude"]))
+        source["exclude"] = list(map(show, source["exclude"]))
         if paths := source.pop("path"):
             source["path"] = [show(path) for path in paths]
         else:

@@ -52,12 +52,6 @@ Encoding = Annotated[str, AfterValidator(_known_encoding)]
 TokenCount = Annotated[int, Field(ge=1, le=10**18), BeforeValidator(_spelled_count)]
 
 
-def since_format_2(default: Any, **constraints: Any) -> Any:
-    """Declare a key that format 1 lacks. At its default it is left out of the manifest, so that
-    the dataset can still be of that format."""
-    return Field(default=default, exclude_if=lambda value: value == default, **constraints)
-
-
 class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -78,16 +72,3 @@ def without_empty_headings(model: type[BaseModel], data: dict[Any, Any]) -> dict
         or (isinstance(field.annotation, type) and issubclass(field.annotation, Section))
     }
     return {key: value for key, value in data.items() if value is not None or key not in headings}
-
-
-def needs_format_2(section: Section) -> bool:
-    if getattr(section, "format", None) == "wet":
-        return True
-    for name, field in type(section).model_fields.items():
-        value = getattr(section, name)
-        inner = (
-            v for v in (value if isinstance(value, tuple) else [value]) if isinstance(v, Section)
-        )
-        if (field.exclude_if and not field.exclude_if(value)) or any(map(needs_format_2, inner)):
-            return True
-    return False

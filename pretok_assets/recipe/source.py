@@ -11,7 +11,6 @@ from pretok_assets.recipe.section import (
     Section,
     Text,
     listed,
-    since_format_2,
     with_booleans,
 )
 from pretok_assets.recipe.where import paths_in
@@ -59,7 +58,7 @@ class _Reading(Section):
     """The name by which the ledger, the report and error messages refer to it."""
     path: Annotated[tuple[Location, ...], BeforeValidator(listed)] = ()
     """A file, folder, glob or URL, or a list of them."""
-    exclude: Annotated[tuple[_Glob, ...], BeforeValidator(listed)] = since_format_2(())
+    exclude: Annotated[tuple[_Glob, ...], BeforeValidator(listed)] = ()
     """Globs of the files, folders and archive members to leave out, at any depth."""
     format: FormatName | None = None
     """Overrides extensions: `jsonl`, `json`, `parquet`, `arrow`, `csv`, `tsv`, `text`, `wet`."""
@@ -67,11 +66,11 @@ class _Reading(Section):
     """The split to read, such as `train`, if the files hold several."""
     separator: Annotated[Text | Literal[False] | None, BeforeValidator(_text_or_false)] = None
     """The text between documents in a text file. With `false`, each file is always one document."""
-    columns: _Names = since_format_2(())
+    columns: _Names = ()
     """The names of the columns of CSV or TSV files that have no header."""
-    quoting: bool | None = since_format_2(None)
+    quoting: bool | None = None
     """Whether cells are quoted with `"`. Unset, a TSV that reads both ways is refused."""
-    where: _Where | None = since_format_2(None)
+    where: _Where | None = None
     """A DuckDB expression over a record's fields. Only records that make it true are kept."""
     id_field: Text = "id"
     """The field that holds a record's id, if it has one. `pretok trace` shows the id."""
@@ -91,23 +90,23 @@ class _Reading(Section):
 class Source(_Reading):
     text_field: Text = "text"
     """The field or column that holds the text. Write `a.b` for a nested one."""
-    template: _Template | None = since_format_2(None)
+    template: _Template | None = None
     """Replaces `text_field`: a Jinja template that builds the text from the record's fields."""
     urls: Location | None = None
     """Replaces `path`: a file, local or remote, with one URL on each line."""
-    chat: Text | None = since_format_2(None)
+    chat: Text | None = None
     """Replaces `text_field`: a field of messages to put through the tokenizer's chat template."""
     repeat: float = Field(default=1.0, gt=0, le=100)
     """How many times each document is used, on average. 0.5 keeps half of the documents."""
     on_bad_record: Literal["fail", "skip"] = "fail"
     """`fail` stops the build at a bad record. `skip` counts it in the ledger and goes on."""
-    on_bad_file: Literal["fail", "skip"] = since_format_2("fail")
+    on_bad_file: Literal["fail", "skip"] = "fail"
     """`fail` stops the build at a bad file. `skip` leaves the whole file out, and lists it."""
-    file_fraction: float = since_format_2(1.0, gt=0, le=1)
+    file_fraction: float = Field(default=1.0, gt=0, le=1)
     """The share of the files to read, rounded up. A smaller share is a subset of a larger one."""
-    role: Literal["train", "validation"] = since_format_2("train")
+    role: Literal["train", "validation"] = "train"
     """`validation` holds out the whole source as a validation set, and does not train on it."""
-    max_epochs: float = since_format_2(4.0, gt=0, le=1000)
+    max_epochs: float = Field(default=4.0, gt=0, le=1000)
     """A `mix` that needs more passes over this source is refused."""
 
     @model_validator(mode="after")
@@ -122,9 +121,7 @@ class Source(_Reading):
 class Benchmark(_Reading):
     text_field: Annotated[Text | tuple[Text, ...], _one_or_several(Text)] = "text"
     """The field or column that holds the text, or a list of them, each looked for on its own."""
-    template: Annotated[Text | tuple[Text, ...], _one_or_several(_Template)] | None = (
-        since_format_2(None)
-    )
+    template: Annotated[Text | tuple[Text, ...], _one_or_several(_Template)] | None = None
     """Replaces `text_field`: a Jinja template, or a list of them, each looked for on its own."""
     action: Literal["drop", "block"] = "drop"
     """`drop` removes training documents that contain an item. `block` fails the build instead."""

@@ -99,7 +99,6 @@ class Corpus:
     """A fingerprint of the recipe keys that decide which files these are."""
     pieces: tuple[Piece, ...]
     passed_over: tuple[str, ...]
-    unchosen: dict[str, int] = field(default_factory=dict)
     slicing: dict[str, str] = field(default_factory=dict)
     """By source, a fingerprint of the keys that decide a file's slices."""
     benchmarks: tuple[SourceFile, ...] = ()

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pretok_assets.checks.mixed import checks
+from pretok_assets.checks import contamination, near_duplicates
+from pretok_assets.engine.check import Check
 from pretok_assets.engine.database import plain_connection
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.errors import InputError
@@ -110,7 +111,6 @@ def _make(settings: Settings, tables: _Tables, writer: UnitWriter) -> None:
             with writer.run(PARTS, side) as run:
                 for parts in mixer.parts(side):
                     run.write(_with_shuffle(parts).select(PARTS.names).cast(PARTS))
-        writer.table("held_out", mixer.held_out())
         writer.table("left_out", mixer.left_out())
 
 
@@ -160,6 +160,11 @@ def _small_sets(settings: Settings, counts: _Counts, chosen: dict[str, int]) -> 
         )
 
 
+def _checks(recipe: Recipe) -> Iterator[Check]:
+    yield from contamination.decision_checks(recipe)
+    yield from near_duplicates.decision_checks(recipe)
+
+
 def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
     return PARTS
 
@@ -169,7 +174,7 @@ STAGE = Stage(
     name="mixed",
     description="Which parts of which documents go to each phase and held-out set. It stores only "
     "these decisions, all in shard 0, and no tokens.",
-    version=2,
+    version=3,
     inputs=dict.fromkeys(
         ("sampled_subset", "tokenized", "near_duplicates", "contamination"), "all shards"
     ),
@@ -177,7 +182,7 @@ STAGE = Stage(
     settings=_settings,
     plan=_plan,
     make=_make,
-    checks=checks,
+    checks=_checks,
     columns=_columns,
     meanings={
         "run": "The checksum of the run of `tokenized` that holds the document.",
@@ -188,7 +193,6 @@ STAGE = Stage(
         "shuffle": "Decides the part's position in its bucket.",
     },
     tables={
-        "held_out": pa.schema([ORIGIN[0], ORIGIN[-1]]),
         "left_out": pa.schema(
             [*ORIGIN, ("reason", pa.string()), *integers("copy", "offset", "length")]
         ),

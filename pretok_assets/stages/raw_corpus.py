@@ -44,8 +44,7 @@ def _look(context: Context, previous: Corpus | None, pool: Pool | None) -> Corpu
             pool.observer.note(warning)
         earlier += _sliced_alike(context, slicing)
     pieces = tuple(divide(recipe, listing.files, context.sizes, earlier, pool))
-    aside = listing.passed_over, listing.unchosen
-    return Corpus(_settings(recipe), pieces, *aside, slicing, listing.benchmarks)
+    return Corpus(_settings(recipe), pieces, listing.passed_over, slicing, listing.benchmarks)
 
 
 def _sliced_alike(context: Context, slicing: dict[str, str]) -> Iterator[tuple[Piece, ...]]:

@@ -65,7 +65,7 @@ def _canonical(value: object) -> bytes:
 
 def _plain(value: object) -> object:
     if isinstance(value, BaseModel):
-        return dict(value)  # every field: `model_dump` leaves out some that have their default
+        return dict(value)
     if dataclasses.is_dataclass(value):
         return vars(value)
     raise TypeError(f"{type(value).__name__} has no canonical form")

@@ -49,7 +49,7 @@ def test_an_edit_that_was_moved_into_the_recipe_reaches_the_hub(hub, tmp_path, w
     folder = tmp_path / "builds/toy/dataset"
     assert notes_with({}) == []
     assert tuple(header_of((folder / CARD).read_text())) == WRITTEN_METADATA
-    assert toys.manifest_of(folder)["format_version"] == 1
+    assert toys.manifest_of(folder)["format_version"] == 2
     edit(hub, **GATE)
     assert "`extra_gated_prompt`" in refusal(Store.at(folder))
     more = GATE | {"viewer": False, "extra_gated_fields": {"Country": "country"}}

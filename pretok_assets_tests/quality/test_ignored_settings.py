@@ -1,17 +1,20 @@
-"""Each key that changes the data is ignored in turn, and a check must block the result."""
+"""Each key that changes the data is ignored in turn. A check blocks that, or the files show it."""
 
 import json
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 
-from pretok_assets import Recipe
+from pretok_assets import PretokError, Recipe
 from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.recipe.loading import declared_keys
 from pretok_assets.tokenizer.resolve import resolve_tokenizer
+from pretok_assets_tests import toys
 from pretok_assets_tests.toys import GPT2, SMOL, session_on, words, write_jsonl, write_recipe
 
 TEXTS = words(300, shortest=1)
+PADDED = ("chunk", "truncate", "best_fit")
 CHUNK = {"pack": {"mode": "chunk"}}
 SPLIT = {"split": {"test_fraction": 0.3}}
 VALIDATED = {"split": {"validation_documents": 9}}
@@ -22,8 +25,6 @@ PHASE = {"name": "main", "tokens": 20_000, "weights": {"web": 9, "other": 1}}
 
 # The key, what the recipe says, what is built instead (None leaves it out), and other settings.
 IGNORED = [
-    ("seed", 1, None, {}),
-    ("shards", 1, 2, {"pack": {"length": 1}}),
     ("sources.format", "text", None, {}),
     ("sources.split", "train", None, {"sources": {"path": ["train.jsonl", "test.jsonl"]}}),
     ("sources.separator", "\n", None, {"sources": {"path": "lines.txt"}}),
@@ -37,20 +38,12 @@ IGNORED = [
     ("sources.text_field", "body", None, {}),
     ("sources.id_field", "url", None, {}),
     ("sources.encoding", "latin-1", None, {"sources": {"path": "lines.txt"}}),
-    ("sources.repeat", 3, None, {}),
-    ("sources.repeat", 1.5, None, {}),
-    ("sources.repeat", 1, 2, {}),
     ("sources.repeat", 0.5, None, {}),
-    ("sources.on_bad_record", "fail", "skip", {"sources": {"path": ["data", "bad.jsonl"]}}),
-    ("sources.file_fraction", 0.5, None, TWO_FILES),
     ("sources.role", "validation", None, {"mix": None}),
     ("sources.max_epochs", 1, None, MIX),
-    ("sources.exclude", "train.*", None, TWO_FILES),
     ("sources.where", "id % 2 = 0", None, {}),
-    ("sources.where", None, "id % 2 = 0", {}),
     ("sources.template", "{{ text }} a", None, {}),
     ("sources.chat", "turns", None, {"tokenize": {"tokenizer": SMOL}}),
-    ("sources.on_bad_file", "fail", "skip", {"sources": {"path": ["data", "bad.txt"]}}),
     ("sample.near_dedup", 0.5, 1, COPIES),
     ("sample.near_dedup", 1, 0.5, COPIES),
     ("decontaminate", None, [{"name": "quiz", "path": "data"}], {}),
@@ -81,40 +74,53 @@ IGNORED = [
     ("mix.tokens", 20_008, 20_000, MIX),
     ("mix.weights", {"web": 8, "other": 1}, PHASE["weights"], MIX),
     ("sample.fraction", 0.5, None, {}),
-    ("sample.fraction", 0.5, None, {"sample": {"dedup": True}}),
     ("sample.dedup", True, None, {}),
-    ("sample.dedup", False, True, {}),
-    ("sample.max_document_mb", 0.00003, None, {}),
     ("tokenize.tokenizer", GPT2, "toy.json", {}),
     ("tokenize.eos", "<s>", None, {}),
     ("tokenize.eos", "none", None, {}),
     ("tokenize.bos", "<s>", None, {}),
-    ("tokenize.min_tokens", 5, None, {}),
     ("tokenize.special_tokens_in_text", "token", None, {"shards": 1}),
     ("tokenize.special_tokens_in_text", "text", "token", {"shards": 1}),
     ("pack.length", 9, 8, {}),
-    *(
-        ("pack.mode", asked, built, {})
-        for asked in ("concat", "chunk", "truncate", "best_fit")
-        for built in ("concat", "chunk", "truncate", "best_fit")
-        if asked != built
-    ),
-    ("pack.pad", "<s>", None, CHUNK),
+    *(("pack.mode", "concat", built, {}) for built in PADDED),
     ("split.test_fraction", 0.3, None, {}),
-    ("split.test_fraction", 0.3, 0.2, {"split": {"by": "row"}}),
-    ("split.by", "row", None, SPLIT),
     ("split.by", "document", "row", SPLIT),
     ("split.validation_documents", 9, None, {}),
-    ("split.validation_documents", 9, 8, {}),
-    ("split.seed", 1, None, SPLIT),
-    ("split.seed", 1, None, VALIDATED),
     ("output.rows_per_file", 50, None, {}),
     ("output.files", 3, None, {}),
     ("output.train_rows", 50, None, {}),
-    ("output.columns", ["labels"], None, {}),
     ("output.source_names", False, None, {}),
     ("output.source_names", True, False, {}),
 ]
+UNCHECKED = [
+    ("seed", 1, None, {}),
+    ("shards", 1, 2, {"pack": {"length": 1}}),
+    ("sources.repeat", 3, None, {}),
+    ("sources.repeat", 1.5, None, {}),
+    ("sources.repeat", 1, 2, {}),
+    ("sources.on_bad_record", "fail", "skip", {"sources": {"path": ["data", "bad.jsonl"]}}),
+    ("sources.file_fraction", 0.5, None, TWO_FILES),
+    ("sources.exclude", "train.*", None, TWO_FILES),
+    ("sources.where", None, "id % 2 = 0", {}),
+    ("sources.on_bad_file", "fail", "skip", {"sources": {"path": ["data", "bad.txt"]}}),
+    ("sample.fraction", 0.5, None, {"sample": {"dedup": True}}),
+    ("sample.dedup", False, True, {}),
+    ("sample.max_document_mb", 0.00003, None, {}),
+    ("tokenize.min_tokens", 5, None, {}),
+    ("pack.pad", "<s>", None, CHUNK),
+    ("split.test_fraction", 0.3, 0.2, {"split": {"by": "row"}}),
+    ("split.by", "row", None, SPLIT),
+    ("split.validation_documents", 9, 8, {}),
+    ("split.seed", 1, None, SPLIT),
+    ("split.seed", 1, None, VALIDATED),
+    ("output.columns", ["labels"], None, {}),
+    ("tokenize.eos", "<s>", None, {}),
+    ("tokenize.eos", "none", None, {}),
+    ("tokenize.bos", "<s>", None, {}),
+    *(("pack.mode", *pair, {}) for pair in combinations(PADDED, 2)),
+]
+"""Only a bug could make a build ignore these, so no check looks for that. `test_against_naive.py`
+and the tests of each feature fix what they must do."""
 NOT_DATA = ("name", "checks", "keep_versions", "schedule", "card", "release")
 # These choose files, and have no default to fall back on. Another revision is another tokenizer.
 CHOOSE_FILES = {"sources", "sources.name", "sources.path", "sources.urls", "tokenize.revision"}
@@ -158,17 +164,15 @@ def recipe_with(folder, key, value, others):
     return write_recipe(folder, **settings)
 
 
-def blocking(folder, key, asked, built, others, *, is_resolved=True):
+def blocking(folder, key, asked, built, others):
     """The stages run on one recipe, and their checks on the other."""
     recipe = Recipe.load(recipe_with(folder, key, asked, others))
     with session_on(recipe_with(folder, key, built, others)) as session:
         session.pin_corpus()
         for stage in session.state.stages:
             session.make(stage, range(session.context.recipe.shards))
-        context = replace(session.context, recipe=recipe)
-        if is_resolved:
-            vocabulary, reference = resolve_tokenizer(recipe)
-            context = replace(context, resolved=reference, vocabulary=vocabulary)
+        vocabulary, reference = resolve_tokenizer(recipe)
+        context = replace(session.context, recipe=recipe, resolved=reference, vocabulary=vocabulary)
         session.state = replace(session.state, context=context)
         for stage in session.state.stages:
             if blocked := [r.check.name for r in run_checks(session, stage) if r.blocks]:
@@ -176,19 +180,31 @@ def blocking(folder, key, asked, built, others, *, is_resolved=True):
     return []
 
 
-@pytest.mark.parametrize("case", IGNORED, ids=lambda case: f"{case[0]}={case[1]!r}-{case[2]}")
+def outcome(recipe):
+    try:
+        return sorted(toys.published(toys.quick_build(recipe)).values())
+    except PretokError as error:
+        return str(error)
+
+
+def name_of(case):
+    return f"{case[0]}={case[1]!r}-{case[2]}"
+
+
+@pytest.mark.parametrize("case", IGNORED, ids=name_of)
 def test_a_key_that_the_stages_ignore_is_blocked(folder, case):
     assert blocking(folder, *case)
 
 
-@pytest.mark.parametrize(
-    "case", [case for case in IGNORED if case[0] in ("tokenize.eos", "tokenize.bos", "pack.pad")]
-)
-def test_a_token_that_is_ignored_as_the_tokenizer_is_resolved_is_blocked_too(folder, case):
-    assert blocking(folder, *case, is_resolved=False) in (["marks_as_named"], ["pad_as_named"])
+@pytest.mark.parametrize("case", UNCHECKED, ids=name_of)
+def test_a_key_that_no_check_guards_changes_the_files(folder, case, without_checks):
+    key, asked, built, others = case
+    followed, ignored = (outcome(recipe_with(folder, key, v, others)) for v in (asked, built))
+    assert isinstance(ignored, list)
+    assert followed != ignored
 
 
-@pytest.mark.parametrize("case", [IGNORED[0], *IGNORED[4:7], IGNORED[9], IGNORED[11]], ids=str)
+@pytest.mark.parametrize("case", IGNORED[2:9], ids=name_of)
 def test_the_same_build_passes_when_the_key_is_followed(folder, case):
     key, asked, _, others = case
     assert blocking(folder, key, asked, asked, others) == []
@@ -197,4 +213,4 @@ def test_the_same_build_passes_when_the_key_is_followed(folder, case):
 def test_every_key_that_changes_the_data_is_among_them():
     keys = {".".join(key) for key, field in declared_keys(Recipe).items() if field.description}
     changing = {key for key in keys if key.partition(".")[0] not in NOT_DATA}
-    assert changing - CHOOSE_FILES - ONLY_NAMES == {key for key, *_ in IGNORED}
+    assert changing - CHOOSE_FILES - ONLY_NAMES == {key for key, *_ in IGNORED + UNCHECKED}

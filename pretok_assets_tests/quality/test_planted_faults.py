@@ -20,15 +20,12 @@ from pretok_assets.kernels import (
     leaks,
     minhash,
     mixing,
-    numbering,
     pairing,
     parts,
     quotas,
 )
 from pretok_assets.recipe.model import Output
-from pretok_assets.sources import listing
 from pretok_assets.sources.filtering import Filter
-from pretok_assets.sources.walking import Walk
 from pretok_assets.stages import (
     benchmarks,
     mixed,
@@ -37,10 +34,9 @@ from pretok_assets.stages import (
     tokenized,
     train_test_split,
 )
-from pretok_assets.store.sizes import Geometry, Sizes
+from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.engines import Encoder
-from pretok_assets.tokenizer.reference import JsonReference
 from pretok_assets_tests.toys import (
     BOS,
     EOS,
@@ -319,56 +315,6 @@ def the_reader_strips_a_letter(patch, folder):
     after(patch, sources, "read", lambda read: (r._replace(text=r.text[2:]) for r in read))
 
 
-@plants("marks_as_named", tokenize={"eos": "a"})
-@plants("pad_as_named", pack={"mode": "chunk", "pad": "a"})
-def a_token_is_looked_up_wrongly(patch, folder):
-    after(patch, JsonReference, "vocabulary", lambda ids: ids | {"a": 2})
-
-
-@plants("document_sizes", tokenize={"min_tokens": 9})
-def short_documents_are_kept(patch, folder):
-    copies = tokenized._copies
-    patch.setattr(tokenized, "_copies", lambda e, s, w: copies(e, replace(s, min_tokens=1), w))
-
-
-@plants("copies_per_document", sources=[{"name": "web", "path": "data", "repeat": 3}])
-def repeat_is_ignored(patch, folder):
-    patch.setattr(keys, "rate", lambda sample, source: sample.fraction)
-
-
-@plants("document_draws", "row_draws", seed=1)
-def the_seed_is_ignored(patch, folder):
-    draw = keys.draw
-    patch.setattr(keys, "draw", lambda seed, *rest: draw(0, *rest))
-
-
-def pack_as(patch, mode):
-    original = packed.lay_out
-    patch.setattr(
-        packed, "lay_out", lambda n, p, w: original(n, p.model_copy(update={"mode": mode}), w)
-    )
-
-
-@plants("drops_asked_for", pack={"mode": "chunk"})
-def chunks_are_truncated(patch, folder):
-    pack_as(patch, "truncate")
-
-
-@plants("rows_shared", pack={"mode": "best_fit"})
-def no_row_is_shared(patch, folder):
-    pack_as(patch, "chunk")
-
-
-@plants("mode_followed", pack={"mode": "chunk"})
-def chunks_share_rows(patch, folder):
-    pack_as(patch, "best_fit")
-
-
-@plants("bucket_count")
-def there_is_a_bucket_too_many(patch, folder):
-    after(patch, Geometry, "buckets", lambda buckets: buckets + 1)
-
-
 @plants("no_duplicates", sample={"dedup": True})
 def dedup_does_nothing(patch, folder):
     corpus(folder, TEXTS[:1], "again")
@@ -376,20 +322,10 @@ def dedup_does_nothing(patch, folder):
         after(patch, stage, "in_order", lambda both: (np.concatenate(both), both[1][:0]))
 
 
-@plants("test_rows", split={"test_fraction": 0.3, "by": "row"})
-def the_test_split_is_a_row_short(patch, folder):
-    after(patch, numbering, "_count_rows", lambda rows: (rows[0] + 1, rows[1] - 1))
-
-
 def write_with(patch, **changes):
     stage = train_test_split.STAGE
     settings = lambda *given: replace(stage.settings(*given), **changes)  # noqa: E731
     patch.setattr(train_test_split, "STAGE", replace(stage, settings=settings))
-
-
-@plants("columns_asked_for", output={"columns": ["labels"]})
-def a_column_is_forgotten(patch, folder):
-    write_with(patch, extra_columns=[])
 
 
 @plants("source_names", output={"source_names": False})
@@ -403,12 +339,6 @@ def private_names_are_published(patch, folder):
 )
 def a_small_source_is_sampled_away(patch, folder):
     write_jsonl(folder / "tiny/part.jsonl", words(5))
-
-
-@plants("files_chosen", sources=[{"name": "web", "path": "data", "file_fraction": 0.5}])
-def every_file_is_read(patch, folder):
-    corpus(folder, words(9), "more")
-    patch.setattr(listing, "_choose", lambda files, fraction: list(files))
 
 
 VALIDATED = {"split": {"validation_documents": 9}}
@@ -430,7 +360,7 @@ def mix_with(patch, folder, change):
     after(patch, mixed, "stretches", lambda stretches: change(list(stretches)))
 
 
-@plants("validation_size", "validation_sets", **VALIDATED)
+@plants("validation_sets", **VALIDATED)
 def too_much_is_held_out(patch, folder):
     rewrite(patch, "_HOLD_OUT", "$documents", "$documents * 2")
 
@@ -449,21 +379,10 @@ def a_source_has_nine_documents(patch, folder):
     write_jsonl(folder / "tiny/part.jsonl", words(9, seed=5))
 
 
-@plants("validation_draws", **VALIDATED)
-def validation_texts_are_chosen_by_another_hash(patch, folder):
-    rewrite(patch, "_HOLD_OUT", "ORDER BY text_draw,", "ORDER BY")
-
-
 @plants("no_leak", **VALIDATED)
 def the_twin_of_a_validation_text_is_trained_on(patch, folder):
     corpus(folder, TEXTS, "again")
     rewrite(patch, "_SORT_OUT", "THEN 'held_out'", "THEN 'train'")
-
-
-@plants("mix_draws", **MIX)
-def the_mix_takes_documents_in_file_order(patch, folder):
-    mix_with(patch, folder, list)
-    rewrite(patch, "_LINE_UP", "mix_draw, text_hash, ", "")
 
 
 @plants("phase_rows", **MIX)
@@ -549,12 +468,6 @@ def a_field_is_misspelled(patch, folder):
 @plants("matches_source_files", **source(where="length(text) > 20"))
 def the_filter_keeps_everything(patch, folder):
     after(patch, Filter, "verdicts", lambda verdicts: [True] * len(verdicts))
-
-
-@plants("none_excluded", **source(exclude="old.*"))
-def exclude_is_forgotten(patch, folder):
-    corpus(folder, ["a b"], "old")
-    patch.setattr(Walk, "excludes", lambda walk, path: False)
 
 
 @plants("skipped_files", "some_file_read", **source(on_bad_file="skip"))

@@ -194,12 +194,11 @@ def test_an_own_check_is_judged_on_todays_files(tmp_path, run, spelling):
         quick_build(recipe)
 
 
-def test_an_own_check_keeps_a_name_that_a_newer_built_in_check_has_too(tmp_path):
-    own = [{"name": name, "query": "FROM skipped"} for name in ("source_names", "up_to_date")]
-    recipe = write_recipe(tmp_path, words(50), checks={"sql": own})
-    names = [check["name"] for check in manifest_of(build(recipe, workers=1))["checks"]]
-    assert names[-2:] == ["source_names", "up_to_date"]
-    assert "pretok_source_names" in names
+@pytest.mark.parametrize("name", ["source_names", "up_to_date"])
+def test_an_own_check_cannot_take_a_built_in_ones_name(tmp_path, name):
+    own = [{"name": name, "query": "FROM skipped"}]
+    with pytest.raises(PretokError, match=f"{name} is a built-in check"):
+        build(write_recipe(tmp_path, words(50), checks={"sql": own}), workers=1)
 
 
 def test_an_own_check_may_detokenize(tmp_path):

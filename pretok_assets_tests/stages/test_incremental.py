@@ -13,7 +13,7 @@ from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
 from pretok_assets.publish.clean import clean
 from pretok_assets.publish.seal import seal_dataset
-from pretok_assets.recipe.section import Section, since_format_2
+from pretok_assets.recipe.section import Section
 from pretok_assets.stages import sampled_subset
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.stamps import Stamps
@@ -290,9 +290,7 @@ def test_another_recipes_dataset_is_not_replaced_by_accident(recipe, tmp_path, r
 def test_a_setting_counts_in_a_fingerprint_even_at_its_default():
     """Or else a release that changed a default would reuse the work of the old one."""
 
-    def fingerprint_under(default, declare):
-        return fingerprint(create_model("Keys", __base__=Section, key=(int, declare(default)))())
+    def fingerprint_under(default):
+        return fingerprint(create_model("Keys", __base__=Section, key=(int, default))())
 
-    for declare in (int, since_format_2):
-        assert fingerprint_under(1, declare) == fingerprint_under(1, declare)
-        assert fingerprint_under(1, declare) != fingerprint_under(2, declare)
+    assert fingerprint_under(1) == fingerprint_under(1) != fingerprint_under(2)

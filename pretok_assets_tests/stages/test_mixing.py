@@ -343,11 +343,9 @@ def test_every_split_and_phase_reaches_its_readers(tmp_path, run, load_dataset, 
         assert run("verify", folder, "--workers", 1).code == 1, path
 
 
-def test_a_recipe_without_the_new_keys_keeps_its_graph_and_format(tmp_path):
-    folder = quick_build(write_recipe(tmp_path, words(20)), watcher=(watcher := Watcher()))
-    manifest = manifest_of(folder)
-    assert ("mixed" in watcher.tasks, manifest["format_version"]) == (False, 1)
-    assert "max_epochs" not in manifest["recipe"]["sources"][0]
+def test_a_plain_recipe_is_not_mixed(tmp_path):
+    quick_build(write_recipe(tmp_path, words(20)), watcher=(watcher := Watcher()))
+    assert "mixed" not in watcher.tasks
 
 
 @pytest.mark.parametrize(
