@@ -18,7 +18,9 @@ from pretok_assets.reader.state import split_to_resume, state_at
 from pretok_assets.reader.steps import Batch, Steps
 from pretok_assets.reader.token_bytes import token_bytes
 from pretok_assets.reader.wiring import (
+    FRAMEWORKS,
     is_called_from,
+    is_in_worker,
     miswired,
     require_one_process,
     require_own_loop,
@@ -58,7 +60,9 @@ class Loader:
         num_workers: int = 0,
         pin_memory: bool = False,
     ) -> None:
-        self._needs_rank = split == "train" and world_size != 1 and None in (rank, world_size)
+        self._needs_rank = (
+            split == "train" if world_size is None else rank is None and world_size != 1
+        )
         batch_size = _integer("batch_size", batch_size, least=1)
         ranks = 1 if world_size is None else _integer("world_size", world_size, least=1)
         if (rank := _integer("rank", rank or 0, least=0)) >= ranks:
@@ -71,15 +75,16 @@ class Loader:
         self._dataset, self._opened = dataset, open_split(dataset, split)
         self._steps = Steps(self._opened, batch_size, rank, ranks)
         logging.getLogger("pretok").info("Reading %s of the build %s.", split, self.build)
-        if not len(self):
+        if not len(self._steps):
             raise PretokError(
                 f"{split} has {self._opened.rows:,} rows, which do not fill a batch of "
                 f"{batch_size:,}. Give a smaller `batch_size`."
             )
-        self._position = Position(self._valid(start_step, len(self)))
+        self._position = Position(self._valid(start_step, len(self._steps)))
         self._transform, self._pin_memory = transform, pin_memory
         self._num_workers = _integer("num_workers", num_workers, least=0)
         self._latest: Batch | None = None
+        self._length_was_taken = False
 
     @property
     def build(self) -> str:
@@ -102,12 +107,17 @@ class Loader:
 
     def __len__(self) -> int:
         """The number of steps in the whole split, whatever `start_step` is."""
+        self._length_was_taken |= is_called_from(*FRAMEWORKS)
         return len(self._steps)
 
     def __iter__(self) -> Iterator[Any]:
         require_own_loop()
         position = self._position
         first = position.begin_loop()
+        if first == len(self._steps) and is_called_from("transformers.trainer"):
+            first = (
+                position.begin_loop()
+            )  # it has begun a new epoch, and would stop at an empty one
         try:
             for step, batch in enumerate(self._batches(first), first):
                 position.hand_out(step)
@@ -116,7 +126,7 @@ class Loader:
             position.start_step = 0
 
     def __getitem__(self, step: int) -> Any:
-        step = self._valid(step, len(self) - 1)
+        step = self._valid(step, len(self._steps) - 1)
         if is_called_from("torch.utils.data"):
             self._position.hand_to_data_loader(step)
         return self._finish(self._steps.read(step))
@@ -135,7 +145,7 @@ class Loader:
 
         The state is plain JSON and is the same on every rank. Making it reads no files.
         """
-        step = self._position.next_step() if step is None else self._valid(step, len(self))
+        step = self._position.next_step() if step is None else self._valid(step, len(self._steps))
         return state_at(step, self._steps.split, self._steps.batch_size)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -145,9 +155,17 @@ class Loader:
         loader goes back to the state's build.
         """
         split = split_to_resume(state, self._dataset, self._opened, self._steps.batch_size)
-        self._steps, self._latest = replace(self._steps, split=split), None
+        steps = replace(self._steps, split=split)
+        is_resized = self._length_was_taken and len(steps) != len(self._steps)
+        if is_resized or (split.build != self.build and is_in_worker()):
+            raise PretokError(
+                f"This state needs the build {split.build}, but a framework is set up for the "
+                f"{len(self._steps):,} steps of {self.build}.\nOpen the dataset as "
+                f"`DATASET@{split.build}`, or load the state before the framework sees the loader."
+            )
+        self._steps, self._latest = steps, None
         vars(self).pop("token_bytes", None)
-        self._position = self._position.replace(self._valid(state["step"], len(self)))
+        self._position = self._position.replace(self._valid(state["step"], len(self._steps)))
 
     def _batches(self, first: int) -> Iterable[Any]:
         if not (self._num_workers or self._pin_memory):
@@ -155,7 +173,7 @@ class Loader:
         from torch.utils.data import DataLoader
 
         options = {"num_workers": self._num_workers, "pin_memory": self._pin_memory}
-        steps = range(first, len(self))
+        steps = range(first, len(self._steps))
         return cast(Iterable[Any], DataLoader(steps, None, collate_fn=self._tensors, **options))
 
     def _tensors(self, step: int) -> Any:
@@ -173,7 +191,7 @@ class Loader:
         if not 0 <= (number := _integer("A step", step)) <= last:
             raise _NoSuchStep(
                 f"There is no step {number:,}: {self._opened.name} has steps 0 to "
-                f"{len(self) - 1:,} at a batch of {self._steps.batch_size:,}."
+                f"{len(self._steps) - 1:,} at a batch of {self._steps.batch_size:,}."
             )
         return number
 

@@ -1,7 +1,7 @@
 """Where a loader's next loop begins, and how far its last loop has come.
 
 A `DataLoader` asks for steps by their numbers, often from copies of the loader in its workers.
-Those copies share two numbers with the original, so that neither goes on from a stale position.
+Those copies share a few flags with the original, so that neither goes on from a stale position.
 """
 
 import os
@@ -12,7 +12,8 @@ from typing import Any
 from pretok_assets.errors import PretokError
 from pretok_assets.reader.wiring import is_called_from, miswired
 
-_IS_REPLACED, _WORKERS_SEED = range(2)
+_IS_REPLACED, _FLAGS = 0, 1024
+"""After the first flag comes one for each worker, which it sets when it begins a loop."""
 
 
 class Position:
@@ -23,7 +24,7 @@ class Position:
         self._last_asked: int | None = None
         """The last step that a `DataLoader` asked of this copy."""
         self._process = os.getpid()
-        self._shared = RawArray("q", 2)
+        self._shared = RawArray("b", _FLAGS)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy shares memory only if it goes to a process that is being started."""
@@ -32,18 +33,20 @@ class Position:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if state["_shared"] is None:
-            self._process, self._shared = os.getpid(), RawArray("q", 2)
+            self._process, self._shared = os.getpid(), RawArray("b", _FLAGS)
 
-    def begin_loop(self, workers_seed: int = 0) -> int:
-        self.start_step = self._next_step = self._first_step(workers_seed)
-        self._has_begun, self._last_asked = True, None
-        self._shared[_WORKERS_SEED] = workers_seed
+    def begin_loop(self) -> int:
+        """Return the first step of a loop in this process."""
+        self._begin(self._first_step(any(self._shared[1:])))
+        self._shared[1:] = [False] * (_FLAGS - 1)
         return self.start_step
 
-    def _first_step(self, workers_seed: int) -> int:
-        """Only one loop begins at `start_step`. Its workers know each other by their seed."""
-        is_used = self._has_begun or self._shared[_WORKERS_SEED] not in (0, workers_seed)
-        return 0 if is_used else self.start_step
+    def _first_step(self, was_used_by_a_copy: bool) -> int:
+        return 0 if self._has_begun or was_used_by_a_copy else self.start_step
+
+    def _begin(self, first: int) -> None:
+        self.start_step = self._next_step = first
+        self._has_begun, self._last_asked = True, None
 
     def hand_out(self, step: int) -> None:
         if self._shared[_IS_REPLACED]:
@@ -58,21 +61,23 @@ class Position:
         from torch.utils.data import get_worker_info
 
         worker = get_worker_info()
-        stride, seed = (worker.num_workers, worker.seed - worker.id) if worker else (1, 0)
-        if (last := self._last_asked) is None or step != last + stride:
-            first = self._first_step(seed)
+        stride, flag = (worker.num_workers, 1 + worker.id) if worker else (1, 1)
+        if self._last_asked is None or step != self._last_asked + stride:
+            first = self._first_step(self._shared[flag])
             if not first <= step < first + stride:
-                due = first if last is None else last + stride
-                raise miswired(f"A `DataLoader` asked for step {step:,} when step {due:,} was due.")
-            self.begin_loop(seed)
+                raise miswired(
+                    f"A `DataLoader` asked for step {step:,} out of turn. It must go one step at a "
+                    f"time, and its next loop must begin at step {first:,}."
+                )
+            self._begin(first)
+            self._shared[flag] = True
         self.hand_out(step)
         self._last_asked = step
 
     def next_step(self) -> int:
         """The step after the last one that was trained on. torchdata keeps track of what it has
         read ahead, and no other `DataLoader` does."""
-        is_behind_one = self._last_asked is not None or self._shared[_WORKERS_SEED]
-        if is_behind_one and not is_called_from("torchdata"):
+        if any(self._shared[1:]) and not is_called_from("torchdata"):
             raise miswired(
                 "Behind a `DataLoader`, the loader cannot know how many steps were trained on, "
                 "unless you say so with `state_dict(step=...)`."

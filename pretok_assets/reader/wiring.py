@@ -10,6 +10,8 @@ import sys
 
 from pretok_assets.errors import PretokError
 
+FRAMEWORKS = ("torch.utils.data", "torchdata", "transformers", "lightning", "pytorch_lightning")
+
 
 def miswired(fault: str) -> PretokError:
     return PretokError(
@@ -19,26 +21,30 @@ def miswired(fault: str) -> PretokError:
         "  Lightning, Accelerate  return it from `train_dataloader`, or loop over it\n"
         "  transformers' Trainer  return it from `get_train_dataloader`\n"
         "  torchdata              StatefulDataLoader(loader, batch_size=None), with no sampler\n"
-        "pretok's docs/guides/frameworks.md shows each in full."
+        "pretok's docs/guides/frameworks.md shows each in full, and how to evaluate."
     )
 
 
-def is_called_from(module: str) -> bool:
-    frame = inspect.currentframe()
-    while frame and not f"{frame.f_globals.get('__name__')}.".startswith(f"{module}."):
+def is_called_from(*modules: str) -> bool:
+    frame, prefixes = inspect.currentframe(), tuple(f"{module}." for module in modules)
+    while frame and not f"{frame.f_globals.get('__name__')}.".startswith(prefixes):
         frame = frame.f_back
     return frame is not None
 
 
+def is_in_worker() -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return bool(data and data.get_worker_info())
+
+
 def require_own_loop() -> None:
     """Refuse a loop inside an `IterableDataset`, if it would be repeated or divided again."""
-    data = sys.modules.get("torch.utils.data")
-    if (data and data.get_worker_info()) or is_called_from("accelerate.data_loader"):
+    if is_in_worker() or is_called_from("accelerate.data_loader"):
         raise miswired("A `DataLoader`'s worker, or Accelerate, is looping over this loader.")
 
 
 def require_one_process() -> None:
-    """Refuse to train without a rank in a job of several processes."""
+    """Refuse to read without a rank in a job of several processes."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         processes = distributed.get_world_size()
@@ -46,7 +52,7 @@ def require_one_process() -> None:
         processes = int(os.environ.get("WORLD_SIZE") or 1)
     if processes > 1:
         raise PretokError(
-            f"This job has {processes:,} processes, and each would train on the same rows.\n"
+            f"This job has {processes:,} processes, and each would get the same rows.\n"
             "Give the loader both `rank` and `world_size`, counting the data-parallel processes. "
             "If this process should have all the rows, give `world_size=1`."
         )

@@ -1,6 +1,7 @@
 """The loader in real frameworks' own loops. Run by `make test-interop`."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -16,13 +17,14 @@ HERE = Path(__file__).parent
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    """25 steps of 4 rows, with a file for each step."""
-    recipe = toys.write_recipe(
-        tmp_path_factory.mktemp("toy"),
-        toys.words(100),
-        output={"rows_per_file": 4, "train_rows": 100},
-    )
-    return toys.quick_build(recipe)
+    """25 steps of 4 rows, with a file for each step. An older build has 30 other steps."""
+    folder = tmp_path_factory.mktemp("toy")
+    for seed, rows in ((1, 120), (0, 100)):
+        output = {"rows_per_file": 4, "train_rows": rows}
+        built = toys.quick_build(
+            toys.write_recipe(folder, toys.words(100), seed=seed, output=output)
+        )
+    return built
 
 
 @pytest.fixture
@@ -59,6 +61,19 @@ def test_a_run_on_two_processes_goes_on_with_one_and_gets_the_traced_rows(
     assert seen == [[row["idx"] for row in json.loads(trace.out)] for trace in traces]
 
 
+@pytest.mark.parametrize("framework", ["trainer", "lightning"])
+def test_a_run_that_stopped_at_an_epochs_end_begins_the_next_on_its_own_build(
+    dataset, guide, framework, tmp_path
+):
+    (older,) = {path.name for path in guide.glob("data/*")} - {toys.manifest_of(guide)["build"]}
+    shared = (tmp_path / "tiny.py").read_text()
+    for steps, text in ((30, shared.replace('/dataset"', f'/dataset@{older}"')), (32, shared)):
+        (tmp_path / "tiny.py").write_text(text)
+        torchrun(1, HERE / "watching.py", f"with_{framework}.py", steps, folder=tmp_path)
+    seen = (tmp_path / "rank-0.jsonl").read_text().splitlines()
+    assert (len(set(seen)), seen[30:]) == (30, seen[:2])
+
+
 def test_torchtitan_builds_the_loader_and_checkpoints_it(dataset, guide, tmp_path):
     program = """
 import json, torch.distributed.checkpoint as checkpoint
@@ -90,25 +105,27 @@ def outcomes(folder, rank=0):
     found = json.loads((folder / f"rank-{rank}.json").read_text())
     for way, outcome in found.items():
         if isinstance(outcome, str):
-            assert "the loader itself" in outcome or "`world_size`" in outcome, outcome
+            assert re.search("the loader itself|`world_size`|DATASET@", outcome), outcome
             (found[way],) = (fault for fault in FAULTS if fault in outcome)
     return found
 
 
-FAULTS = ORDER, BATCHED, STATE, LATE, PREPARED, WRAPPED, NO_RANK = (
-    "was due",
+FAULTS = ORDER, BATCHED, STATE, LATE, PREPARED, WRAPPED, NO_RANK, REBUILT = (
+    "out of turn",
     "making batches out of",
     "cannot know how many steps",
     "A state was loaded after",
     "Accelerate's `prepare`",
     "looping over this loader",
-    "would train on the same rows",
+    "would get the same rows",
+    "This state needs the build",
 )
 ALL, REST = list(range(25)), [22, 23, 24]
 
 
 def test_each_wiring_gives_the_right_steps_or_says_how_to(dataset, tmp_path):
-    run_in("frameworks", HERE / "wirings.py", dataset, folder=tmp_path)
+    (older,) = {path.name for path in dataset.glob("data/*")} - {toys.manifest_of(dataset)["build"]}
+    run_in("frameworks", HERE / "wirings.py", dataset, f"{dataset}@{older}", folder=tmp_path)
     assert outcomes(tmp_path) == {
         "own workers": [ALL[4:], ALL],
         "sampler, resumed": [REST],
@@ -128,6 +145,9 @@ def test_each_wiring_gives_the_right_steps_or_says_how_to(dataset, tmp_path):
         "trainer": PREPARED,
         "lightning, resumed": [REST, ALL, ALL],
         "lightning, resumed at an end": [ALL, ALL],
+        "lightning, rebuilt": REBUILT,
+        "torchdata, rebuilt": REBUILT,
+        "torchdata, workers, rebuilt": REBUILT,
         "torchdata": [REST, ALL, ALL],
         "torchdata, workers": [REST, ALL, ALL],
         "torchdata, start_step": [ALL[10:]],

@@ -1,7 +1,8 @@
-"""Wire the loader into frameworks as habit suggests: `python wirings.py DATASET` saves, for each
-way, the first `idx` of each step in each loop, or else the error.
+"""Wire the loader into frameworks as habit suggests: `python wirings.py DATASET OLDER` saves,
+for each way, the first `idx` of each step in each loop, or else the error.
 
-The dataset must have 25 steps of 4 rows. With two processes, only the ways in `ON_TWO` are run.
+The dataset must have 25 steps of 4 rows, and its older build more. With two processes, only the
+ways in `ON_TWO` are run.
 """
 
 import json
@@ -24,8 +25,8 @@ from pretok_assets import Loader, PretokError
 RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
 
-def opened(**options):
-    return Loader(sys.argv[1], 4, **{"rank": RANK, "world_size": RANKS} | options)
+def opened(*, is_older=False, **options):
+    return Loader(sys.argv[1 + is_older], 4, **{"rank": RANK, "world_size": RANKS} | options)
 
 
 def resumed(step, **options):
@@ -68,9 +69,9 @@ def fit(make_batches, checkpoint=None, **limits):
     return list(module.loops.values())
 
 
-def lightning_resumed(make_batches, step):
-    fit(make_batches, max_steps=step)
-    return fit(make_batches, "lightning.ckpt", max_steps=75)
+def lightning_resumed(step, **options):
+    fit(partial(opened, **options), max_steps=step)
+    return fit(opened, "lightning.ckpt", max_steps=75)
 
 
 def prepared(batches):
@@ -90,8 +91,9 @@ def torchdata_resumed(make_batches, step, loops=1):
     return steps_of(batches, loops)
 
 
-def stateful(workers, step):
-    return StatefulDataLoader(opened(), batch_size=None, num_workers=workers)
+def stateful(workers, step, is_rebuilt=False):
+    loader = opened(is_older=is_rebuilt and not step)
+    return StatefulDataLoader(loader, batch_size=None, num_workers=workers)
 
 
 def state_behind(**options):
@@ -114,6 +116,12 @@ def own_workers():
     return steps_of(loader, 2)
 
 
+def two_loops_seeded_alike():
+    loader = resumed(22)
+    options = ({"num_workers": 2, "generator": torch.Generator().manual_seed(0)} for _ in range(2))
+    return [steps_of(with_sampler(loader, **own)) for own in options]
+
+
 class Stream(IterableDataset):
     def __iter__(self):
         return iter(opened())
@@ -123,7 +131,7 @@ SPAWNED = {"num_workers": 1, "multiprocessing_context": "spawn"}
 ON_ONE = {
     "own workers": own_workers,
     "sampler, resumed": lambda: steps_of(with_sampler(resumed(22), num_workers=4)),
-    "sampler, resumed, two loops": lambda: steps_of(with_sampler(resumed(22), num_workers=2), 2),
+    "sampler, resumed, two loops": two_loops_seeded_alike,
     "no sampler, two loops": lambda: steps_of(DataLoader(opened(), None, num_workers=2), 2),
     "no sampler, resumed": lambda: steps_of(DataLoader(resumed(22), None)),
     "shuffled": lambda: steps_of(DataLoader(opened(), None, shuffle=True, num_workers=2)),
@@ -137,8 +145,13 @@ ON_ONE = {
     "accelerate, resumed": lambda: prepared(with_sampler(resumed(22))),
     "accelerate, the loader": lambda: prepared(resumed(22)),
     "trainer": trainer_with_a_collator,
-    "lightning, resumed": partial(lightning_resumed, opened, 22),
-    "lightning, resumed at an end": partial(lightning_resumed, opened, 25),
+    "lightning, resumed": partial(lightning_resumed, 22),
+    "lightning, resumed at an end": partial(lightning_resumed, 25),
+    "lightning, rebuilt": partial(lightning_resumed, 10, is_older=True),
+    "torchdata, rebuilt": partial(torchdata_resumed, partial(stateful, 0, is_rebuilt=True), 10),
+    "torchdata, workers, rebuilt": partial(
+        torchdata_resumed, partial(stateful, 2, is_rebuilt=True), 1
+    ),
     "torchdata": partial(torchdata_resumed, partial(stateful, 0), 22, 3),
     "torchdata, workers": partial(torchdata_resumed, partial(stateful, 3), 22, 3),
     "torchdata, start_step": lambda: torchdata_resumed(

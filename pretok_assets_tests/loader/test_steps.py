@@ -94,9 +94,10 @@ def test_trace_shows_the_short_last_step_of_a_held_out_split_only(sealed, run):
 
 def test_a_job_of_several_processes_must_say_which_this_is(sealed, monkeypatch):
     unplaced = [Loader(sealed, 2, **own) for own in ({}, {"rank": 0}, {"world_size": 2})]
+    unplaced.append(Loader(sealed, 2, world_size=2, split="test"))
     monkeypatch.setenv("WORLD_SIZE", "2")
     for loader in unplaced:
-        with pytest.raises(PretokError, match="has 2 processes, and each would train on the same"):
+        with pytest.raises(PretokError, match="has 2 processes, and each would get the same"):
             next(iter(loader))
     for own in ({"world_size": 1}, {"rank": 0, "world_size": 2}, {"split": "test"}):
         assert next(iter(Loader(sealed, 2, **own)))["idx"][0] == 0

@@ -99,6 +99,19 @@ def test_the_test_split_is_kept_apart_if_there_is_a_validation_set(tmp_path):
     assert shards(f"--test {tmp_path}/llmc/toy_test_*.bin", "--test") == [[EOS, *test[:-1]]]
 
 
+def test_the_test_split_validates_if_no_source_is_large_enough_for_a_set(tmp_path):
+    split = {"test_fraction": 0.4, "validation_documents": 4}
+    recipe = toys.write_recipe(tmp_path, toys.words(9, shortest=12), split=split)
+    assert list(toys.manifest_of(toys.quick_build(recipe))["splits"]) == ["train", "test"]
+    assert "val.bin" in run_export(recipe, "nanogpt", tmp_path / "to").files
+
+
+def test_megatrons_lines_name_a_validation_file_that_is_too_short_for_a_row(tmp_path):
+    settings = {"split": {"validation_documents": 1}, "pack": {"mode": "best_fit"}}
+    toys.quick_build(recipe := toys.write_recipe(tmp_path, toys.words(50, 0, 5, 5), **settings))
+    assert "must be under 6," in run_export(recipe, "megatron", tmp_path / "to").configuration
+
+
 def test_phases_come_in_order(phased, tmp_path):
     recipe, rows = phased
     printed = {

@@ -8,7 +8,7 @@ from typing import Generic, Protocol, TypeVar
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.state import State
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.sides import sides_of, validation_sides
+from pretok_assets.recipe.sides import VALIDATION, sides_of
 from pretok_assets.store.files import Store
 from pretok_assets.store.tokens import Ids
 
@@ -95,10 +95,10 @@ def split_in(folder: str) -> str:
     return folder.partition("/")[0]
 
 
-def role_of(folder: str, recipe: Recipe) -> str:
+def role_of(folder: str, folders: Iterable[str]) -> str:
     """`train`, `val` or `test`. The test split steers a run only if no validation set can."""
-    split = split_in(folder)
-    return split if split == "train" or (split == "test" and validation_sides(recipe)) else "val"
+    split, has_sets = split_in(folder), any(name.startswith(VALIDATION) for name in folders)
+    return split if split == "train" or (split == "test" and has_sets) else "val"
 
 
 def count_files(buckets: int, shards: int) -> int:

@@ -9,7 +9,7 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,9 +52,9 @@ class _Shard:
             before += len(ids)
 
 
-def _prefix(context: Context, folder: str) -> str:
+def _prefix(context: Context, folder: str, folders: Iterable[str] = ()) -> str:
     """A file name prefix under which phases sort in order, and validation files match `*_val_*`."""
-    kind = f"val_{folder}" if role_of(folder, context.recipe) == "val" else folder.replace("/", "_")
+    kind = f"val_{folder}" if role_of(folder, folders) == "val" else folder.replace("/", "_")
     return f"{context.recipe.name}_{kind}_"
 
 
@@ -62,11 +62,11 @@ def _plan(state: State) -> ExportPlan[_Shard]:
     plan = plan_documents(state, _FILE_TOKENS)
 
     def stem(folder: str, number: int) -> str:
-        return f"{_prefix(state.context, folder)}{number:06d}"
+        return f"{_prefix(state.context, folder, plan.tokens)}{number:06d}"
 
     shards = [_Shard(stem(part.folder, part.number), part) for part in plan.parts]
     first, *others = plan.parts
-    if all(role_of(part.folder, state.context.recipe) != "train" for part in others):
+    if all(role_of(part.folder, plan.tokens) != "train" for part in others):
         # modded-nanogpt opens a second file before its first batch.
         total = plan.tokens[first.folder]
         halves = enumerate((range(total // 2), range(total // 2, total)))
@@ -109,7 +109,7 @@ def _configuration(job: Job, written: Written) -> str:
 
     context, vocabulary = job.context, job.context.vocabulary
     phases = [folder for folder in written if folder.startswith("train/")]
-    read = [folder for folder in written if role_of(folder, context.recipe) != "test"]
+    read = [folder for folder in written if role_of(folder, written) != "test"]
     smallest = min(tokens for folder in read for tokens in written[folder].values())
     mark = vocabulary.bos_id if vocabulary.eos_id is None else vocabulary.eos_id
     flags = f"--input_bin {pattern(_prefix(context, 'train'))}"
@@ -118,7 +118,7 @@ def _configuration(job: Job, written: Written) -> str:
         f"There are {vocabulary.size:,} ids. modded-nanogpt's BOS_ID must be {mark}.",
         f"A global batch must be under {smallest:,} tokens, the size of the smallest file.",
     ]
-    if any(role_of(folder, context.recipe) == "val" for folder in written):
+    if any(role_of(folder, written) == "val" for folder in written):
         flags += f" \\\n--input_val_bin {pattern(f'{context.recipe.name}_val_')}"
     else:
         notes.append("Nothing is held out, so give the trainer validation files of your own.")

@@ -62,8 +62,8 @@ def _blends(written: Written) -> dict[str, str]:
     }
 
 
-def _stems(job: Job, written: Written, role: str) -> dict[str, int]:
-    folders = (folder for folder in written if role_of(folder, job.context.recipe) == role)
+def _stems(written: Written, role: str) -> dict[str, int]:
+    folders = (folder for folder in written if role_of(folder, written) == role)
     return {stem: tokens for folder in folders for stem, tokens in written[folder].items()}
 
 
@@ -73,8 +73,8 @@ def _listings(job: Job, written: Written) -> dict[str, object]:
     def weighted(stems: dict[str, int]) -> list[str] | None:
         return [word for stem in stems for word in (str(stems[stem]), job.url(stem))] or None
 
-    valid = [job.url(stem) for stem in _stems(job, written, "val")] or None
-    held_out = {"valid": valid, "test": weighted(_stems(job, written, "test"))}
+    valid = [job.url(stem) for stem in _stems(written, "val")] or None
+    held_out = {"valid": valid, "test": weighted(_stems(written, "test"))}
     blends = _blends(written).items()
     return {name: {"train": weighted(written[folder]), **held_out} for folder, name in blends}
 
@@ -105,7 +105,10 @@ def _configuration(job: Job, written: Written) -> str:
             "--exclude '*.bin' --exclude '*.idx'"
         )
         more += [f"--object-storage-cache-path {home}/indexes", "--no-mmap-bin-files"]
-    more.append("--full-validation" if _stems(job, written, "val") else "--eval-iters 0")
+    valid = _stems(written, "val").values()
+    more.append("--full-validation" if valid else "--eval-iters 0")
+    if valid and min(valid) <= job.context.recipe.pack.length:
+        blocks.append(f"# --seq-length must be under {min(valid):,}, the smallest file of `valid`.")
     if len(names) > 1:
         more += _phase_flags(list(tokens.values()))
     for folder, name in names.items():

@@ -29,7 +29,7 @@ class _Joined:
 def _plan(state: State) -> ExportPlan[_Joined]:
     plan = plan_documents(state)
     files = [
-        _Joined(role, [p for p in plan.parts if role_of(p.folder, state.context.recipe) == role])
+        _Joined(role, [p for p in plan.parts if role_of(p.folder, plan.tokens) == role])
         for role in ("train", "val", "test")
     ]
     return ExportPlan(
@@ -57,7 +57,7 @@ def _refusal(context: Context) -> str | None:
 
 def _configuration(job: Job, written: Written) -> str:
     lines = [f"dataset = {json.dumps(job.folder.url, ensure_ascii=False)}"]
-    if all(role_of(folder, job.context.recipe) != "val" for folder in written):
+    if all(role_of(folder, written) != "val" for folder in written):
         lines.append(
             "# Nothing is held out, and nanoGPT needs a val.bin: set `split` in the recipe."
         )
