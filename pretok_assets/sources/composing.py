@@ -40,6 +40,8 @@ def composed(record: Record, source: Source, chat: Chat | None, max_bytes: int) 
             detail += '\nFor a field that may be missing or null, write `title | default("")`.'
             detail += ' For a list with nulls, write `choices | select("defined") | list`.'
         problem = Problem("missing_field", detail)
+    except MemoryError:
+        raise
     except Exception as error:  # a user's template can raise any exception
         problem = Problem(f"{key}_failed", f"makes `{key}` fail ({str(error)[:300]}).")
     return record._replace(problem=problem)

@@ -1,15 +1,11 @@
 """The ways in which a file, or one record of it, can be wrong."""
 
 import difflib
-import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from pretok_assets.errors import PretokError
 from pretok_assets.sources.model import Problem
 
 _TEXT_NAMES = ("text", "content", "contents", "raw_content", "body", "document", "article", "code")
-_RAISED_MB = "PRETOK_READ_LIMIT_MB"
 NAMES_SHOWN = 20
 RAW_WARC = (
     "is a WARC of raw pages or their metadata, and pretok extracts no text from HTML.\n"
@@ -36,38 +32,6 @@ class EncodingFault(FileFault):
 
 class SettingFault(Exception):
     """The file cannot be read until a setting changes. It is sound, so it is never skipped."""
-
-
-@dataclass(frozen=True)
-class Limit:
-    """A limit on what is held in memory at once.
-
-    It is raised through the environment and not the recipe, since it changes no row.
-    """
-
-    default_bytes: int
-    advice: str
-
-    def in_bytes(self) -> int:
-        raised = os.environ.get(_RAISED_MB) or "0"
-        if not raised.isdecimal():
-            raise PretokError(f"{_RAISED_MB}: should be a whole number, but is {raised!r}.")
-        return max(self.default_bytes, int(raised) * 10**6)
-
-    def require(self, size: int, what: str) -> None:
-        """Raise if `size` is over the limit. `what` starts the message, as in "a batch takes"."""
-        if size > (limit := self.in_bytes()):
-            needed = -(-size // 10**6)
-            raise SettingFault(
-                f"{what} {needed:,} MB in memory, over the limit of {limit // 10**6:,} MB.\n"
-                f"{self.advice}. Or, given the memory, set {_RAISED_MB} to {needed} or more in "
-                "the environment of pretok and its workers, which changes no row."
-            )
-
-
-VALUE_BYTES = 100
-"""The assumed memory cost of a number, string, list or object, besides a string's own bytes."""
-FIELDS = Limit(200_000_000, "Name smaller fields in `where`, `template`, `chat` and `id_field`")
 
 
 def too_large(max_bytes: int) -> Problem:

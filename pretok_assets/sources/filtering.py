@@ -81,6 +81,8 @@ class Filter:
     def _judge(self, rows: list[dict[str, Any]]) -> list[bool | None]:
         try:
             return self._run(verdict_sql(exact_sql(self._expression)), rows)
+        except (MemoryError, duckdb.OutOfMemoryException):
+            raise MemoryError from None
         except duckdb.Error:  # the expression is not valid for these types
             return [None] * len(rows)
         except _UNTYPABLE:

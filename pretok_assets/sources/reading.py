@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
+import pyarrow as pa
+
 from pretok_assets.errors import BadFile, InputError, PretokError
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
@@ -14,6 +16,7 @@ from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.faults import EncodingFault, FileFault, SettingFault, TarFault
 from pretok_assets.sources.fields import fields_to_read
 from pretok_assets.sources.formats import ARCHIVE, FORMATS
+from pretok_assets.sources.memory import memory_limit, out_of_memory
 from pretok_assets.sources.model import Fetched, Record, Slice, SourceFile
 from pretok_assets.sources.shaping import requiring_fields, shaped
 from pretok_assets.sources.streams import require_intact
@@ -30,7 +33,10 @@ def read(
 ) -> Iterator[Record]:
     """One record for each document of a file or slice, whether good, filtered, empty or broken."""
     records = _read(file, source, max_bytes, part, note)
-    return shaped(records, source, chat, max_bytes) if fields_to_read(source) else records
+    try:
+        yield from shaped(records, source, chat, max_bytes) if fields_to_read(source) else records
+    except MemoryError:
+        raise out_of_memory(file) from None
 
 
 def _read(
@@ -75,7 +81,7 @@ def slices(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
         return []
     parts: list[Slice] = []
     # A bad file is reported later with the others, when it is read.
-    with suppress(InputError), naming(file):
+    with suppress(InputError), naming(file), memory_limit():
         if places.of(file.url).can_seek(file.url):
             parts = slicing.cut(file, source, slice_bytes)
     return parts if len(parts) > 1 else []
@@ -85,7 +91,7 @@ def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
     """The records and the lines in one of a file's slices."""
     slicing = FORMATS[file.format].slicing
     assert slicing, f"{file.format} has no slices"
-    with naming(file):
+    with naming(file), memory_limit():
         return slicing.count(file, source, part)
 
 
@@ -118,7 +124,11 @@ def naming(file: SourceFile, member: str | None = None) -> Iterator[None]:
         raise bad_file(file, f"{name} {fault}") from None
     except SettingFault as fault:
         raise PretokError(f"{file.source}: {name}, {fault}") from None
+    except MemoryError:
+        raise out_of_memory(file, member) from None
     except DAMAGE as error:
+        if isinstance(error, pa.ArrowException) and "overflow" in str(error):  # strings past 2 GB
+            raise out_of_memory(file, member) from None
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise PretokError(
                 f"{file.source}: {name} cannot be read, since the temporary folder "

@@ -15,6 +15,7 @@ from pretok_assets.sources.archives import is_candidate, is_zip, open_zip
 from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.formats import FORMATS, TABLES
 from pretok_assets.sources.formats.json_records import value_limit
+from pretok_assets.sources.memory import memory_limit
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.places.disk import address
 from pretok_assets.sources.reading import count, naming, read
@@ -28,6 +29,7 @@ _BYTES_PER_ROW = {False: 16, True: 256}
 Read = Callable[[SourceFile], Iterator[Record]]
 
 
+@memory_limit()
 def read_head(
     file: SourceFile, source: Source, max_bytes: int, head_bytes: int, chat: Chat | None = None
 ) -> tuple[list[Record], float]:

@@ -18,6 +18,7 @@ from pretok_assets.recipe.source import as_read, as_sources
 from pretok_assets.sources import SourceFile
 from pretok_assets.sources.faults import shown_names
 from pretok_assets.sources.fields import named_fields
+from pretok_assets.sources.memory import memory_limit
 from pretok_assets.store.ledger import named
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.sizes import MB
@@ -59,6 +60,7 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
         yield Unit(0, Settings((each,)), files, sum(file.size for file in files))
 
 
+@memory_limit()
 def _make(settings: Settings, files: tuple[SourceFile, ...], writer: UnitWriter) -> None:
     (benchmark,) = settings.benchmarks
     items = list(_read(benchmark, files))

@@ -25,6 +25,7 @@ from pretok_assets.kernels.reading import PieceReader, Placed
 from pretok_assets.recipe.model import Recipe, Sample
 from pretok_assets.recipe.source import Source, as_read
 from pretok_assets.sources import Piece
+from pretok_assets.sources.memory import memory_limit
 from pretok_assets.store.ledger import Item, named
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.sizes import Sizes
@@ -67,6 +68,7 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
         yield Unit(shard_of(piece, inputs.shards), own[piece.source], piece, weight)
 
 
+@memory_limit()
 def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
     (source,) = settings.sources
     sizes = _sized_for_copies(writer.sizes, keys.rate(settings.sample, source))

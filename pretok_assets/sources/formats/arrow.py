@@ -7,22 +7,17 @@ so only local files are sliced.
 import mmap
 import os
 from collections.abc import Iterator
-from io import BufferedReader
 from itertools import islice, pairwise
 
 import pyarrow as pa
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
-from pretok_assets.sources.faults import Limit
-from pretok_assets.sources.formats.arrow_sizes import messages
 from pretok_assets.sources.formats.columns import wanted_columns
 from pretok_assets.sources.formats.rows import records
 from pretok_assets.sources.model import Record, Slice, SourceFile
-from pretok_assets.sources.streams import is_at_hand, opened
+from pretok_assets.sources.streams import opened
 
-BATCH = Limit(2 * 10**9, "Write it again in smaller batches (in pyarrow, `chunksize=1000`)")
-"""This is enough for the 65,536 long articles that `write_feather` puts in one batch."""
 _FILE_MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -55,8 +50,6 @@ def _batches(file: SourceFile, part: Slice | None) -> Iterator[pa.RecordBatch]:
     start, stop = (part.start, part.stop) if part else (0, None)
     with opened(file, 0) as stream:
         is_indexed = stream.peek(8).startswith(_FILE_MAGIC)
-        if not part:  # a sliced file was already checked when it was cut
-            _require_small_batches(file, stream, is_indexed)
         if not is_indexed:
             # Arrow's reader would accept a stream that was truncated between two batches.
             stream.seek(max(0, stream.seek(0, os.SEEK_END) - len(_END_OF_STREAM)))
@@ -73,21 +66,3 @@ def _batches(file: SourceFile, part: Slice | None) -> Iterator[pa.RecordBatch]:
             yield from map(reader.get_batch, range(reader.num_record_batches)[start:stop])
         else:
             yield from islice(pa.ipc.open_stream(data, options=options), start, stop)
-
-
-def _require_small_batches(file: SourceFile, stream: BufferedReader, is_indexed: bool) -> None:
-    """Raise if any batch would take more memory than the limit.
-
-    A file's batches are either all compressed or all plain. Plain local batches are mapped and take
-    no memory. Of plain remote ones only the first is checked, since each header costs a request.
-    """
-    dictionary_bytes = 0
-    for message in messages(stream, is_indexed):
-        if not message.is_compressed and is_at_hand(file):
-            return
-        BATCH.require(dictionary_bytes + message.held_bytes, "a batch takes")
-        # A file holds all its dictionaries at once, whereas a stream replaces them.
-        if message.is_dictionary:
-            dictionary_bytes = message.held_bytes + dictionary_bytes * is_indexed
-        elif not message.is_compressed:
-            return

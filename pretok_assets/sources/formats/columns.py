@@ -23,8 +23,6 @@ class Columns:
     id: str | None
     fields: list[str]
     present: tuple[str, ...]
-    dictionaries: frozenset[str]
-    """The columns that are read as indices into a dictionary."""
 
     @property
     def names(self) -> list[str]:
@@ -43,8 +41,7 @@ def wanted_columns(schema: pa.Schema, source: Source) -> Columns:
         if f"{leaf}.".startswith(f"{name}.") or name.startswith(f"{leaf}.")
     ]
     id_ = source.id_field if source.id_field in types else None
-    dictionaries = frozenset(name for name in types if pa.types.is_dictionary(types[name]))
-    return Columns(text, id_, fields, tuple(types), dictionaries)
+    return Columns(text, id_, fields, tuple(types))
 
 
 def _require_text(name: str, types: dict[str, pa.DataType]) -> None:

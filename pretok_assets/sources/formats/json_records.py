@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.faults import FIELDS, VALUE_BYTES, EncodingFault, lacks, too_large
+from pretok_assets.sources.faults import EncodingFault, lacks, too_large
 from pretok_assets.sources.fields import (
     MISSING,
     fields_to_read,
@@ -23,9 +23,7 @@ from pretok_assets.sources.fields import (
 )
 from pretok_assets.sources.model import Problem, Record, encode_text
 
-WHOLE_BYTES = 4_000_000
-"""A longer record keeps only its named fields. A shorter one cannot exceed the `FIELDS` limit."""
-_decode, _decode_keys = msgspec.json.decode, msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode = msgspec.json.decode
 _SPANS_LINES = "For an array of records, or indented JSON, set `format: json` on this source."
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 
@@ -40,8 +38,6 @@ def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
     id_is_nested, fields = "." in id_field, fields_to_read(source)
 
     def parse(line: int, data: bytes) -> Record:
-        if len(data) > WHOLE_BYTES:
-            return parse_fully(line, data)
         try:
             value = _decode(data)
             text = value[text_field].encode()
@@ -62,7 +58,7 @@ def _parse_unusual(
     line: int, data: bytes, source: Source, max_bytes: int, fields: list[str]
 ) -> Record:
     try:
-        value = _load(line, data, [source.text_field, source.id_field, *fields])
+        value = _load(data)
         record = _record(line, value, source, max_bytes)
         return record._replace(fields=value) if fields and type(value) is dict else record
     except UnicodeDecodeError:
@@ -79,30 +75,11 @@ def _parse_unusual(
     return Record(line, b"", problem=problem)
 
 
-def _load(line: int, data: bytes, named: list[str]) -> Any:
+def _load(data: bytes) -> Any:
     with suppress(msgspec.DecodeError):
-        return _decode(data) if len(data) <= WHOLE_BYTES else _named_only(line, data, named)
+        return _decode(data)
     # Files joined with `cat` have byte-order marks in the middle.
-    return json.loads(_if_small(line, data).decode("utf-8-sig").removesuffix("\n"))
-
-
-def _named_only(line: int, data: Any, named: list[str]) -> dict[str, Any]:
-    """Parse an object's named fields, and give any other as an empty text."""
-    value = dict[str, Any]()
-    for key, raw in _decode_keys(data).items():
-        inner = [name.removeprefix(f"{key}.") for name in named if name.startswith(f"{key}.")]
-        if inner and key not in named and memoryview(raw)[0] == ord("{"):
-            value[key] = _named_only(line, raw, inner)
-        else:
-            value[key] = _decode(_if_small(line, raw)) if inner or key in named else ""
-    return value
-
-
-def _if_small(line: int, data: Any) -> Any:
-    """As Python objects, numbers take some 25 times the room of their text."""
-    if bytes(memoryview(data)[:1]) != b'"':
-        FIELDS.require(bytes(data).count(b",") * VALUE_BYTES, f"line {line} has fields that take")
-    return data
+    return json.loads(data.decode("utf-8-sig").removesuffix("\n"))
 
 
 def _record(line: int, value: Any, source: Source, max_bytes: int) -> Record:

@@ -1,10 +1,6 @@
-"""Parquet. Only the columns that are named are read, and a slice is a range of row groups.
+"""Parquet. Only the columns that are named are read, and a slice is a range of row groups."""
 
-A small file can decode to many times its size, so its page headers decide how many rows are decoded
-at once.
-"""
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from tempfile import TemporaryFile
@@ -14,20 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.faults import Limit
 from pretok_assets.sources.formats.columns import wanted_columns
 from pretok_assets.sources.formats.parquet_chunks import Chunk, NotCopied, chunks_of
 from pretok_assets.sources.formats.parquet_copy import LocalCopy
-from pretok_assets.sources.formats.parquet_pages import pages_of
-from pretok_assets.sources.formats.rows import BATCH_BYTES, BATCH_ROWS, records
+from pretok_assets.sources.formats.rows import records, rows_per_batch
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import is_at_hand, opened, opened_as_is
 from pretok_assets.sources.unpacking import DAMAGE
 
-PAGE = Limit(2 * 10**9, "Write it again with smaller pages (in pyarrow, `write_batch_size=16`)")
-"""This is enough for the 1,024 whole books that pyarrow puts in one page."""
-DECODED_BYTES = 1 << 26
-"""The most bytes that one batch of rows may decode to, in the worst case."""
 HEAD_BYTES = 1 << 23
 """How much of a remote column chunk to copy at first, since `pretok plan` reads only its start."""
 _BUFFER_BYTES = 1 << 20
@@ -95,7 +85,7 @@ class _Decoder:
             self.stream.plan(chunk for chunks in groups.values() for chunk in chunks)
         for number, chunks in groups.items():
             missing = self.parquet.metadata.row_group(number).num_rows
-            for batch in _joined(self._of_group(number, chunks)):
+            for batch in self._of_group(number, chunks):
                 missing -= batch.num_rows
                 yield batch
             # A damaged page header can make the reader skip its page silently.
@@ -120,32 +110,6 @@ class _Decoder:
         """Decode a row group from the first `most` bytes of each of its chunks."""
         if isinstance(self.stream, LocalCopy):
             self.stream.copy(chunks, most)
-        row_bytes = page_bytes = 0
-        for chunk in chunks:
-            pages = list(pages_of(self.stream, chunk, min(chunk.stop, chunk.start + most)))
-            row_bytes += max((page.row_bytes for page in pages), default=0)
-            page_bytes += max((page.held_bytes for page in pages), default=0)
-        PAGE.require(page_bytes, f"row group {number} has pages that take")
-        group_bytes = sum(chunk.unpacked_bytes for chunk in chunks)
-        usual = (
-            BATCH_BYTES * self.parquet.metadata.row_group(number).num_rows // max(group_bytes, 1)
-        )
-        rows = max(1, min(BATCH_ROWS, usual, DECODED_BYTES // max(row_bytes, 1)))
+        size = sum(chunk.unpacked_bytes for chunk in chunks)
+        rows = rows_per_batch(self.parquet.metadata.row_group(number).num_rows, size)
         yield from self.parquet.iter_batches(rows, [number], self.names, use_threads=False)
-
-
-def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Join small batches. They were sized for the worst case, and each has a fixed cost."""
-    held, rows, size = list[pa.RecordBatch](), 0, 0
-    for batch in batches:
-        own = batch.get_total_buffer_size()
-        if held and (rows + batch.num_rows > BATCH_ROWS or size + own > BATCH_BYTES):
-            yield pa.concat_batches(held) if held[1:] else held[0]
-            held, rows, size = [], 0, 0
-        if own > BATCH_BYTES:
-            yield batch
-        else:
-            held.append(batch)
-            rows, size = rows + batch.num_rows, size + own
-    if held:
-        yield pa.concat_batches(held) if held[1:] else held[0]

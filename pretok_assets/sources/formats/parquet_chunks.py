@@ -21,10 +21,6 @@ class Chunk:
     start: int
     stop: int
     unpacked_bytes: int
-    is_repeated: bool
-    """Whether it lies in a list or map, so that one row may hold any number of its values."""
-    is_expanded: bool
-    """Whether its values are strings that the reader copies out of a dictionary for each row."""
 
 
 def chunks_of(
@@ -33,7 +29,7 @@ def chunks_of(
     """Locate the wanted chunks in each of these row groups. `size` is the size of the file."""
     rehearsal = pq.ParquetFile(_NoBytes(size), metadata=footer, buffer_size=1, pre_buffer=False)
     leaves = {
-        at: leaf
+        at: leaf.path
         for at, leaf in enumerate(footer.schema)
         if any(f"{leaf.path}.".startswith(f"{name}.") for name in columns.names)
     }
@@ -42,26 +38,19 @@ def chunks_of(
         # `group.column` aborts the process on a damaged footer entry, whereas the reader raises. So
         # try the reader first, on a file without bytes.
         with suppress(NotCopied):
-            paths = [leaf.path for leaf in leaves.values()]
-            next(rehearsal.iter_batches(1, [number], paths, use_threads=False), None)
+            next(
+                rehearsal.iter_batches(1, [number], list(leaves.values()), use_threads=False), None
+            )
         group = footer.row_group(number)
-        own = leaves.items() if group.num_rows else ()
-        groups[number] = [_chunk(group.column(at), leaf, columns) for at, leaf in own]
+        groups[number] = [_chunk(group.column(at)) for at in leaves if group.num_rows]
     return groups
 
 
-def _chunk(stored: pq.ColumnChunkMetaData, leaf: pq.ColumnSchema, columns: Columns) -> Chunk:
+def _chunk(stored: pq.ColumnChunkMetaData) -> Chunk:
     start = stored.data_page_offset
     if 0 < (stored.dictionary_page_offset or 0) < start:
         start = stored.dictionary_page_offset
-    is_string = leaf.physical_type.endswith("BYTE_ARRAY")
-    return Chunk(
-        start=start,
-        stop=start + stored.total_compressed_size,
-        unpacked_bytes=stored.total_uncompressed_size,
-        is_repeated=leaf.max_repetition_level > 0,
-        is_expanded=is_string and leaf.path not in columns.dictionaries,
-    )
+    return Chunk(start, start + stored.total_compressed_size, stored.total_uncompressed_size)
 
 
 class _NoBytes(Ranged):

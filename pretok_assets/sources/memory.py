@@ -1,0 +1,50 @@
+"""One limit on the memory that reading takes, since a small file can decode to any size.
+
+Linux enforces it, by refusing the allocation. Running out is never taken for a bad record or a bad
+file, because the rows would then depend on the machine.
+"""
+
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pretok_assets.errors import PretokError
+from pretok_assets.sources.model import SourceFile
+
+DEFAULT_MB = 4000
+"""Enough for a zstd window of 2 GB, or for the 1,024 books that pyarrow puts in one page."""
+_RAISED_MB = "PRETOK_READ_LIMIT_MB"
+_USUAL = resource.getrlimit(resource.RLIMIT_DATA)
+
+
+@contextmanager
+def memory_limit() -> Iterator[None]:
+    """Let this process grow by no more than the limit. Do not use it in a generator, which could
+    be left unfinished."""
+    allowed = _limit_mb() * 10**6
+    with suppress(FileNotFoundError):  # there is no `/proc`
+        used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        if _USUAL[0] == resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_DATA, (used + allowed, _USUAL[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, _USUAL)
+
+
+def out_of_memory(file: SourceFile, member: str | None = None) -> PretokError:
+    return PretokError(
+        f"{file.source}: {member or file.name} cannot be read within {_limit_mb():,} MB of memory, "
+        "or is damaged.\nWrite it again with smaller Parquet pages or Arrow batches, or name "
+        f"smaller fields. Or, given the memory, raise {_RAISED_MB} in the environment of pretok "
+        "and its workers, which changes no row."
+    )
+
+
+def _limit_mb() -> int:
+    raised = os.environ.get(_RAISED_MB) or "0"
+    if not raised.isdecimal():
+        raise PretokError(f"{_RAISED_MB}: should be a whole number, but is {raised!r}.")
+    return max(DEFAULT_MB, int(raised))
