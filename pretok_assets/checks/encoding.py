@@ -61,10 +61,9 @@ def encode_documents_again(database: Database, special_tokens_in_text: str) -> p
     schema = documents_schema(context.vocabulary.dtype)
     for document in sample:
         stored = [
-            batch["tokens"][number].values.to_numpy()
-            for batch in database.look_up(runs[document["block"]], schema, document["key"])
-            for number, text_hash in enumerate(batch["text_hash"].to_pylist())
-            if text_hash == document["text_hash"]
+            record["tokens"][0].values.to_numpy()
+            for record in database.look_up(runs[document["block"]], schema, document["key"])
+            if record["text_hash"][0].as_py() == document["text_hash"]
         ]
         found = [not stored or _differs(stored[0], *s) for s in texts.stretches(document, largest)]
         document["differs"] = any(found) if found else None

@@ -13,6 +13,7 @@ from itertools import chain, islice
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from pretok_assets.engine import detokenize
@@ -29,7 +30,7 @@ from pretok_assets.engine.views import (
 )
 from pretok_assets.errors import CallbackFailures
 from pretok_assets.store.files import Store
-from pretok_assets.store.runs import Run, read_range
+from pretok_assets.store.runs import Run, read_range, read_segment, segments_holding
 
 _CHECK_MB, _STAGE_MB = 384, 256
 _BATCH_ROWS, _READ_BYTES = 2**13, 2**21
@@ -50,6 +51,7 @@ class Database:
     ) -> None:
         self.connection, self.context, self.selection = connection, context, selection
         self._defined: set[str] = set()
+        self._recent_segment = lru_cache(2)(read_segment)  # one of texts, and one of their tokens
         self.cleanup = ExitStack()
         self.copies = self.cleanup.enter_context(closing(Copies(context.store)))
 
@@ -62,7 +64,12 @@ class Database:
         return query.parameters(self.context.vocabulary)
 
     def look_up(self, run: Run, schema: pa.Schema, key: int) -> list[pa.RecordBatch]:
-        return list(read_range(self.copies.holder_of(run), run, schema, key, key + 1))
+        """The records with this key, one in each batch."""
+        store, found = self.copies.holder_of(run), []
+        for number in segments_holding(store, run, key):
+            batch = self._recent_segment(store, run, schema, number)
+            found += [batch[n : n + 1] for n in np.flatnonzero(batch["key"].to_numpy() == key)]
+        return found
 
     def require_intact(self) -> None:
         """Verify every selected table, which DuckDB would not do. Published rows are not copied."""

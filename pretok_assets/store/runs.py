@@ -142,6 +142,15 @@ def read_around(
         yield slice(i, j), list(_decode(store, run, schema, index[first[i] : stop[j - 1]]))
 
 
+def segments_holding(store: Store, run: Run, key: int) -> range:
+    index, wanted = _read_index(store, run.index), np.uint64(key)
+    return range(index["last"].searchsorted(wanted), index["first"].searchsorted(wanted, "right"))
+
+
+def read_segment(store: Store, run: Run, schema: pa.Schema, number: int) -> pa.RecordBatch:
+    return next(_decode(store, run, schema, _read_index(store, run.index)[number : number + 1]))
+
+
 def key_before(store: Store, run: Run, key: int) -> int:
     """Where to start reading so as to get the last record at or before a key."""
     firsts = _read_index(store, run.index)["first"]

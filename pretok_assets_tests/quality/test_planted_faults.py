@@ -12,7 +12,6 @@ from pretok_assets import sources
 from pretok_assets.engine.stage import Stage
 from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.engine.wording import UNKNOWN
-from pretok_assets.graph import graph_of
 from pretok_assets.kernels import (
     columns,
     holding,
@@ -572,19 +571,18 @@ def the_corpus_holds_the_benchmark(patch, folder):
     with_leaks(folder)
 
 
-def results_of(recipe, wanted, **options):
-    """Run on past failed checks, as far as the stage that has the wanted one."""
-    with session_on(recipe, **options) as session:
+def result_of(recipe, wanted, **options):
+    """Build as far as the stage that has the wanted check, and run that check alone."""
+    checks_of = Stage.checks_of
+    with pytest.MonkeyPatch.context() as patch, session_on(recipe, **options) as session:
+        patch.setattr(
+            Stage, "checks_of", lambda *given: [c for c in checks_of(*given) if c.name == wanted]
+        )
         session.pin_corpus()
         for stage in session.state.stages:
             session.make(stage, range(session.context.recipe.shards))
-            if wanted in [
-                check.name
-                for check in graph_of(session.context.recipe)
-                .stages[stage]
-                .checks_of(session.context.recipe)
-            ]:
-                return {result.check.name: result for result in run_checks(session, stage)}
+            for result in run_checks(session, stage):
+                return result
     raise AssertionError(f"there is no check {wanted}")
 
 
@@ -602,7 +600,7 @@ def assert_is_worded(result):
 def test_a_planted_fault_fails_its_check(tmp_path, monkeypatch, name, plant, settings):
     recipe = write_recipe(tmp_path, TEXTS, **settings)
     plant(monkeypatch, tmp_path)
-    result = results_of(recipe, name)[name]
+    result = result_of(recipe, name)
     assert result.failed
     assert result.offenders
     assert name in result.explain()
@@ -612,12 +610,7 @@ def test_a_planted_fault_fails_its_check(tmp_path, monkeypatch, name, plant, set
         assert result.failing_shards
     if result.check.summaries:
         shutil.rmtree(tmp_path / "builds/toy/stages/checks")
-        monkeypatch.setattr(
-            Stage, "checks_of", lambda stage, _: [result.check] * (stage.name == result.check.asset)
-        )
-        assert (
-            results_of(recipe, name, sizes=Sizes(check_part_files=1))[name].figure == result.figure
-        )
+        assert result_of(recipe, name, sizes=Sizes(check_part_files=1)).figure == result.figure
 
 
 def test_every_check_has_a_planted_fault_and_passes_without_it(tmp_path):

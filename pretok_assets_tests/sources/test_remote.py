@@ -6,8 +6,9 @@ import fsspec
 import pytest
 from huggingface_hub import constants
 
-from pretok_assets import retries, sources
+from pretok_assets import Loader, retries, sources, verify
 from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets_tests import toys
 from pretok_assets_tests.sources import corpus
 from pretok_assets_tests.sources.corpus import jsonl, listed, names, sliced_records, texts, write
 from pretok_assets_tests.sources.servers import REPO, Server, serving
@@ -276,3 +277,17 @@ def test_s3_is_listed_read_sliced_and_watched(s3):
     for url in ("s3://corpus/nothing", "s3://no-bucket/a.txt", "s3://key:secret@corpus/out"):
         with pytest.raises(RecipeError, match=r"sources\[0\]\.path: cannot use s3://(?!key)"):
             listed(url)
+
+
+def test_any_fsspec_url_serves_as_a_source_and_as_a_dataset(tmp_path, without_checks):
+    memory, root = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    local = toys.quick_build(toys.write_recipe(tmp_path / "local", toys.words(30)))
+    memory.put(str(tmp_path / "local/data"), f"{root}/data", recursive=True)
+    recipe = toys.write_recipe(
+        tmp_path / "remote", sources=[{"name": "web", "path": f"{root}/data"}]
+    )
+    memory.put(str(toys.quick_build(recipe)), f"{root}/dataset", recursive=True)
+    rows = [batch["input_ids"][0].tolist() for batch in Loader(f"{root}/dataset", 1)]
+    assert rows == toys.rows_of(local)
+    verify(f"{root}/dataset", workers=1)
+    memory.rm(root, recursive=True)

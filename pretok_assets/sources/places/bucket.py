@@ -7,6 +7,7 @@ import errno
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 import fsspec
@@ -156,4 +157,6 @@ def _node(url: str, info: dict[str, Any]) -> Node:
 
 
 def _version(info: dict[str, Any]) -> str:
-    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+    """A driver may give one time as a number in a listing, and as a `datetime` elsewhere."""
+    version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+    return str(version.timestamp() if isinstance(version, datetime) else version)
