@@ -60,9 +60,8 @@ class Loader:
         num_workers: int = 0,
         pin_memory: bool = False,
     ) -> None:
-        self._needs_rank = (
-            split == "train" if world_size is None else rank is None and world_size != 1
-        )
+        lacks_rank = rank is None and world_size not in (None, 1)
+        self._needs_rank = lacks_rank or (split == "train" and world_size is None)
         batch_size = _integer("batch_size", batch_size, least=1)
         ranks = 1 if world_size is None else _integer("world_size", world_size, least=1)
         if (rank := _integer("rank", rank or 0, least=0)) >= ranks:
@@ -115,9 +114,8 @@ class Loader:
         position = self._position
         first = position.begin_loop()
         if first == len(self._steps) and is_called_from("transformers.trainer"):
-            first = (
-                position.begin_loop()
-            )  # it has begun a new epoch, and would stop at an empty one
+            # `Trainer` has begun a new epoch, and would end the run at an empty one.
+            first = position.begin_loop()
         try:
             for step, batch in enumerate(self._batches(first), first):
                 position.hand_out(step)

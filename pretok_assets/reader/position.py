@@ -23,6 +23,8 @@ class Position:
         self._has_begun = False
         self._last_asked: int | None = None
         """The last step that a `DataLoader` asked of this copy."""
+        self._may_restart = is_called_from("torchdata")
+        """torchdata also loads the state of a loop that has ended, and then asks for step 0."""
         self._process = os.getpid()
         self._shared = RawArray("b", _FLAGS)
 
@@ -41,8 +43,8 @@ class Position:
         self._shared[1:] = [False] * (_FLAGS - 1)
         return self.start_step
 
-    def _first_step(self, was_used_by_a_copy: bool) -> int:
-        return 0 if self._has_begun or was_used_by_a_copy else self.start_step
+    def _first_step(self, is_used: bool) -> int:
+        return 0 if self._has_begun or is_used else self.start_step
 
     def _begin(self, first: int) -> None:
         self.start_step = self._next_step = first
@@ -63,7 +65,7 @@ class Position:
         worker = get_worker_info()
         stride, flag = (worker.num_workers, 1 + worker.id) if worker else (1, 1)
         if self._last_asked is None or step != self._last_asked + stride:
-            first = self._first_step(self._shared[flag])
+            first = self._first_step(self._shared[flag] or (self._may_restart and step < stride))
             if not first <= step < first + stride:
                 raise miswired(
                     f"A `DataLoader` asked for step {step:,} out of turn. It must go one step at a "

@@ -148,6 +148,8 @@ def test_each_wiring_gives_the_right_steps_or_says_how_to(dataset, tmp_path):
         "lightning, rebuilt": REBUILT,
         "torchdata, rebuilt": REBUILT,
         "torchdata, workers, rebuilt": REBUILT,
+        "torchdata, between loops": [ALL],
+        "torchdata, second loop": [ALL[1:]],
         "torchdata": [REST, ALL, ALL],
         "torchdata, workers": [REST, ALL, ALL],
         "torchdata, start_step": [ALL[10:]],

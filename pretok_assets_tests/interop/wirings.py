@@ -91,6 +91,15 @@ def torchdata_resumed(make_batches, step, loops=1):
     return steps_of(batches, loops)
 
 
+def torchdata_after_a_loop(more_steps, **options):
+    first, second = (StatefulDataLoader(opened(), None, **options) for _ in range(2))
+    steps_of(first)
+    if more_steps:
+        list(islice(first, more_steps))
+    second.load_state_dict(first.state_dict())
+    return steps_of(second)
+
+
 def stateful(workers, step, is_rebuilt=False):
     loader = opened(is_older=is_rebuilt and not step)
     return StatefulDataLoader(loader, batch_size=None, num_workers=workers)
@@ -151,6 +160,10 @@ ON_ONE = {
     "torchdata, rebuilt": partial(torchdata_resumed, partial(stateful, 0, is_rebuilt=True), 10),
     "torchdata, workers, rebuilt": partial(
         torchdata_resumed, partial(stateful, 2, is_rebuilt=True), 1
+    ),
+    "torchdata, between loops": partial(torchdata_after_a_loop, 0),
+    "torchdata, second loop": partial(
+        torchdata_after_a_loop, 1, num_workers=2, persistent_workers=True
     ),
     "torchdata": partial(torchdata_resumed, partial(stateful, 0), 22, 3),
     "torchdata, workers": partial(torchdata_resumed, partial(stateful, 3), 22, 3),
