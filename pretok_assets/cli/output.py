@@ -196,7 +196,7 @@ def show_verification(verification: "Verification", as_json: bool) -> None:
     rows += [(check.name, "does not apply", check.summary) for check in others]
     return _say(
         _table(["check", "result", "what it found"], rows),
-        "\nThese checks were not run again, because they need the store: "
+        "\nThese checks were not run again, because they need the store or are retired: "
         f"{', '.join(verification.not_run)}.",
         f"\nAll {verification.files:,} files agree with their provenance and the manifest.",
     )

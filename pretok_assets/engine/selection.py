@@ -52,10 +52,6 @@ class Selection:
     sample_part: tuple[int, int] = (0, 1)
     """This task's number among the tasks that share a sample, and how many of them there are."""
 
-    @property
-    def corpus(self) -> Corpus | None:
-        return next(iter(self.corpora), None)
-
     def paged(self, scratch: Scratch) -> "Selection":
         """Page the lists, so that the selection pickles to a few bytes however large the store."""
         return replace(self, shards=scratch.paged(self.shards), corpora=scratch.paged(self.corpora))

@@ -5,6 +5,7 @@ file, because the rows would then depend on the machine.
 """
 
 import os
+import re
 import resource
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,9 +14,10 @@ from pathlib import Path
 from pretok_assets.errors import PretokError
 from pretok_assets.sources.model import SourceFile
 
-DEFAULT_MB = 4000
-"""Enough for a zstd window of 2 GB, or for the 1,024 books that pyarrow puts in one page."""
+DEFAULT_MB = 6000
+"""Enough for the 2 GB zstd windows of an archive and of its member."""
 _RAISED_MB = "PRETOK_READ_LIMIT_MB"
+_NO_ROOM = re.compile("not enough memory|bad_alloc|offset overflow|overflowed binary array")
 _USUAL = resource.getrlimit(resource.RLIMIT_DATA)
 
 
@@ -34,12 +36,17 @@ def memory_limit() -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, _USUAL)
 
 
+def is_for_lack_of_room(error: Exception) -> bool:
+    """Decoders report this as they report damage. Arrow has room for 2 GB of strings at a time."""
+    return bool(_NO_ROOM.search(str(error)))
+
+
 def out_of_memory(file: SourceFile, member: str | None = None) -> PretokError:
     return PretokError(
-        f"{file.source}: {member or file.name} cannot be read within {_limit_mb():,} MB of memory, "
-        "or is damaged.\nWrite it again with smaller Parquet pages or Arrow batches, or name "
+        f"{file.source}: {member or file.name} cannot be read within {_limit_mb():,} MB of memory."
+        "\nWrite it again with smaller Parquet pages or Arrow batches and no dictionary, or name "
         f"smaller fields. Or, given the memory, raise {_RAISED_MB} in the environment of pretok "
-        "and its workers, which changes no row."
+        "and its workers, which changes no row. If the file is damaged, name it in `exclude`."
     )
 
 

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
-import pyarrow as pa
-
 from pretok_assets.errors import BadFile, InputError, PretokError
 from pretok_assets.recipe import Source
 from pretok_assets.sources import places
@@ -16,7 +14,7 @@ from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.faults import EncodingFault, FileFault, SettingFault, TarFault
 from pretok_assets.sources.fields import fields_to_read
 from pretok_assets.sources.formats import ARCHIVE, FORMATS
-from pretok_assets.sources.memory import memory_limit, out_of_memory
+from pretok_assets.sources.memory import is_for_lack_of_room, memory_limit, out_of_memory
 from pretok_assets.sources.model import Fetched, Record, Slice, SourceFile
 from pretok_assets.sources.shaping import requiring_fields, shaped
 from pretok_assets.sources.streams import require_intact
@@ -127,7 +125,7 @@ def naming(file: SourceFile, member: str | None = None) -> Iterator[None]:
     except MemoryError:
         raise out_of_memory(file, member) from None
     except DAMAGE as error:
-        if isinstance(error, pa.ArrowException) and "overflow" in str(error):  # strings past 2 GB
+        if is_for_lack_of_room(error):
             raise out_of_memory(file, member) from None
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise PretokError(

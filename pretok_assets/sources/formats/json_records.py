@@ -23,7 +23,9 @@ from pretok_assets.sources.fields import (
 )
 from pretok_assets.sources.model import Problem, Record, encode_text
 
-_decode = msgspec.json.decode
+WHOLE_BYTES = 4_000_000
+"""A longer record keeps only its named fields, as numbers take 25 times their text's room."""
+_decode, _decode_keys = msgspec.json.decode, msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SPANS_LINES = "For an array of records, or indented JSON, set `format: json` on this source."
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 
@@ -38,6 +40,8 @@ def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
     id_is_nested, fields = "." in id_field, fields_to_read(source)
 
     def parse(line: int, data: bytes) -> Record:
+        if len(data) > WHOLE_BYTES:
+            return parse_fully(line, data)
         try:
             value = _decode(data)
             text = value[text_field].encode()
@@ -58,7 +62,7 @@ def _parse_unusual(
     line: int, data: bytes, source: Source, max_bytes: int, fields: list[str]
 ) -> Record:
     try:
-        value = _load(data)
+        value = _load(data, [source.text_field, source.id_field, *fields])
         record = _record(line, value, source, max_bytes)
         return record._replace(fields=value) if fields and type(value) is dict else record
     except UnicodeDecodeError:
@@ -75,11 +79,23 @@ def _parse_unusual(
     return Record(line, b"", problem=problem)
 
 
-def _load(data: bytes) -> Any:
+def _load(data: bytes, named: list[str]) -> Any:
     with suppress(msgspec.DecodeError):
-        return _decode(data)
+        return _decode(data) if len(data) <= WHOLE_BYTES else _named_only(data, named)
     # Files joined with `cat` have byte-order marks in the middle.
     return json.loads(data.decode("utf-8-sig").removesuffix("\n"))
+
+
+def _named_only(data: Any, named: list[str]) -> dict[str, Any]:
+    """Parse an object's named fields, and give any other as an empty text."""
+    value = dict[str, Any]()
+    for key, raw in _decode_keys(data).items():
+        inner = [name.removeprefix(f"{key}.") for name in named if name.startswith(f"{key}.")]
+        if inner and key not in named and memoryview(raw)[0] == ord("{"):
+            value[key] = _named_only(raw, inner)
+        else:
+            value[key] = _decode(raw) if inner or key in named else ""
+    return value
 
 
 def _record(line: int, value: Any, source: Source, max_bytes: int) -> Record:

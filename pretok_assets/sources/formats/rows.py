@@ -15,6 +15,7 @@ from pretok_assets.sources.model import Record
 BATCH_BYTES = 1 << 22
 _BATCH_ROWS = 256
 """Rows can be far above their average size, and many can share one stored value."""
+_AS_BYTES = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
 
 def rows_per_batch(rows: int, size: int) -> int:
@@ -28,40 +29,53 @@ def records(
     """Yield a record for each row, converting only about `BATCH_BYTES` to Python at a time."""
     is_shaped = bool(fields_to_read(source))
     for batch in batches:
-        step = rows_per_batch(len(batch), batch.get_total_buffer_size())
-        for start in range(0, len(batch), step):
-            for text, name, own in _in_rows(batch.slice(start, step), columns, row):
-                record = Record(row, text or b"", name)
-                if len(record.text) > max_bytes:
-                    record = Record(row, b"", name, too_large(max_bytes))
-                yield record._replace(fields=own, names=columns.present) if is_shaped else record
-                row += 1
+        for text, name, own in _in_rows(batch, columns, row):
+            record = Record(row, text or b"", name)
+            if len(record.text) > max_bytes:
+                record = Record(row, b"", name, too_large(max_bytes))
+            yield record._replace(fields=own, names=columns.present) if is_shaped else record
+            row += 1
 
 
 def _in_rows(
     batch: pa.RecordBatch, columns: Columns, row: int
 ) -> Iterator[tuple[bytes | None, str, dict[str, Any]]]:
-    """Each row's text, id and named fields."""
+    """Yield each row's text, id and named fields."""
     table = pa.Table.from_batches([batch])
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
     leaves = dict(zip(table.column_names[::-1], table.columns[::-1], strict=True))
-    texts, ids = (leaves[name].chunk(0) if name else None for name in (columns.text, columns.id))
-    named = _holding(columns.fields, batch.schema, batch.columns)
-    for array in (texts, ids, *named.values()):
-        # Readers trust a file's offsets, and following a corrupt one would crash the process.
-        if array is not None:
-            array.validate(full=True)
-    fields: list[dict[str, Any]] = [{} for _ in range(len(batch))]
-    for name, column in named.items():
-        for own, value in zip(fields, _values(column), strict=True):
-            own[name] = value
-    return zip(
-        repeat(None) if texts is None else _utf8(texts, row).to_pylist(),
-        repeat("") if ids is None else _ids(ids),
-        fields,
-        strict=False,
+    step = rows_per_batch(len(batch), batch.get_total_buffer_size())
+    texts, ids = (
+        _parts(leaves[name].chunk(0), step) if name else None for name in (columns.text, columns.id)
     )
+    held = _holding(columns.fields, batch.schema, batch.columns)
+    named = {name: _parts(column, step) for name, column in held.items()}
+    for start in range(0, len(batch), step):
+        fields: list[dict[str, Any]] = [{} for _ in range(min(step, len(batch) - start))]
+        for name, parts in named.items():
+            for own, value in zip(fields, _values(next(parts)), strict=True):
+                own[name] = value
+        yield from zip(
+            _utf8(next(texts), row + start).to_pylist() if texts else repeat(None),
+            _ids(next(ids)) if ids else repeat(""),
+            fields,
+            strict=False,
+        )
+
+
+def _parts(column: pa.Array, rows: int) -> Iterator[pa.Array]:
+    """Yield a column in validated parts. Readers trust a file's offsets, and following a corrupt
+    one would crash the process."""
+    if is_shared := pa.types.is_dictionary(column.type):
+        # Every batch has the whole dictionary, so its strings are left to the parts that use them.
+        values, kind = column.dictionary, column.type.value_type
+        values.view(_AS_BYTES.get(kind, kind)).validate(full=True)
+    for start in range(0, len(column), rows):
+        part = column.slice(start, rows)
+        part = part.dictionary_decode() if is_shared else part
+        part.validate(full=True)
+        yield part
 
 
 def _holding(
