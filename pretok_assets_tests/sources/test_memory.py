@@ -115,6 +115,12 @@ def test_of_a_long_json_line_only_the_named_fields_are_kept():
     assert found.fields == {"a": {"numbers": "", "b": "short"}, "id": 7, "n": ""}
 
 
+def test_a_long_json_line_must_be_utf8_even_in_a_field_that_is_skipped(monkeypatch):
+    monkeypatch.setattr(json_records, "WHOLE_BYTES", -1)
+    with pytest.raises(faults.EncodingFault):
+        json_records.parser(recipe("unused").sources[0], LIMIT)(1, b'{"text": "a", "b": "\xe9"}')
+
+
 KEYS = st.sampled_from(["text", "id", "a", "b", "a.b", '",]'])
 SCALARS = st.none() | st.floats() | st.integers() | st.text('a"\\,[}é😀\ud800\n', max_size=20)
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))

@@ -81,7 +81,10 @@ def _parse_unusual(
 
 def _load(data: bytes, named: list[str]) -> Any:
     with suppress(msgspec.DecodeError):
-        return _decode(data) if len(data) <= WHOLE_BYTES else _named_only(data, named)
+        if len(data) <= WHOLE_BYTES:
+            return _decode(data)
+        data.decode()  # msgspec does not check the encoding of the fields that it skips
+        return _named_only(data, named)
     # Files joined with `cat` have byte-order marks in the middle.
     return json.loads(data.decode("utf-8-sig").removesuffix("\n"))
 
