@@ -66,7 +66,7 @@ class Database:
     def look_up(self, run: Run, schema: pa.Schema, key: int) -> list[pa.RecordBatch]:
         """The records with this key, one in each batch."""
         store, found = self.copies.holder_of(run), []
-        for number in segments_holding(store, run, key):
+        for number in segments_holding(store, run, key, key + 1):
             batch = self._recent_segment(store, run, schema, number)
             found += [batch[n : n + 1] for n in np.flatnonzero(batch["key"].to_numpy() == key)]
         return found

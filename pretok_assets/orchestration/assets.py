@@ -90,9 +90,7 @@ class _Step:
 
     def checked(self, problem: str | None, results: Sequence[Result]) -> Events:
         """A check that does not apply gets no result, and Dagster shows it as skipped."""
-        for name, evaluation in evaluations.of_checks(
-            self.pipeline, self.asset, problem, results
-        ).items():
+        for name, evaluation in evaluations.of_checks(problem, results).items():
             key = dg.AssetCheckKey(self.pipeline.key(self.asset), name)
             if key in self.context.selected_asset_check_keys:
                 yield dg.AssetCheckResult(asset_key=key.asset_key, check_name=name, **evaluation)

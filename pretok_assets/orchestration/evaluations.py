@@ -42,9 +42,7 @@ def stale_shards(pipeline: Pipeline, shards: Iterable[int]) -> str:
     return f"Missing or stale in {name_shards(shards)}. {pipeline.what_to_press()}"
 
 
-def of_checks(
-    pipeline: Pipeline, asset: str, problem: str | None, results: Iterable[Result]
-) -> dict[str, dict[str, Any]]:
+def of_checks(problem: str | None, results: Iterable[Result]) -> dict[str, dict[str, Any]]:
     """The evaluation of each check that applies, by name. The first says if the asset is stale."""
     fresh = {
         "passed": not problem,

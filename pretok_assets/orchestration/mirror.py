@@ -154,7 +154,7 @@ def _evaluations(
     if not (made := instance.get_latest_materialization_event(key)):
         return
     results = status.results_of(asset)
-    for name, evaluation in evaluations.of_checks(pipeline, asset, problem, results).items():
+    for name, evaluation in evaluations.of_checks(problem, results).items():
         record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, name))
         is_forgotten = not record or (
             record.run_id != made.run_id and record.create_timestamp <= made.timestamp

@@ -37,8 +37,8 @@ def memory_limit() -> Iterator[None]:
 
 
 def is_for_lack_of_room(error: Exception) -> bool:
-    """Decoders report this as they report damage. Arrow has room for 2 GB of strings at a time."""
-    return bool(_NO_ROOM.search(str(error)))
+    """Some decoders report this as damage. Arrow has room for 2 GB of strings at a time."""
+    return isinstance(error, MemoryError) or bool(_NO_ROOM.search(str(error)))
 
 
 def out_of_memory(file: SourceFile, member: str | None = None) -> PretokError:

@@ -122,9 +122,7 @@ def naming(file: SourceFile, member: str | None = None) -> Iterator[None]:
         raise bad_file(file, f"{name} {fault}") from None
     except SettingFault as fault:
         raise PretokError(f"{file.source}: {name}, {fault}") from None
-    except MemoryError:
-        raise out_of_memory(file, member) from None
-    except DAMAGE as error:
+    except (MemoryError, *DAMAGE) as error:
         if is_for_lack_of_room(error):
             raise out_of_memory(file, member) from None
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):

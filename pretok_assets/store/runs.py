@@ -117,8 +117,8 @@ def read_range(
     if start >= stop or not run.records:
         return
     low, high = np.uint64(start), np.uint64(stop - 1)
-    index = _read_index(store, run.index)
-    segments = index[index["last"].searchsorted(low) : index["first"].searchsorted(high, "right")]
+    numbers = segments_holding(store, run, start, stop)
+    segments = _read_index(store, run.index)[numbers.start : numbers.stop]
     edges = cut((segments["stop"] - segments["start"]).astype(np.int64), read_bytes)
     batches = (b for i, j in pairwise(edges) for b in _decode(store, run, schema, segments[i:j]))
     for (first, last, *_), batch in zip(segments.tolist(), batches, strict=True):
@@ -142,9 +142,10 @@ def read_around(
         yield slice(i, j), list(_decode(store, run, schema, index[first[i] : stop[j - 1]]))
 
 
-def segments_holding(store: Store, run: Run, key: int) -> range:
-    index, wanted = _read_index(store, run.index), np.uint64(key)
-    return range(index["last"].searchsorted(wanted), index["first"].searchsorted(wanted, "right"))
+def segments_holding(store: Store, run: Run, start: int, stop: int) -> range:
+    """The numbers of the segments that may hold a record with `start <= key < stop`."""
+    index, low, high = _read_index(store, run.index), np.uint64(start), np.uint64(stop - 1)
+    return range(index["last"].searchsorted(low), index["first"].searchsorted(high, "right"))
 
 
 def read_segment(store: Store, run: Run, schema: pa.Schema, number: int) -> pa.RecordBatch:

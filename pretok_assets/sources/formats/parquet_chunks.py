@@ -33,14 +33,12 @@ def chunks_of(
         for at, leaf in enumerate(footer.schema)
         if any(f"{leaf.path}.".startswith(f"{name}.") for name in columns.names)
     }
-    groups = {}
+    groups, paths = {}, list(leaves.values())
     for number in numbers:
         # `group.column` aborts the process on a damaged footer entry, whereas the reader raises. So
         # try the reader first, on a file without bytes.
         with suppress(NotCopied):
-            next(
-                rehearsal.iter_batches(1, [number], list(leaves.values()), use_threads=False), None
-            )
+            next(rehearsal.iter_batches(1, [number], paths, use_threads=False), None)
         group = footer.row_group(number)
         groups[number] = [_chunk(group.column(at)) for at in leaves if group.num_rows]
     return groups
