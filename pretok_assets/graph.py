@@ -11,20 +11,20 @@ from pretok_assets.recipe import Recipe
 from pretok_assets.stages import raw_corpus
 
 STAGES = (
-    "sampled_subset",  # reads raw_corpus
-    "tokenized",  # reads its own shard of sampled_subset
-    "near_duplicates",  # reads all of sampled_subset, with `near_dedup`
-    "benchmarks",  # reads raw_corpus, with `decontaminate`
-    "contamination",  # reads benchmarks, and its own shard of sampled_subset
-    "mixed",  # reads all of the above but benchmarks, if the recipe `is_mixed`
-    "packed",  # reads all of tokenized, and of mixed
-    "shuffled_shards",  # reads all of packed
-    "train_test_split",  # reads all of shuffled_shards
+    "stages.sampled_subset",  # reads raw_corpus
+    "stages.tokenized",  # reads its own shard of sampled_subset
+    "stages.near_duplicates",  # reads all of sampled_subset, with `near_dedup`
+    "stages.benchmarks",  # reads raw_corpus, with `decontaminate`
+    "stages.contamination",  # reads benchmarks, and its own shard of sampled_subset
+    "mix.stage",  # reads all of tokenized, and of each stage above that drops documents
+    "stages.packed",  # reads all of mixed
+    "stages.shuffled_shards",  # reads all of packed
+    "stages.train_test_split",  # reads all of shuffled_shards
 )
 
 
 def graph_of(recipe: Recipe) -> Graph:
-    stages = (import_module(f"pretok_assets.stages.{name}").STAGE for name in STAGES)
+    stages = (import_module(f"pretok_assets.{name}").STAGE for name in STAGES)
     return Graph.of(recipe, raw_corpus.ROOT, stages)
 
 

@@ -5,9 +5,12 @@ has stopped giving the dataset that it gave before.
 """
 
 import math
+import re
 import struct
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 from decimal import Decimal
+from fractions import Fraction
+from itertools import cycle, groupby, islice, pairwise
 
 import xxhash
 
@@ -28,28 +31,104 @@ def chance(*arguments):
     return (draw(*arguments) >> 11) / 2**53
 
 
-Document = namedtuple("Document", "source file ordinal copy hashed identity is_test key ids")
+class TooLittleTextError(Exception):
+    pass
+
+
+Document = namedtuple("Document", "source file ordinal hashed is_test key ids")
+Token = namedtuple("Token", "progress source begins offset id")
+"""`begins` is where the token's part begins among all the tokens taken of its source."""
+
+
+def rate(recipe, source):
+    return recipe.sample.fraction * source.repeat if source.role == "train" else 1
 
 
 def documents(recipe, corpus, encode):
-    """Every copy that is sampled. `corpus` is {source: {file stem: texts}}."""
+    """The sampled documents. `corpus` is {source: {file stem: texts}}."""
     seed, split = recipe.seed, recipe.split
     test_seed = seed if split.seed is None else split.seed
     for source in recipe.sources:
-        rate = recipe.sample.fraction * source.repeat if source.role == "train" else 1
         for stem, texts in corpus[source.name].items():
             file = xxhash.xxh3_64_intdigest(f"{source.name}\0{0}/{stem}".encode())
             for ordinal, text in ((n, text) for n, text in enumerate(texts) if text):
                 hashed = struct.unpack("<QQ", xxhash.xxh3_128_digest(text.encode()))
-                place = () if recipe.sample.dedup else (file, ordinal)
+                identity = (*hashed, 0) if recipe.sample.dedup else (*hashed, 0, file, ordinal)
                 drawn = chance(test_seed, "side", *hashed)
-                test = split.by == "document" and drawn < split.test_fraction
-                for copy in range(1 if test else math.ceil(rate)):
-                    identity = (*hashed, copy, *place)
-                    if chance(seed, "keep", *identity) < rate - copy:
-                        origin = source.name, f"{stem}.jsonl", ordinal, copy
-                        key = draw(seed, "order", *identity) >> 1
-                        yield Document(*origin, hashed, identity, test, key, tuple(encode(text)))
+                is_test = split.by == "document" and drawn < split.test_fraction
+                if chance(seed, "keep", *identity) < rate(recipe, source):
+                    origin, key = (
+                        (source.name, f"{stem}.jsonl", ordinal),
+                        draw(seed, "order", *identity),
+                    )
+                    yield Document(*origin, hashed, is_test, key, tuple(encode(text)))
+
+
+def held_out(recipe, source, sampled):
+    """The hashes of the source's validation texts."""
+    hashes = {d.hashed for d in sampled if d.source == source.name}
+    lowest = sorted(hashes, key=lambda hashed: draw(recipe.split.seed or 0, "validation", *hashed))
+    most = min(recipe.split.validation_documents, len(hashes) // 10)
+    return set(lowest if source.role == "validation" else lowest[:most])
+
+
+def split_of(source):
+    return "validation_" + re.sub(r"\W", "_", source.name)
+
+
+def sort_out(recipe, sampled):
+    """{split: documents}, in their shuffled order."""
+    rank = {s.name: (-max(rate(recipe, s), 1), n) for n, s in enumerate(recipe.sources)}
+    encoded = [d for d in sampled if len(d.ids) >= recipe.tokenize.min_tokens]
+    encoded.sort(key=lambda d: (rank[d.source], d.file, d.ordinal))
+    splits, seen = {"train": [], "test": []}, set()
+    for source in recipe.sources:
+        chosen, own, taken = held_out(recipe, source, sampled), [], set()
+        for d in (d for d in encoded if d.source == source.name and d.hashed in chosen):
+            if d.hashed not in taken or not (recipe.sample.dedup or source.role == "train"):
+                own.append(d._replace(key=draw(0, "order", *d.hashed)))
+                taken.add(d.hashed)
+        splits[split_of(source)], seen = own, seen | chosen
+    for d in (d for d in encoded if d.hashed not in seen):
+        splits["test" if d.is_test else "train"].append(d)
+        seen |= {d.hashed} if recipe.sample.dedup else set()
+    return {name: sorted(own, key=lambda d: d.key) for name, own in splits.items()}
+
+
+def quotas(recipe, phase):
+    length = recipe.pack.length
+    total = (
+        math.ceil(phase.tokens / length) * length if recipe.pack.mode == "concat" else phase.tokens
+    )
+    weights = {name: Fraction(str(weight)) for name, weight in phase.weights.items()}
+    exact = {name: total * weight / sum(weights.values()) for name, weight in weights.items()}
+    given = dict.fromkeys(sorted(exact), 0)
+    for _ in range(total):
+        given[max(given, key=lambda name: exact[name] - given[name])] += 1
+    return given
+
+
+def tokens_by_side(recipe, split, source, own):
+    """Yield the tokens that each side takes of a source's documents in a split."""
+    is_mix = split == "train" and recipe.mix
+    longest = recipe.pack.length if is_mix and recipe.pack.mode == "truncate" else None
+    once = [pair for d in own for pair in enumerate(d.ids[:longest])]
+    if is_mix:
+        amounts = {p.name: quotas(recipe, p).get(source.name, 0) for p in recipe.mix}
+        if sum(amounts.values()) > source.max_epochs * len(once):
+            raise TooLittleTextError
+    else:
+        wanted = int(len(once) * Fraction(max(rate(recipe, source), 1) if split == "train" else 1))
+        boundaries = [n for n, (offset, _) in enumerate(once * 4) if not offset]
+        amounts = {"": min(boundaries, key=lambda n: abs(n - wanted), default=0)}
+    endless = enumerate(cycle(once))
+    for phase, amount in amounts.items():
+        tokens = []
+        for n, (taken, (offset, id_)) in enumerate(islice(endless, amount)):
+            if not n or not offset:
+                part = n / amount, source.name, taken
+            tokens.append(Token(*part, offset, id_))
+        yield (split, phase), tokens
 
 
 def pack(documents, length, mode, window):
@@ -75,41 +154,46 @@ def pack(documents, length, mode, window):
     return rows
 
 
-def count_buckets(recipe, tokens, documents, geometry):
-    rows = tokens // recipe.pack.length
-    return max(
-        math.ceil(tokens / geometry.bucket_tokens),
-        math.ceil((rows + documents) / geometry.bucket_spans),
+def rows_of_side(recipe, tokens, geometry):
+    length, mode = recipe.pack.length, recipe.pack.mode
+    stream, rows = sorted(tokens, key=lambda token: token[:3]), len(tokens) // length
+    buckets = max(
+        math.ceil(len(tokens) / geometry.bucket_tokens),
+        math.ceil((rows + sum(not token.offset for token in tokens)) / geometry.bucket_spans),
         min(recipe.shards, rows // geometry.min_bucket_rows),
     )
-
-
-def in_row_order(recipe, side, buckets):
-    rows = [
-        (draw(recipe.seed, "row", side, bucket << 32 | n), row)
-        for bucket, packed in enumerate(buckets)
-        for n, row in enumerate(packed)
-    ]
-    return [row for _, row in sorted(rows)]
-
-
-def shuffled_rows(recipe, side, copies, geometry):
-    buckets = count_buckets(recipe, sum(len(d.ids) for d in copies), len(copies), geometry)
-    ordered, packed = sorted({d.identity: (d.key, d.ids) for d in copies}.values()), []
-    for bucket in range(buckets):
-        inside = [ids for key, ids in ordered if key * buckets >> 63 == bucket]
-        packed.append(pack(inside, recipe.pack.length, recipe.pack.mode, geometry.window_documents))
-    return in_row_order(recipe, side, packed)
+    edges = [sum(token.progress < n / buckets for token in stream) for n in range(buckets)]
+    edges = [edge // length * length if mode == "concat" else edge for edge in edges]
+    keyed = []
+    for bucket, (start, stop) in enumerate(pairwise([*edges, len(stream)])):
+        before, after = (
+            [token[:3] for token in t] for t in (stream[:start][-1:], stream[stop:][:1])
+        )
+        parts = []
+        for part, own in groupby(stream[start:stop], lambda token: token[:3]):
+            shuffle = draw(xxhash.xxh3_64_intdigest(part[1].encode()), "part", part[2])
+            parts.append((part not in before, part in after, shuffle, [token.id for token in own]))
+        packed = pack([part[-1] for part in sorted(parts)], length, mode, geometry.window_documents)
+        keyed += [(draw(recipe.seed, "row", bucket << 32 | n), row) for n, row in enumerate(packed)]
+    return [row for _, row in sorted(keyed)]
 
 
 def rows_by_split(recipe, corpus, encode, geometry):
-    copies = [
-        d for d in documents(recipe, corpus, encode) if len(d.ids) >= recipe.tokenize.min_tokens
-    ]
-    return {
-        name: shuffled_rows(recipe, side, [d for d in copies if d.is_test == side], geometry)
-        for side, name in enumerate(["train", "test"])
-    }
+    sampled, sides = list(documents(recipe, corpus, encode)), defaultdict(list)
+    for split, all_sources in sort_out(recipe, sampled).items():
+        for source in recipe.sources:
+            own = [d for d in all_sources if d.source == source.name]
+            for side, tokens in tokens_by_side(recipe, split, source, own):
+                sides[side] += tokens
+    splits = {"train": [], "test": []}
+    for (split, _), tokens in sides.items():
+        if tokens and (rows := rows_of_side(recipe, tokens, geometry)):
+            splits[split] = splits.get(split, []) + rows
+    for source in recipe.sources:
+        is_whole = len(held_out(recipe, source, sampled)) == recipe.split.validation_documents > 0
+        if (is_whole or source.role == "validation") and split_of(source) not in splits:
+            raise TooLittleTextError
+    return splits
 
 
 def publish(recipe, splits, pad):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from pretok_assets import PretokError, Recipe, verify
-from pretok_assets_tests import naive, naive_mix
+from pretok_assets_tests import naive
 from pretok_assets_tests.toys import (
     BOS,
     EOS,
@@ -97,28 +97,26 @@ MODES = ["concat", "chunk", "truncate", "best_fit"]
 @settings(max_examples=20)
 @given(data=st.data())
 def test_pipeline_matches_the_naive_version(tmp_path_factory, mode, data):
-    compare(tmp_path_factory.mktemp("case"), naive, *data.draw(cases(mode)))
+    compare(tmp_path_factory.mktemp("case"), *data.draw(cases(mode)))
 
 
 @pytest.mark.parametrize("mode", MODES)
 @settings(max_examples=10)
 @given(data=st.data())
 def test_mixes_and_validation_sets_match_the_naive_version(tmp_path_factory, mode, data):
-    compare(tmp_path_factory.mktemp("case"), naive_mix, *data.draw(mixed_cases(mode)))
+    compare(tmp_path_factory.mktemp("case"), *data.draw(mixed_cases(mode)))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(
-    ("oracle", "kind"), [(naive, cases), (naive_mix, mixed_cases)], ids=["plain", "mixed"]
-)
+@pytest.mark.parametrize("kind", [cases, mixed_cases], ids=["plain", "mixed"])
 @settings(max_examples=7)
 @given(data=st.data())
-def test_healthy_data_passes_every_check(tmp_path_factory, oracle, kind, mode, data):
-    compare(tmp_path_factory.mktemp("case"), oracle, *data.draw(kind(mode)), is_checked=True)
+def test_healthy_data_passes_every_check(tmp_path_factory, kind, mode, data):
+    compare(tmp_path_factory.mktemp("case"), *data.draw(kind(mode)), is_checked=True)
 
 
-def compare(folder, oracle, corpus, chosen, template, *, is_checked=False):
+def compare(folder, corpus, chosen, template, *, is_checked=False):
     tokenizer = Tokenizer.from_file(str(write_tokenizer(folder / "toy.json", template)))
     for source, contents in corpus.items():
         for stem, documents in contents.items():
@@ -134,8 +132,8 @@ def compare(folder, oracle, corpus, chosen, template, *, is_checked=False):
         return bos + tokenizer.encode(text, add_special_tokens=False).ids + eos
 
     try:
-        splits = oracle.rows_by_split(recipe, corpus, encode, TINY.geometry)
-    except naive_mix.TooLittleTextError:
+        splits = naive.rows_by_split(recipe, corpus, encode, TINY.geometry)
+    except naive.TooLittleTextError:
         with pytest.raises(PretokError, match=r"The mix needs|validation_\w+ has .* too few"):
             quick_build(path, sizes=TINY)
         return
@@ -143,7 +141,7 @@ def compare(folder, oracle, corpus, chosen, template, *, is_checked=False):
 
     enough = max(recipe.output.train_rows or 1, recipe.output.files or 1)
     if len(expected["train"]) < enough or (recipe.split.test_fraction and not expected["test"]):
-        too_few = "too few for one row|none of them fills a row|asks for|takes all|test_not_empty"
+        too_few = "too few for one row|asks for|takes all|test_not_empty"
         with pytest.raises(PretokError, match=too_few):
             quick_build(path, sizes=TINY)
         return

@@ -19,7 +19,7 @@ from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent, open_pool
 from pretok_assets.engine.session import open_session
 from pretok_assets.engine.verdicts import require_sound
-from pretok_assets.graph import STAGES, prepare
+from pretok_assets.graph import prepare
 from pretok_assets.publish.seal import seal_dataset
 from pretok_assets.quality.queries import query
 from pretok_assets.recipe import Recipe
@@ -47,6 +47,7 @@ TINY = Sizes(
     batch_tokens=200,
     segment_bytes=300,
     min_read_bytes=40,
+    range_documents=40,
     page_bytes=4000,
     sent_list_bytes=600,
 )
@@ -73,7 +74,15 @@ WITH_EVERY_CHECK = [
     },
 ]
 """Recipe settings that, taken together, turn on every check."""
-PLAIN_STAGES = ("sampled_subset", "tokenized", "packed", "shuffled_shards", "train_test_split")
+PLAIN_STAGES = (
+    "sampled_subset",
+    "tokenized",
+    "mixed",
+    "packed",
+    "shuffled_shards",
+    "train_test_split",
+)
+STAGES = (*PLAIN_STAGES, "near_duplicates", "benchmarks", "contamination")
 
 
 def write_tokenizer(path, template=None, more_words=None):
@@ -167,7 +176,7 @@ class Watcher(Silent):
 def checks_left_out():
     """Switch the checks off. They take two thirds of a small build's time."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pretok_assets.engine.stage.Stage.checks_of", lambda stage, recipe: [])
+        patch.setattr("pretok_assets.engine.stage.Graph.checks_of", lambda graph, name, recipe: [])
         yield patch
 
 

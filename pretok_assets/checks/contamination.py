@@ -12,7 +12,7 @@ from pretok_assets.checks.plain_leaks import leaked_by
 from pretok_assets.checks.plain_words import BUDGET_BYTES, published_sample, read_sample
 from pretok_assets.checks.rereading import FAULTS, compare_with_files, is_excluded, of_other_splits
 from pretok_assets.checks.summaries import dropped_share
-from pretok_assets.engine.check import Check, Summary
+from pretok_assets.engine.check import Check, Query, Summary
 from pretok_assets.engine.database import Database
 from pretok_assets.engine.stage import Unit
 from pretok_assets.engine.wording import Wording
@@ -145,7 +145,20 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
 
 
-_DROPPED = "(FROM _left_out WHERE reason = 'contaminated' AND copy = 0)"
+_DROPPED = Summary(
+    "leaks_dropped",
+    divides="dropped",
+    query="SELECT source, file, ordinal FROM _dropped WHERE reason = 'contaminated'",
+)
+BY_BENCHMARK = Query(
+    summaries=(_DROPPED,),
+    query="""
+        SELECT benchmark, count(DISTINCT (item_file, item_ordinal, item_field)) AS items_found,
+               count(DISTINCT (source, file, ordinal))
+                   FILTER ((source, file, ordinal) IN (SELECT own FROM _leaks_dropped own))
+                   AS documents_dropped
+        FROM _contamination GROUP BY benchmark""",
+)
 
 
 def decision_checks(recipe: Recipe) -> Iterator[Check]:
@@ -164,32 +177,32 @@ def decision_checks(recipe: Recipe) -> Iterator[Check]:
                 "those documents, or set `action: drop` on the benchmark.",
             ),
             values={"blocked": blocked},
-            query=f"""
+            summaries=(_DROPPED,),
+            query="""
                 SELECT source, file, line, CASE WHEN source IS NOT NULL THEN format(
-                    'leaks {{}} ({{}}, line {{}})', benchmark, item_file, item_line) END AS fault
+                    'leaks {} ({}, line {})', benchmark, item_file, item_line) END AS fault
                 FROM (SELECT unnest($blocked) AS benchmark) LEFT JOIN (
-                    FROM _contamination SEMI JOIN {_DROPPED} USING (source, file, ordinal))
+                    FROM _contamination SEMI JOIN _leaks_dropped USING (source, file, ordinal))
                     USING (benchmark)""",
         )
-    if recipe.decontaminate:
-        yield _whole(
-            name="contaminated_share",
-            description="Few of a source's documents are dropped for holding a benchmark item "
-            "(`checks.max_contaminated_share`).",
-            wording=Wording(
-                unit="source",
-                scale="share",
-                found="{source}: the build dropped {documents} of {sampled:document} ({figure:%}) "
-                "for holding a benchmark item, {limit}",
-                passed="No document was dropped for holding a benchmark item",
-                advice='Some items may be common text: run `pretok sql RECIPE "FROM '
-                'contamination"` to see which. If the leaks are real, raise '
-                "`checks.max_contaminated_share`.",
-            ),
-            blocking=False,
-            at_most=recipe.checks.max_contaminated_share,
-            query=dropped_share("contaminated"),
-        )
+    yield _whole(
+        name="contaminated_share",
+        description="Few of a source's documents are dropped for holding a benchmark item "
+        "(`checks.max_contaminated_share`).",
+        wording=Wording(
+            unit="source",
+            scale="share",
+            found="{source}: the build dropped {documents} of {sampled:document} ({figure:%}) "
+            "for holding a benchmark item, {limit}",
+            passed="No document was dropped for holding a benchmark item",
+            advice='Some items may be common text: run `pretok sql RECIPE "FROM '
+            'contamination"` to see which. If the leaks are real, raise '
+            "`checks.max_contaminated_share`.",
+        ),
+        blocking=False,
+        at_most=recipe.checks.max_contaminated_share,
+        query=dropped_share("contaminated"),
+    )
 
 
 def find_leaks(database: Database) -> pa.Table:
@@ -208,8 +221,6 @@ _LEAKING_TEXTS = Summary(
 
 
 def published_checks(recipe: Recipe) -> Iterator[Check]:
-    if not recipe.decontaminate:
-        return
     yield _whole(
         name="leaks_gone",
         description="No document that was found to hold a benchmark item is in the train files.",

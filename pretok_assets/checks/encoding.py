@@ -44,7 +44,7 @@ def encode_documents_again(database: Database, special_tokens_in_text: str) -> p
         WITH likeliest AS (
             SELECT coalesce($spells, arg_max(text_hash, (special_ids, key))) text FROM _documents)
         SELECT * FROM (
-            SELECT shard, source, file, line, id, text_hash, key, block, position,
+            SELECT shard, source, file, line, id, text_hash, key, number, block, position,
                    least(bytes, $largest) AS cost, if(text_hash = text, 0, hash(key)) AS turn
             FROM _documents, likeliest ORDER BY turn, key LIMIT $most)
         QUALIFY sum(cost) OVER (ORDER BY turn, key) <= $budget ORDER BY block, position""",
@@ -62,7 +62,7 @@ def encode_documents_again(database: Database, special_tokens_in_text: str) -> p
     for document in sample:
         stored = [
             record["tokens"][0].values.to_numpy()
-            for record in database.look_up(runs[document["block"]], schema, document["key"])
+            for record in database.look_up(runs[document["block"]], schema, document["number"])
             if record["text_hash"][0].as_py() == document["text_hash"]
         ]
         found = [not stored or _differs(stored[0], *s) for s in texts.stretches(document, largest)]

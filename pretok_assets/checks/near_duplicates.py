@@ -13,7 +13,6 @@ from pretok_assets.checks.plain_words import (
     read_sample,
     shingles_in,
 )
-from pretok_assets.checks.sampled_subset import rates_of
 from pretok_assets.checks.summaries import SPANS_BY_TEXT, dropped_share
 from pretok_assets.engine.check import Check
 from pretok_assets.engine.database import Database
@@ -87,25 +86,24 @@ def checks(recipe: Recipe) -> Iterator[Check]:
 
 
 def decision_checks(recipe: Recipe) -> Iterator[Check]:
-    if recipe.sample.near_dedup is not None:
-        yield _whole(
-            name="near_duplicate_share",
-            description="Near-duplicates do not take much of a source "
-            "(`checks.max_near_duplicate_share`).",
-            wording=Wording(
-                unit="source",
-                scale="share",
-                found="{source}: the build dropped {documents} of {sampled:document} ({figure:%}) "
-                "as near-duplicates, {limit}",
-                passed="No document was dropped as a near-duplicate",
-                advice='They may only share boilerplate: run `pretok sql RECIPE "FROM '
-                'near_duplicates"` and read some. Then raise `sample.near_dedup`, or if they are '
-                "copies, `checks.max_near_duplicate_share`.",
-            ),
-            blocking=False,
-            at_most=recipe.checks.max_near_duplicate_share,
-            query=dropped_share("near_duplicate"),
-        )
+    yield _whole(
+        name="near_duplicate_share",
+        description="Near-duplicates do not take much of a source "
+        "(`checks.max_near_duplicate_share`).",
+        wording=Wording(
+            unit="source",
+            scale="share",
+            found="{source}: the build dropped {documents} of {sampled:document} ({figure:%}) "
+            "as near-duplicates, {limit}",
+            passed="No document was dropped as a near-duplicate",
+            advice='They may only share boilerplate: run `pretok sql RECIPE "FROM '
+            'near_duplicates"` and read some. Then raise `sample.near_dedup`, or if they are '
+            "copies, `checks.max_near_duplicate_share`.",
+        ),
+        blocking=False,
+        at_most=recipe.checks.max_near_duplicate_share,
+        query=dropped_share("near_duplicate"),
+    )
 
 
 def _surely_found(threshold: float) -> float:
@@ -135,27 +133,20 @@ def find_near_copies(database: Database, threshold: float) -> pa.Table:
 
 # An exact copy has the same hash as the document that is kept, and the provenance may have no file
 # names to tell them apart. So for exact copies the query tests that the text is there only once.
-# A near-duplicate loses all its copies, unless its source's rate is higher than the kept one's.
 _NONE_PUBLISHED = """
     WITH copied AS (
         SELECT text_hash FROM _spans_by_text
         SEMI JOIN (FROM _near_duplicates WHERE text_hash = kept_text_hash) USING (text_hash)
         GROUP BY text_hash, copy, document_offset, if(starts_with(split, 'validation_'), split, '')
         HAVING count(*) > 1),
-    dropped AS (
-        SELECT (source, text_hash, greatest($rates[list_position($sources, source)], 1)
-                    <= greatest($rates[list_position($sources, kept_source)], 1))
-        FROM _near_duplicates WHERE text_hash <> kept_text_hash)
+    dropped AS (SELECT (source, text_hash) FROM _near_duplicates WHERE text_hash <> kept_text_hash)
     SELECT shard, split, idx, source, file, line, CASE
-        WHEN text_hash IN (FROM copied) OR (source, text_hash, true) IN (FROM dropped)
-            OR copy = 0 AND (source, text_hash, false) IN (FROM dropped)
+        WHEN text_hash IN (FROM copied) OR (source, text_hash) IN (FROM dropped)
         THEN 'is a near-duplicate' END AS fault
     FROM _spans_by_text"""
 
 
 def published_checks(recipe: Recipe) -> Iterator[Check]:
-    if recipe.sample.near_dedup is None:
-        return
     yield _whole(
         name="near_duplicates_gone",
         description="No document that was found to be a near-duplicate is in the published files.",
@@ -167,14 +158,13 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         needs_store=True,
         summaries=(SPANS_BY_TEXT,),
         divides=SPANS_BY_TEXT.name,
-        values=rates_of(recipe),
         query=_NONE_PUBLISHED,
     )
     yield _whole(
         name="no_near_copies",
         description="In a sample of the published documents, a second search in plain Python finds "
         "at most two documents, or 1%, with a similarity of "
-        f"{_surely_found(recipe.sample.near_dedup):g} or more to another.",
+        f"{_surely_found(recipe.sample.near_dedup or 1):g} or more to another.",
         wording=Wording(
             unit="sample",
             scale="share",

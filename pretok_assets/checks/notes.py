@@ -4,7 +4,7 @@ from pretok_assets.recipe import Recipe
 
 
 def measured_before(recipe: Recipe) -> str:
-    """The note for a check on documents. `dedup` finishes its work only in `packed`."""
+    """The note for a check on documents."""
     settings = {
         "dedup": recipe.sample.dedup,
         "near_dedup": recipe.sample.near_dedup,

@@ -6,20 +6,16 @@ from pretok_assets.checks.notes import measured_before_the_cut
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.wording import Wording, counted
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.sides import is_mixed
 
 _ROW_SUMS = Summary(
     "row_sums",
     divides="packed_rows",
     query="SELECT sum(width)::BIGINT AS tokens FROM _packed_rows",
 )
-_IDS_IN, IDS_OUT = (
-    Summary(
-        f"{kind}_sums",
-        divides=kind,
-        query=f"SELECT item, id, sum(amount)::BIGINT AS amount FROM _{kind} GROUP BY ALL",
-    )
-    for kind in ("ids_in", "ids_out")
+ID_SUMS = Summary(
+    "id_sums",
+    divides="id_counts",
+    query="SELECT item, id, sum(amount)::BIGINT AS amount FROM _id_counts GROUP BY ALL",
 )
 
 # One equation for each stage, source and quantity, from the ledger items that the stages declare.
@@ -38,10 +34,9 @@ _LEDGER_BALANCES = """
             AND item IN ('packed', 'padding'))
     SELECT *, CASE WHEN went_in <> came_out THEN 'does not balance' END AS fault FROM sums
     UNION ALL
-    SELECT 'tails', '', 'tokens', sum(if(quantity = 'buckets', amount, 0)) * ($row_length - 1) AS a,
-           sum(if(quantity = 'tokens' AND item = 'tail', amount, 0)) AS b,
-           CASE WHEN b > a THEN 'lose a whole row or more per bucket' END
-    FROM _ledger WHERE asset = 'packed'"""
+    SELECT 'the tail of ' || side, '', 'tokens', $row_length - 1, sum(amount),
+           CASE WHEN sum(amount) >= $row_length THEN 'is a whole row or more' END
+    FROM _ledger WHERE quantity = 'tokens' AND item = 'tail' GROUP BY side"""
 
 _TOKEN_SHARE = """
     SELECT sum(if(item IN ({part}), amount, 0)) AS tokens, sum(amount) AS out_of,
@@ -107,15 +102,13 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             "for {all} in use",
         ),
         scope="all",
-        values={"is_mixed": is_mixed(recipe)},
-        summaries=(_IDS_IN, IDS_OUT),
+        summaries=(ID_SUMS,),
         query="""
             SELECT id, sum(went_in) AS went_in, sum(came_out) AS came_out,
                    CASE WHEN sum(went_in) <> sum(came_out) THEN 'changed in number' END AS fault
             FROM (
-                SELECT id, amount AS went_in, 0 AS came_out FROM _ids_in_sums WHERE NOT $is_mixed
-                UNION ALL SELECT id, amount, 0 FROM _ids_out_sums WHERE item = 'fetched'
-                UNION ALL SELECT id, 0, amount FROM _ids_out_sums WHERE item <> 'fetched'
+                SELECT id, amount AS went_in, 0 AS came_out FROM _id_sums WHERE item = 'fetched'
+                UNION ALL SELECT id, 0, amount FROM _id_sums WHERE item <> 'fetched'
                 UNION ALL SELECT $pad, amount, 0 FROM _ledger WHERE item = 'padding')
             GROUP BY id""",
     )

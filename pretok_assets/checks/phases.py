@@ -60,7 +60,7 @@ _PHASE_SHARES = f"""{_SHARES}
 
 _STOCK = """
     stock AS (
-        SELECT source, sum(amount) FILTER (item = 'available') AS available,
+        SELECT source, sum(amount) FILTER (item = 'available' AND side = 'train') AS available,
                sum(amount) FILTER (item = 'not_mixed') AS unused
         FROM _ledger WHERE quantity = 'tokens' GROUP BY source)"""
 

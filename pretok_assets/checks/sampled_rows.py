@@ -27,17 +27,12 @@ _CHOSEN_ROWS = Summary(
         SELECT split, idx, hash(hash, idx) AS turn FROM _facts WHERE malformed IS NULL
         ORDER BY turn LIMIT {_ROWS}""",
 )
-_CUT_PARTS = Summary(
-    "cut_parts",
-    query='SELECT text_hash, copy, "offset" AS document_offset FROM _mixed WHERE "offset" > 0',
-)
 _CHOSEN_SPANS = f"""
     (SELECT *, hash(text_hash, idx) AS turn, false AS is_nearest FROM _spans
      SEMI JOIN (FROM _chosen_rows ORDER BY turn LIMIT {_ROWS}) USING (split, idx)
      QUALIFY row_number() OVER (PARTITION BY split, idx ORDER BY turn, start)
         <= {MAX_DOCUMENTS // _ROWS})
-    UNION ALL (SELECT *, 0, true FROM _spans {_NEAREST})"""
-_RESUMED = """
+    UNION ALL (SELECT *, 0, true FROM _spans {_NEAREST})
     UNION ALL SELECT *, 0, false FROM _spans
     SEMI JOIN _cut_parts USING (text_hash, copy, document_offset)"""
 _SAMPLE = f"""
@@ -52,13 +47,13 @@ _SAMPLE = f"""
     ORDER BY path, row, start"""
 
 
-def sampled_spans(*, has_phases: bool) -> tuple[Summary, ...]:
+def sampled_spans() -> tuple[Summary, ...]:
     """Three summaries: the sampled spans, where their rows are, and where their texts are."""
     spans = Summary(
         "chosen_spans",
         divides="provenance",
-        summaries=(_CHOSEN_ROWS, _CUT_PARTS) if has_phases else (_CHOSEN_ROWS,),
-        query=_CHOSEN_SPANS + _RESUMED * has_phases,
+        summaries=(_CHOSEN_ROWS,),
+        query=_CHOSEN_SPANS,
     )
     places = Summary(
         "chosen_places",

@@ -47,10 +47,6 @@ def length_quantiles(keys: str) -> str:
 def dropped_share(reason: str) -> str:
     """The share of each source's documents that `mixed` left out for this reason."""
     return f"""
-        SELECT source, coalesce(dropped, 0) AS documents, sampled, documents / sampled AS figure
-        FROM (
-            SELECT source, sum(amount) AS sampled FROM _ledger
-            WHERE item = 'sampled' AND quantity = 'documents' GROUP BY source)
-        LEFT JOIN (
-            SELECT source, count(*) AS dropped FROM _left_out
-            WHERE reason = '{reason}' AND copy = 0 GROUP BY source) USING (source)"""
+        SELECT source, sum(if(item = '{reason}', amount, 0)) AS documents,
+               sum(if(item = 'sampled', amount, 0)) AS sampled, documents / sampled AS figure
+        FROM _ledger WHERE quantity = 'documents' GROUP BY source HAVING sampled > 0"""

@@ -75,7 +75,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
 _EACH_LENGTH = Summary(
     "each_length",
     divides="documents",
-    query="SELECT shard, source, tokens, count(*) AS n FROM _documents WHERE copy = 0 GROUP BY ALL",
+    query="SELECT shard, source, tokens, count(*) AS n FROM _documents GROUP BY ALL",
 )
 
 

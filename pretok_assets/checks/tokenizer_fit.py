@@ -5,7 +5,6 @@ from functools import partial
 
 from pretok_assets.checks.marks import IS_CHAT, chats_of
 from pretok_assets.checks.notes import measured_before
-from pretok_assets.checks.sampled_subset import rates_of
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
@@ -29,8 +28,6 @@ _SPECIAL_ADVICE = {
 
 def checks(recipe: Recipe) -> Iterator[Check]:
     limits, note = recipe.checks, measured_before(recipe)
-    if max(rates_of(recipe)["rates"]) > 1:
-        note = f"{note} Each copy that `repeat` makes is counted.".strip()
     marks = "(($eos IS NOT NULL)::INT + ($bos IS NOT NULL)::INT)"
     sums = Summary(
         "document_sums",

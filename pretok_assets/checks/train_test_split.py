@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from pretok_assets.checks import (
-    contamination,
-    near_duplicates,
     phases,
     published_rows,
     published_settings,
@@ -24,8 +22,6 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     yield from _dataset_checks(recipe)
     yield from published_settings.checks(recipe)
     yield from phases.checks(recipe)
-    yield from near_duplicates.published_checks(recipe)
-    yield from contamination.published_checks(recipe)
     yield from own_checks(recipe)
 
 
@@ -167,7 +163,7 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         needs_store=True,
         evidence=encode_rows_again,
         shares_sample=True,
-        summaries=sampled_spans(has_phases=bool(recipe.mix)),
+        summaries=sampled_spans(),
         query="""
             SELECT shard, split, idx, source, line, CASE WHEN differs
                 THEN 'differs from its source text' END AS fault FROM evidence""",

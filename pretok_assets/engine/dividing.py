@@ -16,7 +16,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from pretok_assets.engine.check import Check, Finding, Query, Summary
+from pretok_assets.engine.check import Check, Finding, Query, Row, Summary
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import connect
 from pretok_assets.engine.examine import examine, explained
@@ -56,6 +56,11 @@ class Divider:
             else:
                 undivided[key] = check
         return [partial(examine, self.context, self.selections(Query())[0], undivided), *tasks]
+
+    def rows(self, query: Query) -> list[Row]:
+        """Run a query whose result is small."""
+        (selection,) = self.selections(query)
+        return list(self.run([partial(_rows, self.context, selection, query)])[0])
 
     def selections(self, query: Query) -> list[Selection]:
         """Return a selection for each of the query's tasks, after making the summaries it needs."""
@@ -123,6 +128,11 @@ def _in_parts(tables: Iterable[TableOfShard], sizes: Sizes) -> Iterator[list[Tab
             part, size = [], table.file.size
         part.append((shard, table))
     yield part
+
+
+def _rows(context: Context, selection: Selection, query: Query) -> list[Row]:
+    with connect(context, selection) as database:
+        return database.rows(query.query, database.prepare(query))
 
 
 def _write(

@@ -211,7 +211,7 @@ def _perform(stage: Stage, store: Store, sizes: Sizes, units: Iterable[Planned])
         given = stage.share(first.settings, inputs, store, sizes)
     for (name, unit, _), own in zip(planned, given, strict=True):
         writer = UnitWriter(store, sizes, stage.name, name, stage.tables, stage.ledger)
-        stage.make(unit.settings, own, writer)
+        (unit.make or stage.make)(unit.settings, own, writer)
         notes.update(writer.save(finished=True).notes)
     return notes
 

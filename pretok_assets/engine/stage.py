@@ -41,6 +41,8 @@ class Unit:
     task: int | None = None
     """Neighbouring units that have the same number are made by one task, as the stage's `share`
     arranges."""
+    make: Callable[[Any, Any, UnitWriter], None] | None = None
+    """Writes the unit, if the stage's own `make` does not."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,9 @@ class Stage(Declaration):
     share: Callable[[Any, Sequence[Any], Store, Sizes], Iterable[Any]] | None = None
     """Takes the settings and inputs of the units of one `task`, and yields what `make` gets in
     place of each one's inputs. That lets them share a read."""
-    checks: Callable[[Recipe], Iterable[Check]]
+    checks: Callable[[Recipe], Iterable[Check]] | None = None
+    later_checks: Mapping[str, Callable[[Recipe], Iterable[Check]]] = field(default_factory=dict)
+    """Checks of this stage's effect, by the later stage whose data they examine."""
     tables: Mapping[str, pa.Schema] = field(default_factory=dict)
     """The kinds of table that it writes. Checks find each as the view `_<kind>`."""
     published: str | None = None
@@ -117,19 +121,20 @@ class Stage(Declaration):
     records: Callable[["Context", "Selection"], Iterator[pa.RecordBatch]] | None = None
     """Gives its records, if they lie in another stage's files."""
     ledger: tuple[Item, ...] = ()
+    drops: Item | None = None
+    """The reason in the drop lists that it writes. The stage that applies them counts it."""
     stores: str | None = None
     """The field of `Volume` that estimates the stage's size on disk."""
     refusal: Callable[[Recipe, Inputs], str | None] | None = None
     """Says why the stage cannot be planned. It changes no data, so it may read the whole recipe."""
     is_wanted: Callable[[Recipe], bool] | None = None
     """Says whether a recipe has this stage. By default every recipe does."""
+    completed: Callable[["Stage", Sequence["Stage"]], "Stage"] | None = None
+    """Completes the declaration, given the stages above it in the graph."""
 
     @property
     def same_shard_inputs(self) -> list[str]:
         return [name for name, shards in self.inputs.items() if shards == "same shard"]
-
-    def checks_of(self, recipe: Recipe) -> list[Check]:
-        return [replace(check, asset=self.name) for check in self.checks(recipe)]
 
 
 @dataclass(frozen=True)
@@ -140,22 +145,14 @@ class Graph:
 
     @classmethod
     def of(cls, recipe: Recipe, root: Root, stages: Iterable[Stage]) -> "Graph":
-        """Build a recipe's graph. Unwanted stages are left out, also from other stages' inputs.
-
-        A ledger item is received only once: if a stage's input receives it, the stage does not.
-        """
+        """Build a recipe's graph from the stages that it wants."""
         wanted: dict[str, Stage] = {}
-        unwanted = set()
-        for stage in stages:
-            if stage.is_wanted and not stage.is_wanted(recipe):
-                unwanted.add(stage.name)
-            elif unknown := stage.inputs.keys() - {root.name, *wanted, *unwanted}:
+        for stage in (each for each in stages if not each.is_wanted or each.is_wanted(recipe)):
+            if stage.completed:
+                stage = stage.completed(stage, list(wanted.values()))
+            if unknown := stage.inputs.keys() - {root.name, *wanted}:
                 raise ValueError(f"{stage.name} reads {min(unknown)}, which is not listed above it")
-            else:
-                inputs = {name: how for name, how in stage.inputs.items() if name not in unwanted}
-                taken = [i for name in inputs.keys() & wanted for i in wanted[name].ledger]
-                ledger = tuple(i for i in stage.ledger if i.flow != "receives" or i not in taken)
-                wanted[stage.name] = replace(stage, inputs=inputs, ledger=ledger)
+            wanted[stage.name] = stage
         return cls(root, wanted)
 
     def __iter__(self) -> Iterator[Stage]:
@@ -169,6 +166,10 @@ class Graph:
     @property
     def views(self) -> dict[str, str]:
         return {name: sql for each in (self.root, *self) for name, sql in each.views.items()}
+
+    def checks_of(self, name: str, recipe: Recipe) -> list[Check]:
+        makers = [self.stages[name].checks, *(each.later_checks.get(name) for each in self)]
+        return [replace(check, asset=name) for make in makers if make for check in make(recipe)]
 
     def upstream(self, name: str) -> list[str]:
         """The stages that an asset depends on, in order. The dataset depends on all."""

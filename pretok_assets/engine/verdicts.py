@@ -64,7 +64,7 @@ def plan_checks(state: State, stage: str) -> Iterator[CheckRun]:
     context = state.context
     checks = {
         _fingerprint(context, check): check
-        for check in context.graph.stages[stage].checks_of(context.recipe)
+        for check in context.graph.checks_of(stage, context.recipe)
         if not (check.unless and check.unless(context.vocabulary))
     }
     across = {key: check for key, check in checks.items() if check.scope == "all"}
@@ -219,7 +219,7 @@ def _results(
     state: State, stage: str, runs: list[CheckRun], verdicts: list[Findings]
 ) -> list[Result]:
     context, results = state.context, []
-    for check in context.graph.stages[stage].checks_of(context.recipe):
+    for check in context.graph.checks_of(stage, context.recipe):
         found = [
             findings.get(key)
             for run, findings in zip(runs, verdicts, strict=True)

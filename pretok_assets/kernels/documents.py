@@ -1,31 +1,10 @@
-"""The order of documents, which `tokenized`, `packed` and the exports must all agree on."""
-
-from collections.abc import Sequence
+"""Enter documents and rows in the ledger, by source."""
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pretok_assets.store.manifests import UnitWriter
-from pretok_assets.store.tokens import Ints
-
-
-def in_order(records: pa.RecordBatch, sources: Sequence[str], dedup: bool) -> tuple[Ints, Ints]:
-    """Indices of the records to keep, in shuffled order, and of the duplicates to drop.
-
-    With `dedup`, copies of a text share their key, and the first source listed sorts first.
-    """
-    ranked = records.select(["key", "text_hash", "copy", "file", "ordinal"])
-    ranked = ranked.add_column(3, "source", pc.index_in(records["source"], pa.array(sources)))
-    order = pc.sort_indices(ranked, [(name, "ascending") for name in ranked.column_names])
-    repeats = np.zeros(len(order), bool)
-    if dedup and len(order):
-        text, copy = records["text_hash"].take(order), records["copy"].take(order)
-        same = pc.and_(pc.equal(text[1:], text[:-1]), pc.equal(copy[1:], copy[:-1]))
-        repeats[1:] = same.to_numpy(zero_copy_only=False)
-    indices = order.to_numpy().astype(np.int64)
-    return indices[~repeats], indices[repeats]
 
 
 def count_by_source(

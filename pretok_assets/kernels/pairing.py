@@ -10,7 +10,7 @@ from which none is ever pushed out.
 """
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import IO, Any, NamedTuple
@@ -78,11 +78,12 @@ _CONTENDERS = """
     ORDER BY number"""
 
 _LIST_DROPPED = f"""
+    CREATE TEMP TABLE dropped AS
     SELECT own.*, {", ".join(f"kept.{name} AS kept_{name}" for name in _WHERE)},
            coalesce(similarity, 1) AS similarity
     FROM numbered own LEFT JOIN beaten ON own.original = later
     JOIN numbered kept ON kept.number = coalesce(earlier, own.original)
-    WHERE kept.number <> own.number ORDER BY own.number"""
+    WHERE kept.number <> own.number ORDER BY own.key"""
 
 
 def flattened(signatures: pa.RecordBatch, is_test: Any) -> pa.RecordBatch:
@@ -99,9 +100,8 @@ def flat_schema(bands: int) -> pa.Schema:
 def find_shared_bands(connection: DuckDBPyConnection, sources: list[str], bands: int) -> None:
     """Fill the table `members` with the documents that share a band, one bucket for each value.
 
-    The connection must have `signatures` in their flat form, `held_out` and `blocks`.
+    The connection must have the flat signatures as `documents`, and `held_out` and `blocks`.
     """
-    connection.execute("CREATE TEMP TABLE documents AS FROM signatures")
     connection.execute(_NUMBER, {"sources": sources})
     connection.execute(_ORIGINALS)
     for band in range(bands):
@@ -117,8 +117,8 @@ def _sizes(connection: DuckDBPyConnection) -> tuple[int, int]:
 
 def decide(
     connection: DuckDBPyConnection, threshold: float, shingles_of: ShinglesOf, scratch: str
-) -> Iterator[pa.RecordBatch]:
-    """Yield the documents to drop, each with the kept document that it nearly duplicates."""
+) -> None:
+    """Create the table `dropped`, which has each near-duplicate with the kept one it is near."""
     with ExitStack() as stack:
 
         def temporary() -> IO[bytes]:
@@ -150,7 +150,7 @@ def decide(
                 beaten.write_batch(pa.RecordBatch.from_pylist(found, _BEATEN))
         spill.seek(0)
         connection.register("beaten", pa.ipc.open_stream(spill))
-        yield from stream(connection, _LIST_DROPPED)
+        connection.execute(_LIST_DROPPED)
 
 
 class _Document(NamedTuple):

@@ -1,16 +1,41 @@
 """Hand a stage's inputs to DuckDB, and stream its results back."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
+from pretok_assets.errors import CallbackFailures
 from pretok_assets.store.files import Store
 from pretok_assets.store.manifests import Table, read_table
-from pretok_assets.store.paged import Paged
 
-_BATCH_ROWS = 2**12
+
+def load_batches(
+    connection: DuckDBPyConnection, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> None:
+    """Create a table, which DuckDB spills to disk if it is large."""
+    failures = CallbackFailures()
+
+    def read() -> Iterator[pa.RecordBatch]:
+        with failures.noting():
+            yield from (batch.select(schema.names).cast(schema) for batch in batches)
+
+    connection.register("batches", pa.RecordBatchReader.from_batches(schema, read()))
+    with failures.raising():
+        connection.execute(f"CREATE TEMP TABLE {name} AS FROM batches")
+
+
+def load_tables(
+    connection: DuckDBPyConnection,
+    name: str,
+    schema: pa.Schema,
+    store: Store,
+    tables: Iterable[Table],
+) -> None:
+    contents = store.each(partial(read_table, store), tables)
+    load_batches(connection, name, schema, (b for table in contents for b in table.to_batches()))
 
 
 def register_rows(
@@ -20,31 +45,8 @@ def register_rows(
     connection.register(name, pa.Table.from_pylist(records, schema))
 
 
-def register_stream(
-    connection: DuckDBPyConnection,
-    name: str,
-    schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
-    store: Store,
-    tables: Iterable[Table],
-) -> None:
-    """Register batches as a relation that can be read once.
-
-    Their `tables` are verified first, because DuckDB would wrap an error raised while it reads, and
-    so hide which file is damaged.
-    """
-    for table in tables:
-        store.read_intact(table.file)
-    connection.register(name, pa.RecordBatchReader.from_batches(schema, batches))
-
-
-def register_tables(
-    connection: DuckDBPyConnection, name: str, schema: pa.Schema, store: Store, tables: Paged[Table]
-) -> None:
-    batches = (batch for table in tables for batch in read_table(store, table).to_batches())
-    register_stream(connection, name, schema, (b.cast(schema) for b in batches), store, tables)
-
-
-def stream(connection: DuckDBPyConnection, query: str, *values: str) -> Iterator[pa.RecordBatch]:
-    reader: Any = connection.sql(query, params=values).to_arrow_reader(_BATCH_ROWS)
+def stream(
+    connection: DuckDBPyConnection, query: str, *values: object, rows: int = 2**12
+) -> Iterator[pa.RecordBatch]:
+    reader: Any = connection.sql(query, params=values).to_arrow_reader(rows)
     yield from reader

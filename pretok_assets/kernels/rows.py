@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from pretok_assets.kernels import keys
 from pretok_assets.kernels.packing import Layout, ranges
-from pretok_assets.kernels.parts import extents
 from pretok_assets.store.runs import cut
 from pretok_assets.store.tables import ORIGIN_NAMES, SPAN, rows_schema
 from pretok_assets.store.tokens import RECORD_WEIGHT, Ids, Ints, TokenTable, as_lists, edges_of
@@ -18,7 +17,6 @@ from pretok_assets.store.tokens import RECORD_WEIGHT, Ids, Ints, TokenTable, as_
 def fill_rows(
     table: TokenTable,
     layout: Layout,
-    side: str,
     bucket: int,
     *,
     seed: int,
@@ -28,7 +26,7 @@ def fill_rows(
 ) -> Iterator[pa.RecordBatch]:
     """The rows, a batch at a time, already in the order of their keys."""
     packed_as = (bucket << 32) + np.arange(layout.rows)
-    row_keys = keys.row_keys(seed, side, packed_as)
+    row_keys = keys.draw(seed, "row", packed_as)
     order = np.argsort(row_keys, kind="stable")
     span_counts = np.bincount(layout.row, minlength=layout.rows)
     first_span, describe = edges_of(span_counts), _SpanMaker(table, layout)
@@ -54,7 +52,8 @@ class _SpanMaker:
     """Builds the `SPAN` records of a layout's spans, which say where each came from."""
 
     def __init__(self, table: TokenTable, layout: Layout) -> None:
-        part_offset, self._document_tokens = extents(table)
+        part_offset = table.records["offset"].to_numpy()
+        self._document_tokens = table.records["document_tokens"].to_numpy().astype(np.int64)
         self._layout, self._offset = layout, layout.offset + part_offset[layout.document]
         self._origins = table.records.select([*ORIGIN_NAMES, "copy"])
         ends = np.cumsum(layout.length)

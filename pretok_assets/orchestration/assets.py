@@ -157,7 +157,7 @@ def _define(pipeline: Pipeline, name: str, is_of_command: bool) -> dg.AssetsDefi
         deps.append(dg.AssetDep(pipeline.key(parent), partition_mapping=mapping))
     checks = [
         dg.AssetCheckSpec(c.name, asset=key, description=c.description, blocking=c.blocking)
-        for c in (stage.checks_of(pipeline.recipe) if stage else [])
+        for c in (pipeline.graph.checks_of(stage.name, pipeline.recipe) if stage else [])
     ]
     current = "The asset is up to date with the recipe and the sources."
 

@@ -74,7 +74,9 @@ class Pipeline:
     def outline(self) -> object:
         """What a code location fixes when it loads. A run rereads the rest of the recipe."""
         checks = [
-            (c.name, c.blocking) for stage in self.graph for c in stage.checks_of(self.recipe)
+            (c.name, c.blocking)
+            for stage in self.graph
+            for c in self.graph.checks_of(stage.name, self.recipe)
         ]
         return self.recipe.name, self.recipe.shards, self.recipe.schedule, self.assets, checks
 

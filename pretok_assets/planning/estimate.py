@@ -17,13 +17,13 @@ from pretok_assets.kernels import keys
 from pretok_assets.kernels.columns import extra_columns
 from pretok_assets.kernels.numbering import NumberedSplit, explain_refusal, number_rows
 from pretok_assets.kernels.packing import lay_out
-from pretok_assets.kernels.quotas import quotas_of
+from pretok_assets.mix.quotas import quotas_of
 from pretok_assets.planning.findings import Notice, inspect_input
 from pretok_assets.planning.samples import FileHead, take_samples
 from pretok_assets.planning.spread import Budget, inspect_mix, spread
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import source_named
-from pretok_assets.recipe.sides import is_mixed, sides_of, validation_sides
+from pretok_assets.recipe.sides import sides_of, validation_sides
 from pretok_assets.tokenizer.engines import encoder_for
 
 _DOCUMENTS_PACKED = 50_000
@@ -69,9 +69,13 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     tokens = weights * np.array([[sample.lengths.sum()] for sample in samples])
     documents = round(weights.sum(axis=1) @ [len(sample.lengths) for sample in samples])
     total, length = round(tokens.sum()), recipe.pack.length
-    lost, padding = _packing_shares(context, samples, weights.sum(axis=1), total, documents)
+    lost, padding = (
+        _packing_shares(context, samples, weights.sum(axis=1), documents)
+        if total and recipe.pack.pads
+        else (0.0, 0.0)
+    )
     packed = tokens.sum(axis=0) * (1 - lost) / (1 - padding) / length
-    if is_mixed(recipe) and not recipe.pack.pads:  # one tail for each side, and none for a phase
+    if not recipe.pack.pads:  # one tail for each side, and none for a phase
         packed = np.floor(tokens.sum(axis=0) / length + 1e-6)
         lost = max(0.0, 1 - packed.sum() * length / max(total, 1))
     rows = {side: round(count) for side, count in zip(sides_of(recipe), packed, strict=True)}
@@ -169,16 +173,11 @@ def _split(
 
 
 def _packing_shares(
-    context: Context, samples: list[FileHead], weights: NDArray[np.float64], tokens: int, count: int
+    context: Context, samples: list[FileHead], weights: NDArray[np.float64], count: int
 ) -> tuple[float, float]:
-    """The share of tokens lost, and the share of the rows that is padding."""
+    """The share of tokens lost, and the share of the rows that is padding, in a mode that pads."""
     recipe, geometry = context.recipe, context.sizes.geometry
     length = recipe.pack.length
-    if not tokens:
-        return 0.0, 0.0
-    if not recipe.pack.pads:
-        tails = geometry.buckets(tokens, count, length, recipe.shards) * (length - 1) / 2
-        return (tails / tokens if tokens >= length else 1.0), 0.0
     # Pack a miniature corpus, in which each sampled document is as common as it will be.
     reach = np.cumsum(np.repeat(weights, [len(sample.lengths) for sample in samples]))
     size = max(1, min(count, _DOCUMENTS_PACKED))

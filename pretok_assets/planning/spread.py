@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pretok_assets.kernels import keys
-from pretok_assets.kernels.quotas import needs, quotas_of, shortages
+from pretok_assets.mix.quotas import needs, quotas_of, shortages
 from pretok_assets.planning.findings import Notice
 from pretok_assets.planning.samples import FileHead
 from pretok_assets.recipe import Recipe
@@ -54,7 +54,7 @@ def spread(recipe: Recipe, samples: list[FileHead]) -> Spread:
     for source in recipe.sources:
         own = weight * [sample.source.name == source.name for sample in samples]
         rate = keys.rate(recipe.sample, source)
-        encoded += own @ tokens * (test * min(rate, 1) + (1 - test) * rate)
+        encoded += own @ tokens * min(rate, 1)
         if source.name in sets:
             sampled = round(own @ documents * min(rate, 1))
             held = min(recipe.split.validation_documents, sampled // 10) / max(sampled, 1)

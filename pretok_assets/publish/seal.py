@@ -132,6 +132,8 @@ def _write(session: Session, results: list[Result]) -> Seal:
     divider = Divider(context, selection, state.scratch, run, session.pool.width)
     figures = measure_figures(divider, manifest.ledger)
     prefix_hashes = hash_prefixes(divider, prefixes_to_list(manifest))
+    benchmarks = list_benchmarks(context.recipe, _whole_ledger(state), divider)
+    manifest = manifest.model_copy(update={"benchmarks": benchmarks})
     train = manifest.splits["train"]
     shown = range(min(_ROWS_SHOWN, train.rows))
     rows = trace_rows(context.folder, train, "train", shown, context.reference())
@@ -147,6 +149,10 @@ def _write(session: Session, results: list[Result]) -> Seal:
     files = (*(table.file for _, table in made), *written)
     shards = {table.file.path: shard for shard, table in made}
     return Seal(_fingerprint(state, results), files, shards, figures)
+
+
+def _whole_ledger(state: State) -> Ledger:
+    return Ledger.of(e for stage in state.stages.values() for e in stage.manifests.ledger.entries)
 
 
 def _manifest(state: State, results: list[Result]) -> DatasetManifest:
@@ -170,7 +176,7 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
         for name in splits_of(recipe)
         if (data := files("data", name))
     }
-    ledger = Ledger.of(e for stage in state.stages.values() for e in stage.manifests.ledger.entries)
+    ledger = _whole_ledger(state)
     checks, not_applicable = records_of(results)
     return DatasetManifest(
         format_version=dataset.FORMAT_VERSION,
@@ -193,6 +199,5 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
         not_applicable=not_applicable,
         splits=splits,
         phases=list_phases(recipe, ledger),
-        benchmarks=list_benchmarks(recipe, ledger),
         other_files=[],
     )

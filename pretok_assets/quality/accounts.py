@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pretok_assets.checks.contamination import BY_BENCHMARK
+from pretok_assets.engine.dividing import Divider
 from pretok_assets.engine.wording import percent
 from pretok_assets.graph import graph_of
 from pretok_assets.recipe import Recipe
@@ -84,7 +86,8 @@ def list_phases(recipe: Recipe, whole: Ledger) -> list[PhaseRecord]:
             sources[name] = PhaseSource(
                 tokens=tokens,
                 share=tokens / whole.items("tokens", side=side)["shuffled"],
-                epochs=tokens and tokens / whole.items("tokens", source=name)["available"],
+                epochs=tokens
+                and tokens / whole.items("tokens", source=name, side="train")["available"],
             )
         rows = whole.items("rows", side=side)["shuffled"]
         phases.append(PhaseRecord(name=phase.name, first_idx=first_idx, rows=rows, sources=sources))
@@ -115,15 +118,15 @@ BENCHMARK_HEADER = (
 )
 
 
-def list_benchmarks(recipe: Recipe, whole: Ledger) -> list[BenchmarkRecord]:
-    counts = whole.items("items")
+def list_benchmarks(recipe: Recipe, whole: Ledger, divider: Divider) -> list[BenchmarkRecord]:
+    counts, rows = whole.items("items"), divider.rows(BY_BENCHMARK) if recipe.decontaminate else []
+    leaks = {row.pop("benchmark"): row for row in rows}
     return [
         BenchmarkRecord(
             name=each.name,
             items_indexed=counts["indexed" + named(each.name)],
             items_too_short=counts["too_short" + named(each.name)],
-            items_found=counts["found" + named(each.name)],
-            documents_dropped=counts["dropped" + named(each.name)],
+            **leaks.get(each.name, {"items_found": 0, "documents_dropped": 0}),
         )
         for each in recipe.decontaminate
     ]

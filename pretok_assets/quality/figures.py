@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from pretok_assets.checks.packed import IDS_OUT
+from pretok_assets.checks.packed import ID_SUMS
 from pretok_assets.checks.summaries import length_quantiles
 from pretok_assets.engine.check import Query, Summary
 from pretok_assets.engine.context import Context
@@ -78,7 +78,7 @@ class Figures:
 def measure_figures(divider: Divider, ledger: LedgerRecord) -> Figures:
     # `packed` has counted the ids of every row. Reading them again costs about a tenth of a
     # build, so it is done only when some of those rows were not published.
-    ids = _PUBLISHED_IDS if "beyond_train_rows" in ledger.rows else IDS_OUT
+    ids = _PUBLISHED_IDS if "beyond_train_rows" in ledger.rows else ID_SUMS
     read = Query(summaries=(ids, _EOS_COUNTS, _STRETCH_TOKENS, _EACH_LENGTH))
     (selection,) = divider.selections(read)
     padding = ledger.tokens.get("padding", 0)

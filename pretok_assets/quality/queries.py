@@ -101,7 +101,7 @@ def _explain_absence(context: Context) -> str:
 
 def require_valid_checks(context: Context) -> None:
     """Try each of the recipe's own checks on empty views."""
-    checks = context.graph.last.checks_of(context.recipe)
+    checks = context.graph.checks_of(context.graph.last.name, context.recipe)
     built_in = {check.name for check in checks if not check.is_own} | {UP_TO_DATE}
     for number, check in enumerate(check for check in checks if check.is_own):
         if check.name in built_in:

@@ -74,7 +74,11 @@ def verify(
             by_shard[shard].append(inspected)
 
         stage = context.graph.last
-        checks = {check.name: check for check in stage.checks_of(recipe) if not check.needs_store}
+        checks = {
+            check.name: check
+            for check in context.graph.checks_of(stage.name, recipe)
+            if not check.needs_store
+        }
         reasons = {
             name: check.unless and check.unless(context.vocabulary)
             for name, check in checks.items()
@@ -166,7 +170,7 @@ def _stated_ledger(manifest: DatasetManifest, recipe: Recipe) -> Ledger:
     for name, source in ledger.sources.items():
         own = (phase.sources[name] for phase in manifest.phases if name in phase.sources)
         available = next((round(each.tokens / each.epochs) for each in own if each.epochs), 0)
-        entries.append(Entry(name, "", "tokens", "available", available))
+        entries.append(Entry(name, "train", "tokens", "available", available))
         entries.append(Entry(name, "", "tokens", "not_mixed", source.tokens.get("not_mixed", 0)))
     for split in dict.fromkeys([*splits_of(recipe), *manifest.splits]):
         entries.append(Entry("", split, "rows", "written", ledger.rows.get(split, 0)))

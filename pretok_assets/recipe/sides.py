@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pretok_assets.recipe.model import Recipe
 
-PLAIN_SIDES = ("train", "test")
 PHASE, VALIDATION = "phase_", "validation_"
 
 
@@ -34,9 +33,3 @@ def split_of(side: str) -> str:
 
 def splits_of(recipe: "Recipe") -> list[str]:
     return list(dict.fromkeys(map(split_of, sides_of(recipe))))
-
-
-def is_mixed(recipe: "Recipe") -> bool:
-    """Whether the recipe needs `mixed`: where a document goes then depends on other documents."""
-    drops = recipe.sample.near_dedup or recipe.decontaminate
-    return bool(drops) or sides_of(recipe) != PLAIN_SIDES

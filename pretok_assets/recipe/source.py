@@ -146,5 +146,5 @@ def as_sources(benchmark: Benchmark) -> list[Source]:
 
 def as_read(source: Source) -> Source:
     """Reset the keys that do not affect how a file is read, so they stay out of fingerprints."""
-    aside = ("path", "urls", "file_fraction", "max_epochs")
+    aside = ("path", "urls", "file_fraction", "max_epochs", "repeat", "role")
     return source.model_copy(update={key: Source.model_fields[key].default for key in aside})

@@ -11,19 +11,22 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pretok_assets.checks.contamination import checks
+from pretok_assets.checks.contamination import checks, decision_checks, published_checks
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.kernels.items import NGRAMS
 from pretok_assets.kernels.leaks import Index, words_to_search
 from pretok_assets.kernels.words import text_bytes
+from pretok_assets.mix.drops import DROP_LIST, write_drop_list
 from pretok_assets.recipe import Recipe
 from pretok_assets.store.files import Store
+from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import Table, UnitWriter, read_table, tables_of
 from pretok_assets.store.runs import Run, read_segments
 from pretok_assets.store.tables import LEAKS, ORIGIN_NAMES, ORIGIN_SQL, TEXTS
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 MAX_NGRAMS = 6_000_000
+_REASON = Item("contaminated", "drops", "leaks of a benchmark")
 _OF_AN_ITEM = ("file", "line", "ordinal", "id", "field")
 _Benchmarks = tuple[tuple[Table, Table], ...]
 """The table of items and the table of n-grams of each benchmark."""
@@ -74,9 +77,15 @@ def _make(settings: None, inputs: tuple[Run, _Benchmarks], writer: UnitWriter) -
         columns |= dict(zip(leaked.column_names, leaked.columns, strict=True))
         return pa.record_batch(columns | {"score": scores})
 
-    writer.table(
-        "contamination", filter(len, map(leaks_in, read_segments(writer.store, block, TEXTS)))
-    )
+    leaks = [*filter(len, map(leaks_in, read_segments(writer.store, block, TEXTS)))]
+    writer.table("contamination", leaks)
+    write_drop_list(writer, block, map(_with_evidence, leaks), _REASON, spares_held_out=True)
+
+
+def _with_evidence(leaks: pa.RecordBatch) -> pa.RecordBatch:
+    items = leaks.select(["benchmark", "item_file", "item_line"]).to_pylist()
+    evidence = ["the item in {benchmark}: {item_file}, line {item_line}".format(**i) for i in items]
+    return leaks.append_column("evidence", pa.array(evidence))
 
 
 @lru_cache(maxsize=1)
@@ -101,7 +110,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="contamination",
     description="The documents that hold at least half of a benchmark item, each with that item.",
-    version=2,
+    version=3,
     inputs={"sampled_subset": "same shard", "benchmarks": "all shards"},
     is_wanted=_is_wanted,
     settings=_settings,
@@ -109,14 +118,16 @@ STAGE = Stage(
     plan=_plan,
     make=_make,
     checks=checks,
+    later_checks={"mixed": decision_checks, "train_test_split": published_checks},
+    drops=_REASON,
     columns=_columns,
     meanings={"score": "The share of the item's n-grams that the document holds."},
-    tables={"contamination": LEAKS},
+    tables={"contamination": LEAKS, "drop_list": DROP_LIST},
     views={
         "contamination": f"""
             SELECT {ORIGIN_SQL}, benchmark, item_file, item_line, item_id, item_field, score,
                    (source, file, ordinal) IN (
-                       SELECT (source, file, ordinal) FROM _left_out WHERE reason = 'contaminated')
+                       SELECT (source, file, ordinal) FROM _dropped WHERE reason = 'contaminated')
                        AS dropped
             FROM _contamination"""
     },

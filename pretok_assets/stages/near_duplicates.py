@@ -12,15 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pretok_assets.checks.near_duplicates import checks
+from pretok_assets.checks.near_duplicates import checks, decision_checks, published_checks
 from pretok_assets.engine.database import plain_connection
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.kernels import keys, minhash, pairing
-from pretok_assets.kernels.holding import TextTables, Validation
-from pretok_assets.kernels.relations import register_rows, register_stream
+from pretok_assets.kernels.relations import load_batches, register_rows, stream
 from pretok_assets.kernels.shingles import Shingles
 from pretok_assets.kernels.words import Words, text_bytes
+from pretok_assets.mix.drops import DROP_LIST, write_drop_list
+from pretok_assets.mix.validation import TextTable, Validation
 from pretok_assets.recipe.model import Recipe, seed_of_test
+from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import Table, UnitWriter, runs_of, tables_of
 from pretok_assets.store.paged import Paged
 from pretok_assets.store.runs import Run, read_segments
@@ -29,6 +31,11 @@ from pretok_assets.store.tokens import as_lists
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 _BLOCKS = pa.schema({"block": "string", "block_number": "int64"})
+_REASON = Item("near_duplicate", "drops", "near-duplicates")
+_WITH_EVIDENCE = """
+    SELECT *, format('a similarity of {:.2f} to {}: {}, line {}',
+                     similarity, kept_source, kept_file, kept_line) AS evidence
+    FROM dropped WHERE block = ?"""
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Settings:
 @dataclass(frozen=True)
 class _Signed:
     signatures: Paged[Table]
-    texts: TextTables
+    texts: Paged[TextTable]
     blocks: Paged[Run]
 
 
@@ -52,7 +59,7 @@ def _is_wanted(recipe: Recipe) -> bool:
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    names, share = tuple(s.name for s in recipe.sources), recipe.split.document_fraction
+    names, share = keys.by_precedence(recipe), recipe.split.document_fraction
     seed = seed_of_test(recipe) if share else 0
     return Settings(recipe.sample.near_dedup or 1, names, Validation.of(recipe), share, seed)
 
@@ -68,15 +75,9 @@ def _plan_signing(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 
 def _plan_deciding(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     signatures = inputs.scratch.paged(tables_of(inputs.manifests[STAGE.name], "signatures"))
-    texts, blocks = settings.validation.tables_in(inputs), inputs.scratch.paged(_blocks(inputs))
-    yield Unit(0, settings, _Signed(signatures, texts, blocks))
-
-
-def _make(settings: Any, inputs: Run | _Signed, writer: UnitWriter) -> None:
-    if isinstance(inputs, Run):
-        _sign(settings, inputs, writer)
-    else:
-        _decide(settings, inputs, writer)
+    texts = inputs.scratch.paged(settings.validation.tables_in(inputs))
+    blocks = inputs.scratch.paged(_blocks(inputs))
+    yield Unit(0, settings, _Signed(signatures, texts, blocks), make=_decide)
 
 
 def _sign(rows_per_band: int, block: Run, writer: UnitWriter) -> None:
@@ -100,22 +101,23 @@ def _decide(settings: Settings, signed: _Signed, writer: UnitWriter) -> None:
         for table in signed.signatures:
             content = pq.ParquetFile(pa.BufferReader(store.read_intact(table.file)))
             for batch in filter(len, content.iter_batches(2**13, use_threads=False)):
-                identities = keys.Identities(0, keys.text_words(batch), ())
-                is_test = identities.held_out(settings.test_fraction, settings.test_seed)
+                is_test = keys.is_test(batch, settings.test_fraction, settings.test_seed)
                 yield pairing.flattened(batch, is_test)
 
     with plain_connection() as connection:
         settings.validation.choose(connection, store, signed.texts)
         # Number the blocks by checksum, because the fingerprint knows nothing else about them.
         blocks = tuple(sorted(signed.blocks, key=lambda run: run.data.checksum))
-        schema = pairing.flat_schema(bands)
-        register_stream(connection, "signatures", schema, flat(), store, signed.signatures)
+        load_batches(connection, "documents", pairing.flat_schema(bands), flat())
         numbers = ((block.data.checksum, number) for number, block in enumerate(blocks))
         register_rows(connection, "blocks", _BLOCKS, numbers)
         pairing.find_shared_bands(connection, list(settings.sources), bands)
         shingles = Shingles(store, blocks)
-        dropped = pairing.decide(connection, settings.threshold, shingles.of, store.scratch())
-        writer.table("near_duplicates", dropped)
+        pairing.decide(connection, settings.threshold, shingles.of, store.scratch())
+        writer.table("near_duplicates", stream(connection, "FROM dropped"))
+        for block in blocks:
+            listed = stream(connection, _WITH_EVIDENCE, block.data.checksum)
+            write_drop_list(writer, block, listed, _REASON)
 
 
 def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
@@ -127,21 +129,27 @@ STAGE = Stage(
     name="near_duplicates",
     description="The documents to drop as near-duplicates, each with the kept document that it "
     "resembles. All of them are in shard 0.",
-    version=4,
+    version=5,
     inputs={"sampled_subset": "all shards"},
     is_wanted=_is_wanted,
     settings=_settings,
     plan=_plan_signing,
     later_plans=(_plan_deciding,),
-    make=_make,
+    make=_sign,
     checks=checks,
+    later_checks={"mixed": decision_checks, "train_test_split": published_checks},
+    drops=_REASON,
     columns=_columns,
     meanings={
         "block": "The checksum of the block of `sampled_subset` that holds the text.",
         "position": "The text's place in that block.",
         "similarity": "The exact Jaccard similarity of its word 5-grams to the kept document's.",
     },
-    tables={"signatures": pairing.SIGNATURES, "near_duplicates": pairing.NEAR_DUPLICATES},
+    tables={
+        "signatures": pairing.SIGNATURES,
+        "near_duplicates": pairing.NEAR_DUPLICATES,
+        "drop_list": DROP_LIST,
+    },
     views={
         "near_duplicates": f"SELECT {ORIGIN_SQL}, {_KEPT_SQL}, similarity FROM _near_duplicates"
     },

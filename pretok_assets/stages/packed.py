@@ -2,8 +2,7 @@
 
 This is the reading half of the document shuffle and the writing half of the row shuffle. Each
 bucket is packed on its own, so any worker can take any bucket.
-Cost: `concat` loses less than one row per bucket, or per side if `mixed` has counted the tokens in
-advance.
+Cost: `concat` loses less than one row of each side.
 """
 
 from collections.abc import Iterator
@@ -16,21 +15,20 @@ import pyarrow as pa
 
 from pretok_assets.checks.packed import checks
 from pretok_assets.engine.stage import Inputs, Stage, Unit, in_shard_order
-from pretok_assets.kernels.buckets import BucketGroup, assign_buckets
-from pretok_assets.kernels.documents import count_by_source, count_spans, in_order
+from pretok_assets.kernels.buckets import assign_buckets
+from pretok_assets.kernels.documents import count_by_source, count_spans
 from pretok_assets.kernels.measures import IdCounts
 from pretok_assets.kernels.packing import lay_out
-from pretok_assets.kernels.parts import MAX_PARTS_PER_TASK, PartGroup, extents
 from pretok_assets.kernels.rows import fill_rows
+from pretok_assets.mix.lineups import Stretch, stretches_of
+from pretok_assets.mix.parts import MAX_PARTS_PER_TASK, PartGroup
 from pretok_assets.recipe.model import Pack, Recipe
-from pretok_assets.recipe.sides import PLAIN_SIDES
+from pretok_assets.recipe.sides import sides_of
 from pretok_assets.store import tables
 from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import UnitWriter, runs_of
-from pretok_assets.store.paged import Paged
-from pretok_assets.store.runs import Run, cut
-from pretok_assets.store.sizes import Sizes
-from pretok_assets.store.tables import documents_schema, rows_schema
+from pretok_assets.store.runs import cut
+from pretok_assets.store.tables import rows_schema
 from pretok_assets.store.tokens import RECORD_WEIGHT, Ids, Ints, TokenTable, flat_ids, row_hashes
 from pretok_assets.tokenizer.resolve import Vocabulary
 
@@ -38,88 +36,74 @@ from pretok_assets.tokenizer.resolve import Vocabulary
 @dataclass(frozen=True)
 class Settings:
     seed: int
-    dedup: bool
-    sources: tuple[str, ...]
-    """In the recipe's order. If two documents have the same text, the earlier source's is kept."""
     pack: Pack
     pad_id: int | None
     width: int
+    sides: tuple[str, ...]
+    """Only `_plan` needs them, so a later phase never changes an earlier one's units."""
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    names = tuple(source.name for source in recipe.sources)
     pad_id = vocabulary.pad_id if recipe.pack.pads else None
-    return Settings(recipe.seed, recipe.sample.dedup, names, recipe.pack, pad_id, vocabulary.width)
+    return Settings(recipe.seed, recipe.pack, pad_id, vocabulary.width, sides_of(recipe))
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    if "mixed" in inputs.manifests:
-        sides = runs_of(inputs.manifests["mixed"])
-        return in_shard_order(*(_plan_parts(settings, inputs, parts) for parts in sides))
-    runs = inputs.scratch.paged(runs_of(inputs.manifests["tokenized"]))
-    return in_shard_order(*(_plan_documents(settings, inputs, runs, s) for s in PLAIN_SIDES))
+    stretches = list(stretches_of(settings.sides, inputs.manifests["mixed"]))
+    own, plans = replace(settings, sides=()), []
+    for side in settings.sides:
+        plans.append(_plan_side(own, inputs, side, [s for s in stretches if s.side == side]))
+    return in_shard_order(*plans)
 
 
-def _plan_documents(
-    settings: Settings, inputs: Inputs, runs: Paged[Run], side: str
+def _plan_side(
+    settings: Settings, inputs: Inputs, side: str, stretches: list[Stretch]
 ) -> Iterator[Unit]:
-    ledger = inputs.manifests["tokenized"].ledger
-    # Include the duplicates, because how many `tokenized` dropped depends on where its runs end.
-    tokens, documents = ledger.items("tokens", side=side), ledger.items("documents", side=side)
-    for shard, group in assign_buckets(
+    """Plan a side from only its own sources, so that other sources never rebuild it."""
+    pack, sources = settings.pack, {stretch.lineup.source for stretch in stretches}
+    tokenized = inputs.manifests["tokenized"] if sources else ()
+    runs = inputs.scratch.paged(runs_of(each for each in tokenized if each.source in sources))
+    paged, ledger = inputs.scratch.paged(stretches), inputs.manifests["mixed"].ledger
+    for shard, buckets in assign_buckets(
         side,
-        runs,
+        len(runs),
         inputs,
-        tokens=tokens["tokenized"] + tokens["duplicate"],
-        documents=documents["tokenized"] + documents["duplicate"],
-        length=settings.pack.length,
+        tokens=ledger.items("tokens", side=side)["mixed"],
+        documents=ledger.items("documents", side=side)["mixed"],
+        length=pack.length,
         width=settings.width,
+        max_documents=MAX_PARTS_PER_TASK,
     ):
-        yield Unit(shard, settings, group)
+        yield Unit(
+            shard, settings, PartGroup(buckets, paged, runs, 1 if pack.pads else pack.length)
+        )
 
 
-def _plan_parts(settings: Settings, inputs: Inputs, parts: Run) -> Iterator[Unit]:
-    """Plan one side of `mixed` from only its own sources, so other sources never rebuild it."""
-    ledger, pack, side = inputs.manifests["mixed"].ledger, settings.pack, parts.side
-    sources = tuple(sorted({entry.source for entry in ledger.entries if entry.side == side}))
-    tokenized = (m for m in inputs.manifests["tokenized"] if m.ledger.entries)
-    runs = inputs.scratch.paged(runs_of(m for m in tokenized if m.source in sources))
-    tokens, documents = (ledger.items(q, side=side)["mixed"] for q in ("tokens", "documents"))
-    sizes = {"tokens": tokens, "documents": documents, "max_documents": MAX_PARTS_PER_TASK}
-    own, cuts = replace(settings, dedup=False, sources=sources), not pack.pads
-    for shard, group in assign_buckets(
-        side, runs, inputs, length=pack.length, width=settings.width, **sizes
-    ):
-        yield Unit(shard, own, PartGroup(runs, group.buckets, parts, tokens, pack.length, cuts))
-
-
-def _make(settings: Settings, group: BucketGroup, writer: UnitWriter) -> None:
-    read = group.read(writer.store, documents_schema(f"u{settings.width}"), writer.sizes)
+def _make(settings: Settings, group: PartGroup, writer: UnitWriter) -> None:
+    read = group.read(writer.store, f"u{settings.width}", writer.sizes)
     for bucket in range(group.buckets.first, group.buckets.stop):
-        table = next(read)
-        if isinstance(group, PartGroup):  # no earlier stage counted the ids of just these parts
-            fetched = IdCounts()
-            _count_ids(table, np.arange(len(table)), table.length, fetched, writer.sizes)
-            writer.table("ids_out", [fetched.as_batch("fetched")])
-        _pack_bucket(table, group.buckets.side, bucket, settings, writer)
-        del table  # free this bucket before the next one is read
+        _pack_bucket(next(read), group.buckets.side, bucket, settings, writer)
 
 
 def _pack_bucket(
     table: TokenTable, side: str, bucket: int, settings: Settings, writer: UnitWriter
 ) -> None:
     pack, sizes = settings.pack, writer.sizes
-    order, duplicates = in_order(table.records, settings.sources, settings.dedup)
-    layout = lay_out(table.length[order], pack, sizes.geometry.window_documents)
-    layout = replace(layout, document=order[layout.document])
-
-    placed, dropped, described = IdCounts(), IdCounts(), []
-    _drop(table, duplicates, table.length[duplicates], "duplicate", side, dropped, writer)
-    reason = "truncated" if pack.mode == "truncate" else "tail"
-    _drop(table, order, layout.lost, reason, side, dropped, writer)
+    layout = lay_out(table.length, pack, sizes.geometry.window_documents)
+    fetched, placed, dropped, described = IdCounts(), IdCounts(), IdCounts(), []
+    for ids in table.buffers:
+        fetched.add(ids)
+    _drop(
+        table,
+        layout.lost,
+        "truncated" if pack.mode == "truncate" else "tail",
+        side,
+        dropped,
+        writer,
+    )
     how = {"seed": settings.seed, "row_length": pack.length, "batch_tokens": sizes.batch_tokens}
     with writer.run(rows_schema(f"u{settings.width}"), side) as run:
-        for batch in fill_rows(table, layout, side, bucket, pad_id=settings.pad_id, **how):
+        for batch in fill_rows(table, layout, bucket, pad_id=settings.pad_id, **how):
             run.write(batch, sizes.segment_bytes)
             ids, lengths = flat_ids(batch["tokens"])
             placed.add(ids)
@@ -131,33 +115,20 @@ def _pack_bucket(
             "tokens", "padding", layout.rows * pack.length - layout.length.sum(), side=side
         )
     writer.table("packed_rows", described, side)
-    writer.table("ids_out", [placed.as_batch("rows"), dropped.as_batch("dropped")])
+    counts = {"fetched": fetched, "rows": placed, "dropped": dropped}
+    writer.table("id_counts", [each.as_batch(item) for item, each in counts.items()])
 
 
 def _drop(
-    table: TokenTable,
-    documents: Ints,
-    lost: Ints,
-    item: str,
-    side: str,
-    id_counts: IdCounts,
-    writer: UnitWriter,
+    table: TokenTable, lost: Ints, item: str, side: str, id_counts: IdCounts, writer: UnitWriter
 ) -> None:
-    """Account for the last `lost` tokens of each of these documents."""
-    documents, lost = documents[lost > 0], lost[lost > 0]
-    kept = extents(table)[0][documents] + table.length[documents] - lost
-    names = table.records["source"].take(documents)
-    count_by_source(writer, item, side, names, tokens=lost, documents=kept == 0)
-    _count_ids(table, documents, lost, id_counts, writer.sizes)
-
-
-def _count_ids(
-    table: TokenTable, documents: Ints, last: Ints, id_counts: IdCounts, sizes: Sizes
-) -> None:
-    """Add the ids of the last `last` tokens of each document to `id_counts`."""
-    offsets = table.length[documents] - last
-    for i, j in pairwise(cut(last + RECORD_WEIGHT, sizes.batch_tokens)):
-        id_counts.add(table.gather(documents[i:j], offsets[i:j], last[i:j]))
+    """Account for the last `lost` tokens of each part."""
+    table, lost = table.take(np.flatnonzero(lost)), lost[lost > 0]
+    kept = table.length - lost
+    is_whole = table.records["offset"].to_numpy() + kept == 0
+    count_by_source(writer, item, side, table.records["source"], tokens=lost, documents=is_whole)
+    for i, j in pairwise(cut(lost + RECORD_WEIGHT, writer.sizes.batch_tokens)):
+        id_counts.add(table.gather(np.arange(i, j), kept[i:j], lost[i:j]))
 
 
 def _describe(batch: pa.RecordBatch, ids: Ids, lengths: Ints) -> pa.RecordBatch:
@@ -179,8 +150,8 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="packed",
     description="Rows of equal length, packed from documents shuffled across the whole corpus.",
-    version=1,
-    inputs={"tokenized": "all shards", "mixed": "all shards"},
+    version=2,
+    inputs={"mixed": "all shards"},
     settings=_settings,
     plan=_plan,
     make=_make,
@@ -192,13 +163,11 @@ STAGE = Stage(
     },
     tables={
         "packed_rows": pa.schema([*tables.ROW, *tables.integers("width", "filled")]),
-        "ids_out": tables.ID_COUNTS,
+        "id_counts": tables.ID_COUNTS,
     },
     views={"packed": "SELECT side, tokens AS input_ids FROM _packed"},
     ledger=(
-        Item("tokenized", "receives"),
         Item("mixed", "receives"),
-        Item("duplicate", "drops", "exact duplicates"),
         Item("truncated", "drops", "truncated"),
         Item("tail", "drops", "left over after the last full row"),
         Item("packed", "passes"),

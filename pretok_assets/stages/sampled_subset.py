@@ -5,7 +5,6 @@ time to read up to it again. A block's bytes depend on its documents alone: a fi
 touched gives the same blocks, and nothing after this stage is redone.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -22,7 +21,7 @@ from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.kernels import keys
 from pretok_assets.kernels.pieces import shard_of
 from pretok_assets.kernels.reading import PieceReader, Placed
-from pretok_assets.recipe.model import Recipe, Sample
+from pretok_assets.recipe.model import Recipe
 from pretok_assets.recipe.source import Source, as_read
 from pretok_assets.sources import Piece
 from pretok_assets.sources.memory import memory_limit
@@ -43,21 +42,30 @@ _SKIPPED_FILES = pa.schema([*ORIGIN[:2], ("problem", pa.string())])
 @dataclass(frozen=True)
 class Settings:
     seed: int
-    sample: Sample
+    dedup: bool
+    max_document_bytes: int
+    shares: dict[str, float]
+    """The share of each source's documents to keep."""
     sources: tuple[Source, ...]
     """The sources without their paths, which enter no fingerprint. A unit has only its own."""
     chat: ChatTemplate | None
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    sample = recipe.sample.model_copy(update={"near_dedup": None})
-    return Settings(recipe.seed, sample, tuple(map(as_read, recipe.sources)), vocabulary.chat)
+    sample, sources = recipe.sample, tuple(map(as_read, recipe.sources))
+    shares = {source.name: min(keys.rate(sample, source), 1.0) for source in recipe.sources}
+    return Settings(
+        recipe.seed, sample.dedup, sample.max_document_bytes, shares, sources, vocabulary.chat
+    )
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     own = {
         source.name: replace(
-            settings, sources=(source,), chat=settings.chat if source.chat else None
+            settings,
+            shares={source.name: settings.shares[source.name]},
+            sources=(source,),
+            chat=settings.chat if source.chat else None,
         )
         for source in settings.sources
     }
@@ -70,15 +78,12 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 
 @memory_limit()
 def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
-    (source,) = settings.sources
-    sizes = _sized_for_copies(writer.sizes, keys.rate(settings.sample, source))
+    (source,), sizes = settings.sources, writer.sizes
     already_read = writer.resume().items("documents")["read"]
-    reader = PieceReader(
-        source, settings.sample.max_document_bytes, settings.chat, sizes, writer.note
-    )
+    reader = PieceReader(source, settings.max_document_bytes, settings.chat, sizes, writer.note)
     batches = _in_batches(islice(reader.read(piece), already_read, None), sizes)
     for first in batches:
-        _write_block(chain([first], batches), settings, sizes, writer)
+        _write_block(chain([first], batches), settings, writer)
         # Only a block read from an unchanged file may be reused.
         reader.require_unchanged()
         writer.save(finished=False)
@@ -89,12 +94,6 @@ def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
         writer.table(
             "skipped_files", [pa.RecordBatch.from_pylist(rows, _SKIPPED_FILES)] * bool(rows)
         )
-
-
-def _sized_for_copies(sizes: Sizes, rate: float) -> Sizes:
-    """Put fewer documents in a repeated source's blocks, since `tokenized` holds every copy."""
-    most = max(1, sizes.block_documents // max(1, math.ceil(rate)))
-    return replace(sizes, block_documents=most, batch_documents=min(most, sizes.batch_documents))
 
 
 def _in_batches(records: Iterator[Placed], sizes: Sizes) -> Iterator[list[Placed]]:
@@ -110,22 +109,16 @@ def _in_batches(records: Iterator[Placed], sizes: Sizes) -> Iterator[list[Placed
         yield batch
 
 
-def _write_block(
-    batches: Iterator[list[Placed]],
-    settings: Settings,
-    sizes: Sizes,
-    writer: UnitWriter,
-) -> None:
+def _write_block(batches: Iterator[list[Placed]], settings: Settings, writer: UnitWriter) -> None:
     """Take batches until the block is full, and leave the rest for the next."""
-    (source,), sample = settings.sources, settings.sample
+    (source,), sizes = settings.sources, writer.sizes
     counts: Counter[str] = Counter()
     hashes, skipped, bytes_read, bytes_kept = [], [], 0, 0
     with writer.run(TEXTS, compression="lz4") as block:
         for batch in batches:
             texts = _as_texts(source.name, batch)
-            kept = keys.Identities.of(texts, settings.seed, sample.dedup).kept(
-                keys.rate(sample, source), 0
-            )
+            drawn = keys.draw_documents(settings.seed, "keep", texts, settings.dedup)
+            kept = keys.is_below(drawn, settings.shares[source.name])
             sampled = texts if kept.all() else texts.filter(kept)
             positions = np.arange(block.records, block.records + len(sampled), dtype=np.uint64)
             block.write(sampled.set_column(0, "key", pa.array(positions)))
@@ -169,7 +162,7 @@ def _as_texts(source: str, batch: list[Placed]) -> pa.RecordBatch:
         "ordinal": [placed[2] for placed in good],
         "id": [placed[3].id for placed in good],
         "text_hash": [xxhash.xxh3_128_digest(text) for text in texts],
-        "place": [placed[1] for placed in good],
+        "file_hash": [placed[1] for placed in good],
         "text": pa.array(texts, pa.binary()).view(pa.string()),
         "gist": pa.array([record.gist for *_, record in good], pa.binary()).view(pa.string()),
     }
@@ -187,7 +180,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="sampled_subset",
     description="The documents that the sample keeps, in compressed blocks.",
-    version=2,
+    version=3,
     inputs={"raw_corpus": "all shards"},
     settings=_settings,
     plan=_plan,
@@ -200,7 +193,7 @@ STAGE = Stage(
         "ordinal": "The document's number in its file.",
         "id": "The record's `id_field`, where it has one.",
         "text_hash": "A 128-bit hash of the text.",
-        "place": "A hash of where the document is in the corpus.",
+        "file_hash": "A hash of the file's name within its source.",
         "text": "The document.",
         "gist": "The text without its template's wording or system messages, if it has any.",
     },

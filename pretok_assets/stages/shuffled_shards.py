@@ -16,13 +16,16 @@ from pretok_assets.checks.shuffled_shards import checks
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.selection import Selection
 from pretok_assets.engine.stage import Inputs, Stage, Unit, in_shard_order
-from pretok_assets.kernels.buckets import BucketGroup, assign_buckets
+from pretok_assets.kernels.buckets import Buckets, assign_buckets
 from pretok_assets.kernels.documents import count_spans
 from pretok_assets.kernels.shuffled_rows import RowRange, number_buckets
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.sides import is_mixed, validation_sides
+from pretok_assets.recipe.sides import validation_sides
+from pretok_assets.store.exchange import read_buckets
 from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import UnitWriter, runs_of
+from pretok_assets.store.paged import Paged
+from pretok_assets.store.runs import KEY_SPACE, Run
 from pretok_assets.store.tables import ROW, SPAN, integers, rows_schema
 from pretok_assets.store.tokens import TokenTable, flat_ids, row_hashes
 from pretok_assets.tokenizer.resolve import Vocabulary
@@ -50,13 +53,14 @@ def _plan_side(settings: Settings, inputs: Inputs, side: str) -> Iterator[Unit]:
     tokens = packed.ledger.items("rows", side=side)["packed"] * settings.length
     documents = packed.ledger.items("documents", side=side)["packed"]
     sizes = {"tokens": tokens, "documents": documents, **vars(settings)}
-    for shard, group in assign_buckets(side, runs, inputs, **sizes):
-        yield Unit(shard, settings, group)
+    for shard, buckets in assign_buckets(side, len(runs), inputs, **sizes):
+        yield Unit(shard, settings, (runs, buckets))
 
 
-def _make(settings: Settings, group: BucketGroup, writer: UnitWriter) -> None:
-    schema, buckets = rows_schema(f"u{settings.width}"), group.buckets
-    read = group.read(writer.store, schema, writer.sizes)
+def _make(settings: Settings, inputs: tuple[Paged[Run], Buckets], writer: UnitWriter) -> None:
+    runs, buckets = inputs
+    edges = [KEY_SPACE * n // buckets.total for n in range(buckets.first, buckets.stop + 1)]
+    read = read_buckets(writer.store, runs, rows_schema(f"u{settings.width}"), edges, writer.sizes)
     for bucket in range(buckets.first, buckets.stop):
         _write_bucket(_in_order(next(read)), buckets.side, bucket, writer)
 
@@ -84,20 +88,9 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
     if recipe.mix or ledger.items("rows", side="train")["packed"]:
         return None
     tokens, length = ledger.items("tokens", side="train")["tail"], recipe.pack.length
-    if tokens >= length:
-        buckets = ledger.items("buckets", side="train")["packed"]
-        return (
-            f"The corpus gave {tokens:,} tokens to train on, but they are spread over {buckets:,} "
-            f"buckets, and none of them fills a row of {length:,}. The number of buckets is set "
-            "before `dedup` drops the duplicates.\n"
-            "To get rows: use `pack.mode: best_fit`, or take the duplicates out of the sources."
-        )
     remedies = ["add text"]
-    # With `dedup` and no `mixed`, shorter rows may bring more buckets, and still fill none.
-    if tokens and (is_mixed(recipe) or not recipe.sample.dedup):
-        remedies.append(f"lower `pack.length` to {tokens:,} or less")
     if tokens:
-        remedies.append("use `pack.mode: best_fit`")
+        remedies += [f"lower `pack.length` to {tokens:,} or less", "use `pack.mode: best_fit`"]
     if any(source.where for source in recipe.sources):
         remedies.append("loosen `where`")
     if recipe.sample.near_dedup:
@@ -137,7 +130,7 @@ _PLACE = [("side", pa.string()), *integers("bucket", "position")]
 STAGE = Stage(
     name="shuffled_shards",
     description="The rows in their final order.",
-    version=2,
+    version=3,
     inputs={"packed": "all shards"},
     settings=_settings,
     plan=_plan,

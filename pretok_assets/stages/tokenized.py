@@ -1,10 +1,10 @@
 """Encode each block, and write its documents as a run in shuffled order.
 
-This is the writing half of the document shuffle. A repeated document is encoded once, and each
-copy gets its own key. Memory: one block's token ids.
+It knows nothing of splits or repeats, so changing those encodes nothing again. With `dedup`, equal
+texts get the same key, so that `mixed` finds them together.
+Memory: one block's token ids.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,15 +17,14 @@ from pretok_assets.checks.tokenized import checks
 from pretok_assets.engine.context import stored_reference, tokenizer_file
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.kernels import keys
-from pretok_assets.kernels.documents import count_by_source, in_order
-from pretok_assets.kernels.measures import IdCounts, find, measure_documents
-from pretok_assets.recipe.model import Recipe, seed_of_test
-from pretok_assets.recipe.sides import PLAIN_SIDES
+from pretok_assets.kernels.documents import count_by_source
+from pretok_assets.kernels.measures import find, measure_documents
+from pretok_assets.recipe.model import Recipe
 from pretok_assets.store import tables
 from pretok_assets.store.ledger import Item
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.runs import Run, read_segments
-from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, SIDE_SQL, TEXTS, documents_schema
+from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, TEXTS, documents_schema
 from pretok_assets.store.tokens import Ids, Ints, TokenTable, as_lists, edges_of
 from pretok_assets.tokenizer.encoded import Encoded
 from pretok_assets.tokenizer.engines import encoder_for
@@ -37,28 +36,20 @@ from pretok_assets.tokenizer.resolve import Vocabulary
 class Settings:
     seed: int
     dedup: bool
-    test_fraction: float
-    test_seed: int
     min_tokens: int
     splits_special: bool
     vocabulary: Vocabulary
-    rates: dict[str, float]
-    """The expected number of copies of a document, by source. A unit has only its own source's."""
     chats: tuple[str, ...]
-    """The sources whose texts are conversations."""
+    """The sources whose texts are conversations. A unit has at most its own."""
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
     return Settings(
         seed=recipe.seed,
         dedup=recipe.sample.dedup,
-        test_fraction=recipe.split.document_fraction,
-        test_seed=seed_of_test(recipe) if recipe.split.document_fraction else recipe.seed,
         min_tokens=recipe.tokenize.min_tokens,
         splits_special=recipe.tokenize.splits_special,
         vocabulary=replace(vocabulary, pad_id=None, auto_disagreement=None, chat=None),
-        # Rates below 1 were already applied in `sampled_subset`.
-        rates={each.name: max(keys.rate(recipe.sample, each), 1.0) for each in recipe.sources},
         chats=tuple(source.name for source in recipe.sources if source.chat),
     )
 
@@ -66,29 +57,29 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     for manifest in inputs.manifests["sampled_subset"]:
         for block in (run for run in manifest.runs if run.records):
-            source = manifest.source
-            chats = (source,) * (source in settings.chats)
-            own = replace(settings, rates={source: settings.rates[source]}, chats=chats)
-            yield Unit(inputs.shard, own, block, weight=block.data.size)
+            chats = tuple(source for source in settings.chats if source == manifest.source)
+            yield Unit(inputs.shard, replace(settings, chats=chats), block, block.data.size)
 
 
 def _make(settings: Settings, block: Run, writer: UnitWriter) -> None:
     schema, sizes = documents_schema(settings.vocabulary.dtype), writer.sizes
     encoded = TokenTable.of(_encode_block(block, settings, writer), schema)
-    documents = _copies(encoded, settings, writer)
-    order, duplicates = in_order(documents.records, list(settings.rates), settings.dedup)
-    _count(writer, "duplicate", documents.take(duplicates))
-    documents = documents.take(order)
-    _count(writer, "tokenized", documents)
+    order = np.argsort(encoded.records["sort_key"].to_numpy(), kind="stable")
+    is_short = encoded.length[order] < settings.min_tokens
+    short, documents = encoded.take(order[is_short]), encoded.take(order[~is_short])
+    for item, table in {"encoded": encoded, "too_short": short, "tokenized": documents}.items():
+        count_by_source(writer, item, "", table.records["source"], tokens=table.length)
 
-    id_counts, measured = IdCounts(), []
+    checksum, measured = block.data.checksum, []
     with writer.run(schema) as run:
-        for batch in documents.batches(sizes.batch_tokens):
+        for unnumbered in documents.batches(sizes.batch_tokens):
+            numbers = np.arange(run.records, run.records + len(unnumbered), dtype=np.uint64)
+            batch = unnumbered.append_column("key", pa.array(numbers))
             run.write(batch.select(schema.names), sizes.segment_bytes)
-            id_counts.add(batch["tokens"].flatten().to_numpy())
-            measured.append(_describe(batch, block, settings.vocabulary))
-    writer.table("documents", measured)
-    writer.table("ids_in", [id_counts.as_batch("tokenized")])
+            measured.append(_describe(batch, checksum, settings.vocabulary))
+    writer.table("documents", measured, side=checksum)
+    if len(short):
+        writer.table("dropped", [_as_dropped(short)])
 
 
 def _encode_block(block: Run, settings: Settings, writer: UnitWriter) -> Iterator[pa.RecordBatch]:
@@ -106,7 +97,8 @@ def _encode_block(block: Run, settings: Settings, writer: UnitWriter) -> Iterato
         if settings.chats:
             encoded = _as_conversations(encoded, strings, vocabulary, reference)
         columns = {
-            **{name: texts[name] for name in (*ORIGIN_NAMES, "place")},
+            **{name: texts[name] for name in ORIGIN_NAMES},
+            "sort_key": keys.draw_documents(settings.seed, "order", texts, settings.dedup),
             "position": texts["key"],
             "bytes": pc.binary_length(texts["text"]),
             "eos_in_text": _offsets_of(vocabulary.eos_id, encoded, vocabulary),
@@ -166,42 +158,24 @@ def _offsets_of(id_: int | None, encoded: Encoded, vocabulary: Vocabulary) -> pa
     return as_lists(offsets.astype(np.int32), np.bincount(document, minlength=len(edges) - 1))
 
 
-def _copies(encoded: TokenTable, settings: Settings, writer: UnitWriter) -> TokenTable:
-    """Drop documents that are too short, repeat the others by the rate, and key every copy."""
-    ((source, rate),) = settings.rates.items()
-    identities = keys.Identities.of(encoded.records, settings.seed, settings.dedup)
-    held_out = identities.held_out(settings.test_fraction, settings.test_seed)
-    long_enough = encoded.length >= settings.min_tokens
-    chosen = [long_enough]
-    for copy in range(1, math.ceil(rate)):
-        chosen.append(long_enough & ~held_out & identities.kept(rate, copy))
-
-    counted = {"encoded": [np.ones_like(held_out)], "too_short": [~long_enough]}
-    for item, masks in {**counted, "repeated": chosen[1:]}.items():
-        for mask in masks:
-            writer.count("documents", item, mask.sum(), source)
-            writer.count("tokens", item, encoded.length[mask].sum(), source)
-
-    copies, indices = np.nonzero(chosen)
-    order = np.concatenate([identities.order(c, held_out)[mask] for c, mask in enumerate(chosen)])
-    table = encoded.take(indices)
-    records = table.records.append_column("key", pa.array(order))
-    return replace(table, records=records.append_column("copy", pa.array(copies, pa.int32())))
-
-
-def _count(writer: UnitWriter, item: str, documents: TokenTable) -> None:
-    test = keys.is_test(documents.records["key"].to_numpy())
-    for side, mask in zip(PLAIN_SIDES, (~test, test), strict=True):
-        names = documents.records["source"].filter(mask)
-        count_by_source(writer, item, side, names, tokens=documents.length[mask])
-
-
-def _describe(batch: pa.RecordBatch, block: Run, vocabulary: Vocabulary) -> pa.RecordBatch:
-    """Build the `documents` table: each document's origin, its counts and its measured tokens."""
-    recorded = ["key", *ORIGIN_NAMES, "copy", "bytes", "position", "bos_in_text"]
+def _as_dropped(short: TokenTable) -> pa.RecordBatch:
     columns = {
-        **{name: batch[name] for name in recorded},
-        "block": pa.repeat(block.data.checksum, len(batch)),
+        **{name: short.records[name] for name in ORIGIN_NAMES},
+        "reason": pa.repeat("too_short", len(short)),
+        "evidence": [f"a length of {length}" for length in short.length.tolist()],
+        "offset": np.zeros_like(short.length),
+        "length": short.length,
+    }
+    return pa.record_batch(columns)
+
+
+def _describe(batch: pa.RecordBatch, block: str, vocabulary: Vocabulary) -> pa.RecordBatch:
+    """Build the `documents` table: each document's origin, its counts and its measured tokens."""
+    columns = {
+        **{name: batch[name] for name in (*ORIGIN_NAMES, "bytes", "position", "bos_in_text")},
+        "key": batch["sort_key"],
+        "number": batch["key"],
+        "block": pa.repeat(block, len(batch)),
         "eos_in_text": pc.list_value_length(batch["eos_in_text"]),
         **measure_documents(batch, vocabulary),
     }
@@ -213,14 +187,14 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 
 
 _MEASURES = tables.integers(
-    *("position", "copy", "bytes", "eos_in_text", "bos_in_text"),
+    *("number", "position", "bytes", "eos_in_text", "bos_in_text"),
     *("tokens", "first_id", "last_id", "max_id"),
     *("eos_ids", "bos_ids", "unknown_ids", "special_ids"),
 )
 STAGE = Stage(
     name="tokenized",
     description="Each document's token ids, with BOS and EOS, sorted for the document shuffle.",
-    version=2,
+    version=3,
     inputs={"sampled_subset": "same shard"},
     settings=_settings,
     plan=_plan,
@@ -228,24 +202,21 @@ STAGE = Stage(
     checks=checks,
     columns=_columns,
     meanings={
-        "copy": "Which pass over a repeated source this is, from 0.",
         "eos_in_text": "Where the text itself encoded to EOS.",
         "tokens": "Token ids: 16 bits each where the vocabulary allows, else 32.",
     },
     tables={
         "documents": pa.schema([tables.KEY, *tables.ORIGIN, ("block", pa.string()), *_MEASURES]),
-        "ids_in": tables.ID_COUNTS,
+        "dropped": tables.DROPPED,
     },
     views={
-        "tokenized": f"SELECT {ORIGIN_SQL}, copy, {SIDE_SQL}, tokens AS input_ids FROM _tokenized",
-        "documents": f"SELECT shard, {ORIGIN_SQL}, copy, {SIDE_SQL}, bytes, tokens FROM _documents",
+        "tokenized": f"SELECT {ORIGIN_SQL}, tokens AS input_ids FROM _tokenized",
+        "documents": f"SELECT shard, {ORIGIN_SQL}, bytes, tokens FROM _documents",
     },
     ledger=(
         Item("sampled", "receives"),
         Item("encoded", "adds", "encoded", ("tokens",)),
         Item("too_short", "drops", "too short"),
-        Item("repeated", "adds", "added as repeats"),
-        Item("duplicate", "drops", "exact duplicates"),
         Item("tokenized", "passes"),
     ),
     stores="documents",

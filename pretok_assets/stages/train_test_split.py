@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -61,13 +61,6 @@ class _File:
     buckets: Paged[NumberedBucket]
     packed: RunsBySide
     """The runs of `packed` that hold the file's tokens. A provenance file needs none."""
-
-
-class _FileWithRows(NamedTuple):
-    """A data file with the cursor that `_share` gives it. A provenance file is a bare `_File`."""
-
-    file: _File
-    rows: RowCursor
 
 
 @dataclass(frozen=True)
@@ -151,33 +144,31 @@ def _plan_split(
             yield Unit(shard, settings, file, stop - start, task=place * tasks // len(files))
         path = dataset.provenance_path(build, split.name, shard)
         # Provenance gets a task of its own, which also ends the last task of data files.
-        yield Unit(shard, settings, file_of(path, rows))
+        yield Unit(shard, settings, file_of(path, rows), make=_write_provenance)
         held = held[-1:]
 
 
 def _share(
     settings: Settings, files: Sequence[_File], store: Store, sizes: Sizes
-) -> Iterator[_FileWithRows]:
+) -> Iterator[tuple[_File, RowCursor]]:
     """Neighbouring files take their rows from one pass over the runs."""
     buckets = {bucket.first_idx: bucket for file in files for bucket in file.buckets}
     packed = {side: runs for file in files for side, runs in file.packed.items()}
     rows = RowRange(files[0].start, files[-1].stop, list(buckets.values()))
     cursor = RowCursor(rows.read(store, packed, rows_schema(f"u{settings.width}"), sizes))
-    return (_FileWithRows(file, cursor) for file in files)
+    return ((file, cursor) for file in files)
 
 
-def _make(settings: Settings, given: _File | _FileWithRows, writer: UnitWriter) -> None:
-    if isinstance(given, _FileWithRows):
-        _write_file(*given, settings, writer)
-        return
-    name, batches = f"{dataset.FOLDER}/{given.path}", _provenance(given, settings, writer)
+def _write_provenance(settings: Settings, file: _File, writer: UnitWriter) -> None:
+    name, batches = f"{dataset.FOLDER}/{file.path}", _provenance(file, settings, writer)
     if written := write_table(
-        writer.store, name, batches, "provenance", given.split, is_published=True
+        writer.store, name, batches, "provenance", file.split, is_published=True
     ):
         writer.add(written)
 
 
-def _write_file(file: _File, rows: RowCursor, settings: Settings, writer: UnitWriter) -> None:
+def _write_file(settings: Settings, inputs: tuple[_File, RowCursor], writer: UnitWriter) -> None:
+    file, rows = inputs
     name, extras = f"{dataset.FOLDER}/{file.path}", settings.extra_columns
     per_group = max(1, writer.sizes.geometry.row_group_tokens // settings.length)
     groups = (
@@ -246,7 +237,7 @@ STAGE = Stage(
     settings=_settings,
     plan=_plan,
     refusal=_refusal,
-    make=_make,
+    make=_write_file,
     share=_share,
     checks=checks,
     columns=_columns,

@@ -34,6 +34,7 @@ class Table:
     file: StoredFile
     rows: int
     side: str = ""
+    """The side, the source or the block that it is about, if a plan needs to know."""
     first_idx: int = 0
     row_groups: str = ""
     """For a published file, the size and checksum of each row group."""

@@ -18,7 +18,6 @@ ORIGIN = [
 """Where a document came from. It travels with the document into every row."""
 ORIGIN_NAMES = [field.name for field in ORIGIN]
 ORIGIN_SQL = "source, file, line, id, text_hash"
-SIDE_SQL = "if(key >> 63 = 1, 'test', 'train') AS side"
 
 SPAN = pa.struct(
     [
@@ -35,7 +34,7 @@ SPAN = pa.struct(
 KEY = pa.field("key", pa.uint64())
 
 TEXTS = pa.schema(
-    [KEY, *ORIGIN, ("place", pa.uint64()), ("text", pa.string()), ("gist", pa.string())]
+    [KEY, *ORIGIN, ("file_hash", pa.uint64()), ("text", pa.string()), ("gist", pa.string())]
 )
 """A block of `sampled_subset`. The key is the document's position in the block."""
 
@@ -62,6 +61,10 @@ LEAKS = pa.schema(
     ]
 )
 """A document with its place in `sampled_subset`, and an item that it leaks."""
+DROPPED = pa.schema(
+    [*ORIGIN, ("reason", pa.string()), ("evidence", pa.string()), *integers("offset", "length")]
+)
+"""What a stage dropped of a document: all of it, unless it has an `offset`."""
 ID_COUNTS = pa.schema([("item", pa.string()), *integers("id", "amount")])
 ROW = [KEY, ("packed_as", pa.int64()), ("hash", pa.uint64())]
 FACTS = pa.schema(
@@ -84,9 +87,11 @@ FACTS = pa.schema(
 
 
 def documents_schema(dtype: DTypeLike) -> pa.Schema:
-    """A run of `tokenized`. `eos_in_text` lists where the text itself encoded to EOS."""
-    copy, eos_in_text = ("copy", pa.int32()), ("eos_in_text", pa.list_(pa.int32()))
-    return pa.schema([KEY, *ORIGIN, copy, eos_in_text, _tokens(dtype)])
+    """A run of `tokenized`, keyed by each document's number in it.
+
+    `eos_in_text` lists where the text itself encoded to EOS.
+    """
+    return pa.schema([KEY, *ORIGIN, ("eos_in_text", pa.list_(pa.int32())), _tokens(dtype)])
 
 
 def rows_schema(dtype: DTypeLike) -> pa.Schema:

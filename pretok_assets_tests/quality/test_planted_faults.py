@@ -9,25 +9,21 @@ import pyarrow as pa
 import pytest
 
 from pretok_assets import sources
-from pretok_assets.engine.stage import Stage
+from pretok_assets.engine.stage import Graph
 from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.engine.wording import UNKNOWN
 from pretok_assets.kernels import (
     columns,
-    holding,
     keys,
     leaks,
     minhash,
-    mixing,
     pairing,
-    parts,
-    quotas,
 )
+from pretok_assets.mix import allotting, gathering, parts, quotas, sorting, validation
 from pretok_assets.recipe.model import Output
 from pretok_assets.sources.filtering import Filter
 from pretok_assets.stages import (
     benchmarks,
-    mixed,
     packed,
     shuffled_shards,
     tokenized,
@@ -83,12 +79,12 @@ def corpus(folder, texts, name="part"):
 
 @plants("kept_share", sample={"fraction": 0.5})
 def sampling_keeps_everything(patch, folder):
-    after(patch, keys.Identities, "kept", np.ones_like)
+    after(patch, keys, "is_below", np.ones_like)
 
 
 @plants("kept_share")
 def one_document_goes_missing(patch, folder):
-    after(patch, keys.Identities, "kept", lambda kept: kept & (np.arange(len(kept)) != 7))
+    after(patch, keys, "is_below", lambda kept: kept & (np.arange(len(kept)) != 7))
 
 
 @plants("skipped_records", sources=[{"name": "web", "path": "data", "on_bad_record": "skip"}])
@@ -207,7 +203,8 @@ def rows_stay_as_packed(patch, folder):
 
 @plants("documents_mixed")
 def documents_stay_in_file_order(patch, folder):
-    patch.setattr(keys.Identities, "order", lambda self, copy, held_out: self.place[1])
+    patch.setattr(keys, "draw", lambda seed, decision, *identity: identity[-1].astype(np.uint64))
+    patch.setattr(keys, "is_below", lambda drawn, share: np.full(len(drawn), share == 1))
 
 
 @plants("idx_order")
@@ -267,7 +264,7 @@ def the_test_share_is_too_small(patch, folder):
 @plants("no_leak", split={"test_fraction": 0.3})
 def sides_are_chosen_by_place(patch, folder):
     corpus(folder, TEXTS + TEXTS)
-    patch.setattr(keys.Identities, "held_out", lambda self, *_: self.place[1] % 3 == 0)
+    patch.setattr(keys, "is_test", lambda documents, *_: documents["ordinal"].to_numpy() % 3 == 0)
 
 
 @plants("one_token_rows")
@@ -317,8 +314,7 @@ def the_reader_strips_a_letter(patch, folder):
 @plants("no_duplicates", sample={"dedup": True})
 def dedup_does_nothing(patch, folder):
     corpus(folder, TEXTS[:1], "again")
-    for stage in (tokenized, packed):
-        after(patch, stage, "in_order", lambda both: (np.concatenate(both), both[1][:0]))
+    rewrite(patch, "_DROP_COPIES", "THEN 'duplicate'", "THEN NULL")
 
 
 def write_with(patch, **changes):
@@ -348,7 +344,9 @@ MIX = {
 
 
 def rewrite(patch, query, old, new):
-    (owner,) = (module for module in (holding, mixing, pairing) if hasattr(module, query))
+    (owner,) = (
+        module for module in (validation, gathering, sorting, pairing) if hasattr(module, query)
+    )
     assert old in getattr(owner, query)
     patch.setattr(owner, query, getattr(owner, query).replace(old, new))
 
@@ -356,17 +354,17 @@ def rewrite(patch, query, old, new):
 def mix_with(patch, folder, change):
     """Change the stretches that the phases take."""
     write_jsonl(folder / "code/part.jsonl", words(400, seed=1))
-    after(patch, mixed, "stretches", lambda stretches: change(list(stretches)))
+    after(patch, packed, "stretches_of", lambda stretches: change(list(stretches)))
 
 
 @plants("validation_sets", **VALIDATED)
 def too_much_is_held_out(patch, folder):
-    rewrite(patch, "_HOLD_OUT", "$documents", "$documents * 2")
+    rewrite(patch, "_HOLD_OUT", "least(?,", "least(? * 2,")
 
 
 @plants("validation_sets", **VALIDATED)
 def a_large_source_gets_no_set(patch, folder):
-    rewrite(patch, "_HOLD_OUT", "$documents", "$documents * 0")
+    rewrite(patch, "_HOLD_OUT", "least(?,", "least(? * 0,")
 
 
 @plants(
@@ -381,12 +379,12 @@ def a_source_has_nine_documents(patch, folder):
 @plants("no_leak", **VALIDATED)
 def the_twin_of_a_validation_text_is_trained_on(patch, folder):
     corpus(folder, TEXTS, "again")
-    rewrite(patch, "_SORT_OUT", "THEN 'held_out'", "THEN 'train'")
+    rewrite(patch, "_DROP_COPIES", "THEN 'held_out'", "THEN NULL")
 
 
 @plants("phase_rows", **MIX)
 def a_phase_is_a_row_short(patch, folder):
-    mix_with(patch, folder, lambda own: [own[0]._replace(start=8), *own[1:]])
+    mix_with(patch, folder, lambda own: [replace(own[0], tokens=own[0].tokens - 8), *own[1:]])
 
 
 @plants("phase_shares", **MIX)
@@ -399,22 +397,18 @@ def two_tokens_go_to_the_wrong_source(patch, folder):
 def a_shortage_goes_unnoticed(patch, folder):
     corpus(folder, TEXTS[:200])
     mix_with(patch, folder, list)
-    patch.setattr(mixed, "shortages", lambda *_: [])
+    patch.setattr(allotting, "shortages", lambda *_: [])
 
 
 @plants("unseen_first", **MIX)
 def each_phase_starts_at_the_beginning(patch, folder):
-    def from_the_start(stretches):
-        first = [each for each in stretches if each.side == "phase_a"]
-        return first + [each._replace(side="phase_b") for each in first]
-
-    mix_with(patch, folder, from_the_start)
+    mix_with(patch, folder, lambda own: [replace(each, start=0) for each in own])
 
 
 @plants("unseen_first", **MIX)
 def the_second_epoch_comes_in_the_first_phase(patch, folder):
     other = {"phase_a": "phase_b", "phase_b": "phase_a"}
-    mix_with(patch, folder, lambda own: [each._replace(side=other[each.side]) for each in own])
+    mix_with(patch, folder, lambda own: [replace(each, side=other.get(each.side)) for each in own])
 
 
 @plants(
@@ -427,7 +421,7 @@ def a_share_is_too_small_for_a_token(patch, folder):
 @plants("ledger_balances", **MIX)
 def what_the_mix_leaves_goes_unreported(patch, folder):
     mix_with(patch, folder, list)
-    rewrite(patch, "_LEAVE_OUT", "WHERE used < tokens", "WHERE used = 0")
+    patch.setattr(allotting, "NOT_MIXED", "chosen")
 
 
 @plants("sources_mixed", **MIX, pack={"mode": "chunk"})
@@ -443,12 +437,11 @@ def tokens_of_a_mix_are_replaced(patch, folder):
 
 @plants("matches_source_text", **MIX, tokenize={"eos": "none"})
 def the_rest_of_a_cut_document_is_read_from_its_start(patch, folder):
-    def from_the_start(documents, wanted, schema):
-        start = wanted.set_column(
-            wanted.column_names.index("offset"), "offset", pa.repeat(0, len(wanted))
-        )
-        tokens = take(documents, start, schema)["tokens"]
-        return take(documents, wanted, schema).set_column(len(schema) - 1, "tokens", tokens)
+    def from_the_start(documents, wanted, order, schema):
+        start = wanted.copy()
+        start["offset"] = 0
+        tokens = take(documents, start, order, schema)["tokens"]
+        return take(documents, wanted, order, schema).set_column(len(schema) - 1, "tokens", tokens)
 
     take = parts._take
     mix_with(patch, folder, list)
@@ -477,6 +470,10 @@ def every_file_is_bad(patch, folder):
 LONG, ITEMS = words(12, 7, 110, 120), words(12, 8, 30, 30)
 NEAR = {"sample": {"near_dedup": 0.8}}
 QUIZ = {"decontaminate": [{"name": "quiz", "path": "quiz.jsonl"}]}
+
+
+def ignore_drop_lists(patch):
+    rewrite(patch, "_GATHER", "FROM drop_lists", "FROM drop_lists WHERE false")
 
 
 def with_near_copies(folder):
@@ -516,19 +513,13 @@ def nothing_is_confirmed_in_a_corpus_larger_than_the_sample(patch, folder):
 @plants("near_duplicates_gone", **NEAR)
 def near_duplicates_are_found_and_kept(patch, folder):
     with_near_copies(folder)
-    rewrite(patch, "_DROP_NEAR_DUPLICATES", "= 'near_duplicate'", "= fate")
+    ignore_drop_lists(patch)
 
 
 @plants("near_duplicates_gone", **NEAR, output={"source_names": False})
 def exact_copies_are_found_and_kept(patch, folder):
     corpus(folder, LONG * 2)
-    rewrite(patch, "_DROP_NEAR_DUPLICATES", "= 'near_duplicate'", "= fate")
-
-
-@plants("near_duplicates_gone", **NEAR, sources=[{"name": "web", "path": "data", "repeat": 2}])
-def only_the_first_copy_of_a_near_duplicate_is_dropped(patch, folder):
-    with_near_copies(folder)
-    rewrite(patch, "_DROP_NEAR_DUPLICATES", "WHERE fate NOT IN", "WHERE copy = 0 AND fate NOT IN")
+    ignore_drop_lists(patch)
 
 
 @plants("near_duplicate_share", **NEAR)
@@ -562,7 +553,7 @@ def the_scan_finds_nothing(patch, folder):
 @plants("leaks_gone", **QUIZ)
 def leaks_are_found_and_kept(patch, folder):
     with_leaks(folder)
-    rewrite(patch, "_DROP_LEAKS", "= 'contaminated'\n", "= fate\n")
+    ignore_drop_lists(patch)
 
 
 @plants("contaminated_share", **QUIZ)
@@ -573,10 +564,10 @@ def the_corpus_holds_the_benchmark(patch, folder):
 
 def result_of(recipe, wanted, **options):
     """Build as far as the stage that has the wanted check, and run that check alone."""
-    checks_of = Stage.checks_of
+    checks_of = Graph.checks_of
     with pytest.MonkeyPatch.context() as patch, session_on(recipe, **options) as session:
         patch.setattr(
-            Stage, "checks_of", lambda *given: [c for c in checks_of(*given) if c.name == wanted]
+            Graph, "checks_of", lambda *given: [c for c in checks_of(*given) if c.name == wanted]
         )
         session.pin_corpus()
         for stage in session.state.stages:

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from pretok_assets import PretokError, Recipe, verify
-from pretok_assets.kernels.quotas import quotas_of
+from pretok_assets.mix.quotas import quotas_of
 from pretok_assets_tests.toys import (
     GPT2,
     ROOMY,
@@ -341,11 +341,6 @@ def test_every_split_and_phase_reaches_its_readers(tmp_path, run, load_dataset, 
         inner[path[-1]] = change
         (folder / "manifest.json").write_text(json.dumps(forged))
         assert run("verify", folder, "--workers", 1).code == 1, path
-
-
-def test_a_plain_recipe_is_not_mixed(tmp_path):
-    quick_build(write_recipe(tmp_path, words(20)), watcher=(watcher := Watcher()))
-    assert "mixed" not in watcher.tasks
 
 
 @pytest.mark.parametrize(

@@ -14,19 +14,15 @@ import pyarrow as pa
 
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.state import State
-from pretok_assets.kernels.buckets import BucketGroup, Buckets
-from pretok_assets.kernels.documents import in_order
-from pretok_assets.kernels.parts import PartGroup
+from pretok_assets.kernels.buckets import Buckets
+from pretok_assets.mix.parts import PartGroup
 from pretok_assets.publish.export.format import ExportPlan, Part, count_files, folders_of
-from pretok_assets.stages import packed
-from pretok_assets.store.tables import documents_schema
 from pretok_assets.store.tokens import Ids, flat_ids
 
 
 @dataclass(frozen=True)
 class Documents(Part):
-    groups: Sequence[BucketGroup]
-    settings: packed.Settings
+    groups: Sequence[PartGroup]
 
     def read(self, context: Context) -> Iterator[pa.RecordBatch] | None:
         """The documents in batches, or None if there are none: no trainer maps an empty file."""
@@ -38,36 +34,31 @@ class Documents(Part):
         return (flat_ids(batch["tokens"])[0] for batch in self._batches(context))
 
     def _batches(self, context: Context) -> Iterator[pa.RecordBatch]:
-        schema = documents_schema(context.vocabulary.dtype)
         for group in self.groups:
-            for table in group.read(context.store, schema, context.sizes):
-                order, _ = in_order(table.records, self.settings.sources, self.settings.dedup)
-                yield from table.take(order).batches(context.sizes.batch_tokens)
+            for table in group.read(context.store, context.vocabulary.dtype, context.sizes):
+                yield from table.batches(context.sizes.batch_tokens)
                 del table  # free this bucket before the next one is read
 
 
 def plan_documents(state: State, file_tokens: int | None = None) -> ExportPlan[Documents]:
     """Plan the files. With `file_tokens`, use the fewest that stay at about that size or below."""
-    recipe, settings = state.context.recipe, {}
+    recipe = state.context.recipe
     ledger, folders, tokens = state["packed"].manifests.ledger, folders_of(recipe), Counter[str]()
     for side, folder in folders.items():
         counted = ledger.items("tokens", side=side)
         tokens[folder] = counted["packed"] + counted["tail"] + counted["truncated"]
 
-    groups: dict[str, dict[int, list[BucketGroup]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[str, dict[int, list[PartGroup]]] = defaultdict(lambda: defaultdict(list))
     for _, unit, _ in state["packed"].units():
-        group = (
-            replace(unit.inputs, cuts=False) if isinstance(unit.inputs, PartGroup) else unit.inputs
-        )
+        group = replace(unit.inputs, multiple=1)
         side, files = group.buckets.side, count_files(group.buckets.total, recipe.shards)
         if file_tokens:
             files = min(-(-tokens[folders[side]] // file_tokens), group.buckets.total)
-        settings[side] = unit.settings
         for number, share in _by_file(group.buckets, files):
             groups[side][number].append(replace(group, buckets=share))
 
     parts = [
-        Documents(folder, number, own, settings[side])
+        Documents(folder, number, own)
         for side, folder in folders.items()
         for number, own in sorted(groups[side].items())
     ]

@@ -14,7 +14,7 @@ from huggingface_hub import RepoFile
 
 from pretok_assets.errors import PretokError
 from pretok_assets.publish.hub.contents import Contents, Outgoing
-from pretok_assets.recipe.sides import PLAIN_SIDES, VALIDATION
+from pretok_assets.recipe.sides import VALIDATION
 from pretok_assets.store.dataset import (
     CARD,
     CARD_MARK,
@@ -95,7 +95,9 @@ def require_ours(repo: str, contents: Contents, snapshot: Snapshot) -> None:
         raise PretokError(f"{repo} has a {CARD} that pretok did not write.\n{advice}")
     if MANIFEST in snapshot.files and snapshot.card is None and not has_builds:
         raise PretokError(f"{repo} has a {MANIFEST} that pretok did not write.\n{advice}")
-    patterns = [data_pattern(contents.build, split) for split in (*PLAIN_SIDES, f"{VALIDATION}*")]
+    patterns = [
+        data_pattern(contents.build, split) for split in ("train", "test", f"{VALIDATION}*")
+    ]
     for path in snapshot.files:
         if not build_of(path) and any(PurePosixPath(path).match(p) for p in patterns):
             raise PretokError(

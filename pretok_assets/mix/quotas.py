@@ -1,25 +1,14 @@
-"""The arithmetic of a mix: how many tokens each phase takes of each source, and from where."""
+"""The arithmetic of a mix: how many tokens each phase takes of each source."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
-from typing import NamedTuple
 
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import PHASE
 
 Quotas = list[tuple[str, dict[str, int]]]
 """Each phase's side in training order, with its tokens by source."""
-
-
-class Stretch(NamedTuple):
-    """A range of tokens in one epoch of a source, with its documents laid out in mix order."""
-
-    side: str
-    source: str
-    epoch: int
-    start: int
-    stop: int
 
 
 def quotas_of(recipe: Recipe) -> Quotas:
@@ -45,19 +34,6 @@ def _apportion(tokens: int, weights: Mapping[str, float]) -> dict[str, int]:
 def needs(quotas: Quotas) -> Counter[str]:
     """Each source's tokens in all phases together."""
     return sum((Counter(by_source) for _, by_source in quotas), Counter())
-
-
-def stretches(quotas: Quotas, available: Mapping[str, int]) -> Iterator[Stretch]:
-    """Yield each phase's stretches. A phase continues each source where the last one stopped."""
-    taken: Counter[str] = Counter()
-    for side, by_source in quotas:
-        for source, tokens in by_source.items():
-            end = taken[source] + tokens
-            while taken[source] < end:
-                epoch, start = divmod(taken[source], available[source])
-                stop = min(available[source], start + end - taken[source])
-                yield Stretch(side, source, epoch, start, stop)
-                taken[source] += stop - start
 
 
 def shortages(

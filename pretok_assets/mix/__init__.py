@@ -1,0 +1,1 @@
+"""Decide where each document goes. This works on tables of documents, and touches no token."""

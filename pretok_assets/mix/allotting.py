@@ -1,0 +1,96 @@
+"""Decide how many tokens each side takes of each lineup, and enter that in the ledger.
+
+This is arithmetic on the lineups' totals. It reads only the documents in which a stretch ends.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+import pyarrow as pa
+
+from pretok_assets.errors import InputError
+from pretok_assets.mix.lineups import NOT_MIXED, Lineup
+from pretok_assets.mix.quotas import Quotas, shortages
+from pretok_assets.mix.validation import Validation
+from pretok_assets.recipe.model import Pack
+from pretok_assets.store.files import Store
+from pretok_assets.store.manifests import UnitWriter
+from pretok_assets.store.paged import Paged
+from pretok_assets.store.tables import ORIGIN, integers
+
+CUT_PARTS = pa.schema([ORIGIN[-1], *integers("copy", "document_offset")])
+"""The parts with which a phase continues a document that the phase before it cut."""
+
+
+@dataclass(frozen=True)
+class Allotting:
+    quotas: Quotas
+    max_epochs: dict[str, float]
+    rates: dict[str, float]
+    """How many times each source is used if there is no mix."""
+    validation: Validation
+    pack: Pack
+
+    def write(self, inputs: tuple[Paged[Lineup], dict[str, int]], writer: UnitWriter) -> None:
+        lineups, chosen = inputs
+        available = {each.source: each.tokens for each in lineups if each.split == "train"}
+        problems = [*shortages(self.quotas, available, self.max_epochs)]
+        if problems := problems or [*self._small_sets(lineups, chosen)]:
+            raise InputError("\n".join(problems))
+        cuts = []
+        for lineup in lineups:
+            start = 0
+            for side, tokens in self._shares(lineup, writer.store):
+                if start and (first := lineup.document_at(writer.store, start))["key"] < start:
+                    cuts.append(first | {"document_offset": start - first["key"]})
+                _count(writer, "mixed", lineup, range(start, start + tokens), side)
+                start += tokens
+            _count(writer, "repeated", lineup, range(lineup.tokens, start))
+            _count(writer, NOT_MIXED, lineup, range(start, lineup.tokens))
+        writer.table("cut_parts", pa.Table.from_pylist(cuts, CUT_PARTS).to_batches())
+
+    def _shares(self, lineup: Lineup, store: Store) -> list[tuple[str, int]]:
+        """The sides that take from a lineup, in order, each with its tokens."""
+        if lineup.split != "train":
+            return [(lineup.split, lineup.tokens)]
+        if self.quotas:
+            return [(side, n) for side, quota in self.quotas if (n := quota.get(lineup.source))]
+        # A `repeat` cuts no document, and so ends at the nearest boundary between two.
+        wanted = int(Fraction(self.rates[lineup.source]) * lineup.tokens)
+        if wanted % lineup.tokens:
+            last = lineup.document_at(store, wanted)
+            ends = last["key"], last["key"] + last["length"]
+            wanted = min(ends, key=lambda end: abs(end - wanted))
+        return [("train", wanted)]
+
+    def _small_sets(self, lineups: Paged[Lineup], chosen: dict[str, int]) -> Iterator[str]:
+        held = {each.split: (sum(r.records for r in each.runs), each.tokens) for each in lineups}
+        length, asked = self.pack.length, self.validation.documents
+        for source, side, is_whole in self.validation.sets:
+            documents, tokens = held.get(side, (0, 0))
+            # A set that was cut to a tenth of its source is no mistake, and a check names it.
+            is_cut = not is_whole and chosen[source] < asked
+            if is_cut or tokens >= (1 if self.pack.pads else length):
+                continue
+            remedy = "Raise `split.validation_documents`"
+            if is_whole:
+                remedy = f"Give {source} more text"
+            if tokens:
+                remedy += f", use `pack.mode: best_fit`, or lower `pack.length` to {tokens:,}"
+            yield (
+                f"{side} has {documents:,} documents and {tokens:,} tokens, too few for one row of "
+                f"{length:,}.\n{remedy}."
+            )
+
+
+def _count(writer: UnitWriter, item: str, lineup: Lineup, offsets: range, side: str = "") -> None:
+    """Count a range of a lineup. A document counts where it begins."""
+
+    def documents_before(offset: int) -> int:
+        return offset and int(lineup.document_at(writer.store, offset - 1)["rank"]) + 1
+
+    if offsets:
+        documents = documents_before(offsets.stop) - documents_before(offsets.start)
+        writer.count("documents", item, documents, lineup.source, side)
+        writer.count("tokens", item, len(offsets), lineup.source, side)

@@ -1,0 +1,98 @@
+"""Choose the validation texts from their hashes, so that the tokenizer cannot affect the choice.
+
+A set is the texts with the lowest hashes, up to a tenth of its source. Ten times the set's size is
+therefore all that the choice needs to see of any part of a source: those are its candidates.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+
+from pretok_assets.engine.database import plain_connection
+from pretok_assets.engine.stage import Inputs
+from pretok_assets.kernels import keys
+from pretok_assets.kernels.relations import load_batches, register_rows, stream
+from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import validation_sides
+from pretok_assets.store.files import Store
+from pretok_assets.store.manifests import Table, UnitWriter, read_table, tables_of
+from pretok_assets.store.paged import Paged
+from pretok_assets.store.tables import ORIGIN
+
+TextTable = tuple[str, Table]
+"""A table of text hashes, after the name of its source."""
+CANDIDATES = pa.schema(ORIGIN[-1:])
+HELD_OUT = pa.schema([ORIGIN[0], ORIGIN[-1], ("side", pa.string()), ("is_whole", pa.bool_())])
+_DRAWS = pa.schema([ORIGIN[0], ORIGIN[-1], ("draw", pa.uint64())])
+_SETS = pa.schema({"source": "string", "side": "string", "is_whole": "bool"})
+_RANKED = """
+    CREATE TEMP TABLE ranked AS
+    SELECT *, row_number() OVER (PARTITION BY source ORDER BY draw, text_hash) - 1 AS rank,
+           count(*) OVER (PARTITION BY source) AS texts
+    FROM (SELECT DISTINCT * FROM draws) JOIN sets USING (source)"""
+_CANDIDATES = "FROM ranked WHERE source = ? AND (is_whole OR rank // 10 < ?) ORDER BY rank"
+_HOLD_OUT = """
+    CREATE TEMP TABLE held_out AS SELECT source, text_hash, side, is_whole
+    FROM ranked WHERE is_whole OR rank < least(?, texts // 10) ORDER BY source, rank"""
+
+
+@dataclass(frozen=True)
+class Validation:
+    sets: tuple[tuple[str, str, bool], ...]
+    """For each validation set: its source, its side, and whether it takes the whole source."""
+    documents: int
+    seed: int
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Validation":
+        whole = {source.name for source in recipe.sources if source.role == "validation"}
+        sets = tuple((name, side, name in whole) for name, side in validation_sides(recipe).items())
+        return cls(sets, recipe.split.validation_documents, recipe.split.seed or 0)
+
+    def tables_in(self, inputs: Inputs) -> Iterator[TextTable]:
+        validated = {source for source, *_ in self.sets}
+        return (
+            (source, table)
+            for manifest in (inputs.manifests["sampled_subset"] if validated else ())
+            for table in tables_of([manifest], "text_hashes")
+            if (source := manifest.source) in validated
+        )
+
+    def choose(
+        self, connection: duckdb.DuckDBPyConnection, store: Store, texts: Iterable[TextTable]
+    ) -> None:
+        """Create the table `held_out`."""
+        self._rank(connection, store, texts)
+        connection.execute(_HOLD_OUT, [self.documents])
+
+    def write_candidates(self, texts: Paged[TextTable], writer: UnitWriter) -> None:
+        with plain_connection() as connection:
+            self._rank(connection, writer.store, texts)
+            for source in sorted({source for source, _ in texts}):
+                candidates = stream(connection, _CANDIDATES, source, self.documents)
+                writer.table("candidates", candidates, side=source)
+
+    def write_choice(self, candidates: Paged[TextTable], writer: UnitWriter) -> None:
+        with plain_connection() as connection:
+            self.choose(connection, writer.store, candidates)
+            writer.table("held_out", stream(connection, "FROM held_out"))
+            sizes = connection.execute("SELECT source, count(*) FROM held_out GROUP BY source")
+            for source, texts in sizes.fetchall():
+                writer.count("documents", "chosen", texts, source)
+
+    def _rank(
+        self, connection: duckdb.DuckDBPyConnection, store: Store, texts: Iterable[TextTable]
+    ) -> None:
+        def drawn() -> Iterator[pa.RecordBatch]:
+            for source, table in texts:
+                for batch in read_table(store, table).to_batches():
+                    draws = keys.draw(self.seed, "validation", *keys.text_words(batch))
+                    columns = [pa.repeat(source, len(batch)), batch["text_hash"], draws]
+                    yield pa.record_batch(columns, _DRAWS)
+
+        load_batches(connection, "draws", _DRAWS, drawn())
+        register_rows(connection, "sets", _SETS, self.sets)
+        connection.execute(_RANKED)
+        connection.execute("DROP TABLE draws")
