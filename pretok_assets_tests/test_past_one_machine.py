@@ -164,7 +164,7 @@ def test_a_run_says_that_it_waits_and_refuses_other_software_that_joins(cluster,
         cluster.remove(*joined)
 
     shutil.copytree(ROOT / "pretok_assets", tmp_path / "edited/pretok_assets")
-    (tmp_path / "edited/pretok_assets/markers.py").write_text("")
+    (tmp_path / "edited/pretok_assets/io/markers.py").write_text("")
     for library in (libraries := ("duckdb", "jinja2", "pyarrow", "tokenizers")):
         (about := tmp_path / f"edited/{library}-0.1.dist-info").mkdir()
         (about / "METADATA").write_text(f"Name: {library}\nVersion: 0.1\n")

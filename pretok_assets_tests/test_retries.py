@@ -2,7 +2,7 @@
 
 import pytest
 
-from pretok_assets.retries import PassingFault, failure_of
+from pretok_assets.io.retries import TransientError, failure_of
 
 
 @pytest.mark.parametrize(
@@ -19,9 +19,9 @@ from pretok_assets.retries import PassingFault, failure_of
         *((status, {}, 0) for status in (408, 425, 500, *range(520, 525))),
     ],
 )
-def test_a_passing_fault_carries_the_wait_that_was_asked_for(status, headers, seconds):
+def test_a_transient_error_carries_the_wait_that_was_asked_for(status, headers, seconds):
     fault = failure_of(status, headers)
-    assert (type(fault), fault.asked_seconds) == (PassingFault, seconds)
+    assert (type(fault), fault.asked_seconds) == (TransientError, seconds)
 
 
 @pytest.mark.parametrize("status", [400, 401, 402, 403, 404, 410, 416])

@@ -15,8 +15,9 @@ from pretok_assets.checks.plain_readers import UNPACK, Records, open_member, rea
 from pretok_assets.checks.plain_texts import ANY_ID, candidate_maker, is_refused, present
 from pretok_assets.engine.database import Database
 from pretok_assets.engine.stage import Unit
+from pretok_assets.io import storage as places
 from pretok_assets.recipe import Source
-from pretok_assets.sources import SourceFile, places, require_unchanged
+from pretok_assets.sources import SourceFile, require_unchanged
 from pretok_assets.sources.formats import TABLES, file_type
 from pretok_assets.sources.reading import naming
 from pretok_assets.store.manifests import Manifest

@@ -9,7 +9,7 @@ from typing import Any
 
 from pretok_assets.engine.stage import Graph
 from pretok_assets.errors import RecipeError
-from pretok_assets.markers import STORE_MARKER
+from pretok_assets.io.markers import STORE_MARKER
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import NAME, bases_of, locate
 from pretok_assets.store import dataset

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from pretok_assets.engine.stopping import WorkersError
-from pretok_assets.environment import environment_defaults
+from pretok_assets.io.environment import environment_defaults
 
 _ENVIRONMENT = {
     # Without this, a `tokenize.py` in the current folder would shadow Python's own.

@@ -18,7 +18,7 @@ from pretok_assets.engine.reuse import find_offers, take_unit
 from pretok_assets.engine.stage import Stage, Unit
 from pretok_assets.engine.state import Planned, State, complete, corpus_record, pinned_corpus
 from pretok_assets.errors import PretokError, RecipeError
-from pretok_assets.markers import STORE_MARKER
+from pretok_assets.io.markers import STORE_MARKER
 from pretok_assets.sources import Corpus, Piece, SourceFile
 from pretok_assets.store import dataset
 from pretok_assets.store.durable import DurableStore

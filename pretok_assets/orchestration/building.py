@@ -17,7 +17,7 @@ from pretok_assets.engine.pool import Observer, Pool, open_pool
 from pretok_assets.engine.session import claim_store, open_session
 from pretok_assets.errors import BadFile, explaining_os_errors
 from pretok_assets.graph import graph_of, prepare
-from pretok_assets.markers import STORE_MARKER
+from pretok_assets.io.markers import STORE_MARKER
 from pretok_assets.publish.gate import require_untouched
 from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.release import (

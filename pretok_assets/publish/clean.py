@@ -15,7 +15,7 @@ from pretok_assets.engine.stopping import run_guarded
 from pretok_assets.engine.verdicts import plan_checks
 from pretok_assets.errors import RecipeError
 from pretok_assets.graph import prepare
-from pretok_assets.markers import STORE_MARKER
+from pretok_assets.io.markers import STORE_MARKER
 from pretok_assets.publish.versions import older_builds, remove_builds, stored_builds
 from pretok_assets.recipe import Recipe
 from pretok_assets.store import dataset

@@ -17,7 +17,7 @@ from typing import Any
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.stopping import run_guarded
 from pretok_assets.errors import PretokError, RecipeError
-from pretok_assets.hub_address import Address
+from pretok_assets.io.hub import Address
 from pretok_assets.store import dataset
 from pretok_assets.store.fetching import is_on_hub, pinned, released_builds
 from pretok_assets.store.files import Store

@@ -13,8 +13,8 @@ from functools import partial
 from io import BufferedReader
 from typing import IO
 
+from pretok_assets.io import storage
 from pretok_assets.recipe import Source
-from pretok_assets.sources import places
 from pretok_assets.sources.binary import is_tar
 from pretok_assets.sources.faults import FileFault
 from pretok_assets.sources.formats import ARCHIVE, TABLES, file_type
@@ -122,7 +122,7 @@ def _zip_entries(file: SourceFile, stream: BufferedReader) -> Entries:
 
 @contextmanager
 def open_zip(file: SourceFile, stream: BufferedReader) -> Iterator[zipfile.ZipFile]:
-    if not (file.size and places.of(file.url).can_seek(file.url)):
+    if not (file.size and storage.of(file.url).can_seek(file.url)):
         raise FileFault("is a zip archive on a server without range requests.\nDownload it first.")
     try:
         with zipfile.ZipFile(stream) as archive:

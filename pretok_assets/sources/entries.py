@@ -7,13 +7,12 @@ from threading import Lock
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from pretok_assets.hub_address import Address
+from pretok_assets.io import hub, storage
+from pretok_assets.io.disk import address
+from pretok_assets.io.storage import Node
 from pretok_assets.recipe import Source
 from pretok_assets.recipe.public import public_location
-from pretok_assets.sources import places
 from pretok_assets.sources.formats import ARCHIVE, file_type
-from pretok_assets.sources.places import Node
-from pretok_assets.sources.places.disk import address
 from pretok_assets.sources.saved import refuse_table_above
 from pretok_assets.sources.splits import (
     choose_split,
@@ -32,7 +31,7 @@ class Expander:
     """Lists entries, resolving each Hub revision only once. Raises `OSError` or `ValueError`."""
 
     def __init__(self) -> None:
-        self._revisions: dict[tuple[str, str], tuple[str, list[dict[str, Any]]]] = {}
+        self._revisions: dict[tuple[str, str], dict[str, Any]] = {}
         self._lock = Lock()
 
     def path(self, source: Source, location: str) -> Walk:
@@ -60,14 +59,14 @@ class Expander:
         """
         listed = self._read_list(self._pin(location)[0])
         nodes = [
-            _file_at(url, line) if places.is_local(url) else _unconfirmed(url)
+            _file_at(url, line) if storage.is_local(url) else _unconfirmed(url)
             for url, line in listed.items()
         ]
         names = Counter(node.name for node in nodes)
         walk = Walk(source, lines=listed)
         for number, node in enumerate(nodes):
-            path = node.name if names[node.name] == 1 else _path_in_place(node.url)
-            if not walk.excludes(_path_in_place(node.url)):
+            path = node.name if names[node.name] == 1 else _path_in_storage(node.url)
+            if not walk.excludes(_path_in_storage(node.url)):
                 walk.files[f"{number}/{path}" if path in walk.files else path] = node
         if source.split:
             _keep_split(walk, None, [])
@@ -77,17 +76,17 @@ class Expander:
 
     def _read_list(self, url: str) -> dict[str, int]:
         """Return each distinct address in the list, with its line number."""
-        node = places.of(url).find(url)
+        node = storage.of(url).find(url)
         if not node or node.kind != "file":
             raise ValueError("there is no such file")
-        with places.of(url).open(url, node.size, node.version) as file:
+        with storage.of(url).open(url, node.size, node.version) as file:
             content = file.read(MAX_LIST_BYTES + 1)
         if len(content) > MAX_LIST_BYTES:
             raise ValueError("it is over 100 MB, too large for a list of addresses")
         listed: dict[str, int] = {}
         for number, raw in enumerate(content.splitlines(), 1):
             if (line := raw.decode("utf-8-sig").strip()) and not line.startswith("#"):
-                if not places.is_local(url) and not _REMOTE.match(line):
+                if not storage.is_local(url) and not _REMOTE.match(line):
                     raise ValueError(f"line {number} is not the URL of a remote file")
                 if "://" in line:
                     listed.setdefault(self._pin(line)[0], number)
@@ -99,18 +98,17 @@ class Expander:
         """Turn a location into a URL. On the Hub, pin it and also return its card's `configs`."""
         if "://" not in location:
             return address(location), []
-        if places.is_local(location):
+        if storage.is_local(location):
             return address(unquote(location.removeprefix("file://")).rstrip("/")), []
         if not location.startswith("hf://"):
             return location, []
-        from pretok_assets.sources.places import hub
-
-        at = Address.parse(location)
+        at = hub.Address.parse(location)
         with self._lock:
             if (key := (at.repo, at.revision)) not in self._revisions:
                 self._revisions[key] = hub.describe(*key)
-        commit, configs = self._revisions[key]
-        return str(replace(at, revision=commit)), configs
+        info = self._revisions[key]
+        configs = (info.get("cardData") or {}).get("configs") or []
+        return str(replace(at, revision=info["sha"])), configs
 
 
 def _fixed_part(url: str) -> tuple[Node, str]:
@@ -120,9 +118,9 @@ def _fixed_part(url: str) -> tuple[Node, str]:
     """
     if url.lower().startswith("http"):
         return _unconfirmed(url), ""
-    place, parts = places.of(url), list[str]()
-    literal = unquote if places.is_local(url) else str
-    while not (node := place.find(url)):
+    parts: list[str] = []
+    literal = unquote if storage.is_local(url) else str
+    while not (node := storage.of(url).find(url)):
         if not WILDCARD.search(literal(url)) or url.count("/") < 3:
             raise ValueError("there is no such file or folder")
         url, _, part = url.rstrip("/").rpartition("/")
@@ -133,7 +131,7 @@ def _fixed_part(url: str) -> tuple[Node, str]:
 
 
 def _unconfirmed(url: str) -> Node:
-    return Node(places.of(url).name_in(url), url, "unconfirmed")
+    return Node(storage.of(url).name_in(url), url, "unconfirmed")
 
 
 def confirmed(node: Node, walk: Walk) -> Node:
@@ -144,7 +142,7 @@ def confirmed(node: Node, walk: Walk) -> Node:
 def _file_at(url: str, line: int | None) -> Node:
     where = f"line {line}, {public_location(url)}: " if line else ""
     try:
-        node = places.of(url).find(url)
+        node = storage.of(url).find(url)
     except OSError as error:
         raise OSError(error.errno, f"{where}{error.strerror}") from None
     if not node or node.kind != "file":
@@ -152,9 +150,9 @@ def _file_at(url: str, line: int | None) -> Node:
     return node
 
 
-def _path_in_place(url: str) -> str:
+def _path_in_storage(url: str) -> str:
     """A URL's path without host, bucket or Hub commit. A local one keeps only its last folder."""
-    if places.is_local(url):
+    if storage.is_local(url):
         return unquote("/".join(url.split("/")[-2:]))
     if url.startswith("hf://"):
         return "".join(url.split("/", 5)[5:])
@@ -167,7 +165,7 @@ def _is_on_hub(root: Node | None) -> bool:
 
 def _labels(walk: Walk, root: Node | None) -> dict[str, str]:
     if _is_on_hub(root):
-        return {path: _path_in_place(node.url) for path, node in walk.files.items()}
+        return {path: _path_in_storage(node.url) for path, node in walk.files.items()}
     labels = {path: path or node.name for path, node in walk.files.items()}
     if root:
         labels |= {path: f"{root.name}/{path}" for path in walk.recorded if "/" not in path}

@@ -1,30 +1,25 @@
-"""Download small remote files several at a time, ahead of the reader that takes them in turn.
-
-Cost: all of them may be in memory at once, so the caller bounds their total size.
-"""
+"""Download small remote files several at a time, ahead of the reader that takes them in turn."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
-from pretok_assets.sources import places
+from pretok_assets.io import storage
+from pretok_assets.io.threads import map_ahead
 from pretok_assets.sources.model import Fetched, SourceFile
 from pretok_assets.sources.reading import naming, require_unchanged
 from pretok_assets.sources.streams import opened_as_is
 
 THREADS = 10
-"""This matches the size of the S3 and HTTP clients' connection pools."""
+"""This matches the size of the HTTP client's connection pool."""
 
 
 def fetched_ahead(files: Sequence[SourceFile], below_bytes: int) -> Iterator[SourceFile]:
     """Yield the files in order, with the content of each small remote one already downloaded."""
-    small = [f for f in files if 0 < f.size < below_bytes and not places.is_local(f.url)]
-    threads = ThreadPoolExecutor(THREADS)
-    try:
-        futures = {file: threads.submit(_fetch, file) for file in small}
-        for file in files:
-            yield futures.pop(file).result() if file in futures else file
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+
+    def is_small(file: SourceFile) -> bool:
+        return 0 < file.size < below_bytes and not storage.is_local(file.url)
+
+    fetched = map_ahead(_fetch, filter(is_small, files), THREADS, wait=False)
+    return (next(fetched) if is_small(file) else file for file in files)
 
 
 def _fetch(file: SourceFile) -> Fetched:

@@ -7,7 +7,6 @@ import errno
 import math
 from collections import Counter
 from collections.abc import Collection, Container, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
@@ -17,15 +16,16 @@ from typing import NamedTuple
 import xxhash
 
 from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.io import storage
+from pretok_assets.io.storage import Node
+from pretok_assets.io.threads import map_ahead
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.recipe.model import locate
 from pretok_assets.recipe.public import public_location
 from pretok_assets.recipe.source import as_sources
-from pretok_assets.sources import places
 from pretok_assets.sources.entries import Expander, confirmed
 from pretok_assets.sources.formats import ARCHIVE, TABLES, file_type
 from pretok_assets.sources.model import Listing, SourceFile
-from pretok_assets.sources.places import Node
 from pretok_assets.sources.splits import SplitError
 from pretok_assets.sources.streams import table_format
 from pretok_assets.sources.walking import Walk
@@ -116,9 +116,8 @@ def _confirm(chosen: list[_Listed]) -> list[SourceFile]:
         return replace(file, size=node.size, version=node.version)
 
     chosen = sorted(chosen, key=attrgetter("file.name"))
-    with ThreadPoolExecutor(_THREADS) as threads:
-        is_remote = any(each.node.kind == "unconfirmed" for each in chosen)
-        return list(threads.map(confirm, chosen) if is_remote else map(confirm, chosen))
+    is_remote = any(each.node.kind == "unconfirmed" for each in chosen)
+    return list(map_ahead(confirm, chosen, _THREADS) if is_remote else map(confirm, chosen))
 
 
 def _expand(recipe: Recipe, at: str, source: Source, expander: Expander) -> list[_Entry]:
@@ -133,8 +132,7 @@ def _expand(recipe: Recipe, at: str, source: Source, expander: Expander) -> list
 
     if len(locations := [source.urls] if source.urls else source.path) == 1:
         return [expand(0, locations[0])]
-    with ThreadPoolExecutor(_THREADS) as threads:
-        return list(threads.map(expand, range(len(locations)), locations))
+    return list(map_ahead(lambda entry: expand(*entry), enumerate(locations), _THREADS))
 
 
 @contextmanager
@@ -184,8 +182,8 @@ def _format_of(known: str | None, source: Source) -> str | None:
 
 def _is_plain_table(node: Node) -> bool:
     """Whether a file is a plain table despite its name, as pandas' `a.parquet.gzip` is."""
-    with places.of(node.url).open(node.url, node.size, node.version) as file:
-        places.expect(file, 8)
+    with storage.of(node.url).open(node.url, node.size, node.version) as file:
+        storage.expect(file, 8)
         return table_format(file.read(8)) is not None
 
 

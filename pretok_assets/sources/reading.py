@@ -7,8 +7,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
 from pretok_assets.errors import BadFile, InputError, PretokError
+from pretok_assets.io import storage
 from pretok_assets.recipe import Source
-from pretok_assets.sources import places
 from pretok_assets.sources.archives import Note, members
 from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.faults import EncodingFault, FileFault, SettingFault, TarFault
@@ -80,7 +80,7 @@ def slices(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
     parts: list[Slice] = []
     # A bad file is reported later with the others, when it is read.
     with suppress(InputError), naming(file), memory_limit():
-        if places.of(file.url).can_seek(file.url):
+        if storage.of(file.url).can_seek(file.url):
             parts = slicing.cut(file, source, slice_bytes)
     return parts if len(parts) > 1 else []
 
@@ -99,11 +99,11 @@ def require_unchanged(file: SourceFile, *, is_suspect: bool = False) -> None:
     If reading already guarantees the version, the storage is asked only if the file `is_suspect`,
     as it is after a fault.
     """
-    place = places.of(file.url)
-    if not is_suspect and (isinstance(file, Fetched) or place.pins_version(file.url)):
+    holder = storage.of(file.url)
+    if not is_suspect and (isinstance(file, Fetched) or holder.pins_version(file.url)):
         return
     with naming(file):
-        if not place.is_unchanged(file.url, file.size, file.version):
+        if not holder.is_unchanged(file.url, file.size, file.version):
             raise FileFault(
                 "was changed or removed during the build.\nBuild again once it has settled."
             )
@@ -130,7 +130,7 @@ def naming(file: SourceFile, member: str | None = None) -> Iterator[None]:
                 f"{file.source}: {name} cannot be read, since the temporary folder "
                 f"{tempfile.gettempdir()} is full.\nMake room there, or set TMPDIR to another."
             ) from None
-        # Only the OS and the `places` package set `strerror`. Decoders raise OSError without it.
+        # Only the OS and `pretok_assets.io` set `strerror`. Decoders raise OSError without it.
         if reason := getattr(error, "strerror", None):
             raise PretokError(f"{file.source}: {name} cannot be read: {reason}.") from None
         raise bad_file(

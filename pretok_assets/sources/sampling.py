@@ -9,15 +9,15 @@ from functools import partial
 from typing import IO, Any, BinaryIO
 
 from pretok_assets.errors import PretokError
+from pretok_assets.io import storage
+from pretok_assets.io.disk import address
 from pretok_assets.recipe import Source
-from pretok_assets.sources import places
 from pretok_assets.sources.archives import is_candidate, is_zip, open_zip
 from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.formats import FORMATS, TABLES
 from pretok_assets.sources.formats.json_records import value_limit
 from pretok_assets.sources.memory import memory_limit
 from pretok_assets.sources.model import Record, Slice, SourceFile
-from pretok_assets.sources.places.disk import address
 from pretok_assets.sources.reading import count, naming, read
 from pretok_assets.sources.streams import opened
 from pretok_assets.sources.unpacking import DAMAGE, UNPACK
@@ -95,7 +95,7 @@ def _copy_zip_head(
             if is_candidate(info.filename, source) and not excluding(source.exclude, info.filename)
         ]
         left = wanted = min(4 * size, total := sum(info.file_size for info in infos))
-        places.expect(stream, size)
+        storage.expect(stream, size)
         for info in infos:
             with archive.open(info) as member:
                 head.writestr(info.filename, content := member.read(left))

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from pretok_assets.sources import places
-from pretok_assets.sources.places import Node
+from pretok_assets.io import storage
+from pretok_assets.io.storage import Node
 from pretok_assets.sources.splits import choose_split
 
 BOOKKEEPING = frozenset({"state.json", "dataset_info.json", "dataset_dict.json"})
@@ -49,10 +49,10 @@ def layout_of(nodes: Mapping[str, Node], split: str | None, is_taken_whole: bool
 
 
 def refuse_table_above(folder: Node) -> None:
-    url, place = folder.identity, places.of(folder.url)
+    url, find = folder.identity, storage.of(folder.url).find
     while (url := url.rpartition("/")[0]).count("/") >= (4 if url.startswith("hf://") else 2):
         with suppress(OSError):  # the right to read a folder need not reach above it
-            if table := _table_in(lambda name: place.find(f"{url}/{name}")):
+            if table := _table_in(lambda name: find(f"{url}/{name}")):
                 raise ValueError(f"it lies inside {table}")
 
 
@@ -62,7 +62,7 @@ def _table_in(find: Callable[[str], Node | None]) -> str | None:
         kind for name, kind in (("_delta_log", "a Delta"), (".hoodie", "a Hudi")) if find(name)
     ]
     if (metadata := find("metadata")) and metadata.kind == "folder":
-        names = (node.name for node in places.of(metadata.url).children(metadata))
+        names = (node.name for node in storage.of(metadata.url).children(metadata))
         kinds += ["an Iceberg" for name in names if _ICEBERG.match(name)]
     advice = "Export its current rows to Parquet, or list its current files in `urls`"
     fault = f"table, which keeps files that were removed from it. {advice}"
@@ -87,7 +87,7 @@ def _metadata(node: Node | None) -> dict[str, Any]:
     """Load a JSON object, or return an empty one if the file is absent or holds something else."""
     if node and node.kind == "file" and node.size < _MAX_METADATA_BYTES:
         with (
-            places.of(node.url).open(node.url, node.size, node.version) as file,
+            storage.of(node.url).open(node.url, node.size, node.version) as file,
             suppress(ValueError),
         ):
             if isinstance(content := json.load(file), dict):

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from io import BufferedReader, BytesIO
 from itertools import chain
 
+from pretok_assets.io import storage
 from pretok_assets.recipe import Source
-from pretok_assets.sources import places
 from pretok_assets.sources.binary import HEAD_BYTES, require_text
 from pretok_assets.sources.faults import EncodingFault, FileFault
 from pretok_assets.sources.model import Fetched, Member, Slice, SourceFile
@@ -44,7 +44,7 @@ def opened(file: SourceFile, stop: int | None = None) -> Iterator[BufferedReader
     """
     with opened_as_is(file) as stream:
         if stop is not None:
-            places.expect(stream, stop)
+            storage.expect(stream, stop)
         head = stream.peek(64)[:256]
         if head.startswith(_LFS_POINTER):
             raise FileFault("is a Git LFS pointer, not the data.\nFetch it with `git lfs pull`.")
@@ -69,12 +69,12 @@ def opened_as_is(file: SourceFile) -> AbstractContextManager[BufferedReader]:
         return nullcontext(file.stream)
     if isinstance(file, Fetched):
         return BufferedReader(BytesIO(file.content))
-    return places.of(file.url).open(file.url, file.size, file.version)
+    return storage.of(file.url).open(file.url, file.size, file.version)
 
 
 def is_at_hand(file: SourceFile) -> bool:
     """Whether its bytes can be read in any order, and again, without a request."""
-    return isinstance(file, Fetched) or places.is_local(file.url)
+    return isinstance(file, Fetched) or storage.is_local(file.url)
 
 
 def text_blocks(
@@ -117,7 +117,7 @@ def require_intact(file: SourceFile) -> None:
 
 def _whole_lines(stream: BufferedReader, part: Slice) -> Iterator[bytes]:
     """The lines that start inside a range of bytes."""
-    places.expect(stream, part.stop)
+    storage.expect(stream, part.stop)
     if part.start:
         stream.seek(part.start - 1)
         while stream.tell() < part.stop and stream.readline(BLOCK_BYTES)[-1:] not in b"\n":

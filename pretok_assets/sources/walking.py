@@ -1,4 +1,4 @@
-"""Find the corpus files below a folder or a glob, in the same way in every place."""
+"""Find the corpus files below a folder or a glob, in the same way in every kind of storage."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -9,11 +9,11 @@ from itertools import islice
 
 from fsspec.utils import glob_translate
 
-from pretok_assets.markers import EXPORT_RECORD, STORE_MARKER
+from pretok_assets.io import storage
+from pretok_assets.io.markers import EXPORT_RECORD, STORE_MARKER
+from pretok_assets.io.storage import Node
 from pretok_assets.recipe import Source
-from pretok_assets.sources import places
 from pretok_assets.sources.formats import ARCHIVE, file_type
-from pretok_assets.sources.places import Node
 from pretok_assets.sources.saved import BOOKKEEPING, layout_of
 
 OUTPUT_MARKERS = frozenset({STORE_MARKER, EXPORT_RECORD})
@@ -97,7 +97,7 @@ class Walk:
 
     def _visit(self, folder: Node, prefix: str, glob: Glob | None, above: frozenset[str]) -> None:
         """Walk a folder. `glob` is None once it has matched, and `above` detects link loops."""
-        nodes = {node.name: node for node in places.of(folder.url).children(folder)}
+        nodes = {node.name: node for node in storage.of(folder.url).children(folder)}
         if OUTPUT_MARKERS & nodes.keys() or folder.identity in above:
             self.passed_over.append(prefix or "./")
             return
@@ -146,6 +146,6 @@ def lists_checksums(name: str, head: Callable[[], bytes]) -> bool:
 def _head(node: Node) -> bytes:
     if node.kind != "file":
         return b""
-    with places.of(node.url).open(node.url, node.size, node.version) as file:
-        places.expect(file, 256)
+    with storage.of(node.url).open(node.url, node.size, node.version) as file:
+        storage.expect(file, 256)
         return file.read(256)

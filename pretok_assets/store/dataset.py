@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from pretok_assets.errors import PretokError, RecipeError
-from pretok_assets.markers import STORE_MARKER
+from pretok_assets.io.markers import STORE_MARKER
 from pretok_assets.store.fetching import fetch, pinned
 from pretok_assets.store.files import Store
 

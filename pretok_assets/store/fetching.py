@@ -1,35 +1,21 @@
-"""Read from a dataset folder wherever it is, and retry after transient network errors.
+"""Read from a dataset folder wherever it is, and retry after transient network errors."""
 
-This runs in trainers' environments, so it assumes little of the versions of its libraries.
-"""
-
-import errno
-import logging
-import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pretok_assets.errors import PretokError
-from pretok_assets.hub_address import Address, release_tags
-from pretok_assets.hub_links import get_file
-from pretok_assets.retries import (
-    LONGEST_READ_WAIT_SECONDS,
-    PassingFault,
-    failure_of,
-    is_bad_certificate,
-    with_retries,
-)
-from pretok_assets.store.drivers import SILENCE_SECONDS
+from pretok_assets.io import drivers, http, hub, retries
+from pretok_assets.io.threads import map_ahead
 from pretok_assets.store.files import Store
 
-_attempts = ContextVar("attempts", default=10)
-_LONGEST_PAUSE_SECONDS = 30
+_THREADS = 2
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def pinned(folder: Store, build: str | None = None) -> Store:
@@ -45,8 +31,8 @@ def pinned(folder: Store, build: str | None = None) -> Store:
 
 def released_builds(folder: Store, build: str = "") -> dict[str, tuple[Store, float]]:
     """The tag of each build's last release, with its pinned folder and its time, newest first."""
-    refs = _ask_hub(folder, lambda api, at: api.list_repo_refs(at.repo, repo_type="dataset"))
-    tags = release_tags((tag.name for tag in refs.tags), build)
+    with _naming(folder.url):
+        tags = hub.release_tags(hub.tags(hub.Address.parse(folder.url).repo), build)
     releases = {tag: _at_commit(folder, tag) for tag in tags}
     last: dict[str, str] = {}
     for tag in sorted(tags, key=lambda tag: -releases[tag][1]):
@@ -55,36 +41,23 @@ def released_builds(folder: Store, build: str = "") -> dict[str, tuple[Store, fl
 
 
 def _at_commit(folder: Store, tag: str | None) -> tuple[Store, float]:
-    def pin(api: Any, at: Address) -> tuple[Store, float]:
-        info = api.dataset_info(at.repo, revision=tag or at.revision, timeout=SILENCE_SECONDS)
-        time = info.last_modified.timestamp() if info.last_modified else 0
-        return Store(str(replace(at, revision=str(info.sha)))), time
-
-    return _ask_hub(folder, pin)
-
-
-def _ask_hub(folder: Store, request: Callable[[Any, Address], T]) -> T:
-    def ask() -> T:
-        from huggingface_hub import HfApi
-
-        return request(HfApi(), Address.parse(folder.url))
-
-    try:
-        return _retried(folder.url, ask)
-    except FileNotFoundError:
-        raise PretokError(
-            f"The Hub has no {folder.url}. If it is private, set HF_TOKEN to a token that may "
-            "read it."
-        ) from None
+    with _naming(folder.url):
+        at = hub.Address.parse(folder.url)
+        info = hub.describe(at.repo, tag or at.revision, retries.FOR_DATASETS)
+    modified = info.get("lastModified")
+    time = datetime.fromisoformat(modified).timestamp() if modified else 0
+    return Store(str(replace(at, revision=info["sha"]))), time
 
 
 def fetch(
     folder: Store, name: str, start: int | None = None, stop: int | None = None
 ) -> bytes | None:
     """Fetch a file or a range of it in one request, or return None if there is no such file."""
-    read = partial(_from_hub, folder) if is_on_hub(folder) else folder.read
-    with suppress(FileNotFoundError):
-        return _retried(f"{folder.url}/{name}", partial(read, name, start, stop))
+    read = partial(folder.read, name, start, stop)
+    with _naming(f"{folder.url}/{name}"), suppress(FileNotFoundError):
+        if folder.is_local or folder.is_over_http:  # the HTTP client retries by itself
+            return read()
+        return retries.retrying(read, drivers.classify, retries.FOR_DATASETS, "read the dataset")
     return None
 
 
@@ -103,72 +76,38 @@ def fetch_range(folder: Store, name: str, size: int, start: int, stop: int) -> b
     return content[start:stop] if len(content) == size else content
 
 
+def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Map over reads with threads, which never retry, so that a trainer can always exit.
+
+    The caller repeats a read that failed in a thread, with retries.
+    """
+
+    def attempt(item: T) -> Callable[[], R]:
+        retries.may_retry.set(False)
+        try:
+            result = read(item)
+        except Exception:
+            return partial(read, item)
+        return lambda: result
+
+    return (outcome() for outcome in map_ahead(attempt, items, _THREADS, wait=False))
+
+
 def is_on_hub(folder: Store) -> bool:
     return folder.url.startswith("hf://")
 
 
-def _from_hub(folder: Store, name: str, start: int | None, stop: int | None) -> bytes:
-    """Download directly. fsspec's driver would also call the Hub's API, whose rate limit is low."""
-    from huggingface_hub import get_session
-
-    def send(method: str, url: str, headers: Mapping[str, str]) -> Any:
-        return get_session().request(method, url, headers=headers, timeout=SILENCE_SECONDS)
-
-    wanted = {"Range": f"bytes={start}-{stop - 1}"} if stop else {}
-    response = get_file(Address.parse(f"{folder.url}/{name}"), send, wanted)
-    response.raise_for_status()
-    return bytes(response.content)
-
-
-def stop_retrying_in_this_thread() -> None:
-    _attempts.set(1)
-
-
-def _retried(url: str, request: Callable[[], T]) -> T:
-    def attempt() -> T:
-        try:
-            return request()
-        except (PretokError, FileNotFoundError):
-            raise
-        except Exception as error:  # each driver has its own exceptions, with no common base
-            raise _classify(url, error) from None
-
-    def pause(fault: PassingFault, attempts: int) -> float:
-        asked = min(fault.asked_seconds, LONGEST_READ_WAIT_SECONDS)
-        seconds = asked or min(2.0**attempts / 4, _LONGEST_PAUSE_SECONDS)
-        logging.getLogger("pretok").warning("Waiting %g s to read %s: %s", seconds, url, fault)
-        return seconds
-
+@contextmanager
+def _naming(url: str) -> Iterator[None]:
     try:
-        return with_retries(attempt, _attempts.get(), pause)
-    except PassingFault as fault:
-        raise PretokError(f"Cannot read {url}, after {_attempts.get()} attempts: {fault}") from None
-
-
-def _classify(url: str, error: Exception) -> Exception:
-    """Convert a driver's error: to a `PassingFault` if a retry might succeed."""
-    response = getattr(error, "response", error)
-    status = getattr(response, "status_code", None) or getattr(response, "status", None)
-    if not status:
-        # Remove the query from any URL, since it may hold a signature.
-        reason = re.sub(r"\?\S*=\S+", "", f"{type(error).__name__}: {error}")
-        if "://" in url and not _is_users_to_mend(error):
-            return PassingFault(reason)
-        return PretokError(f"Cannot read {url}: {reason}")
-    failure = failure_of(status, getattr(response, "headers", None) or {})
-    if isinstance(failure, PassingFault | FileNotFoundError):
-        return failure
-    reason = f"{failure.strerror}."
-    if status in (401, 403) and url.startswith("hf://") and failure.errno != errno.EACCES:
-        reason += " If it exists, set HF_TOKEN to a token that may read it."
-    return PretokError(f"Cannot read {url}: {reason}")
-
-
-def _is_users_to_mend(error: Exception) -> bool:
-    """Whether no retry can help: the access, driver, address, range or certificate is wrong."""
-    return (
-        isinstance(error, PermissionError | IsADirectoryError | ImportError | ValueError)
-        or (isinstance(error, OSError) and error.errno == errno.EINVAL)
-        or any(name in type(error).__name__ for name in ("Credential", "OfflineMode"))
-        or is_bad_certificate(error)
-    )
+        yield
+    except FileNotFoundError:
+        raise PretokError(
+            f"The Hub has no {url}. If it is private, set HF_TOKEN to a token that may read it."
+        ) from None
+    except (OSError, ImportError) as error:
+        opening = f"Cannot read {url}: "
+        reason = (getattr(error, "strerror", None) or str(error)).removeprefix(opening).rstrip(".")
+        if url.startswith("hf://") and reason.endswith(("HTTP 401", "HTTP 403")):
+            reason += ". If it exists, set HF_TOKEN to a token that may read it"
+        raise PretokError(http.redacted(f"{opening}{reason}.")) from None

@@ -4,13 +4,13 @@ Everything is written to a local temporary file first and moved into place after
 an S3 upload that is interrupted by an exception still creates its object.
 """
 
+import functools
 import hashlib
 import os
 import tempfile
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,9 +20,9 @@ from typing import Any, BinaryIO, Literal, TypeVar
 import fsspec
 from fsspec.spec import AbstractBufferedFile
 
-from pretok_assets import buckets
 from pretok_assets.errors import PretokError, is_system_failure, named_failure
-from pretok_assets.store import drivers
+from pretok_assets.io import drivers, http, hub, storage
+from pretok_assets.io.threads import map_ahead
 
 Algorithm = Literal["xxh3", "sha256"]
 PARTIAL = ".pretok-partial"
@@ -110,15 +110,19 @@ class Store:
         return "://" not in self.url
 
     @property
+    def is_over_http(self) -> bool:
+        return self.url.startswith(("http://", "https://", "hf://"))
+
+    @property
     def fs(self) -> fsspec.AbstractFileSystem:
-        return drivers.connect(self.url, os.getpid())[0]
+        return drivers.connect_once(self.url, os.getpid())[0]
 
     def child(self, name: str) -> "Store":
         return Store(f"{self.url}/{name}")
 
     def path(self, name: str) -> str:
         """The name as `fs` knows it."""
-        return f"{drivers.connect(self.url, os.getpid())[1]}/{name}"
+        return f"{drivers.connect_once(self.url, os.getpid())[1]}/{name}"
 
     def scratch(self) -> str:
         """A local folder for spills. A local store holds it, so the next run can clear it."""
@@ -161,17 +165,22 @@ class Store:
         return sink.stored
 
     def open(self, name: str) -> BinaryIO:
+        if self.is_over_http:
+            return storage.of(self.url).open(f"{self.url}/{name}", 0, "")
         with self._naming("read", name):
             opening = self.path(name), "rb", _CHUNK_BYTES
             # The files of s3fs send a quoted `If-Match`, which some servers refuse.
             file: BinaryIO = (
                 AbstractBufferedFile(self.fs, *opening)
-                if buckets.is_s3(self.fs)
+                if drivers.is_s3(self.fs)
                 else self.fs.open(*opening)
             )
         return file
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes:
+        if self.is_over_http:
+            get = hub.get_file if self.url.startswith("hf://") else http.get
+            return http.read(functools.partial(get, f"{self.url}/{name}"), start, stop)
         with self._naming("read", name):
             content: bytes = self.fs.cat_file(self.path(name), start=start, end=stop)
         return content
@@ -239,17 +248,7 @@ class Store:
         self, function: Callable[[T], R], items: Iterable[T], ahead: int = drivers.REQUESTS_AT_ONCE
     ) -> Iterator[R]:
         """Map a function over items in order. On a remote store, threads overlap the requests."""
-        if self.is_local:
-            yield from map(function, items)
-            return
-        with ThreadPoolExecutor(ahead) as threads:
-            pending = deque[Future[R]]()
-            for item in items:
-                pending.append(threads.submit(function, item))
-                if len(pending) > ahead:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        return map(function, items) if self.is_local else map_ahead(function, items, ahead)
 
     @contextmanager
     def _naming(self, verb: str, name: str) -> Iterator[None]:
@@ -259,8 +258,8 @@ class Store:
         except Exception as error:
             if not is_system_failure(error) or hasattr(error, "response"):
                 raise
-            is_refused = isinstance(error, PermissionError) and buckets.is_anonymous(self.fs)
-            advice = buckets.NO_CREDENTIALS * is_refused
+            is_refused = isinstance(error, PermissionError) and drivers.is_anonymous(self.fs)
+            advice = drivers.NO_CREDENTIALS * is_refused
             raise named_failure(error, f"{verb} {self.url}/{name}", advice) from error
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from pretok_assets.store.ahead import map_ahead
+from pretok_assets.store.fetching import read_ahead
 from pretok_assets.store.files import Store
 from pretok_assets.store.row_groups import ListedFile, RowGroups
 
@@ -98,8 +98,8 @@ class RowReader:
         def selected(group: _Group) -> list[pa.RecordBatch]:
             return list(wanted.select(self._decode(group), group.first, group.stop))
 
-        files = map_ahead(self._open, wanted.parts(self._edges))
-        return chain.from_iterable(map_ahead(selected, _holding(wanted, files)))
+        files = read_ahead(self._open, wanted.parts(self._edges))
+        return chain.from_iterable(read_ahead(selected, _holding(wanted, files)))
 
     def _open(self, number: int) -> tuple[RowGroups, list[int]]:
         """Open a file, and return it with the row numbers at which its row groups start and end."""

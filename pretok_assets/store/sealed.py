@@ -21,6 +21,7 @@ from pretok_assets.store.dataset import (
     manifest_json,
     tokenizer_path,
 )
+from pretok_assets.store.fetching import fetch
 from pretok_assets.store.files import Store
 
 SplitName = Annotated[str, Field(pattern=f"^{SPLIT}$")]
@@ -181,9 +182,9 @@ def read_manifest(folder: Store, build: str | None = None) -> DatasetManifest:
 def card_patterns(folder: Store) -> dict[str, str]:
     """The card's glob for each split, which decides what `load_dataset` reads."""
     try:
-        header = yaml.safe_load(folder.read(CARD).decode("utf-8-sig").split("\n---")[0])
+        header = yaml.safe_load((fetch(folder, CARD) or b"").decode("utf-8-sig").split("\n---")[0])
         return {entry["split"]: entry["path"] for entry in header["configs"][0]["data_files"]}
-    except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError, yaml.YAMLError):
+    except (ValueError, LookupError, TypeError, RecursionError, yaml.YAMLError):
         return {}
 
 

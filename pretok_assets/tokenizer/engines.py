@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 import fastokens
 import numpy as np
 
-from pretok_assets.environment import environment_defaults
+from pretok_assets.io.environment import environment_defaults
 from pretok_assets.tokenizer.encoded import Encoded
 from pretok_assets.tokenizer.probe import probe_texts
 from pretok_assets.tokenizer.reference import Reference

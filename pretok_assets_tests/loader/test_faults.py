@@ -4,12 +4,11 @@ import multiprocessing
 import shutil
 import threading
 
-import fsspec
 import pyarrow.parquet as pq
 import pytest
 
-from pretok_assets import Loader, PretokError, retries
-from pretok_assets.store import drivers
+from pretok_assets import Loader, PretokError
+from pretok_assets.io import http, retries
 from pretok_assets.store.files import Store
 from pretok_assets_tests import toys
 from pretok_assets_tests.publish.hub_repos import Refusal
@@ -147,7 +146,7 @@ def test_a_lasting_fault_is_an_error_and_a_refusal_is_one_at_once(hub):
 
 def test_a_web_server_that_falls_silent_is_asked_again(sealed, monkeypatch):
     waits, is_over = [], threading.Event()
-    monkeypatch.setattr(drivers, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(http, "TIMEOUT_SECONDS", 0.5)
     monkeypatch.setattr(retries, "sleep", waits.append)
     with Server() as server:
         server.files = {f"/{name}": content for name, content in toys.contents_of(sealed).items()}
@@ -157,11 +156,6 @@ def test_a_web_server_that_falls_silent_is_asked_again(sealed, monkeypatch):
         is_over.set()
         server.shutdown()
     assert (rows, waits[:1]) == (toys.rows_of(sealed), [0.5])
-
-
-def test_the_limit_on_silence_keeps_the_users_own_settings(monkeypatch):
-    monkeypatch.setitem(fsspec.config.conf, "http", {"client_kwargs": {"trust_env": True}})
-    assert Store("http://127.0.0.1/proxied").fs.client_kwargs.keys() == {"trust_env", "timeout"}
 
 
 def test_a_bucket_that_drops_requests_is_asked_again(sealed, monkeypatch):

@@ -74,8 +74,7 @@ class HubStandIn(Hub):
         from huggingface_hub import HfFileSystem, close_session, constants, hf_api
         from huggingface_hub.utils import _http
 
-        from pretok_assets import retries
-        from pretok_assets.store.drivers import connect
+        from pretok_assets.io import drivers, retries
 
         for name, value in self.environment(home).items():
             monkeypatch.setenv(name, value)
@@ -102,7 +101,7 @@ class HubStandIn(Hub):
             monkeypatch.setattr(owner, name, value)
         close_session()
         HfFileSystem.clear_instance_cache()
-        connect.cache_clear()
+        drivers.connect_once.cache_clear()
 
     def inject(self, route, effect, *, skip=0, times=1, after=False):
         """Raise or call `effect` on a route's next requests: before their work, or `after` it."""

@@ -13,7 +13,7 @@ import pytest
 from pretok_assets.cli import main
 from pretok_assets.cli.export import ExportName
 from pretok_assets.errors import PretokError, RecipeError
-from pretok_assets.markers import EXPORT_RECORD
+from pretok_assets.io.markers import EXPORT_RECORD
 from pretok_assets.publish.export import FORMATS, documents, exporting
 from pretok_assets.publish.export.folder import replacing
 from pretok_assets.store.files import Store

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from pretok_assets.errors import RecipeError
-from pretok_assets.markers import EXPORT_RECORD
+from pretok_assets.io.markers import EXPORT_RECORD
 from pretok_assets.store.files import Store
 from pretok_assets_tests import toys
 from pretok_assets_tests.publish.test_export_layouts import MIXED_TEXTS, PHASED, run_export

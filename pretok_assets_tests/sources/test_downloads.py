@@ -13,13 +13,12 @@ import pyarrow as pa
 import pytest
 import s3fs
 
-from pretok_assets import buckets, retries, sources
+from pretok_assets import sources
 from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.io import bucket, drivers, retries, storage
 from pretok_assets.kernels.pieces import divide
 from pretok_assets.kernels.reading import PieceReader
-from pretok_assets.sources import places
 from pretok_assets.sources.formats import parquet, parquet_copy, rows
-from pretok_assets.sources.places import bucket
 from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests import s3
 from pretok_assets_tests.sources import corpus
@@ -178,7 +177,7 @@ def test_without_credentials_a_public_bucket_is_read_and_a_private_one_says_why_
         monkeypatch.delenv(variable, raising=False)
     for variable in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG"):
         monkeypatch.setenv(variable, str(tmp_path / "none"))
-    assert buckets.is_anonymous(buckets.connect(url)[0])
+    assert drivers.is_anonymous(drivers.connect(url)[0])
     assert s3_proxy.requests == []
     with pytest.raises(RecipeError, match=rf"looking up {url} failed .* No AWS credentials were"):
         listed(url)
@@ -217,7 +216,7 @@ def test_reading_on_past_the_expected_end_takes_ever_larger_steps(put, s3_proxy,
     monkeypatch.setattr(bucket, "UNEXPECTED_BYTES", 30_000)
     (file,) = listed_piece(put("a.jsonl", content := jsonl(*NOISE)), s3_proxy).files
     with bucket.Bucket().open(file.url, file.size, file.version) as stream:
-        places.expect(stream, 0)
+        storage.expect(stream, 0)
         assert b"".join(iter(lambda: stream.read(4096), b"")) == content
     assert len(s3_proxy.requests) < 10
 

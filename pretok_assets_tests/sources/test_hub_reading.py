@@ -1,13 +1,17 @@
 """Sources and the loader against a stand-in Hub that limits requests and redirects to storage."""
 
+import json
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
 from huggingface_hub import close_session, constants
 
-from pretok_assets import Loader, retries
+from pretok_assets import Loader
 from pretok_assets.errors import PretokError
-from pretok_assets.sources.places import download
+from pretok_assets.io import http, retries
 from pretok_assets.store.fetching import fetch
 from pretok_assets.store.files import Store
 from pretok_assets_tests import toys
@@ -131,7 +135,7 @@ def test_a_next_page_on_another_host_is_not_sent_the_token(server, storage):
 
 @pytest.mark.parametrize("before", [0, 1], ids=["revision", "tree"])
 def test_a_listing_that_falls_silent_is_asked_for_again(server, waits, monkeypatch, before):
-    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(http, "TIMEOUT_SECONDS", 0.5)
     server.commit({"a.txt": b"a"})
     is_over = threading.Event()
     server.faults = [*[None] * before, lambda: is_over.wait(10)]
@@ -162,3 +166,16 @@ def test_nothing_is_asked_in_offline_mode(server, monkeypatch):
     with pytest.raises(PretokError, match="HF_HUB_OFFLINE is set"):
         listed(HUB)
     assert not server.requests
+
+
+def test_the_loader_needs_no_client_beyond_the_hubs_own(server, storage, sealed):
+    server.commit(toys.contents_of(sealed))
+    server.faults = [None, "drop"]
+    program = f"""
+import sys
+sys.modules["requests"] = None
+from pretok_assets import Loader
+print([row for batch in Loader({HUB!r}, 1) for row in batch["input_ids"].tolist()])"""
+    variables = os.environ | {"HF_ENDPOINT": server.url, "HF_HUB_OFFLINE": "0"}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=variables)
+    assert json.loads(printed) == toys.rows_of(sealed)

@@ -6,8 +6,9 @@ import fsspec
 import pytest
 from huggingface_hub import constants
 
-from pretok_assets import Loader, retries, sources, verify
+from pretok_assets import Loader, sources, verify
 from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.io import retries
 from pretok_assets_tests import toys
 from pretok_assets_tests.sources import corpus
 from pretok_assets_tests.sources.corpus import jsonl, listed, names, sliced_records, texts, write
@@ -291,3 +292,11 @@ def test_any_fsspec_url_serves_as_a_source_and_as_a_dataset(tmp_path, without_ch
     assert rows == toys.rows_of(local)
     verify(f"{root}/dataset", workers=1)
     memory.rm(root, recursive=True)
+
+
+@pytest.mark.parametrize("fault", [403, 500])
+def test_a_failure_to_fetch_a_dataset_shows_no_password(server, caplog, fault):
+    server.faults = [fault] * 100
+    with pytest.raises(PretokError, match=f"HTTP {fault}") as caught:
+        Loader(server.url.replace("//", "//user:secret@"), 1)
+    assert "secret" not in str(caught.value) + caplog.text

@@ -11,9 +11,9 @@ from huggingface_hub import close_session, constants
 
 from pretok_assets import Loader, sources
 from pretok_assets.errors import PretokError
+from pretok_assets.io import web
 from pretok_assets.publish.hub.access import require_access
 from pretok_assets.recipe import Release
-from pretok_assets.sources.places import web
 from pretok_assets_tests import toys
 from pretok_assets_tests.sources.corpus import jsonl, listed, sliced_records, texts
 from pretok_assets_tests.sources.servers import REPO, Server, serving

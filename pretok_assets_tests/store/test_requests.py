@@ -10,7 +10,7 @@ import s3fs
 
 from pretok_assets import PretokError
 from pretok_assets.engine.verdicts import run_checks
-from pretok_assets.store import drivers
+from pretok_assets.io import drivers
 from pretok_assets.store.files import Store
 from pretok_assets.store.sealed import read_manifest
 from pretok_assets_tests.s3 import Fault
@@ -112,7 +112,7 @@ def test_without_credentials_a_public_store_is_read_and_a_write_says_why_not(
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "none"))
     s3fs.S3FileSystem.clear_instance_cache()
-    drivers.connect.cache_clear()
+    drivers.connect_once.cache_clear()
     assert store.read("a") == b"content"
     with pytest.raises(PermissionError, match=r"Cannot write .*No AWS credentials were found"):
         store.write("a", b"")

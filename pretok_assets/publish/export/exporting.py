@@ -18,7 +18,7 @@ from pretok_assets.engine.pool import Observer, Pool, open_pool
 from pretok_assets.engine.session import Session, open_session
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.graph import prepare
-from pretok_assets.markers import STORE_MARKER
+from pretok_assets.io.markers import STORE_MARKER
 from pretok_assets.publish.export import dataset_dict, llmc, megatron, nanogpt, nanotron, olmo
 from pretok_assets.publish.export.folder import (
     Export,

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pretok_assets.engine.context import Context
 from pretok_assets.errors import RecipeError
-from pretok_assets.markers import EXPORT_RECORD
+from pretok_assets.io.markers import EXPORT_RECORD
 from pretok_assets.recipe.model import locate
 from pretok_assets.store import dataset
 from pretok_assets.store.durable import DurableStore, sync

@@ -5,10 +5,12 @@ exceptions hold the request with its token, so they are never re-raised or chain
 """
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from huggingface_hub import get_session, get_token
@@ -16,12 +18,25 @@ from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, OIDCErr
 from huggingface_hub.utils import disable_progress_bars, httpx  # type: ignore[attr-defined]
 
 from pretok_assets.errors import PretokError
-from pretok_assets.retries import PassingFault, failure_of, is_bad_certificate, with_retries
+from pretok_assets.io.http import redacted
+from pretok_assets.io.retries import (
+    Patience,
+    TransientError,
+    failure_of,
+    is_bad_certificate,
+    retrying,
+)
 
 SILENCE_SECONDS = 120.0
 """Twice the 60 seconds after which the Hub gives up on a commit."""
-MAX_UNTOLD_WAIT_SECONDS = 1200
-"""The longest wait after a 429 that names no time. All the waits together exceed an hour."""
+FOR_RELEASES = Patience(
+    attempts=9,
+    first_pause_seconds=1,
+    rate_limit_pause_seconds=60,
+    longest_pause_seconds=1200,
+    longest_asked_seconds=math.inf,
+)
+"""The Hub limits commits by the hour, so the pauses after a 429 add up to more than that."""
 FREE_PRIVATE_BYTES = 100 * 10**9
 FREE_STORAGE = (
     f"A free account has {FREE_PRIVATE_BYTES // 10**9} GB for all its private repositories, "
@@ -38,7 +53,7 @@ _TRANSIENT = (
 )
 _XET_STATUS = re.compile(r"HTTP status \w+ error \((\d{3}) ?([^)]*)\)")
 """hf_xet raises a ConnectionError for any HTTP error, and keeps the status only in its text."""
-_SECRET = re.compile(r"\bhf_[\w.-]{20,}|(?<=://)[^/\s]+(?=@)|(?<=\?)\S*=\S+")
+_TOKEN = re.compile(r"\bhf_[\w.-]{20,}")
 
 T = TypeVar("T")
 
@@ -52,42 +67,29 @@ class HubError(PretokError):
 @dataclass(frozen=True)
 class Caller:
     note: Callable[[str], None]
-    attempts: int = 9
+    attempts: int = FOR_RELEASES.attempts
 
     def __call__(self, action: str, request: Callable[[], T]) -> T:
         """Run `request`, which must be safe to repeat. `action` completes "Could not ..."."""
 
         def attempt() -> T:
-            try:
-                with _time_limit(), disable_progress_bars():
-                    return request()
-            except Exception as error:
-                cause = _cause(error)
-            if isinstance(cause, PretokError):
-                cause.__context__ = None
-                raise cause
-            raise _failure(action, cause)
+            with _time_limit(), disable_progress_bars():
+                return request()
 
-        def pause(fault: PassingFault, attempts: int) -> int:
-            backoff = (60 if fault.status == 429 else 1) << (attempts - 1)
-            seconds = fault.asked_seconds or min(backoff, MAX_UNTOLD_WAIT_SECONDS)
-            self.note(f"Waiting {seconds} s to {action}: {fault}.")
-            return seconds
-
+        patience = replace(FOR_RELEASES, attempts=self.attempts)
         try:
-            return with_retries(attempt, self.attempts, pause)
-        except PassingFault as fault:
+            return retrying(attempt, partial(_classify, action), patience, action, self.note)
+        except BlockingIOError as error:
             advice = "Release again later: finished work is kept."
-            failure = HubError(f"Could not {action}: {fault}.\n{advice}", fault.status)
-        raise failure
+            raise HubError(f"Could not {action}: {error.strerror}.\n{advice}") from None
 
 
-def _cause(error: BaseException) -> BaseException:
-    """Unwrap the RuntimeError in which the client wraps whatever stops an upload."""
-    return error.__cause__ or error if type(error) is RuntimeError else error
-
-
-def _failure(action: str, error: BaseException) -> PassingFault | HubError:
+def _classify(action: str, error: BaseException) -> Exception:
+    if type(error) is RuntimeError:  # the client wraps whatever stops an upload in one
+        error = error.__cause__ or error
+    if isinstance(error, PretokError):
+        error.__context__ = None
+        return error
     if isinstance(error, HfHubHTTPError):
         said = error.server_message or error.response.reason_phrase
         return _refusal(action, error.response.status_code, said, error.response.headers)
@@ -98,16 +100,16 @@ def _failure(action: str, error: BaseException) -> PassingFault | HubError:
         text = f"no answer from the Hub ({text})"
     is_lasting = isinstance(error, OfflineModeIsEnabled) or is_bad_certificate(error)
     if isinstance(error, _TRANSIENT) and not is_lasting:
-        return PassingFault(_shown(text))
+        return TransientError(_shown(text))
     return HubError(f"Could not {action}: {_shown(text)}.")
 
 
 def _refusal(
     action: str, status: int, said: str, headers: Mapping[str, str]
-) -> PassingFault | HubError:
+) -> TransientError | HubError:
     reason = _shown(f"the Hub answered {status} ({said})")
-    if isinstance(failure := failure_of(status, headers), PassingFault):
-        return PassingFault(reason, failure.asked_seconds, status)
+    if isinstance(failure := failure_of(status, headers), TransientError):
+        return TransientError(reason, failure.asked_seconds, status)
     advice = f"\nThe token lacks permission, or the account's storage is full. {FREE_STORAGE}"
     return HubError(f"Could not {action}: {reason}.{advice * (status == 403)}", status)
 
@@ -120,7 +122,7 @@ def without_secrets(text: str) -> str:
     with suppress(OIDCError):
         if token := get_token():
             text = text.replace(token, "***")
-    return " ".join(_SECRET.sub("***", text).split())
+    return " ".join(_TOKEN.sub("***", redacted(text)).split())
 
 
 @contextmanager

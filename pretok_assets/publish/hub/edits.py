@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import yaml
 
 from pretok_assets.errors import PretokError
-from pretok_assets.hub_address import release_tags
+from pretok_assets.io.hub import release_tags
 from pretok_assets.publish.hub.contents import Contents
 from pretok_assets.publish.hub.plan import Snapshot
 from pretok_assets.publish.hub.repository import Repository

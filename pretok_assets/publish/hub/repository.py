@@ -6,7 +6,6 @@ a change that its plan has not seen.
 
 import io
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from huggingface_hub import (
@@ -25,6 +24,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 )
 
 from pretok_assets.errors import PretokError
+from pretok_assets.io.threads import map_ahead
 from pretok_assets.publish.hub.calls import Caller, HubError, without_secrets
 from pretok_assets.publish.hub.contents import Outgoing
 from pretok_assets.publish.hub.plan import Commit, Snapshot
@@ -144,8 +144,7 @@ class Repository:
         return self._call(f"look up {self.name}", request)
 
     def _upload(self, files: Sequence[Outgoing]) -> list[CommitOperationAdd]:
-        with ThreadPoolExecutor(THREADS) as threads:
-            additions = list(threads.map(Outgoing.addition, files))
+        additions = list(map_ahead(Outgoing.addition, files, THREADS))
 
         def send() -> None:
             for addition in additions:

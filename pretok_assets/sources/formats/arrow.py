@@ -11,8 +11,8 @@ from itertools import islice, pairwise
 
 import pyarrow as pa
 
+from pretok_assets.io import storage
 from pretok_assets.recipe import Source
-from pretok_assets.sources import places
 from pretok_assets.sources.formats.columns import wanted_columns
 from pretok_assets.sources.formats.rows import records
 from pretok_assets.sources.model import Record, Slice, SourceFile
@@ -34,7 +34,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
 
 
 def cut(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
-    if not places.is_local(file.url):
+    if not storage.is_local(file.url):
         return []
     batches = sum(1 for _ in map(len, _batches(file, None)))
     parts = max(1, min(batches, -(-file.size // slice_bytes)))
@@ -56,9 +56,9 @@ def _batches(file: SourceFile, part: Slice | None) -> Iterator[pa.RecordBatch]:
             if stream.read() != _END_OF_STREAM:
                 raise EOFError("it has no end-of-stream marker")
         stream.seek(0)
-        places.expect(stream, file.size)
+        storage.expect(stream, file.size)
         data = stream
-        if places.is_local(file.url):
+        if storage.is_local(file.url):
             data = pa.py_buffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
         options = pa.ipc.IpcReadOptions(use_threads=False)
         if is_indexed:

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from pretok_assets.io.storage import Ranged
 from pretok_assets.sources.formats.columns import Columns
-from pretok_assets.sources.places import Ranged
 
 
 class NotCopied(Exception):

@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from typing import IO, Any
 
-from pretok_assets.sources import places
+from pretok_assets.io import storage
 from pretok_assets.sources.formats.parquet_chunks import Chunk, NotCopied
 from pretok_assets.sources.unpacking import BLOCK_BYTES
 
@@ -18,7 +18,7 @@ GAP_BYTES = 1 << 19
 """Unwanted bytes up to this many are downloaded, since that is quicker than another request."""
 
 
-class LocalCopy(places.Ranged):
+class LocalCopy(storage.Ranged):
     """A remote file with some ranges copied to `spool`, a sparse file with the same offsets."""
 
     def __init__(self, remote: io.BufferedReader, size: int, spool: IO[bytes]) -> None:
@@ -46,7 +46,7 @@ class LocalCopy(places.Ranged):
         for chunk in sorted(chunks, key=lambda chunk: chunk.start):
             stop = min(chunk.stop, chunk.start + most_bytes)
             run_stop = self._run_stops[bisect_left(self._run_stops, stop)]
-            places.expect(self._remote, run_stop if is_whole else stop)
+            storage.expect(self._remote, run_stop if is_whole else stop)
             self._download(self._copied.get(chunk, chunk.start), stop)
             self._copied[chunk] = stop
 
@@ -70,7 +70,7 @@ class LocalCopy(places.Ranged):
             if chunk.start <= at < chunk.stop and copied < chunk.stop:
                 raise NotCopied
         else:
-            places.expect(self._remote, stop)
+            storage.expect(self._remote, stop)
         holder.seek(at)
         self._position += (count := int(holder.readinto(buffer)))
         return count

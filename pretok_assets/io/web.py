@@ -16,27 +16,23 @@ from collections.abc import Callable, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from functools import partial
 from time import sleep, time
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-import requests
+from pretok_assets.io.base import Node, Storage
+from pretok_assets.io.http import CHANGED, Download, get, require_success, retrying, size_in
 
-from pretok_assets.sources.places.base import Node, Place
-from pretok_assets.sources.places.download import (
-    CHANGED,
-    Download,
-    require_success,
-    retrying,
-    send,
-    size_in,
-)
-from pretok_assets.sources.unpacking import COMPRESSIONS
+if TYPE_CHECKING:
+    from requests import Response
 
+_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
+"""These formats mark their own end, so a reader notices a download that broke off."""
 _BY_CONTENT = "content:"
 _RECENT_SECONDS = 5
 _hosts_that_stamp_now: set[str] = set()
 
 
-class Web(Place):
+class Web(Storage):
     def find(self, url: str) -> Node | None:
         try:
             response = _probe(url)
@@ -67,27 +63,28 @@ class Web(Place):
         return version.startswith(_BY_CONTENT) or super().is_unchanged(url, size, version)
 
 
-def _probe(url: str) -> requests.Response:
+def _probe(url: str) -> "Response":
     """Ask for one byte. HEAD would not do: a signed address is valid for GET alone."""
 
-    def attempt() -> requests.Response:
-        with send("GET", url, {"Range": "bytes=0-0"}) as response:
+    def attempt() -> "Response":
+        with get(url, {"Range": "bytes=0-0"}) as response:
             require_success(response, 416)  # An empty file has no first byte.
             return response
 
     return retrying(attempt)
 
 
-def _get_listed(url: str, version: str, wanted: Mapping[str, str]) -> requests.Response:
+def _get_listed(url: str, version: str, wanted: Mapping[str, str]) -> "Response":
     """Request a file, and insist on the listed version, so that all workers read the same one."""
-    response = send("GET", url, wanted)
-    if response.ok and response.headers.get("ETag") and _version(url, response) != version:
+    response = get(url, wanted)
+    is_comparable = version and response.ok and response.headers.get("ETag")
+    if is_comparable and _version(url, response) != version:
         response.close()
         raise OSError(errno.ESTALE, CHANGED)
     return response
 
 
-def _version(url: str, response: requests.Response) -> str:
+def _version(url: str, response: "Response") -> str:
     """Hash a file's address with its validator, which is only unique for that address.
 
     The query may select the file, or be a signature that gets renewed. The object stores that sign
@@ -102,12 +99,12 @@ def _host(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
-def _is_open_ended(name: str, response: requests.Response) -> bool:
+def _is_open_ended(name: str, response: "Response") -> bool:
     is_chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
-    return size_in(response) is None and not is_chunked and not name.endswith(tuple(COMPRESSIONS))
+    return size_in(response) is None and not is_chunked and not name.endswith(_COMPRESSED)
 
 
-def _is_stamped_now(url: str, response: requests.Response) -> bool:
+def _is_stamped_now(url: str, response: "Response") -> bool:
     """Whether the server dates this file with the time of the request.
 
     A file that was just written looks the same at first, but keeps its date a second later.
@@ -129,14 +126,14 @@ def _is_stamped_now(url: str, response: requests.Response) -> bool:
     return True
 
 
-def _date(response: requests.Response, header: str) -> int | None:
+def _date(response: "Response", header: str) -> int | None:
     parsed = parsedate_tz(response.headers.get(header, ""))
     return mktime_tz(parsed) if parsed and 1970 <= parsed[0] <= 9999 else None
 
 
 def _content_version(url: str, size: int, keep: Callable[[bytes], object] = len) -> str:
     digest = hashlib.sha256()
-    with Download(partial(send, "GET", url), size, trusts_dates=False) as download:
+    with Download(partial(get, url), size, trusts_dates=False) as download:
         while block := download.read(1 << 20):
             digest.update(block)
             keep(block)

@@ -1,4 +1,4 @@
-"""What listing and reading need from a place where files are kept."""
+"""What listing and reading need from a kind of storage."""
 
 from abc import ABC, abstractmethod
 from io import SEEK_SET, BufferedReader, RawIOBase
@@ -44,8 +44,8 @@ def expect(stream: BufferedReader, stop: int) -> None:
         stream.raw.expected_stop = stop
 
 
-class Place(ABC):
-    """A kind of storage. Failures are `OSError`s whose `strerror` holds no credential.
+class Storage(ABC):
+    """Failures are `OSError`s whose `strerror` holds no credential.
 
     `EAGAIN` marks a failure that may be transient, so the address could well be right.
     """
@@ -59,7 +59,7 @@ class Place(ABC):
 
     @abstractmethod
     def open(self, url: str, size: int, version: str) -> BufferedReader:
-        """Open a file, given the size and the version with which it was listed."""
+        """Open a file, given the size and the version with which it was listed, or 0 and ""."""
 
     def name_in(self, url: str) -> str:
         return url.rpartition("/")[2]

@@ -5,14 +5,14 @@ import stat
 from io import BufferedReader
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from pretok_assets.sources.places.base import Node, Place
+from pretok_assets.io.base import Node, Storage
 
 
 def address(path: str) -> str:
     return _url(path.encode(errors="surrogateescape"))
 
 
-class Disk(Place):
+class Disk(Storage):
     def find(self, url: str) -> Node | None:
         path = _path(url)
         if not os.path.lexists(path):

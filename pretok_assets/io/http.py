@@ -1,95 +1,96 @@
-"""Stream a remote file in one request that resumes where it broke off.
+"""The one HTTP client for reading, and a download that resumes where it broke off.
 
 The HTTP libraries quote the address in their errors, and an address may hold credentials. So
-only a status or a kind of failure leaves this module, with no exception chained to it.
+`classify` passes on only a status or a kind of failure.
 """
 
 import errno
-import logging
 import os
+import re
 from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import requests
-import urllib3
+from pretok_assets.io import retries
+from pretok_assets.io.base import Ranged
+from pretok_assets.io.retries import TransientError, failure_of, is_bad_certificate
 
-from pretok_assets.retries import (
-    LONGEST_READ_WAIT_SECONDS,
-    PassingFault,
-    failure_of,
-    is_bad_certificate,
-    with_retries,
-)
-from pretok_assets.sources.places.base import Ranged
+if TYPE_CHECKING:
+    from requests import Response
 
-ATTEMPTS, BUSY_ATTEMPTS = 6, 80
-"""The second takes ten minutes. It is for HTTP 503, which Common Crawl sends for that long."""
-_LONGEST_PAUSE_SECONDS = 8
 TIMEOUT_SECONDS = (15, 60)
+"""To connect, and of silence."""
 CHANGED = "it changed on the server while it was being downloaded"
+_CLIENTS = ("requests", "urllib3", "httpx")
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S*=\S+")
 
 T = TypeVar("T")
-Get = Callable[[Mapping[str, str]], requests.Response]
+Get = Callable[[Mapping[str, str]], "Response"]
 """Requests one file, with the given headers."""
 
 
-def send(method: str, url: str, headers: Mapping[str, str]) -> requests.Response:
-    session = _session(os.getpid())
-    return session.request(method, url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS)
+def send(method: str, url: str, headers: Mapping[str, str]) -> "Response":
+    """Follow redirects, without passing `Authorization` on to another host."""
+    headers = {"Accept-Encoding": "identity", **headers}
+    return _client(os.getpid())(method, url, headers=headers, timeout=TIMEOUT_SECONDS)
+
+
+get = partial(send, "GET")
 
 
 @cache
-def _session(process: int) -> requests.Session:
-    """Create one session per process, since a forked worker must not share connections."""
-    session = requests.Session()
-    session.headers["Accept-Encoding"] = "identity"
-    return session
+def _client(process: int) -> Callable[..., "Response"]:
+    """Create one client per process, since a forked worker must not share connections."""
+    if not find_spec("requests") and find_spec("huggingface_hub"):
+        # A trainer may have only this client. It does not stream, which the loader never needs.
+        from huggingface_hub import get_session
+
+        return get_session().request  # type: ignore[return-value]
+    import requests
+
+    return partial(requests.Session().request, stream=True)
+
+
+def classify(error: Exception) -> Exception:
+    if is_bad_certificate(error):
+        advice = "If you trust its issuer, name its certificate in REQUESTS_CA_BUNDLE"
+        return OSError(errno.EIO, f"the server's certificate is not valid. {advice}")
+    kind = type(error)
+    if isinstance(error, ValueError) or kind.__name__ == "TooManyRedirects":
+        return OSError(errno.EIO, f"the request failed ({kind.__name__})")
+    if kind.__module__.startswith(_CLIENTS):
+        return TransientError(f"the connection failed ({kind.__name__})")
+    return error
 
 
 def retrying(request: Callable[[], T]) -> T:
-    def attempt() -> T:
-        try:
-            return request()
-        except (requests.TooManyRedirects, ValueError) as error:
-            failure: Exception = OSError(errno.EIO, f"the request failed ({type(error).__name__})")
-        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            failure = PassingFault(f"the connection failed ({type(error).__name__})")
-            if is_bad_certificate(error):
-                advice = "If you trust its issuer, name its certificate in REQUESTS_CA_BUNDLE"
-                failure = OSError(errno.EIO, f"the server's certificate is not valid. {advice}")
-        raise failure
-
-    waits, is_busy = list[float](), False
-
-    def pause(fault: PassingFault, attempts: int) -> float:
-        nonlocal is_busy
-        is_busy |= fault.status == 503
-        seconds = min(2.0**attempts / 4, _LONGEST_PAUSE_SECONDS)
-        seconds = max(seconds, min(fault.asked_seconds, LONGEST_READ_WAIT_SECONDS))
-        if attempts >= ATTEMPTS and (not is_busy or sum(waits) >= LONGEST_READ_WAIT_SECONDS):
-            raise fault
-        if fault.asked_seconds or attempts % ATTEMPTS == 0:
-            logging.getLogger("pretok").warning(
-                "Waiting %g s to read a source: %s.", seconds, fault
-            )
-        waits.append(seconds)
-        return seconds
-
-    try:
-        return with_retries(attempt, BUSY_ATTEMPTS, pause)
-    except PassingFault as fault:
-        reason = str(fault)
-    raise OSError(errno.EAGAIN, reason)
+    return retries.retrying(request, classify, retries.FOR_SOURCES, "download a file")
 
 
-def require_success(response: requests.Response, *also: int) -> None:
+def redacted(text: str) -> str:
+    """Hide the user, the password and the query of every URL in a text."""
+    return _CREDENTIALS.sub("***", text)
+
+
+def read(get: Get, start: int | None, stop: int | None) -> bytes:
+    """Read a dataset's file, or a range of it, in one request."""
+
+    def attempt() -> bytes:
+        response = get({"Range": f"bytes={start}-{stop - 1}"} if stop else {})
+        require_success(response)
+        return response.content
+
+    return retries.retrying(attempt, classify, retries.FOR_DATASETS, "read the dataset")
+
+
+def require_success(response: "Response", *also: int) -> None:
     if response.status_code not in (200, 206, *also):
         response.close()
         raise failure_of(response.status_code, response.headers)
 
 
-def size_in(response: requests.Response) -> int | None:
+def size_in(response: "Response") -> int | None:
     header = "Content-Length" if response.status_code == 200 else "Content-Range"
     size = response.headers.get(header, "").rpartition("/")[2]
     return int(size) if size.isdigit() else None
@@ -103,7 +104,7 @@ class Download(Ranged):
         self._get, self._trusts_dates = get, trusts_dates
         self._validator: str | None = None
         """The first answer's `ETag`, or else its `Last-Modified`."""
-        self._response: requests.Response | None = None
+        self._response: Response | None = None
         self._received = 0
         self._stop: int | None = None
         """Where the current response ends, if that is before the end of the file."""
@@ -130,11 +131,11 @@ class Download(Ranged):
             response = self._request()
         data: bytes = response.raw.read(size)
         if not data and self._position < self._size:
-            raise PassingFault("the download ended early")
+            raise TransientError("the download ended early")
         self._response, self._received = response, self._position + len(data)
         return data
 
-    def _request(self) -> requests.Response:
+    def _request(self) -> "Response":
         is_bounded = self._position < self.expected_stop < self._size
         span = f"{self._position}-{self.expected_stop - 1 if is_bounded else ''}"
         wanted = {"Range": f"bytes={span}"} if span != "0-" else {}
@@ -150,11 +151,11 @@ class Download(Ranged):
         unwanted = self._position if response.status_code == 200 else 0
         while unwanted:
             if not (skipped := len(response.raw.read(min(unwanted, 1 << 20)))):
-                raise PassingFault("the download ended early")
+                raise TransientError("the download ended early")
             unwanted -= skipped
         return response
 
-    def _is_other_version(self, response: requests.Response) -> bool:
+    def _is_other_version(self, response: "Response") -> bool:
         """Whether a response is of another version. Not every server honours `If-Range`."""
         date = response.headers.get("Last-Modified") if self._trusts_dates else None
         validator = response.headers.get("ETag") or date

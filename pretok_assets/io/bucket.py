@@ -8,16 +8,16 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import fsspec
 from fsspec.asyn import sync
 
-from pretok_assets import buckets
-from pretok_assets.retries import PassingFault, with_retries
-from pretok_assets.sources.places.base import Node, Place, Ranged
+from pretok_assets.io import drivers
+from pretok_assets.io.base import Node, Ranged, Storage
+from pretok_assets.io.retries import FOR_SOURCES, TransientError, retrying
 
-ATTEMPTS = 5
 MAX_REQUEST_BYTES = 1 << 23
 UNEXPECTED_BYTES = 1 << 18
 """The smallest request for a read beyond `expected_stop`."""
@@ -28,7 +28,7 @@ _CHANGE_CODES = ("NoSuchKey", "InvalidRange")
 _CHANGED = "it was changed or removed during the build. Build again once it has settled"
 
 
-class Bucket(Place):
+class Bucket(Storage):
     def find(self, url: str) -> Node | None:
         with _connected(url, "looking up") as (fs, path):
             try:
@@ -77,11 +77,10 @@ class _Object(Ranged):
 
     def _fetch(self, start: int, stop: int) -> bytes:
         with _connected(self._url, "reading") as (fs, path):
-            if not buckets.is_s3(fs):
+            if not drivers.is_s3(fs):
                 return bytes(fs.cat_file(path, start=start, end=stop)) if stop else b""
-            content = with_retries(
-                lambda: self._get(fs, path, start, stop), ATTEMPTS, lambda _, made: 2**made / 8
-            )
+            get = partial(self._get, fs, path, start, stop)
+            content = retrying(get, lambda error: error, FOR_SOURCES, "download a file")
         if content is None or len(content) != stop - start:
             raise OSError(errno.ESTALE, _CHANGED)
         return content
@@ -110,7 +109,7 @@ async def _receive(body: Any, is_wanted: bool) -> Any:
     try:
         return await body.read() if is_wanted else None
     except Exception as error:
-        raise PassingFault(f"the download broke off ({type(error).__name__})") from None
+        raise TransientError(f"the download broke off ({type(error).__name__})") from None
     finally:
         body.close()
 
@@ -122,17 +121,14 @@ def _connected(url: str, doing: str) -> Iterator[tuple[fsspec.AbstractFileSystem
         raise OSError(errno.EINVAL, "credentials belong in the environment, not in the address")
     fs = None
     try:
-        fs, path = buckets.connect(url, use_listings_cache=False)
+        fs, path = drivers.connect(url)
         yield fs, path
-    except ImportError as error:
-        advice = f"{error}. For s3://, install pretok with its `s3` extra"
-        raise OSError(errno.ENOTSUP, advice) from None
     except Exception as error:
         cause = f"{_code(error) or type(error).__name__}: {str(error).rstrip('.')}"
-        cause = str(error) if isinstance(error, PassingFault) else cause
+        cause = str(error.strerror) if isinstance(error, BlockingIOError) else cause
         reason = f"{doing} {url.partition('?')[0]} failed ({cause})"
-        if isinstance(error, PermissionError) and fs and buckets.is_anonymous(fs):
-            reason += f". {buckets.NO_CREDENTIALS}"
+        if isinstance(error, PermissionError) and fs and drivers.is_anonymous(fs):
+            reason += f". {drivers.NO_CREDENTIALS}"
         raise OSError(errno.EIO, reason) from None
 
 
