@@ -81,7 +81,8 @@ class Caller:
             return retrying(attempt, partial(_classify, action), patience, action, self.note)
         except BlockingIOError as error:
             advice = "Release again later: finished work is kept."
-            raise HubError(f"Could not {action}: {error.strerror}.\n{advice}") from None
+            failure = HubError(f"Could not {action}: {error.strerror}.\n{advice}")
+        raise failure
 
 
 def _classify(action: str, error: BaseException) -> Exception:
