@@ -86,9 +86,8 @@ class Hub(Storage):
 
 @lru_cache(maxsize=256)
 def _tree(folder: str) -> dict[str, Node]:
-    at, nodes = Address.parse(folder), {}
-    pages = _pages(f"{at.repo}/tree/{at.revision}/{quote(at.path, safe='')}".rstrip("/"))
-    for item in (item for page in pages for item in page):
+    nodes = {}
+    for item in _entries(Address.parse(folder)):
         name = item["path"].rpartition("/")[2]
         if item["type"] == "file":
             version = (item.get("lfs") or item)["oid"]
@@ -96,6 +95,19 @@ def _tree(folder: str) -> dict[str, Node]:
         else:
             nodes[name] = Node(name, f"{folder}/{name}", "folder")
     return nodes
+
+
+def walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the address and the details of every file below a folder."""
+    at = Address.parse(folder)
+    for item in _entries(at, "?recursive=true"):
+        if item["type"] == "file":
+            yield f"{folder}/" + item["path"].removeprefix(f"{at.path}/"), item
+
+
+def _entries(at: Address, query: str = "") -> Iterator[dict[str, Any]]:
+    route = f"{at.repo}/tree/{at.revision}/{quote(at.path, safe='')}".rstrip("/")
+    return (item for page in _pages(route + query) for item in page)
 
 
 def _pages(route: str, patience: Patience = FOR_SOURCES) -> Iterator[Any]:

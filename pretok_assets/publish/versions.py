@@ -19,7 +19,7 @@ from pretok_assets.engine.stopping import run_guarded
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.io.hub import Address
 from pretok_assets.store import dataset
-from pretok_assets.store.fetching import is_on_hub, pinned, released_builds
+from pretok_assets.store.fetching import pinned, released_builds
 from pretok_assets.store.files import Store
 from pretok_assets.store.sealed import DatasetManifest, read_manifest
 
@@ -113,7 +113,7 @@ def list_versions(location: str | os.PathLike[str]) -> list[Version]:
     if folder.url.startswith(("http://", "https://")):
         raise RecipeError("A web server cannot list its builds. Give a folder, s3:// or hf://.")
     newest = read_manifest(pinned(folder)).build
-    versions = _released(folder) if is_on_hub(folder) else _stored(folder)
+    versions = _released(folder) if folder.is_on_hub else _stored(folder)
     return sorted(versions, key=lambda version: version.build != newest)
 
 

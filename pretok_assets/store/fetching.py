@@ -23,7 +23,7 @@ def pinned(folder: Store, build: str | None = None) -> Store:
 
     That is the commit of the build's release, if there is one, and otherwise the current one.
     """
-    if not is_on_hub(folder):
+    if not folder.is_on_hub:
         return folder
     releases = list(released_builds(folder, build).values()) if build else []
     return (releases[0] if releases else _at_commit(folder, None))[0]
@@ -91,10 +91,6 @@ def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return lambda: result
 
     return (outcome() for outcome in map_ahead(attempt, items, _THREADS, wait=False))
-
-
-def is_on_hub(folder: Store) -> bool:
-    return folder.url.startswith("hf://")
 
 
 @contextmanager

@@ -110,8 +110,12 @@ class Store:
         return "://" not in self.url
 
     @property
+    def is_on_hub(self) -> bool:
+        return self.url.startswith("hf://")
+
+    @property
     def is_over_http(self) -> bool:
-        return self.url.startswith(("http://", "https://", "hf://"))
+        return self.is_on_hub or self.url.startswith(("http://", "https://"))
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
@@ -179,7 +183,7 @@ class Store:
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes:
         if self.is_over_http:
-            get = hub.get_file if self.url.startswith("hf://") else http.get
+            get = hub.get_file if self.is_on_hub else http.get
             return http.read(functools.partial(get, f"{self.url}/{name}"), start, stop)
         with self._naming("read", name):
             content: bytes = self.fs.cat_file(self.path(name), start=start, end=stop)
@@ -222,11 +226,12 @@ class Store:
 
     def walk(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
         """Every file below a folder, with its `size`, `stamp`, `time` and number of `links`."""
-        root = len(self.path(""))
+        root = f"{self.url}/" if self.is_on_hub else self.path("")
+        walk = hub.walk if self.is_on_hub else functools.partial(drivers.walk, self.fs)
         with self._naming("list", folder):
-            for path, info in drivers.walk(self.fs, self.path(folder)):
+            for path, info in walk(root + folder):
                 file = {"size": info["size"], "stamp": _stamp(info), "time": _time(info)}
-                yield path[root:], file | {"links": info.get("nlink", 1)}
+                yield path[len(root) :], file | {"links": info.get("nlink", 1)}
 
     def listing(self, folder: str) -> dict[str, dict[str, Any]]:
         return dict(sorted(self.walk(folder), key=lambda file: file[0]))

@@ -7,7 +7,7 @@ import threading
 import pyarrow.parquet as pq
 import pytest
 
-from pretok_assets import Loader, PretokError
+from pretok_assets import Loader, PretokError, verify
 from pretok_assets.io import http, retries
 from pretok_assets.store.files import Store
 from pretok_assets_tests import toys
@@ -172,3 +172,11 @@ def test_a_bucket_that_drops_requests_is_asked_again(sealed, monkeypatch):
     monkeypatch.setattr(Store, "read", flaky)
     monkeypatch.setattr(retries, "sleep", waits.append)
     assert (rows_in(Loader(store.url, 1)), waits) == (toys.rows_of(sealed), [0.5, 1])
+
+
+def test_verify_finds_a_stray_file_on_the_hub(hub, sealed):
+    verify(ON_HUB, workers=1)
+    stray = toys.files_of(sealed)[0].with_name("000099.parquet").relative_to(sealed)
+    hub.repos["ada/toy"].push({str(stray): b"stray"})
+    with pytest.raises(PretokError, match=f"^{stray} is not in manifest"):
+        verify(ON_HUB, workers=1)

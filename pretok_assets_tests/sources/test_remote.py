@@ -300,3 +300,11 @@ def test_a_failure_to_fetch_a_dataset_shows_no_password(server, caplog, fault):
     with pytest.raises(PretokError, match=f"HTTP {fault}") as caught:
         Loader(server.url.replace("//", "//user:secret@"), 1)
     assert "secret" not in str(caught.value) + caplog.text
+
+
+def test_verify_resumes_a_download_that_breaks_off(server, tmp_path, without_checks):
+    folder = toys.quick_build(toys.write_recipe(tmp_path, toys.words(30)))
+    server.commit(toys.contents_of(folder))
+    server.faults = [None, "drop"] * 100
+    verify(HUB, workers=1)
+    assert any(headers["Range"] for _, headers in server.requests)
