@@ -15,12 +15,10 @@ from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.engine.wording import Wording
 from pretok_assets.store.files import Store
 from pretok_assets.store.paged import Scratch
-from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests.toys import (
     IN_PARTS,
     TINY,
     WITH_EVERY_CHECK,
-    Watcher,
     contents_of,
     edited,
     quick_build,
@@ -109,22 +107,6 @@ def test_checks_find_the_same_when_each_task_sees_one_file(tmp_path, monkeypatch
     assert contents_of(quick_build(recipe, tmp_path / "parts", sizes=IN_PARTS)) == whole
     assert most.keys() >= set(large[1:])
     assert set(most.values()) == {1}
-
-
-def test_many_workers_share_the_checks_and_publish_the_same_bytes(tmp_path, monkeypatch):
-    def build_on(workers):
-        monkeypatch.setattr(Pool, "width", workers)
-        sizes = Sizes(IN_PARTS.geometry, min_check_part_bytes=1)
-        folder = quick_build(recipe, tmp_path / str(workers), sizes=sizes, watcher=(w := Watcher()))
-        return contents_of(folder), w.tasks["train_test_split checks"]
-
-    for n in range(4):
-        write_jsonl(tmp_path / "data" / f"{n}.jsonl", words(60, n, shortest=14, longest=30))
-    recipe = write_recipe(tmp_path, shards=2, output={"files": 2}, **WITH_EVERY_CHECK[0])
-    (alone, few_tasks), (shared, many_tasks) = build_on(1), build_on(16)
-    assert shared == alone
-    assert few_tasks == 1 + 2
-    assert many_tasks >= 1 + 4 + 2 * 3  # checks across shards, of the sample, and of each shard
 
 
 def test_a_summary_is_read_a_little_at_a_time_and_may_fail_late(tmp_path, monkeypatch):

@@ -76,7 +76,7 @@ def sampled_spans() -> tuple[Summary, ...]:
 
 def encode_rows_again(database: Database) -> pa.Table:
     limits = {"largest": encoding.MAX_DOCUMENT_BYTES, "budget": encoding.BUDGET_BYTES}
-    sample = database.selection.own_part(database.rows(_SAMPLE, limits))
+    sample = database.rows(_SAMPLE, limits)
     folder = database.context.folder
     texts = SourceTexts(database, {span["block"] for span in sample})
     tables = {table.file.path: table for _, table in database.selection.tables("data")}

@@ -162,7 +162,6 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         ),
         needs_store=True,
         evidence=encode_rows_again,
-        shares_sample=True,
         summaries=sampled_spans(),
         query="""
             SELECT shard, split, idx, source, line, CASE WHEN differs

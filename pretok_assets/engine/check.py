@@ -83,8 +83,6 @@ class Check(Query):
     """Gives the reason why the check does not apply to a tokenizer, or `None` if it does."""
     worst_first: str = "ALL"
     """For a check without limits, the `ORDER BY` that decides which offending rows are kept."""
-    shares_sample: bool = False
-    """Whether several tasks may each examine their `own_part` of the check's sample."""
     needs_store: bool = False
     """Whether it reads more than the dataset folder, so that `pretok verify` cannot run it."""
     is_own: bool = False

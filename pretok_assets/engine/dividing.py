@@ -1,9 +1,8 @@
 """Spread a query over all the shards among tasks, so that none reads more than a part of a table.
 
 Each task of a summary writes its rows as a run. A summary by text is keyed by the text's hash, so a
-later task gets every row about its share of the texts in one read from each run. A query that fits
-in one task is divided only if there are many workers. A summary that is not divided is made by the
-task that reads it.
+later task gets every row about its share of the texts in one read from each run. A summary that
+fits in one task is made by the task that reads it.
 """
 
 import uuid
@@ -27,10 +26,6 @@ from pretok_assets.store.paged import Scratch
 from pretok_assets.store.runs import KEY_SPACE, Run, write_run
 from pretok_assets.store.sizes import Sizes
 
-_WORKERS_PER_PART = 8
-"""There are fewer parts than workers, since several summaries run at once and tasks cost time."""
-_WORKERS_PER_SAMPLE_PART, _MOST_SAMPLE_PARTS = 4, 16
-
 
 @dataclass
 class Divider:
@@ -39,7 +34,6 @@ class Divider:
     scratch: Scratch
     run: Callable[[list[Any]], list[Any]]
     """Runs tasks, and gives their results."""
-    workers: int = 1
     _made: dict[str, Summed] = field(default_factory=dict)
     _divided: dict[str, list[Selection]] = field(default_factory=dict)
 
@@ -78,9 +72,6 @@ class Divider:
 
     def _division(self, query: Query) -> list[Selection]:
         parts = self._parts(query.divides) if query.divides else []
-        if isinstance(query, Check) and query.shares_sample:
-            tasks = min(self.workers // _WORKERS_PER_SAMPLE_PART, _MOST_SAMPLE_PARTS)
-            parts = [replace(self._sent, sample_part=(number, tasks)) for number in range(tasks)]
         return parts if parts[1:] else [self._sent]
 
     def _parts(self, name: str) -> list[Selection]:
@@ -89,19 +80,9 @@ class Divider:
             ranges = (replace(summed, start=start, stop=stop) for start, stop in pairwise(edges))
             return [replace(self._sent, summaries={name: each}) for each in ranges]
         if name not in self._divided:
-            sizes = self._sizes_for(name)
-            parts = map(self.scratch.paged, _in_parts(self.whole.tables(name), sizes))
+            parts = map(self.scratch.paged, _in_parts(self.whole.tables(name), self.context.sizes))
             self._divided[name] = [replace(self._sent, parts={name: part}) for part in parts]
         return self._divided[name]
-
-    def _sizes_for(self, kind: str) -> Sizes:
-        """Lower the size of a part if there are enough workers to use more parts."""
-        sizes, wanted = self.context.sizes, self.workers // _WORKERS_PER_PART
-        if wanted < 2:
-            return sizes
-        even = sum(table.file.size for _, table in self.whole.tables(kind)) // wanted
-        part_bytes = min(sizes.check_part_bytes, max(even, sizes.min_check_part_bytes))
-        return replace(sizes, check_part_bytes=part_bytes)
 
     def _make(self, summaries: Sequence[Summary], *, even_whole: bool) -> None:
         """Make the missing summaries. Those that do not read each other share a round of tasks."""

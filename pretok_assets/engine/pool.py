@@ -78,10 +78,6 @@ class Pool:
     def is_cluster(self) -> bool:
         return self.workers is not None and not self.processes
 
-    @property
-    def width(self) -> int:
-        return self.workers.width() if self.workers else 1
-
     def guarded(self, guard: Guard) -> "Pool":
         """Return a pool with the same workers, which abandons its tasks once `guard` raises."""
         return replace(self, guards=(*self.guards, guard))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -16,7 +16,6 @@ from pretok_assets.store.records import fingerprint
 from pretok_assets.store.runs import KEY_SPACE, Run
 from pretok_assets.store.shards import Shard
 
-T = TypeVar("T")
 TableOfShard = tuple[int, Table]
 
 
@@ -49,16 +48,10 @@ class Selection:
     parts: Mapping[str, Paged[TableOfShard]] = field(default_factory=dict)
     """For each kind of table that is divided among tasks, the tables that this task sees."""
     summaries: Mapping[str, Summed] = field(default_factory=dict)
-    sample_part: tuple[int, int] = (0, 1)
-    """This task's number among the tasks that share a sample, and how many of them there are."""
 
     def paged(self, scratch: Scratch) -> "Selection":
         """Page the lists, so that the selection pickles to a few bytes however large the store."""
         return replace(self, shards=scratch.paged(self.shards), corpora=scratch.paged(self.corpora))
-
-    def own_part(self, sample: list[T]) -> list[T]:
-        number, tasks = self.sample_part
-        return sample[number::tasks]
 
     def fingerprint(self) -> str:
         return fingerprint(

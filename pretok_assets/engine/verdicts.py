@@ -11,7 +11,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 
 from pretok_assets.engine.check import Check, Finding, Query
 from pretok_assets.engine.commands import listing_command
@@ -36,8 +35,6 @@ Findings = dict[str, Finding]
 """Keyed by the fingerprint of the check."""
 _Tasks = list[Task[Findings]]
 _Runner = Callable[[_Tasks], list[Findings]]
-_WORKERS_PER_SPLIT_SHARD = 4
-"""With this many workers for each shard to be checked, a shard's checks are split among tasks."""
 RUN_FIRST = "Materialize that first, or run `pretok build`."
 _QUOTED_FILE = re.compile(r"""(?<=['"])[^'"\n]*\.[\w*]+(?=['"])""")
 
@@ -143,59 +140,40 @@ def _run(session: Session, label: str, runs: list[CheckRun]) -> list[Findings]:
     check across shards hashes the tables only if it fails, in case a damaged file is the cause."""
     context, run_tasks = session.context, partial(session.run, label)
     across = next((run for run in runs if run.is_across), None)
-    within = [run for run in runs if not run.is_across]
-    is_split = len(within) * _WORKERS_PER_SPLIT_SHARD <= session.pool.width
-    tasks: list[_Tasks] = [
-        _split(context, run)
-        if is_split
-        else [partial(_check_shard, context, run, session.verdicts[run.name])]
-        for run in within
+    of_shards: _Tasks = [
+        partial(_check_shard, context, run, session.verdicts[run.name])
+        for run in runs
+        if not run.is_across
     ]
-    if across:
-        found = _run_across(session, run_tasks, across, tasks)
-    else:
-        found = _add_up_each(run_tasks, tasks)
-    for run, findings in zip(runs, found, strict=True):
-        if run is across or is_split:
-            save_record(context.store, run.name, session.verdicts[run.name] | findings)
+    if not across:
+        return run_tasks(of_shards)
+    found = _run_across(session, run_tasks, across, of_shards)
+    save_record(context.store, across.name, session.verdicts[across.name] | found[0])
     return found
 
 
 def _run_across(
-    session: Session, run_tasks: _Runner, across: CheckRun, others: list[_Tasks]
+    session: Session, run_tasks: _Runner, across: CheckRun, others: _Tasks
 ) -> list[Findings]:
     """The findings of the run across shards, and then those of the `others`, which run with it."""
-    context, state = session.context, session.state
-    hashing = [_hashing(context, Selection([seen])) for seen in across.selection.shards]
+    context = session.context
+    hashing: _Tasks = [
+        partial(examine, context, Selection([shard]), {}, hashes=True)
+        for shard in across.selection.shards
+    ]
     try:
-        divider = Divider(context, across.selection, state.scratch, run_tasks, session.pool.width)
+        divider = Divider(context, across.selection, session.state.scratch, run_tasks)
         tasks = divider.tasks_of(_with_chosen(session, across.checks))
-        found = _add_up_each(run_tasks, [tasks, *others])
+        found = run_tasks([*tasks, *others])
     except (WorkersError, DamagedFileError):
         raise
     except PretokError:
         run_tasks(hashing)
         raise
-    if any(check.blocking and found[0][key].offending for key, check in across.checks.items()):
+    total = add_up(found[: len(tasks)])
+    if any(check.blocking and total[key].offending for key, check in across.checks.items()):
         run_tasks(hashing)
-    return found
-
-
-def _add_up_each(run_tasks: _Runner, groups: list[_Tasks]) -> list[Findings]:
-    found = iter(run_tasks([task for tasks in groups for task in tasks]))
-    return [add_up(islice(found, len(tasks))) for tasks in groups]
-
-
-def _split(context: Context, run: CheckRun) -> _Tasks:
-    """One task hashes the shard's tables, and two more each take half of its checks."""
-    checks = list(run.checks.items())
-    halves = filter(None, (dict(checks[::2]), dict(checks[1::2])))
-    examining = (partial(examine, context, run.selection, half) for half in halves)
-    return [_hashing(context, run.selection), *examining]
-
-
-def _hashing(context: Context, selection: Selection) -> Task[Findings]:
-    return partial(examine, context, selection, {}, hashes=True)
+    return [total, *found[len(tasks) :]]
 
 
 def _with_chosen(session: Session, checks: dict[str, Check]) -> dict[str, Check]:

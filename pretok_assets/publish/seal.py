@@ -129,7 +129,7 @@ def _write(session: Session, results: list[Result]) -> Seal:
             "The ledger does not balance, so nothing was sealed. This is a fault in pretok."
         )
     run = partial(session.run, "dataset")
-    divider = Divider(context, selection, state.scratch, run, session.pool.width)
+    divider = Divider(context, selection, state.scratch, run)
     figures = measure_figures(divider, manifest.ledger)
     prefix_hashes = hash_prefixes(divider, prefixes_to_list(manifest))
     benchmarks = list_benchmarks(context.recipe, _whole_ledger(state), divider)

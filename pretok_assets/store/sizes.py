@@ -47,5 +47,3 @@ class Sizes:
     check_part_bytes: int = 500 * MB
     check_part_files: int = 1000
     """Beyond either limit, the checks across shards divide a kind of table among tasks."""
-    min_check_part_bytes: int = 1 * MB
-    """With spare workers the tables are divided further, but not into parts smaller than this."""
