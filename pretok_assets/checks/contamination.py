@@ -1,82 +1,26 @@
 """Check that the benchmarks were read as asked, that the dropped documents really leak them, and
 that no leak is left."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
 from pretok_assets.checks.encoding import SourceTexts
 from pretok_assets.checks.plain_leaks import leaked_by
 from pretok_assets.checks.plain_words import BUDGET_BYTES, published_sample, read_sample
-from pretok_assets.checks.rereading import FAULTS, compare_with_files, is_excluded, of_other_splits
 from pretok_assets.checks.summaries import dropped_share
 from pretok_assets.engine.check import Check, Query, Summary
 from pretok_assets.engine.database import Database
-from pretok_assets.engine.stage import Unit
 from pretok_assets.engine.wording import Wording
-from pretok_assets.recipe import Recipe, Source
-from pretok_assets.recipe.source import as_read, as_sources
-from pretok_assets.sources import SourceFile
-from pretok_assets.store.manifests import Manifest
+from pretok_assets.recipe import Recipe
 
-_ITEMS, _DOCUMENTS = 50, 100
+_DOCUMENTS = 100
+FAULTS = pa.schema({"source": "string", "file": "string", "line": "int64", "fault": "string"})
 _whole = partial(Check, scope="all")
 
 
-def _files_read(made: Iterable[tuple[Unit, Manifest]]) -> list[SourceFile]:
-    return [file for unit, _ in made for file in unit.inputs]
-
-
-def read_benchmarks_again(
-    database: Database, benchmarks: list[Source], chosen: list[SourceFile]
-) -> pa.Table:
-    rows: list[dict[str, Any]] = []
-    for benchmark in benchmarks:
-        part = {"name": benchmark.name, "field": benchmark.template or benchmark.text_field}
-        stored = database.rows(
-            f"""
-            SELECT *, benchmark AS source FROM _benchmarks
-            WHERE benchmark = $name AND field = $field AND text <> ''
-            ORDER BY file, ordinal LIMIT {_ITEMS}""",
-            part,
-        )
-        own = [file for file in chosen if file.source == benchmark.name]
-        rows += compare_with_files(stored, own, benchmark) if stored else []
-        if not database.rows(
-            "FROM _benchmarks WHERE benchmark = $name AND field = $field LIMIT 1", part
-        ):
-            rows.append({"source": benchmark.name, "fault": f"has no item from {part['field']}"})
-        unwanted = of_other_splits(benchmark, own) + [
-            file.name for file in own if is_excluded(file.name, benchmark.exclude)
-        ]
-        rows += [{"source": benchmark.name, "file": f, "fault": "is not wanted"} for f in unwanted]
-    return pa.Table.from_pylist(rows, FAULTS)
-
-
 def benchmark_checks(recipe: Recipe) -> Iterator[Check]:
-    yield _whole(
-        name="matches_benchmark_files",
-        description="The first items of each benchmark are the same when Python's own libraries "
-        "read its file.",
-        wording=Wording(
-            unit="item",
-            found="Reading the benchmark files a second time gave another result for {some}",
-            passed="Reading the benchmark files a second time, with Python's own libraries, gave "
-            "the same text and id for {all} sampled",
-            advice="Compare the file with the benchmark's settings, such as `format`, `split` and "
-            "`where`. If they are right, pretok has a bug: please report it.",
-        ),
-        values={
-            "benchmarks": [
-                as_read(part) for each in recipe.decontaminate for part in as_sources(each)
-            ]
-        },
-        choose=_files_read,
-        evidence=read_benchmarks_again,
-        query="FROM evidence",
-    )
     yield _whole(
         name="items_indexed",
         description="At least half of each benchmark's items have the 8 words that are needed to "

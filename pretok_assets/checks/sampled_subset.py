@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from pretok_assets.checks.notes import measured_before
-from pretok_assets.checks.rereading import choose_files, read_sources_again
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
 from pretok_assets.engine.wording import REPORT_A_BUG, Wording
 from pretok_assets.recipe.model import Recipe
-from pretok_assets.recipe.source import as_read
 from pretok_assets.sources.faults import NAMES_SHOWN
 from pretok_assets.sources.fields import named_fields
 
@@ -95,24 +93,6 @@ def checks(recipe: Recipe) -> Iterator[Check]:
                 SELECT shard, source, count(*) AS bad,
                        first(file || ', line ' || line || ': ' || reason) AS first_skipped
                 FROM _skipped GROUP BY ALL) USING (shard, source)""",
-    )
-    yield Check(
-        name="matches_source_files",
-        description="The first documents of one file of each source are the same when Python's "
-        "own libraries read that file with the source's settings.",
-        wording=Wording(
-            unit="document",
-            found="Reading the source files a second time gave another result for {some}",
-            passed="Reading the source files a second time, with Python's own libraries, gave the "
-            "same text and id for {all} sampled",
-            advice="Compare the file with the source's settings, such as `format`, `split` and "
-            "`where`. If they are right, pretok has a bug: please report it.",
-        ),
-        scope="all",
-        values={"sources": list(map(as_read, recipe.sources))},
-        choose=choose_files,
-        evidence=read_sources_again,
-        query="FROM evidence",
     )
     yield from _field_checks(recipe)
     yield from _file_checks(recipe)

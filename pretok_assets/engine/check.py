@@ -76,9 +76,6 @@ class Check(Query):
     """`all` compares shards with each other, so it waits until every one is current."""
     at_least: float | None = None
     at_most: float | None = None
-    choose: Callable[..., Any] | None = None
-    """For a check across shards: given the stage's units and their manifests, it picks what
-    `evidence` receives as `chosen`."""
     unless: Callable[[Vocabulary], str | None] | None = None
     """Gives the reason why the check does not apply to a tokenizer, or `None` if it does."""
     worst_first: str = "ALL"

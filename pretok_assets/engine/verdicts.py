@@ -23,12 +23,11 @@ from pretok_assets.engine.results import Result, name_shards
 from pretok_assets.engine.selection import Selection, select_all, select_shards
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.software import software
-from pretok_assets.engine.stage import Unit
 from pretok_assets.engine.state import State
 from pretok_assets.engine.stopping import WorkersError
 from pretok_assets.errors import PretokError
 from pretok_assets.store.files import DamagedFileError, Store
-from pretok_assets.store.manifests import STAGES, Manifest
+from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.records import fingerprint, load_record, save_record
 
 Findings = dict[str, Finding]
@@ -163,7 +162,7 @@ def _run_across(
     ]
     try:
         divider = Divider(context, across.selection, session.state.scratch, run_tasks)
-        tasks = divider.tasks_of(_with_chosen(session, across.checks))
+        tasks = divider.tasks_of(across.checks)
         found = run_tasks([*tasks, *others])
     except (WorkersError, DamagedFileError):
         raise
@@ -174,17 +173,6 @@ def _run_across(
     if any(check.blocking and total[key].offending for key, check in across.checks.items()):
         run_tasks(hashing)
     return [total, *found[len(tasks) :]]
-
-
-def _with_chosen(session: Session, checks: dict[str, Check]) -> dict[str, Check]:
-    def made(stage: str) -> Iterator[tuple[Unit, Manifest]]:
-        return ((session.with_urls(unit), own) for unit, own in session.state[stage].made())
-
-    return checks | {
-        key: replace(c, evidence=partial(c.evidence, chosen=c.choose(made(c.asset))))
-        for key, c in checks.items()
-        if c.choose and c.evidence
-    }
 
 
 def _check_shard(context: Context, run: CheckRun, earlier: Findings) -> Findings:

@@ -1,4 +1,5 @@
-"""Each key that changes the data is ignored in turn. A check blocks that, or the files show it."""
+"""Each key that changes the data is ignored in turn. A check or a second reading finds that, or the
+files show it."""
 
 import json
 from dataclasses import replace
@@ -11,6 +12,7 @@ from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.recipe.loading import declared_keys
 from pretok_assets.tokenizer.resolve import resolve_tokenizer
 from pretok_assets_tests import toys
+from pretok_assets_tests.plain.rereading import misread
 from pretok_assets_tests.toys import GPT2, SMOL, session_on, words, write_jsonl, write_recipe
 
 TEXTS = words(300, shortest=1)
@@ -165,7 +167,7 @@ def recipe_with(folder, key, value, others):
 
 
 def blocking(folder, key, asked, built, others):
-    """The stages run on one recipe, and their checks on the other."""
+    """The stages run on one recipe, and their checks and a second reading on the other."""
     recipe = Recipe.load(recipe_with(folder, key, asked, others))
     with session_on(recipe_with(folder, key, built, others)) as session:
         session.pin_corpus()
@@ -177,7 +179,7 @@ def blocking(folder, key, asked, built, others):
         for stage in session.state.stages:
             if blocked := [r.check.name for r in run_checks(session, stage) if r.blocks]:
                 return blocked
-    return []
+        return misread(session)
 
 
 def outcome(recipe):

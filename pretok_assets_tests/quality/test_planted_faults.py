@@ -32,6 +32,7 @@ from pretok_assets.stages import (
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.engines import Encoder
+from pretok_assets_tests.plain.rereading import misread
 from pretok_assets_tests.toys import (
     BOS,
     EOS,
@@ -306,7 +307,6 @@ def ids_go_wrong_only_late_in_a_book(patch, folder):
     after(patch, Encoder, "encode", spoil)
 
 
-@plants("matches_source_files")
 def the_reader_strips_a_letter(patch, folder):
     after(patch, sources, "read", lambda read: (r._replace(text=r.text[2:]) for r in read))
 
@@ -457,7 +457,6 @@ def a_field_is_misspelled(patch, folder):
     pass
 
 
-@plants("matches_source_files", **source(where="length(text) > 20"))
 def the_filter_keeps_everything(patch, folder):
     after(patch, Filter, "verdicts", lambda verdicts: [True] * len(verdicts))
 
@@ -527,7 +526,6 @@ def most_of_a_source_is_one_text(patch, folder):
     corpus(folder, [f"{LONG[0]} {ending}" for ending in words(400, 1, 2, 2)])
 
 
-@plants("matches_benchmark_files", **QUIZ)
 def items_lose_their_first_word(patch, folder):
     with_leaks(folder)
     after(patch, benchmarks, "_read", lambda own: (i | {"text": i["text"][2:]} for i in own))
@@ -618,3 +616,21 @@ def test_every_check_has_a_planted_fault_and_passes_without_it(tmp_path):
             assert_is_worded(result)
         names |= {result.check.name for result in results}
     assert names == {fault.values[0] for fault in FAULTS}
+
+
+@pytest.mark.parametrize(
+    ("plant", "settings"),
+    [
+        (the_reader_strips_a_letter, {}),
+        (the_filter_keeps_everything, source(where="length(text) > 20")),
+        (items_lose_their_first_word, QUIZ),
+    ],
+)
+def test_a_second_reading_finds_a_planted_fault(
+    tmp_path, monkeypatch, without_checks, plant, settings
+):
+    recipe = write_recipe(tmp_path, TEXTS, **settings)
+    plant(monkeypatch, tmp_path)
+    quick_build(recipe)
+    with session_on(recipe) as session:
+        assert misread(session)

@@ -48,10 +48,10 @@ def test_a_changed_threshold_reruns_checks_and_no_stage(tmp_path):
 def test_a_change_to_the_python_of_a_check_runs_it_again(tmp_path):
     quick_build(recipe := write_recipe(tmp_path, words(9), shards=1))
     edited = shutil.copytree(Path(encoding.__file__).parents[1], tmp_path / "edited/pretok_assets")
-    code = (module := edited / "checks/rereading.py").read_text()
-    module.write_text(code.replace("if text and not same:", "if text:"))
+    code = (module := edited / "checks/encoding.py").read_text()
+    module.write_text(code + "\n_differs = lambda *_: True\n")
     rebuilt = pretok("build", recipe, "--workers", 1, cwd=edited.parent)
-    assert (rebuilt.returncode, "matches_source_files" in rebuilt.stderr) == (1, True)
+    assert (rebuilt.returncode, "matches_reference" in rebuilt.stderr) == (1, True)
 
 
 def test_a_failed_check_stops_the_next_stage_and_the_seal(tmp_path):
@@ -74,7 +74,7 @@ def test_a_check_is_not_green_until_it_has_seen_every_shard(tmp_path):
         session.pin_corpus()
         session.make("sampled_subset", [0])
         results = run_checks(session, "sampled_subset")
-        assert [(r.passed, r.failed, r.unchecked) for r in results] == [(False, False, [1])] * 4
+        assert [(r.passed, r.failed, r.unchecked) for r in results] == [(False, False, [1])] * 3
         with pytest.raises(PretokError, match="sampled_subset is missing or stale in shard 1"):
             require_sound(session, "tokenized", [1])
         session.make("sampled_subset", [1])

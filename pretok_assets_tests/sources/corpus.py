@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pretok_assets import sources
-from pretok_assets.checks.rereading import compare_with_files
 from pretok_assets.recipe import Recipe
+from pretok_assets_tests.plain.rereading import compare_with_files
 
 LIMIT = 64_000_000
 COMPRESS = {
@@ -40,7 +40,7 @@ def names(path=(), **settings):
 
 
 def records(path=(), max_bytes=LIMIT, **settings):
-    """Read a source's records, and assert that the check `matches_source_files` accepts them."""
+    """Read a source's records, and assert that the plain readers find the same."""
     source = recipe(path, **settings).sources[0]
     found = []
     for file in listed(path, **settings).files:

@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pretok_assets import sources
-from pretok_assets.checks import plain_readers
 from pretok_assets.errors import PretokError
 from pretok_assets.sources import faults, memory
 from pretok_assets.sources.fields import fields_to_read, find
@@ -152,18 +151,7 @@ def test_a_long_json_line_gives_what_a_short_one_does(value, is_ascii, data):
         assert [outcome(source, each) for source in SOURCES for each in lines] == whole
 
 
-@pytest.mark.parametrize("kind", ["parquet", "arrow"])
-def test_the_check_holds_few_rows_and_says_how_far_they_reach(monkeypatch, kind):
-    monkeypatch.setattr(plain_readers, "_HELD_BYTES", 25_000)
-    table = pa.table({"text": SHARED})
-    stream = io.BytesIO(feather(table) if kind == "arrow" else corpus.parquet(table))
-    found, covered = plain_readers.read_rows(
-        stream, kind, recipe("unused").sources[0], set(range(499, 550))
-    )
-    assert (found, covered) == ([{"text": text} for text in COPIES[499:503]], 503)
-
-
-def test_the_check_takes_no_objects_inside_a_long_record_for_records(tmp_path):
+def test_objects_inside_a_long_record_are_not_taken_for_records(tmp_path):
     record = {"text": "short", "spans": [{"start": n} for n in range(30_000)]}
     assert texts(write(tmp_path / "a.jsonl", json.dumps(record))) == ["short"]
 

@@ -8,7 +8,6 @@ import dagster as dg
 import pytest
 
 from pretok_assets import PretokError
-from pretok_assets.engine.verdicts import run_checks
 from pretok_assets_tests import toys
 from pretok_assets_tests.orchestration.location import Location, shown_check
 from pretok_assets_tests.sources.servers import Server, serving
@@ -63,22 +62,18 @@ def test_runs_that_do_not_list_the_sources_still_find_them(recipe, tmp_path):
         assert location.run("raw_corpus").success
         (tmp_path / "list.txt").write_text((tmp_path / "list.txt").read_text() + "&renewed")
         assert location.run("sampled_subset", "benchmarks").success
-        assert shown_check(instance, "benchmarks", "matches_benchmark_files").passed
+        assert shown_check(instance, "benchmarks", "items_indexed").passed
     found = b"".join(toys.contents_of(tmp_path / "served").values())
     found += b"".join(toys.contents_of(location.store).values())
     assert [secret for secret in SECRETS if secret in found] == []
 
 
-def test_a_check_that_runs_alone_finds_the_sources_or_says_that_they_changed(recipe, web):
-    def check_alone():
-        for verdict in recipe.parent.glob("builds/toy/stages/checks/*"):
-            verdict.unlink()
-        with toys.session_on(recipe) as session:
-            return {each.check.name: each.passed for each in run_checks(session, "sampled_subset")}
-
+def test_a_stage_that_runs_alone_says_that_a_source_changed(recipe, web):
     with toys.session_on(recipe) as session:
-        toys.run_stages(session, until="sampled_subset")
-    assert check_alone()["matches_source_files"]
+        session.pin_corpus()
     web.files["/one.jsonl"] = web.files["/0.jsonl"]
-    with pytest.raises(PretokError, match=r"one\.jsonl was changed after raw_corpus"):
-        check_alone()
+    with (
+        toys.session_on(recipe) as session,
+        pytest.raises(PretokError, match=r"one\.jsonl was changed after raw_corpus"),
+    ):
+        session.make("sampled_subset", [0])

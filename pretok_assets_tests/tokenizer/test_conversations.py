@@ -8,8 +8,8 @@ from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 from pretok_assets import sources
-from pretok_assets.checks.rereading import compare_with_files
 from pretok_assets.tokenizer.chat import ChatTemplate
+from pretok_assets_tests.plain.rereading import compare_with_files
 from pretok_assets_tests.sources.corpus import LIMIT, listed, parquet, recipe, write
 
 # It shows only text that is a string, and only the last turn's reasoning, as Qwen3's does.
@@ -49,7 +49,7 @@ def applied(template, messages, **settings):
 
 @pytest.fixture
 def read(tmp_path):
-    """A record's text or its problem, after the check `matches_source_files` has accepted it."""
+    """A record's text or its problem, after the plain readers have found the same."""
 
     def read(template, *records, name="a.jsonl", **settings):
         rows = "\n".join(map(json.dumps, records))

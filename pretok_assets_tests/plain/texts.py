@@ -16,11 +16,11 @@ import duckdb
 import pyarrow as pa
 from jinja2 import Undefined
 
-from pretok_assets.checks.plain_readers import BESIDE_MESSAGES, words_of_settings
 from pretok_assets.recipe import Source
 from pretok_assets.recipe.sandbox import Sandbox
 from pretok_assets.recipe.where import sealed_connection
 from pretok_assets.tokenizer.chat import TODAY, ChatTemplate
+from pretok_assets_tests.plain.readers import BESIDE_MESSAGES, words_of_settings
 
 ANY_ID = None
 _NOW = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")

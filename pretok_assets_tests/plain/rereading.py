@@ -7,25 +7,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
-import pyarrow as pa
-
-from pretok_assets.checks.plain_readers import UNPACK, Records, open_member, read_head, read_rows
-from pretok_assets.checks.plain_texts import ANY_ID, candidate_maker, is_refused, present
-from pretok_assets.engine.database import Database
-from pretok_assets.engine.stage import Unit
-from pretok_assets.io import storage as places
+from pretok_assets.engine.database import connect
+from pretok_assets.engine.selection import select_all
+from pretok_assets.engine.session import Session
+from pretok_assets.io import storage
 from pretok_assets.recipe import Source
+from pretok_assets.recipe.source import as_sources
 from pretok_assets.sources import SourceFile, require_unchanged
 from pretok_assets.sources.formats import TABLES, file_type
 from pretok_assets.sources.reading import naming
-from pretok_assets.store.manifests import Manifest
-from pretok_assets.store.runs import Run, read_segments
+from pretok_assets.store.runs import read_segments
 from pretok_assets.store.tables import TEXTS
 from pretok_assets.tokenizer.chat import ChatTemplate
+from pretok_assets_tests.plain.readers import UNPACK, Records, open_member, read_head, read_rows
+from pretok_assets_tests.plain.texts import ANY_ID, candidate_maker, is_refused, present
 
-FAULTS = pa.schema({"source": "string", "file": "string", "line": "int64", "fault": "string"})
 _DOCUMENTS = 50
 _FIRST_BYTES, _MOST_BYTES = 2**18, 2**24
 _START_CHARACTERS = 2**15
@@ -33,22 +31,45 @@ _START_CHARACTERS = 2**15
 _SPLIT_NAME = re.compile(r"(?:^|/)(train|val|test)(?:ing|id|idation)?(?=[-_0-9]*[./])")
 
 
-class Chosen(NamedTuple):
-    blocks: list[tuple[tuple[SourceFile, ...], Run]]
-    """For each source and format, some files and a block that begins where one of them begins."""
-    splits: dict[str, dict[str, SourceFile]]
-    """For each source, the splits that its files are named for, with one such file."""
+def misread(session: Session) -> list[str]:
+    """What the store holds that its recipe's sources and benchmarks do not give."""
+    found = [*_sources_again(session), *_benchmarks_again(session)]
+    return [each["fault"] for each in found if "fault" in each]
 
 
-def choose_files(made: Iterable[tuple[Unit, Manifest]]) -> Chosen:
-    blocks: dict[tuple[str, str], tuple[tuple[SourceFile, ...], Run]] = {}
-    splits: dict[str, dict[str, SourceFile]] = {}
-    for unit, manifest in made:
-        piece, run = unit.inputs, next((run for run in manifest.runs if run.records), None)
+def _sources_again(session: Session) -> Iterator[dict[str, Any]]:
+    context, files = session.context, defaultdict(list)
+    sources = {source.name: source for source in context.recipe.sources}
+    for unit, manifest in session.state["sampled_subset"].made():
+        piece = session.with_urls(unit).inputs
+        files[piece.source] += piece.files
+        run = next((run for run in manifest.runs if run.records), None)
         if run and not (piece.part and piece.part.first_ordinal):
-            blocks.setdefault((piece.source, piece.files[0].format), (piece.files, run))
-        splits.setdefault(piece.source, {}).update(_by_split(piece.files))
-    return Chosen(list(blocks.values()), splits)
+            segment = next(s for s in read_segments(context.store, run, TEXTS) if len(s))
+            stored, source = segment[:_DOCUMENTS].to_pylist(), sources[piece.source]
+            yield from compare_with_files(stored, piece.files, source, context.vocabulary.chat)
+    for name, own in files.items():
+        yield from ({"fault": f"{f} is not wanted"} for f in of_other_splits(sources[name], own))
+
+
+def _benchmarks_again(session: Session) -> Iterator[dict[str, Any]]:
+    for benchmark in (b for each in session.context.recipe.decontaminate for b in as_sources(each)):
+        field = benchmark.template or benchmark.text_field
+        with connect(session.context, select_all(session.state, ["benchmarks"])) as database:
+            stored = database.rows(
+                f"""FROM _benchmarks WHERE benchmark = $name AND field = $field
+                    ORDER BY file, ordinal LIMIT {_DOCUMENTS}""",
+                {"name": benchmark.name, "field": field},
+            )
+        if not stored:
+            yield {"fault": f"{benchmark.name} has no item from {field}"}
+            continue
+        units = (session.with_urls(unit) for unit, _ in session.state["benchmarks"].made())
+        files = [file for unit in units for file in unit.inputs if file.source == benchmark.name]
+        yield from compare_with_files(stored, files, benchmark)
+        excluded = [file.name for file in files if is_excluded(file.name, benchmark.exclude)]
+        for name in of_other_splits(benchmark, files) + excluded:
+            yield {"fault": f"{name} is not wanted"}
 
 
 def _by_split(files: Iterable[SourceFile]) -> dict[str, SourceFile]:
@@ -61,19 +82,6 @@ def of_other_splits(source: Source, files: Iterable[SourceFile]) -> list[str]:
     named, wanted = _by_split(files), _SPLIT_NAME.findall(f"{source.split}/")
     is_split = wanted and wanted[0] in named
     return [file.name for split, file in named.items() if is_split and split != wanted[0]]
-
-
-def read_sources_again(database: Database, sources: list[Source], chosen: Chosen) -> pa.Table:
-    by_name, rows = {source.name: source for source in sources}, list[dict[str, Any]]()
-    store, chat = database.context.store, database.context.vocabulary.chat
-    for files, run in chosen.blocks:
-        segment = next(s for s in read_segments(store, run, TEXTS) if len(s))  # of bounded size
-        stored = segment[:_DOCUMENTS].to_pylist()
-        rows += compare_with_files(stored, files, by_name[files[0].source], chat)
-    for name, named in chosen.splits.items():
-        others = of_other_splits(by_name[name], named.values())
-        rows += [{"source": name, "file": f, "fault": "is of another split"} for f in others]
-    return pa.Table.from_pylist(rows, FAULTS)
 
 
 def compare_with_files(
@@ -92,8 +100,8 @@ def compare_with_files(
         : next((n for n in range(1, len(lines)) if 0 < lines[n] <= lines[n - 1] and member), None)
     ]
     kind = source.format or (str(file_type(member).format) if member else file.format)
-    with naming(file), places.of(file.url).open(file.url, file.size, file.version) as stream:
-        places.expect(stream, file.size if member else 0)
+    with naming(file), storage.of(file.url).open(file.url, file.size, file.version) as stream:
+        storage.expect(stream, file.size if member else 0)
         records, covered = _read_plainly(stream, file, member, kind, source, stored)
     candidates, candidates_of = defaultdict(list), candidate_maker(source, chat)
     for record in records:
