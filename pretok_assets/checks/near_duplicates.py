@@ -178,7 +178,7 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
         at_most=0.01,
         values={"threshold": recipe.sample.near_dedup},
         evidence=find_near_copies,
-        summaries=published_sample("compared", recipe.sources, for_copies=True),
+        summaries=published_sample("compared", recipe.sources),
         query="""
             SELECT count(*) AS sampled, count(*) FILTER (is_near) AS near,
                    near / sampled AS figure, near BETWEEN 1 AND 2 AS excused

@@ -18,7 +18,7 @@ from pretok_assets.store.runs import read_segments
 from pretok_assets.store.tables import TEXTS, gists_of
 
 Ngram = tuple[str, ...]
-BUDGET_BYTES, MAX_DOCUMENTS = 1_000_000, 500
+_BUDGET_BYTES, _MAX_DOCUMENTS = 1_000_000, 500
 _MAX_DOCUMENT_BYTES, _BLOCKS = 100_000, 4
 _PROBE, _SEGMENTS_SEARCHED = 40, 32
 _DROPPED = [
@@ -36,9 +36,6 @@ def _within(character: str, ranges: list[tuple[int, int]]) -> bool:
 
 
 class _Spelling(dict[int, str]):
-    def __init__(self, with_signs: bool) -> None:
-        self._with_signs = with_signs
-
     def __missing__(self, code: int) -> str:
         parts = unicodedata.normalize("NFKD", chr(code)).casefold()
         self[code] = ""
@@ -46,9 +43,9 @@ class _Spelling(dict[int, str]):
             "NFC", "".join(p for p in parts if not _within(p, _DROPPED))
         ):
             kind = unicodedata.category(each)
-            if self._with_signs and each in "\u2010\u2013\u2212":
+            if each in "\u2010\u2013\u2212":
                 self[code] += "-"
-            elif self._with_signs and (each in "-*/%^!&(" or kind == "Sm"):
+            elif each in "-*/%^!&(" or kind == "Sm":
                 self[code] += each
             elif (kind[0] in "PSZC" and kind != "Cn") or _within(each, [(0x1F000, 0x1FAFF)]):
                 self[code] += " "
@@ -57,22 +54,18 @@ class _Spelling(dict[int, str]):
         return self[code]
 
 
-_BARE, _SIGNED = _Spelling(with_signs=False), _Spelling(with_signs=True)
+_SPELLING = _Spelling()
 
 
 def _spaced(text: str) -> str:
     """The text with only words, spaces, and the operators that count, each after a tab."""
-    text = unicodedata.normalize("NFC", text).translate(_SIGNED)
+    text = unicodedata.normalize("NFC", text).translate(_SPELLING)
     marks = re.escape(
         "".join({c for c in set(text) if c in "-*/%^!&" or unicodedata.category(c) == "Sm"})
     )
     letter = f"[^ (0-9{marks}]"
     text = re.sub(f"(?<={letter})-(?={letter})|!(?![=(0-9]|{letter})", " ", text).replace("(", " ")
     return re.sub(f"[{marks}]", r" \t\g<0> ", text) if marks else text
-
-
-def words_in(text: str) -> list[str]:
-    return unicodedata.normalize("NFC", text).translate(_BARE).split()
 
 
 def signed_words_in(text: str) -> list[str]:
@@ -97,17 +90,13 @@ def ngrams_in(words: list[str], n: int) -> set[Ngram]:
     return set(each_ngram(words, n))
 
 
-def published_sample(
-    name: str, sources: Sequence[Source], *, for_copies: bool = False
-) -> tuple[Summary, Summary]:
+def published_sample(name: str, sources: Sequence[Source]) -> tuple[Summary, Summary]:
     """What `read_sample` reads: some texts, and the splits of the rows in which they begin.
 
-    In a search `for_copies`, a text counts only in the sources that give it the same gist.
+    A text counts only in the sources that give it the same gist.
     """
-    texts = Summary(
-        f"{name}_texts", query="FROM evidence", evidence=_sample, values={"for_copies": for_copies}
-    )
-    ways = [_gist_maker(source) if for_copies else "" for source in sources]
+    texts = Summary(f"{name}_texts", query="FROM evidence", evidence=_sample)
+    ways = [_gist_maker(source) for source in sources]
     splits = Summary(
         f"{name}_splits",
         divides="provenance",
@@ -136,32 +125,29 @@ def read_sample(database: Database, name: str) -> list[dict[str, Any]]:
         USING (text_hash) ORDER BY text_hash""")
 
 
-def _sample(database: Database, for_copies: bool) -> pa.Table:
-    """Consecutive documents from the starts of a few blocks. In a search `for_copies`, it has their
-    gists, and also documents that resemble them."""
+def _sample(database: Database) -> pa.Table:
+    """The gists of consecutive documents from the starts of a few blocks, and of their likes."""
     runs = (run for run in database.selection.runs("sampled_subset") if run.records)
     blocks = heapq.nsmallest(_SEGMENTS_SEARCHED, runs, key=_turn)
-    sample, left = dict[bytes, dict[str, Any]](), BUDGET_BYTES
+    sample, left = dict[bytes, dict[str, Any]](), _BUDGET_BYTES
     for number, block in enumerate(blocks, 1):
-        segments = _segments(database, block, for_copies)
-        for document in (d for s in islice(segments, 4) for d in s[:MAX_DOCUMENTS].to_pylist()):
+        segments = _segments(database, block)
+        for document in (d for s in islice(segments, 4) for d in s[:_MAX_DOCUMENTS].to_pylist()):
             share = min(number / min(len(blocks), _BLOCKS), 1)
-            if left <= BUDGET_BYTES * (1 - share) or len(sample) >= MAX_DOCUMENTS * share:
+            if left <= _BUDGET_BYTES * (1 - share) or len(sample) >= _MAX_DOCUMENTS * share:
                 break
             if (size := len(document["text"])) <= _MAX_DOCUMENT_BYTES or not sample:
-                text = document["text"][:BUDGET_BYTES]
+                text = document["text"][:_BUDGET_BYTES]
                 sample[document["text_hash"]], left = document | {"text": text}, left - size
-        if left <= 0 or len(sample) >= MAX_DOCUMENTS or number >= 4 * _BLOCKS:
+        if left <= 0 or len(sample) >= _MAX_DOCUMENTS or number >= 4 * _BLOCKS:
             break
-    if for_copies:
-        sample |= {like["text_hash"]: like for like in _likes(database, blocks, [*sample.values()])}
+    sample |= {like["text_hash"]: like for like in _likes(database, blocks, [*sample.values()])}
     return pa.Table.from_pylist([*sample.values()], TEXTS).drop_columns(["key", "gist"])
 
 
-def _segments(database: Database, block: Any, for_copies: bool) -> Iterator[pa.RecordBatch]:
+def _segments(database: Database, block: Any) -> Iterator[pa.RecordBatch]:
     for segment in read_segments(database.context.store, block, TEXTS):
-        texts = gists_of(segment) if for_copies else segment["text"]
-        yield segment.set_column(TEXTS.names.index("text"), "text", texts)
+        yield segment.set_column(TEXTS.names.index("text"), "text", gists_of(segment))
 
 
 def _likes(
@@ -172,12 +158,12 @@ def _likes(
     texts = [document["text"] for document in sample[::5]]
     probes = [text[len(text) // 2 :][:_PROBE] for text in texts if len(text) >= 4 * _PROBE]
     pattern = "|".join(re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", probe) for probe in probes)
-    segments = (s for run in blocks for s in _segments(database, run, for_copies=True))
-    known, left = {document["text_hash"] for document in sample}, BUDGET_BYTES
+    segments = (s for run in blocks for s in _segments(database, run))
+    known, left = {document["text_hash"] for document in sample}, _BUDGET_BYTES
     for segment in islice(segments, _SEGMENTS_SEARCHED if probes else 0):
         found = segment.filter(pc.match_substring_regex(segment["text"], pattern))
-        for like in found[:MAX_DOCUMENTS].to_pylist():
-            size = max(len(like["text"]), BUDGET_BYTES // MAX_DOCUMENTS)
+        for like in found[:_MAX_DOCUMENTS].to_pylist():
+            size = max(len(like["text"]), _BUDGET_BYTES // _MAX_DOCUMENTS)
             if like["text_hash"] not in known and size <= min(left, _MAX_DOCUMENT_BYTES):
                 known, left = known | {like["text_hash"]}, left - size
                 yield like

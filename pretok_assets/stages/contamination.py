@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pretok_assets.checks.contamination import checks, decision_checks, published_checks
+from pretok_assets.checks.contamination import decision_checks, published_checks
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.kernels.items import NGRAMS
 from pretok_assets.kernels.leaks import Index, words_to_search
@@ -117,7 +117,6 @@ STAGE = Stage(
     refusal=_refusal,
     plan=_plan,
     make=_make,
-    checks=checks,
     later_checks={"mixed": decision_checks, "train_test_split": published_checks},
     drops=_REASON,
     columns=_columns,

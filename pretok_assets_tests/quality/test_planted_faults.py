@@ -32,6 +32,7 @@ from pretok_assets.stages import (
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.engines import Encoder
+from pretok_assets_tests.plain.leaks import misscored
 from pretok_assets_tests.plain.rereading import misread
 from pretok_assets_tests.toys import (
     BOS,
@@ -536,13 +537,11 @@ def the_benchmark_holds_only_answers(patch, folder):
     write_jsonl(folder / "quiz.jsonl", ["a", "b"])
 
 
-@plants("scores_agree", **QUIZ)
 def one_ngram_counts_as_a_leak(patch, folder):
     with_leaks(folder)
     after(patch, leaks.Index, "of", lambda index: replace(index, needed=np.ones_like(index.needed)))
 
 
-@plants("no_leak_left", **QUIZ)
 def the_scan_finds_nothing(patch, folder):
     with_leaks(folder)
     after(patch, leaks.Index, "leaks", lambda found: tuple(each[:0] for each in found))
@@ -624,13 +623,21 @@ def test_every_check_has_a_planted_fault_and_passes_without_it(tmp_path):
         (the_reader_strips_a_letter, {}),
         (the_filter_keeps_everything, source(where="length(text) > 20")),
         (items_lose_their_first_word, QUIZ),
+        (one_ngram_counts_as_a_leak, QUIZ),
+        (the_scan_finds_nothing, QUIZ),
     ],
 )
-def test_a_second_reading_finds_a_planted_fault(
-    tmp_path, monkeypatch, without_checks, plant, settings
-):
+def test_plain_python_finds_a_planted_fault(tmp_path, monkeypatch, without_checks, plant, settings):
     recipe = write_recipe(tmp_path, TEXTS, **settings)
     plant(monkeypatch, tmp_path)
     quick_build(recipe)
     with session_on(recipe) as session:
-        assert misread(session)
+        assert misread(session) or misscored(session)
+
+
+def test_plain_python_finds_no_fault_where_none_is_planted(tmp_path, without_checks):
+    recipe = write_recipe(tmp_path, TEXTS, **QUIZ)
+    with_leaks(tmp_path)
+    quick_build(recipe)
+    with session_on(recipe) as session:
+        assert (misread(session), misscored(session)) == ([], set())

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pretok_assets import verify
-from pretok_assets.checks.plain_words import ngrams_in, shingles_in, signed_words_in, words_in
+from pretok_assets.checks.plain_words import ngrams_in, shingles_in, signed_words_in
 from pretok_assets.kernels import crowds, minhash, pairing
 from pretok_assets.kernels.words import Words
+from pretok_assets_tests.plain.leaks import words_in
 from pretok_assets_tests.toys import (
     ROOMY,
     SMOL,

@@ -6,11 +6,32 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, islice, takewhile
 
-from pretok_assets.checks.plain_words import each_ngram, ngrams_in, signed_words_in, words_in
-from pretok_assets.engine.database import Database
+from pretok_assets.checks.plain_words import each_ngram, ngrams_in, signed_words_in
+from pretok_assets.engine.database import Database, connect
+from pretok_assets.engine.selection import select_all
+from pretok_assets.engine.session import Session
+from pretok_assets.store.runs import read_segments
+from pretok_assets.store.tables import TEXTS
 
 Item = tuple[str, str, int, str]
 """A benchmark item, as its benchmark, its file, its ordinal in that file and its field."""
+
+
+def misscored(session: Session) -> set[tuple[bytes, Item, float]]:
+    """The leaks on which the store and a second search differ, each with its text and score."""
+    with connect(session.context, select_all(session.state)) as database:
+        texts = {
+            record["text_hash"]: record["text"]
+            for run in database.selection.runs("sampled_subset")
+            for segment in read_segments(session.context.store, run, TEXTS)
+            for record in segment.to_pylist()
+        }
+        leaked = zip(texts, leaked_by(database, [*texts.values()]), strict=True)
+        stored = database.execute("""
+            SELECT text_hash, (benchmark, item_file, item_ordinal, item_field), score
+            FROM _contamination""").fetchall()
+    plain = {(text, item, round(score, 4)) for text, own in leaked for item, score in own.items()}
+    return plain ^ {(text, item, round(score, 4)) for text, item, score in stored}
 
 
 def leaked_by(database: Database, texts: list[str]) -> list[dict[Item, float]]:
@@ -47,6 +68,10 @@ def leaked_by(database: Database, texts: list[str]) -> list[dict[Item, float]]:
                 if (signed if has_signs else plain) in lines[number][has_signs]:
                     leaked[number][item] = 1.0
     return leaked
+
+
+def words_in(text: str) -> list[str]:
+    return [word.rpartition(" ")[2] for word in signed_words_in(text)[:-1]]
 
 
 def _line(words: list[str]) -> str:
