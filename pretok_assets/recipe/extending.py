@@ -10,8 +10,6 @@ from pretok_assets.errors import RecipeError
 from pretok_assets.recipe.loading import EXTENDS, read_settings
 from pretok_assets.recipe.section import without_empty_headings
 
-MAX_BASES = 20
-
 
 class Base(NamedTuple):
     """A file that a recipe extends. It need not be a whole recipe."""
@@ -37,8 +35,6 @@ def read_extended(
         raise RecipeError(f"{wrong} there is no file {base}.")
     if base.resolve() in chain:
         raise RecipeError(f"{wrong} {named} leads back to this recipe.")
-    if len(chain) > MAX_BASES:
-        raise RecipeError(f"{wrong} it goes more than {MAX_BASES} files deep.")
     settings, further = read_extended(model, base, chain)
     release = settings.get("release")
     repo = release.get("repo") if isinstance(release, dict) else None
