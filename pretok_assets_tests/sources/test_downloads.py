@@ -75,7 +75,7 @@ def test_small_files_cost_one_request_each_and_overlap(put, s3_prefix, s3_proxy)
 
 @pytest.mark.parametrize("row_group_size", [10, 1000])
 def test_parquet_is_downloaded_once(put, s3_proxy, monkeypatch, row_group_size):
-    monkeypatch.setattr(parquet, "HEAD_BYTES", 2_000_000)
+    monkeypatch.setattr(parquet_copy, "HEAD_BYTES", 2_000_000)
     monkeypatch.setattr(rows, "BATCH_BYTES", 100_000)
     options = {"row_group_size": row_group_size, "write_batch_size": 10, "data_page_size": 50_000}
     content = corpus.parquet(pa.table({"text": NOISE, "id": range(300)}), **options)
@@ -85,7 +85,7 @@ def test_parquet_is_downloaded_once(put, s3_proxy, monkeypatch, row_group_size):
 
 
 def test_the_start_of_a_large_row_group_is_read_without_the_rest(put, s3_proxy, monkeypatch):
-    monkeypatch.setattr(parquet, "HEAD_BYTES", 1_500_000)
+    monkeypatch.setattr(parquet_copy, "HEAD_BYTES", 1_500_000)
     monkeypatch.setattr(rows, "BATCH_BYTES", 100_000)
     options = {"row_group_size": 1000, "write_batch_size": 10, "data_page_size": 50_000}
     content = corpus.parquet(corpus.table(NOISE), use_dictionary=False, **options)

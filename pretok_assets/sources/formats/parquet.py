@@ -1,8 +1,7 @@
 """Parquet. Only the columns that are named are read, and a slice is a range of row groups."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -11,15 +10,13 @@ import pyarrow.parquet as pq
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources.formats.columns import wanted_columns
-from pretok_assets.sources.formats.parquet_chunks import Chunk, NotCopied, chunks_of
+from pretok_assets.sources.formats.parquet_chunks import Chunk, chunks_of
 from pretok_assets.sources.formats.parquet_copy import LocalCopy
 from pretok_assets.sources.formats.rows import records, rows_per_batch
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import is_at_hand, opened, opened_as_is
 from pretok_assets.sources.unpacking import DAMAGE
 
-HEAD_BYTES = 1 << 23
-"""How much of a remote column chunk to copy at first, since `pretok plan` reads only its start."""
 _BUFFER_BYTES = 1 << 20
 
 
@@ -29,7 +26,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
             part = part or Slice(0, parquet.num_row_groups)
             columns = wanted_columns(parquet.schema_arrow, source)
             groups = chunks_of(parquet.metadata, file.size, columns, range(part.start, part.stop))
-            batches = _Decoder(parquet, stream, columns.names).batches(groups)
+            batches = _batches(parquet, stream, columns.names, groups)
             yield from records(batches, columns, source, max_bytes, part.first_line)
 
 
@@ -74,42 +71,19 @@ def _open(file: SourceFile) -> Iterator[tuple[pq.ParquetFile, Any]]:
         yield parquet, stream
 
 
-@dataclass(frozen=True)
-class _Decoder:
-    parquet: pq.ParquetFile
-    stream: Any
-    names: list[str]
-
-    def batches(self, groups: dict[int, list[Chunk]]) -> Iterator[pa.RecordBatch]:
-        if isinstance(self.stream, LocalCopy):
-            self.stream.plan(chunk for chunks in groups.values() for chunk in chunks)
-        for number, chunks in groups.items():
-            missing = self.parquet.metadata.row_group(number).num_rows
-            for batch in self._of_group(number, chunks):
-                missing -= batch.num_rows
-                yield batch
-            # A damaged page header can make the reader skip its page silently.
-            if missing:
-                raise EOFError(f"row group {number} does not hold the rows that it lists")
-
-    def _of_group(self, number: int, chunks: list[Chunk]) -> Iterator[pa.RecordBatch]:
-        """Decode a row group. If the copied part runs out, copy more and start again."""
-        longest = max((chunk.stop - chunk.start for chunk in chunks), default=0)
-        most, given = HEAD_BYTES if isinstance(self.stream, LocalCopy) else longest, 0
-        while True:
-            with suppress(NotCopied):
-                decoded = 0
-                for batch in self._decoded(number, chunks, most):
-                    if (decoded := decoded + len(batch)) > given:
-                        yield batch[len(batch) - min(len(batch), decoded - given) :]
-                        given = decoded
-                return
-            most *= 4
-
-    def _decoded(self, number: int, chunks: list[Chunk], most: int) -> Iterator[pa.RecordBatch]:
-        """Decode a row group from the first `most` bytes of each of its chunks."""
-        if isinstance(self.stream, LocalCopy):
-            self.stream.copy(chunks, most)
-        size = sum(chunk.unpacked_bytes for chunk in chunks)
-        rows = rows_per_batch(self.parquet.metadata.row_group(number).num_rows, size)
-        yield from self.parquet.iter_batches(rows, [number], self.names, use_threads=False)
+def _batches(
+    parquet: pq.ParquetFile, stream: Any, names: list[str], groups: dict[int, list[Chunk]]
+) -> Iterator[pa.RecordBatch]:
+    if isinstance(stream, LocalCopy):
+        stream.plan(chunk for chunks in groups.values() for chunk in chunks)
+    for number, chunks in groups.items():
+        if isinstance(stream, LocalCopy):
+            stream.start_group(chunks)
+        missing = parquet.metadata.row_group(number).num_rows
+        rows = rows_per_batch(missing, sum(chunk.unpacked_bytes for chunk in chunks))
+        for batch in parquet.iter_batches(rows, [number], names, use_threads=False):
+            missing -= batch.num_rows
+            yield batch
+        # A damaged page header can make the reader skip its page silently.
+        if missing:
+            raise EOFError(f"row group {number} does not hold the rows that it lists")

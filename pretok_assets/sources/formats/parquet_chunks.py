@@ -10,8 +10,8 @@ from pretok_assets.io.storage import Ranged
 from pretok_assets.sources.formats.columns import Columns
 
 
-class NotCopied(Exception):
-    """A read asked for bytes of a chunk that have not been downloaded yet."""
+class _BytesAskedFor(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def chunks_of(
     for number in numbers:
         # `group.column` aborts the process on a damaged footer entry, whereas the reader raises. So
         # try the reader first, on a file without bytes.
-        with suppress(NotCopied):
+        with suppress(_BytesAskedFor):
             next(rehearsal.iter_batches(1, [number], paths, use_threads=False), None)
         group = footer.row_group(number)
         groups[number] = [_chunk(group.column(at)) for at in leaves if group.num_rows]
@@ -53,4 +53,4 @@ def _chunk(stored: pq.ColumnChunkMetaData) -> Chunk:
 
 class _NoBytes(Ranged):
     def readinto(self, buffer: Any) -> int:
-        raise NotCopied
+        raise _BytesAskedFor

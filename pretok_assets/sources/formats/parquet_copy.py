@@ -11,9 +11,11 @@ from collections.abc import Iterable
 from typing import IO, Any
 
 from pretok_assets.io import storage
-from pretok_assets.sources.formats.parquet_chunks import Chunk, NotCopied
+from pretok_assets.sources.formats.parquet_chunks import Chunk
 from pretok_assets.sources.unpacking import BLOCK_BYTES
 
+HEAD_BYTES = 1 << 23
+"""How much of a column chunk to copy at first, since `pretok plan` reads only its start."""
 GAP_BYTES = 1 << 19
 """Unwanted bytes up to this many are downloaded, since that is quicker than another request."""
 
@@ -37,18 +39,25 @@ class LocalCopy(storage.Ranged):
             stops.append(max(chunk.stop, stops.pop()) if is_near else chunk.stop)
         self._run_stops = stops
 
-    def copy(self, chunks: list[Chunk], most_bytes: int) -> None:
-        """Copy up to `most_bytes` of each of these chunks, and discard any other chunks."""
-        if not self._copied.keys() <= set(chunks):
-            self._copied.clear()
-            self._spool.truncate(0)
-        is_whole = not self._copied and all(c.stop - c.start <= most_bytes for c in chunks)
+    def start_group(self, chunks: list[Chunk]) -> None:
+        """Discard the last row group's chunks, and copy the start of each of these."""
+        self._copied.clear()
+        self._spool.truncate(0)
+        is_whole = all(chunk.stop - chunk.start <= HEAD_BYTES for chunk in chunks)
         for chunk in sorted(chunks, key=lambda chunk: chunk.start):
-            stop = min(chunk.stop, chunk.start + most_bytes)
+            stop = min(chunk.stop, chunk.start + HEAD_BYTES)
             run_stop = self._run_stops[bisect_left(self._run_stops, stop)]
             storage.expect(self._remote, run_stop if is_whole else stop)
-            self._download(self._copied.get(chunk, chunk.start), stop)
+            self._download(chunk.start, stop)
             self._copied[chunk] = stop
+
+    def _extend(self, chunk: Chunk, needed: int) -> None:
+        """Copy four times as much of a chunk, so that even a huge one takes few requests."""
+        copied = self._copied[chunk]
+        stop = min(chunk.stop, max(needed, chunk.start + 4 * (copied - chunk.start)))
+        storage.expect(self._remote, stop)
+        self._download(copied, stop)
+        self._copied[chunk] = stop
 
     def _download(self, start: int, stop: int) -> None:
         if start >= stop:
@@ -64,11 +73,11 @@ class LocalCopy(storage.Ranged):
         at, stop = self._position, self._position + len(buffer)
         holder: Any = self._remote
         for chunk, copied in self._copied.items():
-            if chunk.start <= at and stop <= copied:
+            if chunk.start <= at and stop <= chunk.stop:
+                if stop > copied:
+                    self._extend(chunk, stop)
                 holder = self._spool
                 break
-            if chunk.start <= at < chunk.stop and copied < chunk.stop:
-                raise NotCopied
         else:
             storage.expect(self._remote, stop)
         holder.seek(at)
