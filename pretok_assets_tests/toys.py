@@ -18,7 +18,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, processors
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent, open_pool
 from pretok_assets.engine.session import open_session
-from pretok_assets.engine.verdicts import require_sound
+from pretok_assets.engine.verdicts import require_upstream_checks
 from pretok_assets.graph import prepare
 from pretok_assets.publish.seal import seal_dataset
 from pretok_assets.quality.queries import query
@@ -193,7 +193,7 @@ def session_on(recipe, out=None, *, sizes=None, workers=1, watcher=None):
 def run_stages(session, until=None):
     session.pin_corpus()
     for stage in session.context.graph.stages:
-        require_sound(session, stage)
+        require_upstream_checks(session, stage)
         session.make(stage, range(session.context.recipe.shards))
         if stage == until:
             return

@@ -126,9 +126,9 @@ def read_sample(database: Database, name: str) -> list[dict[str, Any]]:
 
 
 def _sample(database: Database) -> pa.Table:
-    """The gists of consecutive documents from the starts of a few blocks, and of their likes."""
+    """The gists of consecutive documents from the starts of a few blocks, and of similar ones."""
     runs = (run for run in database.selection.runs("sampled_subset") if run.records)
-    blocks = heapq.nsmallest(_SEGMENTS_SEARCHED, runs, key=_turn)
+    blocks = heapq.nsmallest(_SEGMENTS_SEARCHED, runs, key=_sort_key)
     sample, left = dict[bytes, dict[str, Any]](), _BUDGET_BYTES
     for number, block in enumerate(blocks, 1):
         segments = _segments(database, block)
@@ -141,7 +141,9 @@ def _sample(database: Database) -> pa.Table:
                 sample[document["text_hash"]], left = document | {"text": text}, left - size
         if left <= 0 or len(sample) >= _MAX_DOCUMENTS or number >= 4 * _BLOCKS:
             break
-    sample |= {like["text_hash"]: like for like in _likes(database, blocks, [*sample.values()])}
+    sample |= {
+        like["text_hash"]: like for like in _similar_documents(database, blocks, [*sample.values()])
+    }
     return pa.Table.from_pylist([*sample.values()], TEXTS).drop_columns(["key", "gist"])
 
 
@@ -150,7 +152,7 @@ def _segments(database: Database, block: Any) -> Iterator[pa.RecordBatch]:
         yield segment.set_column(TEXTS.names.index("text"), "text", gists_of(segment))
 
 
-def _likes(
+def _similar_documents(
     database: Database, blocks: list[Any], sample: list[dict[str, Any]]
 ) -> Iterator[dict[str, Any]]:
     """Documents from a far larger part of the corpus that share some characters with the middle
@@ -169,5 +171,5 @@ def _likes(
                 yield like
 
 
-def _turn(block: Any) -> str:
+def _sort_key(block: Any) -> str:
     return str(block.data.checksum)

@@ -20,7 +20,7 @@ from pretok_assets.engine import detokenize
 from pretok_assets.engine.check import Query, Summary
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.copies import Copies
-from pretok_assets.engine.selection import Selection, Summed
+from pretok_assets.engine.selection import Selection, StoredSummary
 from pretok_assets.engine.views import (
     Select,
     internal_view,
@@ -142,7 +142,7 @@ class Database:
             self.connection.register(name, view)
 
 
-def _read(summed: Summed, failures: CallbackFailures) -> Iterator[pa.RecordBatch]:
+def _read(summed: StoredSummary, failures: CallbackFailures) -> Iterator[pa.RecordBatch]:
     """Read a summary's runs, prefetching each one's first batch, which is usually all of it."""
 
     def begin(run: Run) -> Iterator[pa.RecordBatch]:

@@ -20,7 +20,7 @@ from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import connect
 from pretok_assets.engine.examine import examine, explained
 from pretok_assets.engine.pool import Task
-from pretok_assets.engine.selection import Selection, Summed, TableOfShard
+from pretok_assets.engine.selection import Selection, StoredSummary, TableOfShard
 from pretok_assets.store.files import Store
 from pretok_assets.store.paged import Scratch
 from pretok_assets.store.runs import KEY_SPACE, Run, write_run
@@ -34,7 +34,7 @@ class Divider:
     scratch: Scratch
     run: Callable[[list[Any]], list[Any]]
     """Runs tasks, and gives their results."""
-    _made: dict[str, Summed] = field(default_factory=dict)
+    _made: dict[str, StoredSummary] = field(default_factory=dict)
     _divided: dict[str, list[Selection]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -97,7 +97,9 @@ class Divider:
         written = iter(self.run([task for own in tasks.values() for task in own]))
         for name, own in tasks.items():
             schemas, runs = zip(*islice(written, len(own)), strict=True)
-            self._made[name] = Summed(self.scratch.folder, schemas[0], self.scratch.paged(runs))
+            self._made[name] = StoredSummary(
+                self.scratch.folder, schemas[0], self.scratch.paged(runs)
+            )
 
 
 def _in_parts(tables: Iterable[TableOfShard], sizes: Sizes) -> Iterator[list[TableOfShard]]:

@@ -49,14 +49,14 @@ class Result:
         return sum(finding.offending for finding in self.findings)
 
     @property
-    def is_blind(self) -> bool:
+    def examined_nothing(self) -> bool:
         """Whether the check examined nothing, and so proves nothing. That cannot be told of a
         recipe's own check, whose query returns only the offending rows."""
         return not self.examined and not self.check.is_own
 
     @property
     def passed(self) -> bool:
-        return not (self.failed or self.is_pending or self.is_blind)
+        return not (self.failed or self.is_pending or self.examined_nothing)
 
     @property
     def figure(self) -> float | None:
@@ -97,7 +97,7 @@ class Result:
                 f"This check has not run on all the data yet{waits}",
                 f"Materialize `{self.check.asset}`, or run `pretok build`",
             ]
-        elif self.is_blind:
+        elif self.examined_nothing:
             sentences = [
                 "This check found nothing that it could examine, so it proves nothing",
                 "Read a few rows with `pretok trace` to see whether they are right",
@@ -186,7 +186,7 @@ class Result:
         return CheckRecord(
             name=self.check.name,
             asset=self.check.asset,
-            blocking=self.check.blocking and not self.is_blind,
+            blocking=self.check.blocking and not self.examined_nothing,
             passed=self.passed,
             figure=None if self.figure is None else float(f"{self.figure:.6g}"),
             limit=self.check.limit,

@@ -19,14 +19,14 @@ from pretok_assets.store.shards import Shard
 TableOfShard = tuple[int, Table]
 
 
-class Seen(NamedTuple):
+class SelectedShard(NamedTuple):
     stage: str
     number: int
     shard: Shard
 
 
 @dataclass(frozen=True)
-class Summed:
+class StoredSummary:
     """A summary that tasks have made, as one run per task, and the key range that is selected."""
 
     folder: Store
@@ -38,7 +38,7 @@ class Summed:
 
 @dataclass(frozen=True)
 class Selection:
-    shards: Iterable[Seen] = ()
+    shards: Iterable[SelectedShard] = ()
     totals: Mapping[str, Ledger] = field(default_factory=dict)
     """The total ledgers of input stages whose manifests are not in the selection."""
     corpora: Iterable[Corpus] = ()
@@ -47,7 +47,7 @@ class Selection:
     """This selection's share of any budget for the whole build, such as text to encode twice."""
     parts: Mapping[str, Paged[TableOfShard]] = field(default_factory=dict)
     """For each kind of table that is divided among tasks, the tables that this task sees."""
-    summaries: Mapping[str, Summed] = field(default_factory=dict)
+    summaries: Mapping[str, StoredSummary] = field(default_factory=dict)
 
     def paged(self, scratch: Scratch) -> "Selection":
         """Page the lists, so that the selection pickles to a few bytes however large the store."""
@@ -55,7 +55,7 @@ class Selection:
 
     def fingerprint(self) -> str:
         return fingerprint(
-            [(*seen[:2], seen.shard.fingerprint) for seen in self.shards], self.totals
+            [(*selected[:2], selected.shard.fingerprint) for selected in self.shards], self.totals
         )
 
     def tables(self, kind: str | None = None) -> Iterator[TableOfShard]:
@@ -71,7 +71,7 @@ class Selection:
         )
 
     def manifests(self, stage: str) -> Iterator[Manifest]:
-        shards = (seen.shard for seen in self.shards if seen.stage == stage)
+        shards = (selected.shard for selected in self.shards if selected.stage == stage)
         return (manifest for shard in shards for manifest in shard.manifests)
 
     def runs(self, stage: str) -> Iterator[Run]:
@@ -81,7 +81,7 @@ class Selection:
 def select_all(state: State, stages: Iterable[str] | None = None) -> Selection:
     """The current shards of these stages, or of every stage."""
     names = stages or state.stages
-    shards = [Seen(name, *each) for name in names for each in state[name].current.items()]
+    shards = [SelectedShard(name, *each) for name in names for each in state[name].current.items()]
     return Selection(shards, corpora=[state.corpus] if state.corpus else [])
 
 
@@ -100,5 +100,8 @@ def select_shards(state: State, name: str) -> Iterator[Selection]:
     share = 1 / max(1, sum(bool(shard.units) for shard in state[first.name].shards.values()))
     for number, shard in state[name].current.items():
         if shard.manifests:
-            seen = [Seen(each, number, state[each].current[number]) for each in (name, *by_shard)]
-            yield Selection(seen, totals, share=share)
+            selected = [
+                SelectedShard(each, number, state[each].current[number])
+                for each in (name, *by_shard)
+            ]
+            yield Selection(selected, totals, share=share)

@@ -23,7 +23,7 @@ from pretok_assets.sources import Corpus, Piece, SourceFile
 from pretok_assets.store import dataset
 from pretok_assets.store.durable import DurableStore
 from pretok_assets.store.files import PARTIAL, SCRATCH, DamagedFileError, Store
-from pretok_assets.store.lock import Hold, lock
+from pretok_assets.store.lock import LockHandle, lock
 from pretok_assets.store.manifests import STAGES, UnitWriter
 from pretok_assets.store.paged import Scratch
 from pretok_assets.store.read_only import ReadOnlyStore
@@ -39,10 +39,10 @@ class Session:
     pool: Pool
     state: State
     """Replaced whenever this session changes the store."""
-    hold: Hold
+    lock_handle: LockHandle
     urls: dict[SourceFile, str] = field(default_factory=dict)
     """Where each source file is. The state has no URLs, since its lists are paged to the store."""
-    has_looked: bool = False
+    has_listed_sources: bool = False
     """Whether this session has listed the sources, and found that they match the pinned corpus."""
     checked: set[str] = field(default_factory=set)
     """The checks that this session has run itself."""
@@ -57,22 +57,22 @@ class Session:
 
     def pin_corpus(self) -> Corpus:
         corpus = self._look(self.pool)
-        self.hold.require()
+        self.lock_handle.require()
         save_record(self.context.store, corpus_record(self.context), corpus)
         if corpus != self.state.corpus:
             self._read(corpus)
-        self.has_looked = True
+        self.has_listed_sources = True
         return corpus
 
-    def look_again(self, *, may_grow: bool) -> None:
+    def list_sources_again(self, *, may_grow: bool) -> None:
         """Raise if the sources no longer match the pinned corpus, and read the store again."""
         if corpus := self.state.corpus:
             for kind, names in corpus.changes(self._look(None)).items():
                 if kind != "added" or not may_grow:
                     more = f" (and {len(names) - 1:,} more)" if len(names) > 1 else ""
-                    raise self._unsettled(f"{names[0]}{more} was {kind}")
+                    raise self._sources_changed(f"{names[0]}{more} was {kind}")
         self._read(corpus)
-        self.has_looked = True
+        self.has_listed_sources = True
 
     def _look(self, pool: Pool | None) -> Corpus:
         found = self.context.graph.root.look(self.context, self.state.corpus, pool)
@@ -91,11 +91,11 @@ class Session:
                 if not self.urls:
                     self._look(None)
                 if gone := next((file for file in inputs if file not in self.urls), None):
-                    raise self._unsettled(f"{gone.source}: {gone.name} was changed")
+                    raise self._sources_changed(f"{gone.source}: {gone.name} was changed")
                 return tuple(replace(file, url=self.urls[file]) for file in inputs)
         return inputs
 
-    def _unsettled(self, change: str) -> PretokError:
+    def _sources_changed(self, change: str) -> PretokError:
         root = self.context.graph.root.name
         return PretokError(
             f"{change} after {root} listed the sources.\n"
@@ -188,7 +188,7 @@ class Session:
 
     def _read(self, corpus: Corpus | None, changed: str | None = None) -> None:
         """Read the stage that changed and those that depend on it, or else all of them."""
-        self.hold.require()
+        self.lock_handle.require()
         known = {
             name: state
             for name, state in self.state.stages.items()
@@ -221,7 +221,7 @@ def open_session(context: Context, pool: Pool) -> Iterator[Session]:
     store, folder = context.store, context.folder
     claim_store(context)
     waiting = f"Another run is writing to {store.url}. Waiting for it to finish."
-    with lock(store, partial(pool.observer.note, waiting)) as hold:
+    with lock(store, partial(pool.observer.note, waiting)) as lock_handle:
         claim_store(context)  # again, since another run may have sealed a dataset meanwhile
         _sweep(store)
         if not store.is_intact(file := tokenizer_file(context.vocabulary)):
@@ -229,7 +229,9 @@ def open_session(context: Context, pool: Pool) -> Iterator[Session]:
         if folder.read_if_present(dataset.CARD) is None:
             DurableStore(folder.url).write(dataset.CARD, dataset.PLACEHOLDER_CARD.encode())
         with closing(_scratch_for(context, pool)) as scratch:
-            session = Session(pool.guarded(hold.require), State(context, None, {}, scratch), hold)
+            session = Session(
+                pool.guarded(lock_handle.require), State(context, None, {}, scratch), lock_handle
+            )
             session._read(pinned_corpus(context))
             try:
                 yield session

@@ -2,7 +2,8 @@
 
 A stored verdict is therefore always about the bytes that are there now, and a changed threshold
 reruns one check and no stage. A recipe's own check may read any file, so each session reruns it.
-Dagster's blocking checks stop only the run that they are in, so every stage calls `require_sound`.
+Dagster's blocking checks stop only the run that they are in, so every stage calls
+`require_upstream_checks`.
 """
 
 import glob
@@ -202,7 +203,7 @@ def _results(
     return results
 
 
-def require_sound(
+def require_upstream_checks(
     session: Session, asset: str, shards: Sequence[int] | None = None
 ) -> list[Result]:
     """Refuse while an input of these shards is missing or stale, or failed a blocking check."""

@@ -98,7 +98,7 @@ def internal_view(context: Context, selection: Selection, name: str, copies: Cop
 
 def _item_rows(graph: Graph, selection: Selection) -> Iterator[tuple[str, ...]]:
     """The terms of each stage's equations, and the stage in whose ledger each is counted."""
-    names = {seen.stage for seen in selection.shards}
+    names = {selected.stage for selected in selection.shards}
     for stage in (stage for stage in graph if stage.name in names):
         for item in stage.ledger:
             for counter in stage.inputs if item.flow == "receives" else [stage.name]:

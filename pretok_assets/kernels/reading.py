@@ -39,7 +39,7 @@ class PieceReader:
                 yield from deque(placed, maxlen=0) if fatal else placed
             except InputError as error:
                 fatal += error.files
-            sources.require_unchanged(file, is_suspect=len(fatal) + len(self.bad_files) > faults)
+            sources.require_unchanged(file, after_fault=len(fatal) + len(self.bad_files) > faults)
         self._current = None
         if fatal:
             raise InputError.of(fatal)

@@ -10,11 +10,11 @@ import dagster as dg
 from pretok_assets.engine.check import UP_TO_DATE
 from pretok_assets.engine.results import Result
 from pretok_assets.engine.session import Session
-from pretok_assets.engine.verdicts import require_passed, require_sound, run_checks
+from pretok_assets.engine.verdicts import require_passed, require_upstream_checks, run_checks
 from pretok_assets.errors import InputError, PretokError
 from pretok_assets.orchestration import evaluations, metadata
 from pretok_assets.orchestration.columns import column_schema
-from pretok_assets.orchestration.empty_shards import needless_shards
+from pretok_assets.orchestration.empty_shards import unrecorded_shards
 from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.mirror import staleness
 from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
@@ -36,11 +36,11 @@ class _Step:
     context: dg.AssetExecutionContext
     session: Session
     pipeline: Pipeline
-    is_of_command: bool
+    is_command_run: bool
     """Whether a pretok command runs the step, and so every asset and shard, in this process."""
 
     def shards(self) -> list[int]:
-        if self.is_of_command:
+        if self.is_command_run:
             return list(range(self.pipeline.recipe.shards))
         if not (self.context.has_partition_key or self.context.has_partition_key_range):
             last = self.pipeline.recipe.shards - 1
@@ -61,14 +61,14 @@ class _Step:
         This happens only if every stage that it depends on is among those that have `passed`.
         """
         name = self.session.state.first_missing()
-        if self.is_of_command and name and passed.issuperset(self.pipeline.graph.upstream(name)):
+        if self.is_command_run and name and passed.issuperset(self.pipeline.graph.upstream(name)):
             self.session.begin(name)
 
-    def needless_shards(self) -> set[int]:
-        if not self.is_of_command:
+    def unrecorded_shards(self) -> set[int]:
+        if not self.is_command_run:
             return set()
         stage = self.session.state[self.asset]
-        return needless_shards(self.context.instance, self.pipeline, self.asset, stage)
+        return unrecorded_shards(self.context.instance, self.pipeline, self.asset, stage)
 
     def made_shard(self, shard: int, report: metadata.Report, counts: metadata.Metadata) -> None:
         """Record a shard. Dagster emits the event itself for a partition that the run names."""
@@ -106,14 +106,14 @@ def _root(step: _Step) -> Events:
 
 def _stage(step: _Step) -> Events:
     session, shards = step.session, step.shards()
-    if not session.has_looked:
-        session.look_again(may_grow=step.is_pinned_here())
-    require_sound(session, step.asset, shards)
+    if not session.has_listed_sources:
+        session.list_sources_again(may_grow=step.is_pinned_here())
+    require_upstream_checks(session, step.asset, shards)
     made = session.make(step.asset, shards)
     state, results = session.state[step.asset], run_checks(session, step.asset)
     if not any(result.blocks for result in results):
         step.begin_next(passed={step.asset, *step.pipeline.graph.upstream(step.asset)})
-    report, needless = metadata.of_stage(state, results), step.needless_shards()
+    report, needless = metadata.of_stage(state, results), step.unrecorded_shards()
     for shard in (shard for shard in shards if shard not in needless):
         step.made_shard(shard, report, metadata.of_shard(shard, state, results, made[shard]))
     missing = session.state.missing(step.asset)
@@ -122,7 +122,9 @@ def _stage(step: _Step) -> Events:
 
 
 def _dataset(step: _Step) -> Events:
-    seal = seal_dataset(step.session, may_grow=step.session.has_looked or step.is_pinned_here())
+    seal = seal_dataset(
+        step.session, may_grow=step.session.has_listed_sources or step.is_pinned_here()
+    )
     yield from step.made(metadata.of_dataset(step.session.state, seal))
 
 
@@ -140,13 +142,13 @@ def _checks_alone(step: _Step) -> Events:
     )
 
 
-def define_assets(pipeline: Pipeline, *, is_of_command: bool) -> list[dg.AssetsDefinition]:
+def define_assets(pipeline: Pipeline, *, is_command_run: bool) -> list[dg.AssetsDefinition]:
     # Dagster warns that `backfill_policy` is in beta.
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-        return [_define(pipeline, name, is_of_command) for name in pipeline.assets]
+        return [_define(pipeline, name, is_command_run) for name in pipeline.assets]
 
 
-def _define(pipeline: Pipeline, name: str, is_of_command: bool) -> dg.AssetsDefinition:
+def _define(pipeline: Pipeline, name: str, is_command_run: bool) -> dg.AssetsDefinition:
     key, graph = pipeline.key(name), pipeline.graph
     stage = graph.stages.get(name)
     bodies = {graph.root.name: _root, DATASET: _dataset, RELEASE: _release}
@@ -187,7 +189,7 @@ def _define(pipeline: Pipeline, name: str, is_of_command: bool) -> dg.AssetsDefi
         body = bodies.get(name, _stage) if context.selected_asset_keys else _checks_alone
         with explained():
             try:
-                yield from body(_Step(name, context, session, pipeline, is_of_command))
+                yield from body(_Step(name, context, session, pipeline, is_command_run))
             except InputError as error:
                 record_failure(session.state, str(error))
                 raise

@@ -22,7 +22,7 @@ def tags_of_command(pipeline: Pipeline) -> dict[str, str]:
     return pipeline.all_shards(first=0 if shards <= _NAMED_AT_MOST else shards - 1)
 
 
-def needless_shards(
+def unrecorded_shards(
     instance: dg.DagsterInstance, pipeline: Pipeline, asset: str, stage: StageState
 ) -> set[int]:
     """The empty shards that need no event, because Dagster shows nothing outdated for them.

@@ -37,7 +37,7 @@ def define(pipeline: Pipeline, prepared: Prepared | None = None) -> dg.Definitio
     jobs = {name: _job(pipeline, name, assets) for name, assets in pipeline.jobs.items()}
     schedule = pipeline.recipe.schedule
     return dg.Definitions(
-        assets=define_assets(pipeline, is_of_command=prepared is not None),
+        assets=define_assets(pipeline, is_command_run=prepared is not None),
         jobs=jobs.values(),
         schedules=[define_schedule(pipeline, schedule, jobs)] if schedule else [],
         sensors=[define_sensor(pipeline)],

@@ -62,8 +62,8 @@ def _decide(
     require_valid_checks(context)  # fail the tick, rather than every run that it launches
     claim_store(context)
     status = read_status(context)
-    if status.obstacle:
-        return dg.SkipReason(f"{printable(status.obstacle)}, and nothing has changed since.")
+    if status.failure_reason:
+        return dg.SkipReason(f"{printable(status.failure_reason)}, and nothing has changed since.")
     if stale := _first_stale(pipeline, status, pipeline.jobs[job]):
         return dg.RunRequest(tags=pipeline.all_shards() | {"pretok/stale": stale[:_TAG_LENGTH]})
     return dg.SkipReason("Everything is current.")

@@ -53,8 +53,8 @@ def clean(
         stale = _stale(session.state, list(listing), unsealed, everything, observer)
         older = older_builds(builds) if versions else []
         remove_builds(session, older)
-        session.hold.confirm()
-        run_guarded(partial(store.remove, stale), session.hold.require)
+        session.lock_handle.confirm()
+        run_guarded(partial(store.remove, stale), session.lock_handle.require)
     removed = stale + [f"{dataset.FOLDER}/{name}" for build in older for name in build.files]
     size = sum(listing[name]["size"] for name in removed)
     return Freed(len(removed), size, [build.name for build in older])

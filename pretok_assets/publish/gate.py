@@ -3,7 +3,7 @@
 from functools import partial
 
 from pretok_assets.engine.session import Session
-from pretok_assets.engine.verdicts import RUN_FIRST, require_sound
+from pretok_assets.engine.verdicts import RUN_FIRST, require_upstream_checks
 from pretok_assets.errors import PretokError
 from pretok_assets.publish.seal import Seal, current_seal, holds_current_data, last_seal
 from pretok_assets.store import dataset
@@ -20,8 +20,8 @@ def require_releasable(session: Session, asset: str, *, with_card: bool = True) 
     if seal := last_seal(store):
         verdicts = session.run("checksums", [partial(store.is_intact, f) for f in seal.files])
         _refuse(seal, [f for f, whole in zip(seal.files, verdicts, strict=True) if not whole])
-    session.look_again(may_grow=False)
-    results, state = require_sound(session, asset), session.state
+    session.list_sources_again(may_grow=False)
+    results, state = require_upstream_checks(session, asset), session.state
     if seal and (current_seal(state, results) if with_card else holds_current_data(state)):
         return seal
     raise PretokError(f"{asset} cannot run: dataset is missing or stale. {RUN_FIRST}")

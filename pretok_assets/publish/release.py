@@ -45,7 +45,7 @@ def release_dataset(session: Session, options: RunOptions, *, dry_run: bool = Fa
         release,
         dry_run=dry_run,
         overwrite_card=options.overwrite_card,
-        vouched_for={file.checksum for file in seal.files},
+        verified={file.checksum for file in seal.files},
         progress=observer.progress,
         note=observer.note,
     )

@@ -14,7 +14,7 @@ from pretok_assets.engine.results import Result, records_of
 from pretok_assets.engine.selection import select_all
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.state import State
-from pretok_assets.engine.verdicts import named_files, require_sound
+from pretok_assets.engine.verdicts import named_files, require_upstream_checks
 from pretok_assets.errors import PretokError
 from pretok_assets.kernels.columns import dataset_schema
 from pretok_assets.publish.switch import as_listed, switch_to
@@ -62,11 +62,11 @@ class Seal:
 
 
 def seal_dataset(session: Session, *, may_grow: bool = True) -> Seal:
-    session.look_again(may_grow=may_grow)  # a long run gives files time to change
-    results, state = require_sound(session, "dataset"), session.state
+    session.list_sources_again(may_grow=may_grow)  # a long run gives files time to change
+    results, state = require_upstream_checks(session, "dataset"), session.state
     previous = dataset.build_in_card(dataset.read_card(session.context.folder))
     seal = current_seal(state, results) or _write(session, results)
-    session.hold.confirm()
+    session.lock_handle.confirm()
     if seal.origin != (now := origin(state)):
         save_record(state.context.store, RECORD, seal := replace(seal, origin=now))
     tidy_builds(session, previous)
@@ -139,7 +139,7 @@ def _write(session: Session, results: list[Result]) -> Seal:
     rows = trace_rows(context.folder, train, "train", shown, context.reference())
     report = render_report(context.recipe, manifest, figures, rows)
 
-    session.hold.confirm()
+    session.lock_handle.confirm()
     # Otherwise a kill before the new record is written would look like tampering.
     context.store.remove([RECORD])
     manifest = manifest.model_copy(update={"prefix_hashes": prefix_hashes})

@@ -29,7 +29,7 @@ class Status:
     """The dataset's seal, or `None` if there is no current one."""
     publication: Publication | None
     """The release of that sealed dataset, if there was one."""
-    obstacle: str | None
+    failure_reason: str | None
     """Why a run would fail as the last one did."""
 
     def results_of(self, asset: str) -> list[Result]:
@@ -49,9 +49,9 @@ def read_status(context: Context) -> Status:
     if not is_cleaned:
         is_checked = is_pinned and not any(result.is_pending for result in results)
         seal = current_seal(state, results) if is_checked else None
-    obstacle = _obstacle(state, results) if is_pinned else None
+    failure_reason = _failure_reason(state, results) if is_pinned else None
     publication = publication_of(context, seal) if seal else None
-    return Status(state, is_pinned, is_cleaned, results, seal, publication, obstacle)
+    return Status(state, is_pinned, is_cleaned, results, seal, publication, failure_reason)
 
 
 def record_failure(state: State, message: str) -> None:
@@ -59,7 +59,7 @@ def record_failure(state: State, message: str) -> None:
     save_record(state.context.store, FAILURE, {origin(state): message})
 
 
-def _obstacle(state: State, results: list[Result]) -> str | None:
+def _failure_reason(state: State, results: list[Result]) -> str | None:
     for result in results:
         if result.blocks:
             return f"The check {result.check.name} of {result.check.asset} failed"

@@ -29,7 +29,7 @@ def switch_to(session: Session, manifest: DatasetManifest, report: bytes) -> lis
         listed = [DatasetFile(**as_listed(file)) for file in others]
         whole = manifest.model_copy(update={"other_files": listed})
         listing = whole.model_dump_json(indent=1).encode()
-        session.hold.confirm()
+        session.lock_handle.confirm()
         return [
             *others,
             write(dataset.manifest_path(build), listing),

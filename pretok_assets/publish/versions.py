@@ -102,9 +102,9 @@ def remove_builds(session: Session, builds: list[StoredBuild]) -> None:
     folder = session.context.folder
     manifests = [dataset.manifest_path(build.name) for build in builds if build.is_sealed]
     if builds:
-        session.hold.confirm()
+        session.lock_handle.confirm()
     for names in (manifests, [name for build in builds for name in build.files]):
-        run_guarded(partial(folder.remove, names), session.hold.require)
+        run_guarded(partial(folder.remove, names), session.lock_handle.require)
 
 
 def list_versions(location: str | os.PathLike[str]) -> list[Version]:

@@ -12,7 +12,7 @@ from pretok_assets.engine.check import Query
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.database import connect
 from pretok_assets.engine.dividing import Divider
-from pretok_assets.engine.selection import Seen, Selection
+from pretok_assets.engine.selection import SelectedShard, Selection
 from pretok_assets.errors import PretokError
 from pretok_assets.graph import graph_of
 from pretok_assets.recipe import Recipe
@@ -75,8 +75,11 @@ def select_published(manifest: DatasetManifest, stage: str) -> Selection:
     return Selection(shards_of(stage, by_shard), {FOLDER: Ledger.of(entries)})
 
 
-def shards_of(stage: str, manifests: Mapping[int, list[Manifest]]) -> list[Seen]:
-    return [Seen(stage, number, Shard.of(tuple(own))) for number, own in sorted(manifests.items())]
+def shards_of(stage: str, manifests: Mapping[int, list[Manifest]]) -> list[SelectedShard]:
+    return [
+        SelectedShard(stage, number, Shard.of(tuple(own)))
+        for number, own in sorted(manifests.items())
+    ]
 
 
 def prefixes_to_list(manifest: DatasetManifest) -> dict[str, list[int]]:

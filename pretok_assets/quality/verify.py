@@ -95,7 +95,7 @@ def verify(
         whole = Selection(shards, {stage.name: _stated_ledger(manifest, recipe)})
         run = partial(pool.run, "checks")
         divider = Divider(context, whole, Scratch(context.sizes), run)
-        tasks_within = [partial(examine, context, Selection([seen]), within) for seen in shards]
+        tasks_within = [partial(examine, context, Selection([shard]), within) for shard in shards]
         verdicts = divider.run([*divider.tasks_of(across), *tasks_within])
         listed = {split: sorted(hashes) for split, hashes in manifest.prefix_hashes.items()}
         prefix_hashes = hash_prefixes(divider, listed)

@@ -22,7 +22,7 @@ from pretok_assets.sources.model import Member, SourceFile
 from pretok_assets.sources.splits import MemberSplits
 from pretok_assets.sources.streams import opened
 from pretok_assets.sources.unpacking import UNPACK, as_file, plain_blocks
-from pretok_assets.sources.walking import excluding, is_aside, lists_checksums
+from pretok_assets.sources.walking import excluding, is_hidden_or_metadata, lists_checksums
 
 MAX_DEPTH = 3
 _TAR_BLOCK = 512
@@ -55,7 +55,7 @@ def members(file: SourceFile, source: Source, note: Note) -> Iterator[Member]:
 def is_candidate(path: str, source: Source) -> bool:
     """Whether a member may be corpus text, as far as its name tells."""
     _, known, compression = file_type(path)
-    return not is_aside(path) and bool(source.format or known or compression)
+    return not is_hidden_or_metadata(path) and bool(source.format or known or compression)
 
 
 def is_zip(file: SourceFile, stream: BufferedReader) -> bool:
@@ -67,7 +67,11 @@ def _choose(
 ) -> Iterator[Member]:
     def pass_over(path: str) -> None:
         name = path.rpartition("/")[2]
-        kind = name if is_aside(name) and name[:1] != "." else f"*{os.path.splitext(name)[1]}"
+        kind = (
+            name
+            if is_hidden_or_metadata(name) and name[:1] != "."
+            else f"*{os.path.splitext(name)[1]}"
+        )
         note(f"{source.name}: passed over archive members named {kind}, as not corpus text.")
 
     for path, content in entries:

@@ -61,7 +61,7 @@ def list_sources(recipe: Recipe) -> Listing:
             listing,
             benchmarks=listing.benchmarks + own.files,
             passed_over=listing.passed_over + own.passed_over,
-            idle_patterns=listing.idle_patterns + own.idle_patterns,
+            unmatched_patterns=listing.unmatched_patterns + own.unmatched_patterns,
         )
     return listing
 
@@ -70,7 +70,7 @@ def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
     """List some sources. They are keyed by their place in the recipe, which errors quote."""
     files: list[SourceFile] = []
     passed_over: list[str] = []
-    idle_patterns: list[str] = []
+    unmatched_patterns: list[str] = []
     unchosen: dict[str, int] = {}
     owners: dict[tuple[str, str], str] = {}
     expander = Expander()
@@ -80,19 +80,19 @@ def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
         takers: set[str] = set()
         idle = set(source.exclude)
         for entry in _expand(recipe, at, source, expander):
-            repeated = _drop_seen(entry.walk, owners)
+            repeated = _drop_repeated(entry.walk, owners)
             aside.update(entry.walk.passed_over, repeated)
             takers.update(repeated.values())
             idle -= entry.walk.excluded_by
             named |= {each.file.name: each for each in _identify(entry, taken=named)}
         _require_used(at, source, formats := {each.file.format for each in named.values()}, takers)
         if ARCHIVE not in formats:
-            idle_patterns += [f"{source.name}: {pattern}" for pattern in sorted(idle)]
+            unmatched_patterns += [f"{source.name}: {pattern}" for pattern in sorted(idle)]
         chosen = _confirm(_choose(named.values(), source.file_fraction))
         unchosen |= {source.name: len(named) - len(chosen)} if len(chosen) < len(named) else {}
         files += chosen
         passed_over += [f"{source.name}: {name}" for name in sorted(aside - named.keys())]
-    return Listing(tuple(files), tuple(passed_over), unchosen, tuple(idle_patterns))
+    return Listing(tuple(files), tuple(passed_over), unchosen, tuple(unmatched_patterns))
 
 
 def _choose(files: Collection[_Listed], fraction: float) -> list[_Listed]:
@@ -106,7 +106,7 @@ def _confirm(chosen: list[_Listed]) -> list[SourceFile]:
 
     def confirm(each: _Listed) -> SourceFile:
         file, node, entry = each
-        with _blaming(entry.key, entry.location):
+        with _naming_entry(entry.key, entry.location):
             node = confirmed(node, entry.walk)
             compression = file_type(node.name).compression
             if compression and file.format in TABLES and not _is_plain_table(node):
@@ -123,7 +123,7 @@ def _confirm(chosen: list[_Listed]) -> list[SourceFile]:
 def _expand(recipe: Recipe, at: str, source: Source, expander: Expander) -> list[_Entry]:
     def expand(number: int, location: str) -> _Entry:
         key = f"{at}.urls" if source.urls else f"{at}.path" + f"[{number}]" * bool(source.path[1:])
-        with _blaming(key, location):
+        with _naming_entry(key, location):
             walk = (expander.urls if source.urls else expander.path)(
                 source, locate(recipe, location)
             )
@@ -136,7 +136,7 @@ def _expand(recipe: Recipe, at: str, source: Source, expander: Expander) -> list
 
 
 @contextmanager
-def _blaming(key: str, location: str) -> Iterator[None]:
+def _naming_entry(key: str, location: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
@@ -206,7 +206,7 @@ def _require_used(at: str, source: Source, formats: set[str], takers: set[str]) 
             )
 
 
-def _drop_seen(walk: Walk, owners: dict[tuple[str, str], str]) -> dict[str, str]:
+def _drop_repeated(walk: Walk, owners: dict[tuple[str, str], str]) -> dict[str, str]:
     """Drop the files that are already read in the same way, and return the source of each."""
     source, repeated = walk.source, {}
     for path, node in sorted(walk.files.items()):

@@ -17,7 +17,7 @@ from pretok_assets.sources.model import SourceFile
 DEFAULT_MB = 6000
 """Enough for the 2 GB zstd windows of an archive and of its member."""
 _RAISED_MB = "PRETOK_READ_LIMIT_MB"
-_NO_ROOM = re.compile("not enough memory|bad_alloc|offset overflow|overflowed binary array")
+_OUT_OF_MEMORY = re.compile("not enough memory|bad_alloc|offset overflow|overflowed binary array")
 _USUAL = resource.getrlimit(resource.RLIMIT_DATA)
 
 
@@ -36,9 +36,9 @@ def memory_limit() -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, _USUAL)
 
 
-def is_for_lack_of_room(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     """Some decoders report this as damage. Arrow has room for 2 GB of strings at a time."""
-    return isinstance(error, MemoryError) or bool(_NO_ROOM.search(str(error)))
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def out_of_memory(file: SourceFile, member: str | None = None) -> PretokError:

@@ -55,14 +55,14 @@ class Listing:
     """Files that lie among the corpus but are not part of it, each as `source: name`."""
     unchosen: dict[str, int] = field(default_factory=dict)
     """By source, the number of files that `file_fraction` leaves unread."""
-    idle_patterns: tuple[str, ...] = ()
+    unmatched_patterns: tuple[str, ...] = ()
     """The `exclude` patterns that match nothing, each as `source: pattern`."""
     benchmarks: tuple[SourceFile, ...] = ()
 
     def warnings(self) -> Iterator[str]:
-        if self.idle_patterns:
+        if self.unmatched_patterns:
             yield (
-                f"Warning: `exclude` matches nothing with {_first_few(self.idle_patterns)}. "
+                f"Warning: `exclude` matches nothing with {_first_few(self.unmatched_patterns)}. "
                 "A pattern is compared with the paths below an entry of `path`."
             )
         if self.passed_over:

@@ -14,7 +14,7 @@ from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.faults import EncodingFault, FileFault, SettingFault, TarFault
 from pretok_assets.sources.fields import fields_to_read
 from pretok_assets.sources.formats import ARCHIVE, FORMATS
-from pretok_assets.sources.memory import is_for_lack_of_room, memory_limit, out_of_memory
+from pretok_assets.sources.memory import is_out_of_memory, memory_limit, out_of_memory
 from pretok_assets.sources.model import Fetched, Record, Slice, SourceFile
 from pretok_assets.sources.shaping import requiring_fields, shaped
 from pretok_assets.sources.streams import require_intact
@@ -93,14 +93,13 @@ def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
         return slicing.count(file, source, part)
 
 
-def require_unchanged(file: SourceFile, *, is_suspect: bool = False) -> None:
+def require_unchanged(file: SourceFile, *, after_fault: bool = False) -> None:
     """Raise if a file is no longer the version that was listed.
 
-    If reading already guarantees the version, the storage is asked only if the file `is_suspect`,
-    as it is after a fault.
+    If reading already guarantees the version, the storage is asked only `after_fault`.
     """
     holder = storage.of(file.url)
-    if not is_suspect and (isinstance(file, Fetched) or holder.pins_version(file.url)):
+    if not after_fault and (isinstance(file, Fetched) or holder.pins_version(file.url)):
         return
     with naming(file):
         if not holder.is_unchanged(file.url, file.size, file.version):
@@ -123,7 +122,7 @@ def naming(file: SourceFile, member: str | None = None) -> Iterator[None]:
     except SettingFault as fault:
         raise PretokError(f"{file.source}: {name}, {fault}") from None
     except (MemoryError, *DAMAGE) as error:
-        if is_for_lack_of_room(error):
+        if is_out_of_memory(error):
             raise out_of_memory(file, member) from None
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise PretokError(

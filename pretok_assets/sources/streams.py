@@ -72,7 +72,7 @@ def opened_as_is(file: SourceFile) -> AbstractContextManager[BufferedReader]:
     return storage.of(file.url).open(file.url, file.size, file.version)
 
 
-def is_at_hand(file: SourceFile) -> bool:
+def is_local_or_fetched(file: SourceFile) -> bool:
     """Whether its bytes can be read in any order, and again, without a request."""
     return isinstance(file, Fetched) or storage.is_local(file.url)
 

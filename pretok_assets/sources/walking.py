@@ -30,7 +30,7 @@ _MAY_HOLD_CHECKSUMS = re.compile(r"sha[-_]?\d|md5|sums|checksum|hashes", re.IGNO
 _CHECKSUM_LINE = re.compile(rb"^(?:\w+ \(.*\) = )?[0-9a-fA-F]{32,128}(?:\s|$)", re.MULTILINE)
 
 
-def is_aside(path: str) -> bool:
+def is_hidden_or_metadata(path: str) -> bool:
     """Whether a path is hidden or is metadata, or lies in a folder that is."""
     return any(_HIDDEN.match(name) or _METADATA.fullmatch(name) for name in path.split("/"))
 
@@ -129,7 +129,7 @@ class Walk:
 
     def _is_corpus(self, node: Node) -> bool:
         if node.kind == "pipe or device" or (
-            is_aside(node.name) and not (self.glob and self.glob.asks_for(node.name))
+            is_hidden_or_metadata(node.name) and not (self.glob and self.glob.asks_for(node.name))
         ):
             return False
         is_readable = self.source.format or file_type(node.name).format

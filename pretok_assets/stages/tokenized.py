@@ -89,9 +89,9 @@ def _encode_block(block: Run, settings: Settings, writer: UnitWriter) -> Iterato
     marks = replace(vocabulary, eos_id=None) if settings.chats else vocabulary
     for texts in read_segments(store, block, TEXTS):
         encoded = encoder_for(reference).encode(strings := texts["text"].to_pylist())
-        if encoded.detour:
+        if encoded.fallback_reason:
             writer.note(
-                f"{encoded.detour}, so the reference engine stepped in. "
+                f"{encoded.fallback_reason}, so the reference engine stepped in. "
                 "The ids are the same; it is only slower."
             )
         if settings.chats:
@@ -146,7 +146,7 @@ def _as_conversations(
             eos in ids[-1:] or (text.rstrip().endswith(ending) and eos in ids)
         )
         marked.append(np.append(ids, np.uint32(eos or 0)) if is_open else ids)
-    return Encoded.of(marked, encoded.detour)
+    return Encoded.of(marked, encoded.fallback_reason)
 
 
 def _offsets_of(id_: int | None, encoded: Encoded, vocabulary: Vocabulary) -> pa.ListArray:

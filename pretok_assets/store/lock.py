@@ -21,7 +21,7 @@ LOCK = ".pretok-lock"
 
 
 @dataclass(frozen=True)
-class Hold:
+class LockHandle:
     """Two tests of a lock. Both raise `LostLockError` once another run may have the store."""
 
     require: Callable[[], None] = lambda: None
@@ -39,17 +39,17 @@ def require_lockable(store: Store) -> None:
 
 
 @contextmanager
-def lock(store: Store, on_wait: Callable[[], None], name: str = LOCK) -> Iterator[Hold]:
+def lock(store: Store, on_wait: Callable[[], None], name: str = LOCK) -> Iterator[LockHandle]:
     with ExitStack() as stack:
         try:
-            hold = _take(stack, store, name, on_wait)
+            lock_handle = _take(stack, store, name, on_wait)
         except OSError as error:
             failure = f"Cannot lock {store.url}/{name}: {error.strerror or error}"
             if isinstance(error, PermissionError) or error.errno == errno.EROFS:
                 advice = f"This command needs permission to write to {store.url}."
                 raise ReadOnlyError(f"{failure}\n{advice}") from None
             raise OSError(failure) from error
-        yield hold
+        yield lock_handle
 
 
 def is_locked(store: Store) -> bool:
@@ -63,12 +63,12 @@ def is_locked(store: Store) -> bool:
     return True
 
 
-def _take(stack: ExitStack, store: Store, name: str, on_wait: Callable[[], None]) -> Hold:
+def _take(stack: ExitStack, store: Store, name: str, on_wait: Callable[[], None]) -> LockHandle:
     if isinstance(store, ReadOnlyStore):
-        return Hold()
+        return LockHandle()
     if not store.is_local:
         stack.enter_context((lease := Lease(store, name)).held(on_wait))
-        return Hold(lease.require, lease.renew)
+        return LockHandle(lease.require, lease.renew)
     if os.path.isdir(store.url) and not os.access(store.url, os.W_OK):
         raise PermissionError("The folder is read-only.")
     file_lock = FileLock(store.path(name), thread_local=False)
@@ -78,4 +78,4 @@ def _take(stack: ExitStack, store: Store, name: str, on_wait: Callable[[], None]
         on_wait()
         file_lock.acquire()
     stack.callback(file_lock.release)
-    return Hold()
+    return LockHandle()

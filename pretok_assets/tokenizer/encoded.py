@@ -13,13 +13,13 @@ class Encoded:
 
     ids: NDArray[np.uint32]
     lengths: NDArray[np.int64]
-    detour: str | None = None
+    fallback_reason: str | None = None
     """Why the reference engine did some of the work, if it did."""
 
     @classmethod
-    def of(cls, texts: Sequence[NDArray[np.uint32]], detour: str | None) -> "Encoded":
+    def of(cls, texts: Sequence[NDArray[np.uint32]], fallback_reason: str | None) -> "Encoded":
         ids = np.concatenate([np.empty(0, np.uint32), *texts])
-        return cls(ids, np.array([len(text) for text in texts], np.int64), detour)
+        return cls(ids, np.array([len(text) for text in texts], np.int64), fallback_reason)
 
     @property
     def ends(self) -> NDArray[np.int64]:

@@ -30,18 +30,18 @@ def left_out(
     if (text := render(marked := marks.put_in(conversation))) is None:
         return None
     shown = _shown(text)
-    for number, place in enumerate(marks.places):
+    for number, label in enumerate(marks.labels):
         # A template that knows no parts may print the list of them, as Python would.
-        is_shown = number in shown and not (place.is_part and f"'{_MARK.format(number)}'" in text)
-        if not is_shown and place.last_turn:
-            up_to_it = replace(marked, messages=marked.messages[: place.last_turn])
+        is_shown = number in shown and not (label.is_part and f"'{_MARK.format(number)}'" in text)
+        if not is_shown and label.last_turn:
+            up_to_it = replace(marked, messages=marked.messages[: label.last_turn])
             is_shown = number in _shown(render(up_to_it) or "")
         if not is_shown:
-            return place.name
+            return label.name
     return None
 
 
-class _Place(NamedTuple):
+class _Label(NamedTuple):
     name: str
     is_part: bool = False
     last_turn: int = 0
@@ -50,10 +50,10 @@ class _Place(NamedTuple):
 
 
 class _Marks:
-    """Replaces texts by numbered marks, and keeps the place of each."""
+    """Replaces texts by numbered marks, and keeps the label of each."""
 
     def __init__(self) -> None:
-        self.places: list[_Place] = []
+        self.labels: list[_Label] = []
 
     def put_in(self, conversation: Conversation) -> Conversation:
         messages = [self._message(each, n) for n, each in enumerate(conversation.messages, 1)]
@@ -64,16 +64,16 @@ class _Marks:
         tools = [self._named(tool, "the tool", unless_in=told) for tool in conversation.tools]
         return replace(conversation, messages=messages, tools=tools)
 
-    def _put(self, value: Any, place: _Place) -> Any:
+    def _put(self, value: Any, label: _Label) -> Any:
         def mark(text: str) -> str:
-            self.places.append(place)
-            return _MARK.format(len(self.places) - 1)
+            self.labels.append(label)
+            return _MARK.format(len(self.labels) - 1)
 
         return with_texts(value, mark)
 
     def _message(self, message: Message, number: int) -> Message:
         which, own = f'message {number} (role "{message["role"][:60]}")', dict(message)
-        thought = _Place(f"the reasoning of {which}", last_turn=number)
+        thought = _Label(f"the reasoning of {which}", last_turn=number)
         if REASONING[0] in message:
             own |= dict.fromkeys(message.keys() & REASONING, self._put(own[REASONING[0]], thought))
         if calls := message.get("tool_calls"):
@@ -82,7 +82,7 @@ class _Marks:
             if (value := message[key]) == message.get("content") and key != "content":
                 continue
             # Some templates treat the text beside a call as reasoning.
-            place = _Place(f'the "{key}" of {which}', type(value) is list, number * bool(calls))
+            label = _Label(f'the "{key}" of {which}', type(value) is list, number * bool(calls))
             if (
                 message["role"] == "assistant"
                 and isinstance(value, str)
@@ -90,10 +90,10 @@ class _Marks:
             ):
                 before, _, after = value.removeprefix("<think>").partition(_END_OF_THOUGHT)
                 own[key] = (
-                    f"<think>{self._put(before, thought)}{_END_OF_THOUGHT}{self._put(after, place)}"
+                    f"<think>{self._put(before, thought)}{_END_OF_THOUGHT}{self._put(after, label)}"
                 )
             else:
-                own[key] = self._put(value, place)
+                own[key] = self._put(value, label)
         return own
 
     def _named(self, value: Any, what: str, unless_in: str = "") -> Any:
@@ -103,8 +103,8 @@ class _Marks:
             case {"name": str(name)}:
                 if any(f"{quote}{name}{quote}" in unless_in for quote in "\"'`"):
                     return value
-                return value | {"name": self._put(name, _Place(f'{what} "{name[:60]}"'))}
-        return self._put(value, _Place(f'{what} without a "name"'))
+                return value | {"name": self._put(name, _Label(f'{what} "{name[:60]}"'))}
+        return self._put(value, _Label(f'{what} without a "name"'))
 
 
 def _shown(text: str) -> set[int]:

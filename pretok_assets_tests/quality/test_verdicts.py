@@ -11,7 +11,7 @@ from pretok_assets.checks import encoding
 from pretok_assets.engine.check import Check
 from pretok_assets.engine.database import connect
 from pretok_assets.engine.selection import Selection
-from pretok_assets.engine.verdicts import require_sound, run_checks
+from pretok_assets.engine.verdicts import require_upstream_checks, run_checks
 from pretok_assets.engine.views import public_views
 from pretok_assets.engine.wording import Wording
 from pretok_assets.publish.seal import seal_dataset
@@ -59,7 +59,10 @@ def test_a_failed_check_stops_the_next_stage_and_the_seal(tmp_path):
     (tmp_path / "data" / "bad.jsonl").write_text("oops\n")
     before = manifest_of(quick_build(recipe))
     with session_on(write_recipe(tmp_path, sources=SKIPPING, checks={"max_skipped_share": 0})) as s:
-        for attempt in (lambda: require_sound(s, "tokenized", [0]), lambda: seal_dataset(s)):
+        for attempt in (
+            lambda: require_upstream_checks(s, "tokenized", [0]),
+            lambda: seal_dataset(s),
+        ):
             with pytest.raises(
                 PretokError, match=r"(?s)skipped_records.*shard \d.*bad.jsonl, line 1"
             ):
@@ -76,7 +79,7 @@ def test_a_check_is_not_green_until_it_has_seen_every_shard(tmp_path):
         results = run_checks(session, "sampled_subset")
         assert [(r.passed, r.failed, r.unchecked) for r in results] == [(False, False, [1])] * 3
         with pytest.raises(PretokError, match="sampled_subset is missing or stale in shard 1"):
-            require_sound(session, "tokenized", [1])
+            require_upstream_checks(session, "tokenized", [1])
         session.make("sampled_subset", [1])
         assert all(result.passed for result in run_checks(session, "sampled_subset"))
 

@@ -274,7 +274,7 @@ def test_s3_is_listed_read_sliced_and_watched(s3):
     sources.require_unchanged(file)
     s3.pipe("corpus/in [1]/a.jsonl", jsonl(*reversed(DOCS)))
     with pytest.raises(PretokError, match="was changed"):
-        sources.require_unchanged(file, is_suspect=True)
+        sources.require_unchanged(file, after_fault=True)
     for url in ("s3://corpus/nothing", "s3://no-bucket/a.txt", "s3://key:secret@corpus/out"):
         with pytest.raises(RecipeError, match=r"sources\[0\]\.path: cannot use s3://(?!key)"):
             listed(url)

@@ -39,10 +39,10 @@ HOLDER = f"""
 import sys, time
 from pretok_assets.store import files, lease, lock
 lease.HEARTBEAT_SECONDS, lease.LEASE_SECONDS = {HEARTBEAT_SECONDS}, {LEASE_SECONDS}
-with lock.lock(files.Store(sys.argv[1]), print) as hold:
+with lock.lock(files.Store(sys.argv[1]), print) as lock_handle:
     print("held", flush=True)
     while True:
-        hold.require()
+        lock_handle.require()
         time.sleep(0.05)
 """
 
@@ -114,12 +114,12 @@ def test_those_that_wait_for_a_dead_lease_take_turns(bucket):
     inside = []
 
     def write(_):
-        with lock(bucket, lambda: None) as hold:
-            inside.append(hold)
+        with lock(bucket, lambda: None) as lock_handle:
+            inside.append(lock_handle)
             time.sleep(0.1)
-            hold.confirm()
+            lock_handle.confirm()
             company = len(inside) - 1
-            inside.remove(hold)
+            inside.remove(lock_handle)
         return company
 
     started = time.monotonic()
@@ -140,19 +140,19 @@ def test_the_lease_of_a_killed_run_is_taken_over(bucket, holder):
 @pytest.mark.slow
 def test_a_suspended_run_stops_and_leaves_the_next_owner_alone(bucket, holder):
     holder.send_signal(signal.SIGSTOP)
-    with lock(bucket, lambda: None) as hold:
+    with lock(bucket, lambda: None) as lock_handle:
         holder.send_signal(signal.SIGCONT)
         assert "lost its lock" in holder.communicate(timeout=30)[1]
-        hold.confirm()
+        lock_handle.confirm()
         assert is_locked(bucket)
 
 
 @pytest.mark.usefixtures("short_lease")
 @pytest.mark.slow
 def test_a_run_that_stood_still_goes_on_if_nobody_took_its_lease(bucket):
-    with lock(bucket, pytest.fail) as hold:
+    with lock(bucket, pytest.fail) as lock_handle:
         ctypes.PyDLL(None).sleep(LEASE_SECONDS + 1)  # which keeps the GIL from the heartbeat
-        hold.require()
+        lock_handle.require()
         assert is_locked(bucket)
 
 
@@ -169,10 +169,10 @@ def test_a_heartbeat_does_not_queue_behind_slow_requests(bucket, s3_proxy):
 
 @pytest.mark.usefixtures("short_lease")
 def test_a_lease_that_was_taken_is_neither_taken_back_nor_released(bucket):
-    with lock(bucket, pytest.fail) as hold:
+    with lock(bucket, pytest.fail) as lock_handle:
         bucket.write(LOCK, b"usurper")
         with pytest.raises(LostLockError, match="another run has taken it"):
-            hold.confirm()
+            lock_handle.confirm()
         time.sleep(3 * HEARTBEAT_SECONDS)
     assert bucket.read(LOCK) == b"usurper"
 
@@ -190,8 +190,8 @@ def test_a_write_that_conflicts_or_loses_its_answer_changes_nothing(
     monkeypatch.setattr(lease, "LEASE_SECONDS", 30)
     monkeypatch.setattr(lease.Lease, "_seconds_to_beat", lambda _: 30)
     fail_writes(s3_proxy, fault, {number})
-    with lock(bucket, pytest.fail) as hold:
-        hold.confirm()
+    with lock(bucket, pytest.fail) as lock_handle:
+        lock_handle.confirm()
     refused = [request for request in s3_proxy.requests if request.status in (409, 412)]
     assert len(refused) > PROBES
     assert bucket.read(LOCK) == b""
@@ -201,9 +201,9 @@ def test_a_write_that_conflicts_or_loses_its_answer_changes_nothing(
 @pytest.mark.slow
 def test_a_lease_outlives_some_failed_heartbeats(bucket, s3_proxy):
     fail_writes(s3_proxy, Fault(400, "InvalidRequest"), {4, 5, 6})
-    with lock(bucket, pytest.fail) as hold:
+    with lock(bucket, pytest.fail) as lock_handle:
         time.sleep(LEASE_SECONDS * 1.2)
-        hold.confirm()
+        lock_handle.confirm()
     assert [request.status for request in s3_proxy.requests].count(400) == 3
 
 
@@ -211,10 +211,10 @@ def test_a_lease_outlives_some_failed_heartbeats(bucket, s3_proxy):
 @pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.slow
 def test_tasks_are_given_up_when_the_lease_cannot_be_renewed(bucket, s3_proxy, workers):
-    with open_pool(workers, None, Silent()) as pool, lock(bucket, pytest.fail) as hold:
+    with open_pool(workers, None, Silent()) as pool, lock(bucket, pytest.fail) as lock_handle:
         s3_proxy.fault, started = lambda _: Fault(), time.monotonic()
         with pytest.raises(LostLockError, match="could not be renewed for 2 seconds"):
-            pool.guarded(hold.require).run("long", [partial(wait_for, bool)] * 3)
+            pool.guarded(lock_handle.require).run("long", [partial(wait_for, bool)] * 3)
         assert time.monotonic() - started < LEASE_SECONDS + 5
         s3_proxy.fault = lambda _: None
 
@@ -240,14 +240,14 @@ def test_a_server_that_refuses_a_quoted_etag_is_locked_like_any_other(bucket, s3
     refusal = Fault(412, "PreconditionFailed")
     s3_proxy.fault = lambda sent: refusal if '"' in sent.headers.get("If-Match", "") else None
     for _ in range(2):
-        with lock(bucket, pytest.fail) as hold:
+        with lock(bucket, pytest.fail) as lock_handle:
             assert is_locked(bucket)
-            hold.confirm()
+            lock_handle.confirm()
         assert bucket.read(LOCK) == b""
-    with lock(bucket, pytest.fail) as hold:
+    with lock(bucket, pytest.fail) as lock_handle:
         bucket.write(LOCK, b"usurper")
         with pytest.raises(LostLockError, match="another run has taken it"):
-            hold.confirm()
+            lock_handle.confirm()
 
 
 def test_such_a_server_takes_a_whole_build(bucket, s3_proxy, tmp_path):

@@ -14,8 +14,8 @@ from pretok_assets.tokenizer.engines import Encoder
 from pretok_assets.tokenizer.probe import probe_texts
 from pretok_assets.tokenizer.reference import load_reference
 from pretok_assets.tokenizer.rewrites import candidates
+from pretok_assets.tokenizer.rewrites.boundaries import WordBoundaries
 from pretok_assets.tokenizer.rewrites.digits import digits
-from pretok_assets.tokenizer.rewrites.seams import Seams
 from pretok_assets_tests.tokenizer.test_publishers import LLAMA_STYLE
 from pretok_assets_tests.tokenizer.test_tokenizers import SMOL, definition_of
 
@@ -71,7 +71,7 @@ def assert_same_ids(definition, split_special, engine):
     encoder, texts = Encoder(reference), awkward_texts(reference.added)
     assert encoder.engine == engine
     encoded = encoder.encode(texts)
-    assert (encoded.detour, encoded.lengths.sum()) == (None, len(encoded.ids))
+    assert (encoded.fallback_reason, encoded.lengths.sum()) == (None, len(encoded.ids))
     for text, end, length in zip(texts, encoded.ends, encoded.lengths, strict=True):
         assert encoded.ids[end - length : end].tolist() == reference.encode(text).tolist(), text
     assert len(encoder.encode([]).ids) == 0
@@ -219,5 +219,5 @@ def test_both_ways_of_reading_special_tokens_share_one_engine(monkeypatch):
     [(lambda: look_alike(SPACING["llama 2"]), "fastokens"), (like_mistrals_model, "sentencepiece")],
 )
 def test_the_probe_turns_down_a_rewrite_that_gives_other_ids(monkeypatch, make, engine):
-    monkeypatch.setattr(Seams, "mend", lambda _, encoded: encoded)
+    monkeypatch.setattr(WordBoundaries, "repair", lambda _, encoded: encoded)
     assert Encoder(load_reference(make())).engine == engine

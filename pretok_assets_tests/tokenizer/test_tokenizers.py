@@ -251,7 +251,7 @@ def test_the_fast_engine_gives_the_references_ids(gpt2, texts):
     reference, encoder = gpt2
     expected = [reference.tokenizer.encode(text).ids for text in texts]
     encoded = encoder.encode(texts)
-    assert encoded.detour is None
+    assert encoded.fallback_reason is None
     assert encoded.lengths.tolist() == [len(ids) for ids in expected]
     assert encoded.ids.tolist() == [id_ for ids in expected for id_ in ids]
 
@@ -273,14 +273,14 @@ def panic(texts):
 
 
 @pytest.mark.parametrize(
-    ("mark", "misbehave", "detour"),
+    ("mark", "misbehave", "fallback_reason"),
     [
         ("\u200b", lambda texts: [text + "!" for text in texts], "gives other ids"),
         ("boom", panic, "failed on some documents"),
     ],
 )
 def test_what_the_fast_engine_gets_wrong_goes_to_the_reference(
-    gpt2, monkeypatch, mark, misbehave, detour
+    gpt2, monkeypatch, mark, misbehave, fallback_reason
 ):
     reference, sound = gpt2
     faulty = Faulty(
@@ -292,5 +292,5 @@ def test_what_the_fast_engine_gets_wrong_goes_to_the_reference(
     monkeypatch.setattr(engines, "_IN_USE", {})
     texts = ["plain", f"with {mark} in it", "plain again"]
     encoded = Encoder(reference).encode(texts)
-    assert detour in encoded.detour
+    assert fallback_reason in encoded.fallback_reason
     assert np.array_equal(encoded.ids, sound.encode(texts).ids)

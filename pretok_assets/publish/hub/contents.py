@@ -36,7 +36,7 @@ class Outgoing:
         origin = self.origin
         addition = CommitOperationAdd(
             self.path,
-            origin if isinstance(origin, bytes) else _SteadyReader(origin, self),  # type: ignore[arg-type]
+            origin if isinstance(origin, bytes) else _VerifyingReader(origin, self),  # type: ignore[arg-type]
         )
         if addition.upload_info.sha256.hex() != self.sha256:
             raise DamagedFileError(self.path)
@@ -94,7 +94,7 @@ class Contents:
         return f"{self.build}-{edition.hexdigest()[:8]}"
 
 
-class _SteadyReader(io.BufferedIOBase):
+class _VerifyingReader(io.BufferedIOBase):
     """Gives the same bytes on every reading, or fails. It keeps no file open."""
 
     def __init__(self, folder: Store, file: Outgoing) -> None:

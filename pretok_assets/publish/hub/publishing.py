@@ -36,18 +36,18 @@ def publish(
     *,
     dry_run: bool = False,
     overwrite_card: bool = False,
-    vouched_for: Collection[str] | None = None,
+    verified: Collection[str] | None = None,
     progress: Callable[[str, int, int], None],
     note: Callable[[str], None],
 ) -> Publication:
     """Publish a sealed dataset folder. Whatever is refused is refused before any upload.
 
-    `vouched_for` holds the checksums that the gate verified. The card and the manifest must be
+    `verified` holds the checksums that the gate verified. The card and the manifest must be
     among them, and the other files are checked against the manifest.
     """
     contents = Contents.read(folder)
     for label in (contents.card, contents.manifest):
-        if vouched_for is not None and label.sha256 not in vouched_for:
+        if verified is not None and label.sha256 not in verified:
             raise DamagedFileError(label.path)
     try:
         require_access(release, note)
@@ -71,7 +71,7 @@ def publish(
     if wanted.gated != (found.gated if found else False):
         verb = "A release would set" if dry_run else "Set"
         note(f"{verb} the gate of {repo.name} to {wanted.gated}.")
-    for warning in _cautions(release, wanted, contents, start):
+    for warning in _warnings(release, wanted, contents, start):
         note(warning)
     plan = plan_release(contents, start)
 
@@ -93,7 +93,7 @@ def _restrict(repo: Repository, wanted: Visibility) -> None:
         )
 
 
-def _cautions(
+def _warnings(
     release: Release, visibility: Visibility, contents: Contents, start: Snapshot
 ) -> Iterator[str]:
     if release.gated and release.gated != visibility.gated:

@@ -14,7 +14,7 @@ from pretok_assets.sources.formats.parquet_chunks import Chunk, chunks_of
 from pretok_assets.sources.formats.parquet_copy import LocalCopy
 from pretok_assets.sources.formats.rows import records, rows_per_batch
 from pretok_assets.sources.model import Record, Slice, SourceFile
-from pretok_assets.sources.streams import is_at_hand, opened, opened_as_is
+from pretok_assets.sources.streams import is_local_or_fetched, opened, opened_as_is
 from pretok_assets.sources.unpacking import DAMAGE
 
 _BUFFER_BYTES = 1 << 20
@@ -53,7 +53,7 @@ def count(file: SourceFile, source: Source, part: Slice) -> tuple[int, int]:
 def _open(file: SourceFile) -> Iterator[tuple[pq.ParquetFile, Any]]:
     with ExitStack() as stack:
         stream: Any = stack.enter_context(opened_as_is(file))
-        if not is_at_hand(file):
+        if not is_local_or_fetched(file):
             spool = stack.enter_context(TemporaryFile(prefix="pretok-parquet-"))
             stream = LocalCopy(stream, file.size, spool)
         try:

@@ -27,7 +27,7 @@ def chunks_of(
     footer: pq.FileMetaData, size: int, columns: Columns, numbers: range
 ) -> dict[int, list[Chunk]]:
     """Locate the wanted chunks in each of these row groups. `size` is the size of the file."""
-    rehearsal = pq.ParquetFile(_NoBytes(size), metadata=footer, buffer_size=1, pre_buffer=False)
+    trial = pq.ParquetFile(_NoBytes(size), metadata=footer, buffer_size=1, pre_buffer=False)
     leaves = {
         at: leaf.path
         for at, leaf in enumerate(footer.schema)
@@ -38,7 +38,7 @@ def chunks_of(
         # `group.column` aborts the process on a damaged footer entry, whereas the reader raises. So
         # try the reader first, on a file without bytes.
         with suppress(_BytesAskedFor):
-            next(rehearsal.iter_batches(1, [number], paths, use_threads=False), None)
+            next(trial.iter_batches(1, [number], paths, use_threads=False), None)
         group = footer.row_group(number)
         groups[number] = [_chunk(group.column(at)) for at in leaves if group.num_rows]
     return groups

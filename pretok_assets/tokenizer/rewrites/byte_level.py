@@ -3,7 +3,7 @@
 New merges, ranked before all others, assemble each known character from its bytes. After that the
 publisher's merges see the same input as before. The partial merges of an unknown character are
 mapped back to its byte tokens. The publisher does not split text into words, but the rewrite does,
-so `Seams` undoes every split that changed the ids.
+so `WordBoundaries` undoes every split that changed the ids.
 Cost: Chinese and Japanese, which have few repeated words to cache, can take twice as long.
 """
 
@@ -15,6 +15,7 @@ import numpy as np
 from pretok_assets.tokenizer.encoded import Encoded
 from pretok_assets.tokenizer.reference import Reference
 from pretok_assets.tokenizer.rewrites.aliases import Aliases
+from pretok_assets.tokenizer.rewrites.boundaries import WORDS, WordBoundaries
 from pretok_assets.tokenizer.rewrites.pieces import BYTE_PIECES, SPACE, Pieces, Prefix, read_pieces
 from pretok_assets.tokenizer.rewrites.rewrite import (
     BYTE_LEVEL,
@@ -23,7 +24,6 @@ from pretok_assets.tokenizer.rewrites.rewrite import (
     Rewrite,
     write_definition,
 )
-from pretok_assets.tokenizer.rewrites.seams import WORDS, Seams
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
@@ -53,7 +53,7 @@ def as_byte_level(reference: Reference) -> Rewrite | None:
     if not (pieces := read_pieces(reference)):
         return None
     model, meanings = _byte_level_model(pieces)
-    # Merges can also produce an added token's id. Added tokens get aliases, so that `Seams` can
+    # Merges can also produce an added token's id. Added tokens get aliases, so that the repair can
     # tell the two cases apart.
     first_added = len(model["vocab"])
     added = [token | {"id": id_} for id_, token in enumerate(pieces.added, first_added)]
@@ -62,7 +62,7 @@ def as_byte_level(reference: Reference) -> Rewrite | None:
         pieces.prefix,
         pieces.vocabulary[SPACE],
         first_added,
-        Seams(pieces, first_added + len(added)),
+        WordBoundaries(pieces, first_added + len(added)),
         Aliases(len(pieces.vocabulary), meanings),
     )
     normalizers = _NORMALIZERS + _PREFIXERS.get(pieces.prefix, [])
@@ -103,7 +103,7 @@ class _Restorer:
     prefix: Prefix
     space_id: int
     first_added: int
-    seams: Seams
+    boundaries: WordBoundaries
     aliases: Aliases
 
     def encode(self, engine: Engine, texts: list[str]) -> Encoded:
@@ -113,7 +113,7 @@ class _Restorer:
             encoded = self._encode_with_spaces(engine, texts)
         else:
             encoded = engine(texts)
-        return self.aliases.resolve(self.seams.mend(encoded))
+        return self.aliases.resolve(self.boundaries.repair(encoded))
 
     def _encode_with_spaces(self, engine: Engine, texts: list[str]) -> Encoded:
         """Put a space before each text, then remove it where the ids show an added token first."""

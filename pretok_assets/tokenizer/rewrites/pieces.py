@@ -69,7 +69,7 @@ def _read_json(reference: Any) -> Pieces | None:
     # Such a token does not strip `▁`, but it would strip the real spaces that the rewrite uses.
     if any(token["normalized"] and (token["lstrip"] or token["rstrip"]) for token in added):
         return None
-    if not normalizers and not all(_is_blind_to_metaspace(token, prefix) for token in added):
+    if not normalizers and not all(_is_unaffected_by_metaspace(token, prefix) for token in added):
         return None
     return Pieces(parts["model"]["vocab"], parts["model"]["merges"], added, prefix, model)
 
@@ -86,7 +86,7 @@ def _prefix_of(normalizers: list[Json], splitters: list[Json]) -> Prefix | None:
     return "never" if normalizers == [_REPLACE] else None
 
 
-def _is_blind_to_metaspace(token: Json, prefix: Prefix) -> bool:
+def _is_unaffected_by_metaspace(token: Json, prefix: Prefix) -> bool:
     """Whether an added token matches the same text if `Metaspace` does its work first."""
     if not token["normalized"]:
         return not token["content"].startswith(" ")

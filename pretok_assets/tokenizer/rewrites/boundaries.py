@@ -35,7 +35,7 @@ _ID_BYTES = 4
 _SHORT_BYTES, _STRETCHES_REMEMBERED = 16 * _ID_BYTES, 2**17
 
 
-class Seams:
+class WordBoundaries:
     def __init__(self, pieces: Pieces, size: int) -> None:
         """`size` includes the aliases. Like byte tokens, they have no text here and never merge."""
         self._model, self._texts = pieces.model, [""] * size
@@ -43,17 +43,17 @@ class Seams:
             self._texts[id_] = piece
         for piece in BYTE_PIECES:
             self._texts[pieces.vocabulary[piece]] = ""
-        self._places, numbers = _tabulate_places({a[-1] + b[0] for a, b in pieces.merges})
+        self._kinds, numbers = _tabulate_kinds({a[-1] + b[0] for a, b in pieces.merges})
         last = np.array([numbers.get(text[-1:], _ANY_OTHER) for text in self._texts], np.int32)
         first = np.array([numbers.get(text[:1], _ANY_OTHER) for text in self._texts], np.int32)
-        self._row_start, self._column = last * len(self._places), first
+        self._row_start, self._column = last * len(self._kinds), first
         self._merge_short = lru_cache(_STRETCHES_REMEMBERED)(self._merge_afresh)
 
-    def mend(self, encoded: Encoded) -> Encoded:
-        places = self._find_places(encoded)
-        if not len(broken := self._find_broken(encoded, np.flatnonzero(places == _DOUBTFUL))):
+    def repair(self, encoded: Encoded) -> Encoded:
+        kinds = self._find_kinds(encoded)
+        if not len(broken := self._find_broken(encoded, np.flatnonzero(kinds == _DOUBTFUL))):
             return encoded
-        uncrossed = np.flatnonzero(places == _UNCROSSED)
+        uncrossed = np.flatnonzero(kinds == _UNCROSSED)
         after = np.unique(uncrossed.searchsorted(broken))
         starts, stops = uncrossed[after - 1], uncrossed[after]
         # As bytes, the stretches are cheap to slice, to look up and to join.
@@ -64,20 +64,20 @@ class Seams:
         ids = np.frombuffer(b"".join(parts), np.uint32)
         return Encoded(ids, encoded.lengths_after(starts, gains))
 
-    def _find_places(self, encoded: Encoded) -> NDArray[np.uint8]:
+    def _find_kinds(self, encoded: Encoded) -> NDArray[np.uint8]:
         """Classify the boundary before each id, and the one after the last."""
         cells = self._row_start.take(encoded.ids[:-1]) + self._column.take(encoded.ids[1:])
-        places = np.full(len(encoded.ids) + 1, _UNCROSSED, np.uint8)
-        places[1:-1] = self._places.take(cells)
-        places[encoded.ends] = _UNCROSSED
-        return places
+        kinds = np.full(len(encoded.ids) + 1, _UNCROSSED, np.uint8)
+        kinds[1:-1] = self._kinds.take(cells)
+        kinds[encoded.ends] = _UNCROSSED
+        return kinds
 
-    def _find_broken(self, encoded: Encoded, seams: NDArray[np.intp]) -> NDArray[np.intp]:
-        neighbours = np.column_stack([encoded.ids[seams - 1], encoded.ids[seams]])
+    def _find_broken(self, encoded: Encoded, doubtful: NDArray[np.intp]) -> NDArray[np.intp]:
+        neighbours = np.column_stack([encoded.ids[doubtful - 1], encoded.ids[doubtful]])
         distinct, which = np.unique(neighbours.view(np.uint64).ravel(), return_inverse=True)
         pairs = distinct.view(f"V{2 * _ID_BYTES}").tolist()
         is_broken = np.fromiter(map(operator.ne, self._merge(pairs), pairs), bool)
-        return seams.compress(is_broken[which])
+        return doubtful.compress(is_broken[which])
 
     def _merge(self, stretches: list[bytes]) -> list[bytes]:
         """Encode the text of each stretch of ids again, with the publisher's merges."""
@@ -89,7 +89,7 @@ class Seams:
         return array("I", [token.id for token in self._model.tokenize(text)]).tobytes()
 
 
-def _tabulate_places(joined: set[str]) -> tuple[NDArray[np.uint8], dict[str, int]]:
+def _tabulate_kinds(joined: set[str]) -> tuple[NDArray[np.uint8], dict[str, int]]:
     """Build the table of boundary kinds for pairs of characters, and each character's index.
 
     To keep it small, the characters that are neither ASCII nor in a doubtful pair share one index.
@@ -97,11 +97,11 @@ def _tabulate_places(joined: set[str]) -> tuple[NDArray[np.uint8], dict[str, int
     doubtful = {pair for pair in joined if (_kind(pair[0]), _kind(pair[1])) not in _NEVER_PARTED}
     own = {SPACE, *map(chr, range(128)), *"".join(doubtful)}
     numbers = {"": _NO_TEXT} | {each: n for n, each in enumerate(own, _ANY_OTHER + 1)}
-    places = np.full((len(numbers) + 1,) * 2, _UNCROSSED, np.uint8)
-    for pairs, place in ((joined, _INSIDE_A_WORD), (doubtful, _DOUBTFUL)):
+    kinds = np.full((len(numbers) + 1,) * 2, _UNCROSSED, np.uint8)
+    for pairs, kind in ((joined, _INSIDE_A_WORD), (doubtful, _DOUBTFUL)):
         for pair in pairs:
-            places[numbers.get(pair[0], _ANY_OTHER), numbers.get(pair[1], _ANY_OTHER)] = place
-    return places, numbers
+            kinds[numbers.get(pair[0], _ANY_OTHER), numbers.get(pair[1], _ANY_OTHER)] = kind
+    return kinds, numbers
 
 
 @cache
