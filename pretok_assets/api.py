@@ -4,11 +4,11 @@ import logging
 import os
 from collections.abc import Iterable
 
+from pretok_assets.dataset import verify as verifying
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
 from pretok_assets.errors import explaining_os_errors
 from pretok_assets.orchestration import building
-from pretok_assets.quality import verify as verifying
 from pretok_assets.recipe import Recipe
 from pretok_assets.store.files import Store
 from pretok_assets.store.sealed import read_manifest

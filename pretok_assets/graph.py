@@ -1,4 +1,4 @@
-"""The graph. Each name is a module in `stages/`, and comes after those that it reads.
+"""The graph. Each name is a module that declares a stage, and comes after those that it reads.
 
 The assets `dataset` and `hub_release` follow the last one.
 """
@@ -7,19 +7,19 @@ from importlib import import_module
 
 from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.stage import Graph
+from pretok_assets.read import raw_corpus
 from pretok_assets.recipe import Recipe
-from pretok_assets.stages import raw_corpus
 
 STAGES = (
-    "stages.sampled_subset",  # reads raw_corpus
-    "stages.tokenized",  # reads its own shard of sampled_subset
-    "stages.near_duplicates",  # reads all of sampled_subset, with `near_dedup`
-    "stages.benchmarks",  # reads raw_corpus, with `decontaminate`
-    "stages.contamination",  # reads benchmarks, and its own shard of sampled_subset
-    "mix.stage",  # reads all of tokenized, and of each stage above that drops documents
-    "stages.packed",  # reads all of mixed
-    "stages.shuffled_shards",  # reads all of packed
-    "stages.train_test_split",  # reads all of shuffled_shards
+    "read.sampled_subset",  # reads raw_corpus
+    "tokenize.tokenized",  # reads its own shard of sampled_subset
+    "curate.near_duplicates.stage",  # reads all of sampled_subset, with `near_dedup`
+    "curate.contamination.benchmarks",  # reads raw_corpus, with `decontaminate`
+    "curate.contamination.stage",  # reads benchmarks, and its own shard of sampled_subset
+    "mix.mixed",  # reads all of tokenized, and of each stage above that drops documents
+    "pack.packed",  # reads all of mixed
+    "pack.shuffled_shards",  # reads all of packed
+    "pack.train_test_split",  # reads all of shuffled_shards
 )
 
 

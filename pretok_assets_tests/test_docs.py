@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 import pretok_assets
 from pretok_assets import Recipe
+from pretok_assets.checking.views import public_views
 from pretok_assets.cli import app
-from pretok_assets.engine.views import public_views
 from pretok_assets.graph import graph_of
 from pretok_assets.recipe.loading import declared_keys
 from pretok_assets_tests.pages import PAGES, ROOT, prose_of

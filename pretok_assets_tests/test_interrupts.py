@@ -11,9 +11,9 @@ from functools import partial
 import dagster as dg
 import pytest
 
-from pretok_assets.engine.database import connect
+from pretok_assets.checking.database import connect
+from pretok_assets.checking.selection import Selection
 from pretok_assets.engine.pool import Silent, open_pool
-from pretok_assets.engine.selection import Selection
 from pretok_assets.tokenizer.engines import Encoder
 from pretok_assets.tokenizer.reference import load_reference
 from pretok_assets_tests.toys import session_on, write_recipe, write_tokenizer

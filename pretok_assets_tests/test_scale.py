@@ -7,11 +7,11 @@ from functools import partial
 import pytest
 
 from pretok_assets import PretokError
+from pretok_assets.checking.dividing import Divider
+from pretok_assets.checking.selection import Selection, select_all
+from pretok_assets.checking.verdicts import run_checks
 from pretok_assets.engine.check import Check, Summary
-from pretok_assets.engine.dividing import Divider
 from pretok_assets.engine.pool import Batch, Pool
-from pretok_assets.engine.selection import Selection, select_all
-from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.engine.wording import Wording
 from pretok_assets.store.files import Store
 from pretok_assets.store.paged import Scratch

@@ -15,13 +15,13 @@ import pytest
 import yaml
 from tokenizers import Regex, Tokenizer, models, normalizers, processors
 
+from pretok_assets.checking.verdicts import require_upstream_checks
+from pretok_assets.dataset.queries import query
+from pretok_assets.dataset.seal import seal_dataset
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent, open_pool
 from pretok_assets.engine.session import open_session
-from pretok_assets.engine.verdicts import require_upstream_checks
 from pretok_assets.graph import prepare
-from pretok_assets.publish.seal import seal_dataset
-from pretok_assets.quality.queries import query
 from pretok_assets.recipe import Recipe
 from pretok_assets.store.sizes import Geometry, Sizes
 

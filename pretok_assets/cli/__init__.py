@@ -18,7 +18,7 @@ def main() -> None:
         with explaining_os_errors():
             app(prog_name="pretok")
     except PretokError as error:
-        from pretok_assets.quality.text import printable
+        from pretok_assets.dataset.text import printable
 
         print(printable(str(error)), file=sys.stderr)
         sys.exit(error.exit_code)

@@ -166,7 +166,7 @@ def release(
 def versions(dataset: Dataset, json: Json = False) -> None:
     """List a dataset's sealed builds, newest first."""
     from pretok_assets.cli import output
-    from pretok_assets.publish.versions import list_versions
+    from pretok_assets.dataset.versions import list_versions
 
     output.show_versions(list_versions(dataset), json)
 
@@ -175,7 +175,7 @@ def versions(dataset: Dataset, json: Json = False) -> None:
 def verify(dataset: Dataset, workers: Workers = None, json: Json = False) -> None:
     """Recompute a dataset's checks from its files alone."""
     from pretok_assets.cli import output, progress
-    from pretok_assets.quality.verify import verify
+    from pretok_assets.dataset.verify import verify
 
     with progress.watch() as observer:
         verification = verify(dataset, workers, observer)
@@ -204,7 +204,7 @@ def trace(
     else:
         raise RecipeError("Give either `--idx`, or `--step` with `--batch-size`.")
     from pretok_assets.cli import output
-    from pretok_assets.quality.trace import trace
+    from pretok_assets.dataset.trace import trace
 
     output.show_trace(trace(dataset, split, rows), json)
 
@@ -221,9 +221,9 @@ def sql(
 ) -> None:
     """Query a recipe's stages, or a dataset alone, with DuckDB."""
     from pretok_assets.cli import output
+    from pretok_assets.dataset import queries
     from pretok_assets.engine.state import pinned_corpus, read_state
     from pretok_assets.graph import prepare
-    from pretok_assets.quality import queries
     from pretok_assets.store.dataset import parse_location
 
     if "://" in target or os.path.isdir(parse_location(target)[0].url):
@@ -254,7 +254,7 @@ def clean(
 ) -> None:
     """Delete stale stage files. The newest sealed build is always kept."""
     from pretok_assets.cli import output, progress
-    from pretok_assets.publish.clean import clean
+    from pretok_assets.dataset.clean import clean
 
     with progress.watch() as observer:
         freed = clean(*_load(recipe, out, 1), observer, everything=everything, versions=versions)

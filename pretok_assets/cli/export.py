@@ -28,9 +28,9 @@ def export_build(
 
     loaded = Recipe.load(recipe)
     from pretok_assets.cli import progress
+    from pretok_assets.dataset.text import printable
     from pretok_assets.engine.context import RunOptions
     from pretok_assets.publish.export import export
-    from pretok_assets.quality.text import printable
 
     with progress.watch() as observer:
         done = export(loaded, RunOptions(out, workers), observer, name, to)

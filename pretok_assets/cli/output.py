@@ -7,13 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pretok_assets.checking.results import name_shards, records_of
 from pretok_assets.cli.values import as_json_text, as_text
-from pretok_assets.engine.commands import listing_command, program
-from pretok_assets.engine.results import name_shards, records_of
-from pretok_assets.engine.wording import counted, percent
-from pretok_assets.errors import InputError
-from pretok_assets.publish.versions import Version, older_builds, stored_builds
-from pretok_assets.quality.accounts import (
+from pretok_assets.dataset.accounts import (
     BENCHMARK_HEADER,
     PHASE_HEADER,
     benchmark_lines,
@@ -21,19 +17,23 @@ from pretok_assets.quality.accounts import (
     phase_lines,
     train_shares,
 )
-from pretok_assets.quality.text import printable
+from pretok_assets.dataset.text import printable
+from pretok_assets.dataset.versions import Version, older_builds, stored_builds
+from pretok_assets.engine.commands import listing_command, program
+from pretok_assets.engine.wording import counted, percent
+from pretok_assets.errors import InputError
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 from pretok_assets.store.sealed import DatasetManifest, read_manifest
 
 if TYPE_CHECKING:
+    from pretok_assets.dataset.clean import Freed
+    from pretok_assets.dataset.trace import TracedRow
+    from pretok_assets.dataset.verify import Verification
     from pretok_assets.engine.state import State
     from pretok_assets.orchestration.building import Built
     from pretok_assets.planning.estimate import Estimate
-    from pretok_assets.publish.clean import Freed
     from pretok_assets.publish.publication import Publication
-    from pretok_assets.quality.trace import TracedRow
-    from pretok_assets.quality.verify import Verification
     from pretok_assets.recipe import Recipe
 
 _ROWS_SHOWN, _CELL_WIDTH = 1000, 100

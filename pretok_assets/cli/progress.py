@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 
+from pretok_assets.dataset.text import printable
 from pretok_assets.engine.pool import Lines, Observer
-from pretok_assets.quality.text import printable
 
 
 class _Bars:

@@ -16,7 +16,14 @@ from pretok_assets.engine.context import Context, tokenizer_file
 from pretok_assets.engine.pool import Batch, Pool, R, Task
 from pretok_assets.engine.reuse import find_offers, take_unit
 from pretok_assets.engine.stage import Stage, Unit
-from pretok_assets.engine.state import Planned, State, complete, corpus_record, pinned_corpus
+from pretok_assets.engine.state import (
+    Planned,
+    State,
+    complete,
+    corpus_record,
+    list_corpus,
+    pinned_corpus,
+)
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.io.markers import STORE_MARKER
 from pretok_assets.sources import Corpus, Piece, SourceFile
@@ -75,7 +82,7 @@ class Session:
         self.has_listed_sources = True
 
     def _look(self, pool: Pool | None) -> Corpus:
-        found = self.context.graph.root.look(self.context, self.state.corpus, pool)
+        found = list_corpus(self.context, self.state.corpus, pool)
         self.urls = {file.identity: file.url for file in found.inputs()}
         return found.without_urls()
 

@@ -7,7 +7,7 @@ what the unit's fingerprint hashes. So a setting that can change the data cannot
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 
@@ -16,16 +16,12 @@ from pretok_assets.engine.pool import Pool
 from pretok_assets.recipe import Recipe
 from pretok_assets.sources import Corpus
 from pretok_assets.store.files import Store
-from pretok_assets.store.ledger import Item
-from pretok_assets.store.manifests import UnitWriter
+from pretok_assets.store.ledger import LedgerItem
+from pretok_assets.store.manifests import Manifest, UnitWriter
 from pretok_assets.store.paged import Scratch
 from pretok_assets.store.shards import Manifests
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.tokenizer.resolve import Vocabulary
-
-if TYPE_CHECKING:
-    from pretok_assets.engine.context import Context
-    from pretok_assets.engine.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -64,6 +60,17 @@ def in_shard_order(*plans: Iterable[Unit]) -> Iterator[Unit]:
     return heapq.merge(*plans, key=lambda unit: unit.shard)
 
 
+class Made(NamedTuple):
+    """What a stage's records are read from."""
+
+    recipe: Recipe
+    vocabulary: Vocabulary
+    store: Store
+    sizes: Sizes
+    manifests: Callable[[str], Iterator[Manifest]]
+    """Yields the manifests of a stage, given its name."""
+
+
 class Volume(NamedTuple):
     """The estimated bytes of one copy of the corpus, in each of its forms."""
 
@@ -90,8 +97,9 @@ class Root(Declaration):
 
     settings: Callable[[Recipe], str]
     """A fingerprint of the keys that decide which files the corpus has."""
-    look: Callable[["Context", Corpus | None, Pool | None], Corpus]
-    """Lists the corpus as it is now, given the one that was last pinned."""
+    look: Callable[[Recipe, Sizes, Corpus | None, Iterable[Corpus], Pool | None], Corpus]
+    """Lists the corpus as it is now, given the one that was last pinned and those of any recipe
+    that are in the stores."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,10 +126,10 @@ class Stage(Declaration):
     """The kinds of table that it writes. Checks find each as the view `_<kind>`."""
     published: str | None = None
     """The kind of file that holds its records, if they go to the dataset folder and not to runs."""
-    records: Callable[["Context", "Selection"], Iterator[pa.RecordBatch]] | None = None
+    records: Callable[[Made], Iterator[pa.RecordBatch]] | None = None
     """Gives its records, if they lie in another stage's files."""
-    ledger: tuple[Item, ...] = ()
-    drops: Item | None = None
+    ledger: tuple[LedgerItem, ...] = ()
+    drops: LedgerItem | None = None
     """The reason in the drop lists that it writes. The stage that applies them counts it."""
     stores: str | None = None
     """The field of `Volume` that estimates the stage's size on disk."""

@@ -12,6 +12,7 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from pretok_assets.engine.context import Context
+from pretok_assets.engine.pool import Pool
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.sources import Corpus
 from pretok_assets.store.dataset import FOLDER
@@ -98,6 +99,13 @@ def pinned_corpus(context: Context) -> Corpus | None:
     corpus = load_record(context.store, corpus_record(context), Corpus)
     is_of_recipe = corpus and corpus.settings == context.graph.root.settings(context.recipe)
     return corpus if is_of_recipe else None
+
+
+def list_corpus(context: Context, pinned: Corpus | None, pool: Pool | None = None) -> Corpus:
+    stores = context.store, *context.reuse
+    stored = (load_record(store, corpus_record(context), Corpus) for store in stores)
+    look = context.graph.root.look
+    return look(context.recipe, context.sizes, pinned, filter(None, stored), pool)
 
 
 def read_state(context: Context, corpus: Corpus | None) -> State:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from pretok_assets.store.ledger import Item
+from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.runs import Run
 from pretok_assets.store.tables import ORIGIN
@@ -22,7 +22,7 @@ def write_drop_list(
     writer: UnitWriter,
     block: Run,
     documents: Iterable[pa.RecordBatch],
-    reason: Item,
+    reason: LedgerItem,
     *,
     spares_held_out: bool = False,
 ) -> None:

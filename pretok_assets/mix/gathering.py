@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from pretok_assets.engine.database import plain_connection
-from pretok_assets.kernels import keys
-from pretok_assets.kernels.relations import load_batches, load_tables, stream
+from pretok_assets.engine import keys
+from pretok_assets.engine.relations import load_batches, load_tables, plain_connection, stream
 from pretok_assets.mix.drops import DROP_LIST
 from pretok_assets.mix.validation import HELD_OUT
 from pretok_assets.store.files import Store

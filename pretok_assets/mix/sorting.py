@@ -12,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from pretok_assets.engine.database import plain_connection
-from pretok_assets.kernels.relations import load_batches, stream
+from pretok_assets.engine.relations import load_batches, plain_connection, stream
 from pretok_assets.mix.gathering import GATHERED
 from pretok_assets.mix.lineups import LINEUP, label_of
 from pretok_assets.store.manifests import UnitWriter

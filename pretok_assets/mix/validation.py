@@ -10,12 +10,11 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
-from pretok_assets.engine.database import plain_connection
+from pretok_assets.engine import keys
+from pretok_assets.engine.relations import load_batches, plain_connection, register_rows, stream
 from pretok_assets.engine.stage import Inputs
-from pretok_assets.kernels import keys
-from pretok_assets.kernels.relations import load_batches, register_rows, stream
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.sides import validation_sides
+from pretok_assets.recipe.model import validation_sides
 from pretok_assets.store.files import Store
 from pretok_assets.store.manifests import Table, UnitWriter, read_table, tables_of
 from pretok_assets.store.paged import Paged

@@ -7,10 +7,11 @@ from typing import Any
 
 import dagster as dg
 
+from pretok_assets.checking.results import Result
+from pretok_assets.checking.verdicts import require_passed, require_upstream_checks, run_checks
+from pretok_assets.dataset.seal import seal_dataset
 from pretok_assets.engine.check import UP_TO_DATE
-from pretok_assets.engine.results import Result
 from pretok_assets.engine.session import Session
-from pretok_assets.engine.verdicts import require_passed, require_upstream_checks, run_checks
 from pretok_assets.errors import InputError, PretokError
 from pretok_assets.orchestration import evaluations, metadata
 from pretok_assets.orchestration.columns import column_schema
@@ -19,7 +20,6 @@ from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.mirror import staleness
 from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
 from pretok_assets.publish.release import release_dataset
-from pretok_assets.publish.seal import seal_dataset
 from pretok_assets.publish.status import FAILURE, read_status, record_failure
 
 Events = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]

@@ -11,8 +11,10 @@ from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 from pretok_assets import sources
+from pretok_assets.checking.database import load_engine
+from pretok_assets.dataset.queries import require_valid_checks, skipped_files
+from pretok_assets.dataset.seal import is_sealed_for
 from pretok_assets.engine.context import Context, RunOptions
-from pretok_assets.engine.database import load_engine
 from pretok_assets.engine.pool import Observer, Pool, open_pool
 from pretok_assets.engine.session import claim_store, open_session
 from pretok_assets.errors import BadFile, explaining_os_errors
@@ -25,8 +27,6 @@ from pretok_assets.publish.release import (
     release_dataset,
     release_settings,
 )
-from pretok_assets.publish.seal import is_sealed_for
-from pretok_assets.quality.queries import require_valid_checks, skipped_files
 from pretok_assets.recipe import Recipe
 from pretok_assets.tokenizer.engines import encoder_for
 from pretok_assets.tokenizer.reference import load_reference

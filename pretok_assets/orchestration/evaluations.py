@@ -5,11 +5,11 @@ from typing import Any
 
 import dagster as dg
 
+from pretok_assets.checking.results import Result, name_shards
+from pretok_assets.dataset.text import sentence
 from pretok_assets.engine.check import UP_TO_DATE
-from pretok_assets.engine.results import Result, name_shards
 from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.orchestration.plots import length_charts, table
-from pretok_assets.quality.text import sentence
 
 _ROWS_SHOWN = 50
 

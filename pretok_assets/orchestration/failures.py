@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import dagster as dg
 
+from pretok_assets.dataset.text import printable
 from pretok_assets.errors import PretokError, explaining_os_errors
-from pretok_assets.quality.text import printable
 
 
 @contextmanager

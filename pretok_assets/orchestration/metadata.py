@@ -5,14 +5,8 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
-from pretok_assets.engine.results import Result
-from pretok_assets.engine.state import StageState, State
-from pretok_assets.engine.wording import percent
-from pretok_assets.orchestration.plots import bar_chart, length_charts, sparkline, table
-from pretok_assets.publish.publication import Publication
-from pretok_assets.publish.seal import Seal
-from pretok_assets.publish.versions import older_builds, stored_builds
-from pretok_assets.quality.accounts import (
+from pretok_assets.checking.results import Result
+from pretok_assets.dataset.accounts import (
     BENCHMARK_HEADER,
     PHASE_HEADER,
     benchmark_lines,
@@ -20,6 +14,12 @@ from pretok_assets.quality.accounts import (
     phase_lines,
     train_shares,
 )
+from pretok_assets.dataset.seal import Seal
+from pretok_assets.dataset.versions import older_builds, stored_builds
+from pretok_assets.engine.state import StageState, State
+from pretok_assets.engine.wording import percent
+from pretok_assets.orchestration.plots import bar_chart, length_charts, sparkline, table
+from pretok_assets.publish.publication import Publication
 from pretok_assets.sources import Corpus
 from pretok_assets.store.records import content_fingerprint
 from pretok_assets.store.sealed import read_manifest

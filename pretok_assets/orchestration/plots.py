@@ -5,8 +5,8 @@ from typing import Any
 
 import dagster as dg
 
-from pretok_assets.quality.figures import length_bars
-from pretok_assets.quality.text import printable
+from pretok_assets.dataset.figures import length_bars
+from pretok_assets.dataset.text import printable
 
 _BAR_WIDTH = 24
 _WIDTHS = "▌█"  # finer steps come from another font, at another height

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 
 import dagster as dg
 
+from pretok_assets.dataset.queries import require_valid_checks
+from pretok_assets.dataset.text import printable
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.pool import Lines, Pool, open_pool
 from pretok_assets.engine.session import Session, open_session
@@ -13,8 +15,6 @@ from pretok_assets.graph import prepare
 from pretok_assets.orchestration.activity import claim
 from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.pipeline import Pipeline
-from pretok_assets.quality.queries import require_valid_checks
-from pretok_assets.quality.text import printable
 
 Prepared = tuple[Context, Pool]
 """What a command has ready when it starts a run: the resolved recipe, and idle workers."""

@@ -7,7 +7,9 @@ from typing import Any
 
 import dagster as dg
 
-from pretok_assets.engine.results import name_shards
+from pretok_assets.checking.results import name_shards
+from pretok_assets.dataset.queries import require_valid_checks
+from pretok_assets.dataset.text import printable
 from pretok_assets.engine.session import claim_store
 from pretok_assets.errors import RecipeError
 from pretok_assets.graph import prepare
@@ -16,8 +18,6 @@ from pretok_assets.orchestration.failures import explained
 from pretok_assets.orchestration.mirror import staleness
 from pretok_assets.orchestration.pipeline import DATASET, Pipeline
 from pretok_assets.publish.status import Status, read_status
-from pretok_assets.quality.queries import require_valid_checks
-from pretok_assets.quality.text import printable
 from pretok_assets.recipe.model import Schedule
 
 _TAG_LENGTH = 200

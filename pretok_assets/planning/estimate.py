@@ -9,21 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pretok_assets import sources
+from pretok_assets.engine import keys
 from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.stage import Volume
 from pretok_assets.errors import PretokError
 from pretok_assets.graph import prepare
-from pretok_assets.kernels import keys
-from pretok_assets.kernels.columns import extra_columns
-from pretok_assets.kernels.numbering import NumberedSplit, explain_refusal, number_rows
-from pretok_assets.kernels.packing import lay_out
 from pretok_assets.mix.quotas import quotas_of
+from pretok_assets.pack.columns import extra_columns
+from pretok_assets.pack.numbering import NumberedSplit, explain_refusal, number_rows
+from pretok_assets.pack.packing import lay_out
 from pretok_assets.planning.findings import Notice, inspect_input
 from pretok_assets.planning.samples import FileHead, take_samples
 from pretok_assets.planning.spread import Budget, inspect_mix, spread
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.model import source_named
-from pretok_assets.recipe.sides import sides_of, validation_sides
+from pretok_assets.recipe.model import source_named, validation_sides
+from pretok_assets.recipe.sides import sides_of
 from pretok_assets.tokenizer.engines import encoder_for
 
 _DOCUMENTS_PACKED = 50_000

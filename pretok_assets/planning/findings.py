@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pretok_assets.engine.context import Context
-from pretok_assets.kernels import pieces
 from pretok_assets.planning.samples import FileHead
+from pretok_assets.read import pieces
 from pretok_assets.recipe import Source
 from pretok_assets.recipe.source import as_sources
 from pretok_assets.sources import Listing, read_head

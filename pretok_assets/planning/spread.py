@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pretok_assets.kernels import keys
+from pretok_assets.engine import keys
 from pretok_assets.mix.quotas import needs, quotas_of, shortages
 from pretok_assets.planning.findings import Notice
 from pretok_assets.planning.samples import FileHead
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.sides import sides_of, validation_sides
+from pretok_assets.recipe.model import validation_sides
+from pretok_assets.recipe.sides import sides_of
 from pretok_assets.sources import Listing
 
 _LITTLE_USED = 0.25

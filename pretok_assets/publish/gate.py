@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from pretok_assets.checking.verdicts import RUN_FIRST, require_upstream_checks
+from pretok_assets.dataset.seal import Seal, current_seal, holds_current_data, last_seal
 from pretok_assets.engine.session import Session
-from pretok_assets.engine.verdicts import RUN_FIRST, require_upstream_checks
 from pretok_assets.errors import PretokError
-from pretok_assets.publish.seal import Seal, current_seal, holds_current_data, last_seal
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.stamps import Stamps

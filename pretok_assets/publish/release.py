@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from pretok_assets.dataset.seal import Seal
 from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.session import Session
 from pretok_assets.errors import RecipeError
 from pretok_assets.publish.gate import require_releasable
 from pretok_assets.publish.publication import Publication
-from pretok_assets.publish.seal import Seal
 from pretok_assets.recipe import Recipe, Release
 from pretok_assets.recipe.model import bases_of
 from pretok_assets.store.files import DamagedFileError, Store

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from pretok_assets.checking.results import Result
+from pretok_assets.checking.verdicts import stored_results
+from pretok_assets.dataset.seal import Seal, current_seal, is_intact, last_seal, origin
 from pretok_assets.engine.context import Context
-from pretok_assets.engine.results import Result
-from pretok_assets.engine.state import State, corpus_record, pinned_corpus, read_state
-from pretok_assets.engine.verdicts import stored_results
+from pretok_assets.engine.state import State, corpus_record, list_corpus, pinned_corpus, read_state
 from pretok_assets.publish.publication import Publication
 from pretok_assets.publish.release import publication_of
-from pretok_assets.publish.seal import Seal, current_seal, is_intact, last_seal, origin
 from pretok_assets.store.manifests import STAGES
 from pretok_assets.store.records import load_record, save_record
 
@@ -38,7 +38,7 @@ class Status:
 
 def read_status(context: Context) -> Status:
     pinned = pinned_corpus(context)
-    state = read_state(context, corpus := context.graph.root.look(context, pinned, None))
+    state = read_state(context, corpus := list_corpus(context, pinned))
     is_pinned = pinned is not None and not pinned.changes(corpus)
     results = [result for stage in state.stages for result in stored_results(state, stage)]
     seal = last_seal(context.store)

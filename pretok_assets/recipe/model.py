@@ -1,6 +1,7 @@
 """Every setting, declared once. A test compares `docs/reference/recipe.md` with this model."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,11 +28,11 @@ from pretok_assets.recipe.section import (
     listed,
     with_booleans,
 )
-from pretok_assets.recipe.sides import validation_sides
 from pretok_assets.recipe.source import Benchmark, Source
 
 Column = Literal["attention_mask", "labels", "position_ids", "segment_ids"]
 NAME = r"^\w[\w.-]*$"
+VALIDATION = "validation_"
 _MAX_SPLIT_NAME = 120
 WRITTEN_METADATA = (
     *("pretty_name", "license", "language", "size_categories"),
@@ -286,6 +287,15 @@ class Recipe(Section):
         recipe._folder, recipe._bases = Path(path).absolute().parent, bases
         recipe._file = Path(path).absolute()
         return recipe
+
+
+def validation_sides(recipe: Recipe) -> dict[str, str]:
+    """Map each source that has a validation set to its split, named as `datasets` allows."""
+    return {
+        source.name: VALIDATION + re.sub(r"[^A-Za-z0-9_]", "_", source.name)
+        for source in recipe.sources
+        if source.role == "validation" or recipe.split.validation_documents
+    }
 
 
 def _require_distinct(key: str, names: Iterable[str]) -> None:

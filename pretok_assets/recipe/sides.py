@@ -3,25 +3,12 @@
 Every side is a split of the dataset, except that the phases of a mix make up `train` together.
 """
 
-import re
-from typing import TYPE_CHECKING
+from pretok_assets.recipe.model import Recipe, validation_sides
 
-if TYPE_CHECKING:
-    from pretok_assets.recipe.model import Recipe
-
-PHASE, VALIDATION = "phase_", "validation_"
+PHASE = "phase_"
 
 
-def validation_sides(recipe: "Recipe") -> dict[str, str]:
-    """Map each source that has a validation set to its split, named as `datasets` allows."""
-    return {
-        source.name: VALIDATION + re.sub(r"[^A-Za-z0-9_]", "_", source.name)
-        for source in recipe.sources
-        if source.role == "validation" or recipe.split.validation_documents
-    }
-
-
-def sides_of(recipe: "Recipe") -> tuple[str, ...]:
+def sides_of(recipe: Recipe) -> tuple[str, ...]:
     """The sides, in the dataset's order. `test` is always listed, though it may be empty."""
     phases = [PHASE + phase.name for phase in recipe.mix]
     return (*(phases or ["train"]), "test", *validation_sides(recipe).values())
@@ -31,5 +18,5 @@ def split_of(side: str) -> str:
     return "train" if side.startswith(PHASE) else side
 
 
-def splits_of(recipe: "Recipe") -> list[str]:
+def splits_of(recipe: Recipe) -> list[str]:
     return list(dict.fromkeys(map(split_of, sides_of(recipe))))

@@ -85,7 +85,7 @@ def _choose(
             pass_over(path)
             continue
         stream = as_file(UNPACK[compression](as_file(plain_blocks(content))))
-        stored = archive.place, archive.url, archive.size, archive.version
+        stored = archive.stable_name, archive.url, archive.size, archive.version
         member = Member(archive.source, name, *stored, str(kind), None, path, stream)
         if is_tar(stream.peek(_TAR_BLOCK)) and depth < MAX_DEPTH:
             yield from _choose(member, _tar_entries(member, stream), source, note, depth + 1)

@@ -1,4 +1,4 @@
-"""List every source's files, and give each the name and the place that identify it.
+"""List every source's files, and give each the two names that identify it.
 
 Nothing here depends on the order in which a folder is listed, or on where the corpus is kept.
 """
@@ -40,7 +40,7 @@ _OTHER_EXTENSIONS = (
 class _Entry(NamedTuple):
     number: int
     key: str
-    """Its place in the recipe, which errors quote."""
+    """Its key in the recipe, which errors quote."""
     location: str
     walk: Walk
 
@@ -67,7 +67,7 @@ def list_sources(recipe: Recipe) -> Listing:
 
 
 def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
-    """List some sources. They are keyed by their place in the recipe, which errors quote."""
+    """List some sources. Each is under its key in the recipe, which errors quote."""
     files: list[SourceFile] = []
     passed_over: list[str] = []
     unmatched_patterns: list[str] = []
@@ -97,7 +97,7 @@ def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
 
 def _choose(files: Collection[_Listed], fraction: float) -> list[_Listed]:
     """Choose the files that hash lowest, without the seed, so a recipe's variants agree."""
-    ranked = sorted(files, key=lambda each: xxhash.xxh3_128_digest(each.file.place.encode()))
+    ranked = sorted(files, key=lambda each: xxhash.xxh3_128_digest(each.file.stable_name.encode()))
     return ranked[: math.ceil(Fraction(str(fraction)) * len(files))]
 
 
@@ -233,7 +233,7 @@ def _identify(entry: _Entry, taken: Container[str]) -> Iterator[_Listed]:
         file = SourceFile(
             source=walk.source.name,
             name=f"{name} (entry {entry.number})" if name in taken else name,
-            place=f"{entry.number}/{path if is_shared or not path else stem}",
+            stable_name=f"{entry.number}/{path if is_shared or not path else stem}",
             url=node.url,
             size=node.size,
             version=node.version,

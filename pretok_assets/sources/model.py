@@ -14,7 +14,7 @@ class SourceFile:
     source: str
     name: str
     """The path below its entry, as people see it. It is unique in its source, and publishable."""
-    place: str
+    stable_name: str
     """The name that is hashed: the entry's number, then the path below it without extensions."""
     url: str
     """Where to read it. It may hold credentials, so it is never shown, stored or hashed."""

@@ -63,7 +63,7 @@ def _cut_head(
         plain.flush()
         records: list[Record] = []
         stored = address(plain.name), plain.tell(), file.version
-        copy = SourceFile(file.source, file.name, file.place, *stored, file.format, None)
+        copy = SourceFile(file.source, file.name, file.stable_name, *stored, file.format, None)
         with suppress(PretokError):  # the cut may be inside a value, or a character
             records.extend(read_file(copy) if share < 1 else ())
     return records, share

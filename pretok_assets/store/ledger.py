@@ -14,7 +14,7 @@ def named(name: str) -> str:
     return ":" + name.encode(errors="replace").decode()
 
 
-class Item(NamedTuple):
+class LedgerItem(NamedTuple):
     """Something that a stage counts.
 
     For each stage and source, what it `receives` and `adds` equals what it `drops`, `leaves` and

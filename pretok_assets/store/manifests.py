@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from pretok_assets.store.durable import DurableStore
 from pretok_assets.store.files import Store, StoredFile
-from pretok_assets.store.ledger import FLOWING, Entry, Item, Ledger, Quantity
+from pretok_assets.store.ledger import FLOWING, Entry, Ledger, LedgerItem, Quantity
 from pretok_assets.store.records import load_record, save_record
 from pretok_assets.store.row_groups import list_row_groups
 from pretok_assets.store.runs import Run, RunWriter, write_run
@@ -94,7 +94,7 @@ class UnitWriter:
         stage: str,
         fingerprint: str,
         tables: Mapping[str, pa.Schema],
-        items: Sequence[Item],
+        items: Sequence[LedgerItem],
     ) -> None:
         self.store, self.sizes, self._schemas, self._items = store, sizes, tables, items
         self._name = manifest_name(stage, fingerprint)

@@ -47,8 +47,8 @@ class Stamps:
         )
 
     def _has(self, *parts: str) -> bool:
-        place = self._hashes.searchsorted(wanted := np.uint64(_hash(*parts)))
-        return bool(place < len(self._hashes) and self._hashes[place] == wanted)
+        index = self._hashes.searchsorted(wanted := np.uint64(_hash(*parts)))
+        return bool(index < len(self._hashes) and self._hashes[index] == wanted)
 
 
 def _hash(*parts: str) -> int:

@@ -53,37 +53,11 @@ def integers(*names: str) -> list[Any]:
     return [pa.field(name, pa.int64()) for name in names]
 
 
-LEAKS = pa.schema(
-    [
-        *(*ORIGIN, ("block", pa.string()), *integers("position"), ("benchmark", pa.string())),
-        *(field.with_name(f"item_{field.name}") for field in ORIGIN[1:-1]),
-        *(("item_field", pa.string()), ("score", pa.float64())),
-    ]
-)
-"""A document with its place in `sampled_subset`, and an item that it leaks."""
 DROPPED = pa.schema(
     [*ORIGIN, ("reason", pa.string()), ("evidence", pa.string()), *integers("offset", "length")]
 )
 """What a stage dropped of a document: all of it, unless it has an `offset`."""
-ID_COUNTS = pa.schema([("item", pa.string()), *integers("id", "amount")])
 ROW = [KEY, ("packed_as", pa.int64()), ("hash", pa.uint64())]
-FACTS = pa.schema(
-    [
-        ("split", pa.string()),
-        ("path", pa.string()),
-        ("position", pa.int64()),
-        ("malformed", pa.string()),  # if this is set, the columns below are null
-        ("idx", pa.int64()),
-        ("hash", pa.uint64()),
-        ("filled", pa.int64()),
-        ("min_id", pa.int64()),
-        ("max_id", pa.int64()),
-        ("eos_at", pa.list_(pa.int32())),
-        ("bos_at", pa.list_(pa.int32())),
-        ("starts", pa.list_(pa.int32())),  # null unless a column marks document boundaries
-        ("columns_agree", pa.bool_()),
-    ]
-)
 
 
 def documents_schema(dtype: DTypeLike) -> pa.Schema:

@@ -106,3 +106,8 @@ def row_hashes(ids: Ids, lengths: Ints) -> NDArray[np.uint64]:
     wide = ids.astype("<i4", copy=False).data
     rows = pairwise(edges_of(lengths).tolist())
     return np.array([xxhash.xxh3_64_intdigest(wide[i:j]) for i, j in rows], np.uint64)
+
+
+def ranges(counts: Ints) -> Ints:
+    """Concatenate `arange(count)` for each count."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

@@ -171,6 +171,6 @@ def test_help_imports_nothing_heavy():
 
 
 def test_workers_import_nothing_that_only_the_driver_needs():
-    code = "import sys, pretok_assets.graph, pretok_assets.engine.verdicts; print(*sys.modules)"
+    code = "import sys, pretok_assets.graph, pretok_assets.checking.verdicts; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"dagster", "datasets", "transformers", "huggingface_hub"} & set(loaded)

@@ -4,7 +4,7 @@ from importlib.metadata import version
 import pytest
 
 from pretok_assets import Recipe
-from pretok_assets.engine.views import public_views
+from pretok_assets.checking.views import public_views
 from pretok_assets.graph import graph_of
 from pretok_assets_tests.toys import quick_build, words, write_recipe
 

@@ -6,8 +6,8 @@ import re
 import dagster as dg
 import pytest
 
-from pretok_assets.kernels.pieces import shard_of
 from pretok_assets.orchestration.plots import bar_chart, sparkline, table
+from pretok_assets.read.pieces import shard_of
 from pretok_assets_tests.orchestration.location import (
     EVERY_ROW_OFFENDS,
     QUIET,

@@ -52,7 +52,7 @@ def test_a_stage_begins_before_the_last_is_recorded_unless_that_failed(
                 recorded[label] = shown_shards(instance, "sampled_subset")
 
     recorded = {}
-    monkeypatch.setattr("pretok_assets.checks.encoding._differs", lambda *_: True)
+    monkeypatch.setattr("pretok_assets.checking.encoding._differs", lambda *_: True)
     with pytest.raises(PretokError, match="tokenized: the check matches_reference failed"):
         build(write_corpus(tmp_path, shards=2), Beginnings())
     assert recorded == {"sampled_subset": [], "tokenized": []}

@@ -10,11 +10,11 @@ from dagster._core.loader import LoadingContextForTest
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
 
 from pretok_assets import Recipe
+from pretok_assets.dataset.clean import clean
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
 from pretok_assets.orchestration import mirror
 from pretok_assets.orchestration.activity import BUSY
-from pretok_assets.publish.clean import clean
 from pretok_assets.store.lock import lock
 from pretok_assets_tests.orchestration.location import (
     QUIET,

@@ -7,11 +7,11 @@ import time
 import dagster as dg
 import pytest
 
+from pretok_assets.dataset.clean import clean
 from pretok_assets.engine.pool import Silent
 from pretok_assets.errors import RecipeError
 from pretok_assets.orchestration import activity
 from pretok_assets.orchestration.activity import BUSY, claim
-from pretok_assets.publish.clean import clean
 from pretok_assets.store.lock import LOCK, lock
 from pretok_assets_tests.orchestration.location import EVERY_ROW_OFFENDS, Location, units_made
 from pretok_assets_tests.toys import manifest_of, quick_build, words, write_jsonl, write_recipe

@@ -6,9 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, islice, takewhile
 
-from pretok_assets.checks.plain_words import each_ngram, ngrams_in, signed_words_in
-from pretok_assets.engine.database import Database, connect
-from pretok_assets.engine.selection import select_all
+from pretok_assets.checking.database import Database, connect
+from pretok_assets.checking.selection import select_all
+from pretok_assets.curate.near_duplicates.checks.plain_words import (
+    each_ngram,
+    ngrams_in,
+    signed_words_in,
+)
 from pretok_assets.engine.session import Session
 from pretok_assets.store.runs import read_segments
 from pretok_assets.store.tables import TEXTS

@@ -9,8 +9,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, BinaryIO
 
-from pretok_assets.engine.database import connect
-from pretok_assets.engine.selection import select_all
+from pretok_assets.checking.database import connect
+from pretok_assets.checking.selection import select_all
 from pretok_assets.engine.session import Session
 from pretok_assets.io import storage
 from pretok_assets.recipe import Source

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import fsspec
 import pytest
 
+from pretok_assets.dataset.seal import RECORD
 from pretok_assets.errors import PretokError
 from pretok_assets.publish.export import exporting
-from pretok_assets.publish.seal import RECORD
 from pretok_assets.store.files import PARTIAL
 from pretok_assets_tests import s3, toys
 from pretok_assets_tests.publish.test_export_layouts import run_export

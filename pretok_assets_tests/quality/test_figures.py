@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from pretok_assets.publish.seal import last_seal
+from pretok_assets.dataset.seal import last_seal
 from pretok_assets.store.files import Store
 from pretok_assets_tests.toys import (
     EOS,

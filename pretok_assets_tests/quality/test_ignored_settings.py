@@ -8,7 +8,7 @@ from itertools import combinations
 import pytest
 
 from pretok_assets import PretokError, Recipe
-from pretok_assets.engine.verdicts import run_checks
+from pretok_assets.checking.verdicts import run_checks
 from pretok_assets.recipe.loading import declared_keys
 from pretok_assets.tokenizer.resolve import resolve_tokenizer
 from pretok_assets_tests import toys

@@ -9,28 +9,19 @@ import pyarrow as pa
 import pytest
 
 from pretok_assets import sources
+from pretok_assets.checking.verdicts import run_checks
+from pretok_assets.curate.contamination import benchmarks, leaks
+from pretok_assets.curate.near_duplicates import minhash, pairing
+from pretok_assets.engine import keys
 from pretok_assets.engine.stage import Graph
-from pretok_assets.engine.verdicts import run_checks
 from pretok_assets.engine.wording import UNKNOWN
-from pretok_assets.kernels import (
-    columns,
-    keys,
-    leaks,
-    minhash,
-    pairing,
-)
-from pretok_assets.mix import allotting, gathering, parts, quotas, sorting, validation
+from pretok_assets.mix import allotting, gathering, quotas, sorting, validation
+from pretok_assets.pack import columns, packed, parts, shuffled_shards, train_test_split
 from pretok_assets.recipe.model import Output
 from pretok_assets.sources.filtering import Filter
-from pretok_assets.stages import (
-    benchmarks,
-    packed,
-    shuffled_shards,
-    tokenized,
-    train_test_split,
-)
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tokens import as_lists, flat_ids
+from pretok_assets.tokenize import tokenized
 from pretok_assets.tokenizer.engines import Encoder
 from pretok_assets_tests.plain.leaks import misscored
 from pretok_assets_tests.plain.rereading import misread

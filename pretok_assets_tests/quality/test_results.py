@@ -8,14 +8,14 @@ from dataclasses import replace
 import pytest
 
 from pretok_assets import PretokError, Recipe
-from pretok_assets.checks import sampled_subset
-from pretok_assets.checks.own import own_checks
+from pretok_assets.checking.own import own_checks
+from pretok_assets.checking.results import Result
+from pretok_assets.checking.verdicts import require_passed, run_checks, stored_results
 from pretok_assets.engine import commands
 from pretok_assets.engine.check import Check, Finding
-from pretok_assets.engine.results import Result
-from pretok_assets.engine.verdicts import require_passed, run_checks, stored_results
 from pretok_assets.engine.wording import UNKNOWN, Wording, fill
 from pretok_assets.orchestration.evaluations import _of_check
+from pretok_assets.read import checks as sampled_subset
 from pretok_assets.store.files import Store
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.sealed import read_manifest

@@ -6,11 +6,11 @@ import yaml
 from markdown_it import MarkdownIt
 
 from pretok_assets import PretokError
-from pretok_assets.engine.verdicts import stored_results
+from pretok_assets.checking.verdicts import stored_results
+from pretok_assets.dataset.card import size_category
+from pretok_assets.dataset.text import fenced, inline, printable, sentence
+from pretok_assets.dataset.trace import trace
 from pretok_assets.orchestration.evaluations import _of_check
-from pretok_assets.publish.card import size_category
-from pretok_assets.quality.text import fenced, inline, printable, sentence
-from pretok_assets.quality.trace import trace
 from pretok_assets_tests.toys import (
     GPT2,
     TINY,

@@ -7,15 +7,15 @@ from pydoc_data.topics import topics
 import pytest
 
 from pretok_assets import PretokError, build
-from pretok_assets.checks import encoding
+from pretok_assets.checking import encoding
+from pretok_assets.checking.database import connect
+from pretok_assets.checking.selection import Selection
+from pretok_assets.checking.verdicts import require_upstream_checks, run_checks
+from pretok_assets.checking.views import public_views
+from pretok_assets.dataset.queries import query, require_valid_checks
+from pretok_assets.dataset.seal import seal_dataset
 from pretok_assets.engine.check import Check
-from pretok_assets.engine.database import connect
-from pretok_assets.engine.selection import Selection
-from pretok_assets.engine.verdicts import require_upstream_checks, run_checks
-from pretok_assets.engine.views import public_views
 from pretok_assets.engine.wording import Wording
-from pretok_assets.publish.seal import seal_dataset
-from pretok_assets.quality.queries import query, require_valid_checks
 from pretok_assets.tokenizer.reference import JsonReference
 from pretok_assets_tests.tokenizer.test_publishers import train
 from pretok_assets_tests.toys import (
@@ -48,7 +48,7 @@ def test_a_changed_threshold_reruns_checks_and_no_stage(tmp_path):
 def test_a_change_to_the_python_of_a_check_runs_it_again(tmp_path):
     quick_build(recipe := write_recipe(tmp_path, words(9), shards=1))
     edited = shutil.copytree(Path(encoding.__file__).parents[1], tmp_path / "edited/pretok_assets")
-    code = (module := edited / "checks/encoding.py").read_text()
+    code = (module := edited / "checking/encoding.py").read_text()
     module.write_text(code + "\n_differs = lambda *_: True\n")
     rebuilt = pretok("build", recipe, "--workers", 1, cwd=edited.parent)
     assert (rebuilt.returncode, "matches_reference" in rebuilt.stderr) == (1, True)

@@ -16,8 +16,8 @@ import s3fs
 from pretok_assets import sources
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.io import bucket, drivers, retries, storage
-from pretok_assets.kernels.pieces import divide
-from pretok_assets.kernels.reading import PieceReader
+from pretok_assets.read.pieces import divide
+from pretok_assets.read.reading import PieceReader
 from pretok_assets.sources.formats import parquet, parquet_copy, rows
 from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests import s3

@@ -38,7 +38,7 @@ def test_what_is_not_corpus_is_passed_over_and_reported(tmp_path):
 def test_a_place_survives_recompressing_and_stays_distinct(tmp_path):
     folder(tmp_path, "in/a.jsonl.gz", "in/b.csv", "in/b.txt", "in/c/d.v2.parquet", "b.txt")
     files = listed([tmp_path / "in", tmp_path / "b.txt"]).files
-    assert [(file.name, file.place) for file in files] == [
+    assert [(file.name, file.stable_name) for file in files] == [
         ("a.jsonl.gz", "0/a"),
         ("b.csv", "0/b.csv"),
         ("b.txt", "0/b.txt"),

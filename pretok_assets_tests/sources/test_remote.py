@@ -169,7 +169,7 @@ def test_a_remote_list_names_files_whatever_its_order(server):
     for order in (lines, lines[::-1]):
         server.files["/urls.txt"] = "\n".join(order).encode()
         files = listed(urls=f"{server.url}/urls.txt").files
-        assert [file.place for file in files] == ["0/b", "0/x/part", "0/y/part"]
+        assert [file.stable_name for file in files] == ["0/b", "0/x/part", "0/y/part"]
     assert texts(urls=f"{server.url}/urls.txt") == [*DOCS, "x", "y"]
 
 

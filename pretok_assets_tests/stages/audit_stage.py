@@ -7,7 +7,7 @@ import pyarrow as pa
 from pretok_assets.engine.check import Check
 from pretok_assets.engine.stage import Stage, Unit
 from pretok_assets.engine.wording import Wording
-from pretok_assets.store.ledger import Item
+from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import runs_of
 
 COLUMNS = pa.schema({"texts": "int64", "documents": "int64"})
@@ -55,5 +55,5 @@ STAGE = Stage(
     columns=columns,
     tables={"audits": COLUMNS},
     views={"audit": "FROM _audits"},
-    ledger=(Item("audited", "aside", "seen by the audit"),),
+    ledger=(LedgerItem("audited", "aside", "seen by the audit"),),
 )

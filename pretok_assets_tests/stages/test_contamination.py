@@ -9,9 +9,9 @@ from itertools import permutations, product
 import pytest
 
 from pretok_assets import PretokError, Recipe, verify
+from pretok_assets.checking.database import connect
+from pretok_assets.checking.selection import select_all
 from pretok_assets.engine.context import RunOptions
-from pretok_assets.engine.database import connect
-from pretok_assets.engine.selection import select_all
 from pretok_assets.graph import prepare
 from pretok_assets.publish.status import read_status
 from pretok_assets_tests.plain.leaks import leaked_by

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pretok_assets.kernels.measures import IdCounts
-from pretok_assets.stages.tokenized import frame
+from pretok_assets.tokenize.measures import IdCounts
+from pretok_assets.tokenize.tokenized import frame
 from pretok_assets.tokenizer.engines import Encoded
 
 

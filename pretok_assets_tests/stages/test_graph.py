@@ -16,7 +16,8 @@ import pytest
 
 import pretok_assets
 from pretok_assets.graph import STAGES
-from pretok_assets.stages import packed, sampled_subset
+from pretok_assets.pack import packed
+from pretok_assets.read import sampled_subset
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets_tests.orchestration.location import write_corpus
 from pretok_assets_tests.toys import Watcher, manifest_of, pretok, quick_build, words, write_recipe

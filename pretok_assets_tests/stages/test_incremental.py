@@ -9,12 +9,12 @@ import pytest
 from pydantic import create_model
 
 from pretok_assets import PretokError, Recipe, sources
+from pretok_assets.dataset.clean import clean
+from pretok_assets.dataset.seal import seal_dataset
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
-from pretok_assets.publish.clean import clean
-from pretok_assets.publish.seal import seal_dataset
+from pretok_assets.read import sampled_subset
 from pretok_assets.recipe.section import Section
-from pretok_assets.stages import sampled_subset
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.stamps import Stamps
 from pretok_assets_tests.toys import (

@@ -9,9 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pretok_assets import verify
-from pretok_assets.checks.plain_words import ngrams_in, shingles_in, signed_words_in
-from pretok_assets.kernels import crowds, minhash, pairing
-from pretok_assets.kernels.words import Words
+from pretok_assets.curate.near_duplicates import crowds, minhash, pairing
+from pretok_assets.curate.near_duplicates.checks.plain_words import (
+    ngrams_in,
+    shingles_in,
+    signed_words_in,
+)
+from pretok_assets.curate.words import WordHashes
 from pretok_assets_tests.plain.leaks import words_in
 from pretok_assets_tests.toys import (
     ROOMY,
@@ -35,7 +39,7 @@ NEAR = {"sample": {"near_dedup": 0.8}, "pack": {"mode": "best_fit", "length": 51
 
 
 def hashes(text):
-    return Words.of([text.encode()]).hashes.tolist()
+    return WordHashes.of([text.encode()]).hashes.tolist()
 
 
 def jaccard(one, other):
@@ -72,7 +76,7 @@ def test_words_that_differ_anywhere_differ():
 
 @given(st.lists(st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from("ab \n'"))))
 def test_the_arrays_hold_the_words_that_plain_python_finds(texts):
-    found, plain = Words.of([text.encode() for text in texts]), list(map(words_in, texts))
+    found, plain = WordHashes.of([text.encode() for text in texts]), list(map(words_in, texts))
     assert np.diff(found.edges).tolist() == list(map(len, plain))
     pairs = set(zip(found.hashes.tolist(), (w for each in plain for w in each), strict=True))
     assert len(pairs) == len(dict(pairs)) == len({word for _, word in pairs})
@@ -103,7 +107,7 @@ def test_signs_and_operators_count_and_punctuation_does_not(one, other, are_same
 
 @given(st.lists(st.text("ab1 (-!=\u2264\u2212é日", max_size=14), max_size=6))
 def test_the_signs_are_those_that_plain_python_finds(texts):
-    found = Words.of([text.encode() for text in texts])
+    found = WordHashes.of([text.encode() for text in texts])
     plain = [signed_words_in(text) for text in texts]
     signs = [word.partition(" ")[0] for own in plain for word in own[:-1]] + [
         own[-1] for own in plain
@@ -114,21 +118,25 @@ def test_the_signs_are_those_that_plain_python_finds(texts):
 
 def test_the_size_of_a_piece_changes_no_hash(monkeypatch):
     texts = [b"a-b <= !c - - - - - - - d!", b"====", b"", b"-long+words/here--"]
-    whole = Words.of(texts).signed().hashes.tolist()
+    whole = WordHashes.of(texts).signed().hashes.tolist()
     for size in range(1, 9):
-        monkeypatch.setattr("pretok_assets.kernels.words._FITS_IN_CACHE", size)
-        assert Words.of(texts).signed().hashes.tolist() == whole
+        monkeypatch.setattr("pretok_assets.curate.words._FITS_IN_CACHE", size)
+        assert WordHashes.of(texts).signed().hashes.tolist() == whole
 
 
 def test_a_long_text_has_the_words_of_its_parts():
     parts = [f"wörd{n} " * 9 for n in range(9000)]
-    assert hashes("".join(parts)) == Words.of([part.encode() for part in parts]).hashes.tolist()
+    assert (
+        hashes("".join(parts)) == WordHashes.of([part.encode() for part in parts]).hashes.tolist()
+    )
 
 
 @pytest.mark.parametrize("length", [12, 100, 400, 3000])
 def test_signatures_agree_as_often_as_the_texts_are_similar(length):
     pairs = [(t, edited(t, 1 + length // 60)) for t in words(100, 0, length, length)]
-    _, bins, _ = minhash.signatures(Words.of([text.encode() for pair in pairs for text in pair]))
+    _, bins, _ = minhash.signatures(
+        WordHashes.of([text.encode() for pair in pairs for text in pair])
+    )
     errors = (bins[0::2] == bins[1::2]).mean(axis=1) - [jaccard(*pair) for pair in pairs]
     assert abs(errors.mean()) < 0.015
     assert errors.std() < 0.055
@@ -136,7 +144,7 @@ def test_signatures_agree_as_often_as_the_texts_are_similar(length):
 
 def test_the_signatures_are_those_of_every_earlier_release():
     """They decide which pairs near the threshold are found, and so which rows a recipe gives."""
-    _, bins, _ = minhash.signatures(Words.of([text.encode() for text in words(3, 0, 9, 2000)]))
+    _, bins, _ = minhash.signatures(WordHashes.of([text.encode() for text in words(3, 0, 9, 2000)]))
     assert minhash.bands(bins, 8).sum(dtype=np.uint64) == 15963170360644583784
 
 

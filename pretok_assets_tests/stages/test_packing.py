@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pretok_assets import PretokError
-from pretok_assets.kernels.packing import lay_out
+from pretok_assets.pack.packing import lay_out
 from pretok_assets.recipe.model import Pack
 from pretok_assets.store.sizes import Geometry, Sizes
 from pretok_assets_tests.toys import (

@@ -13,10 +13,10 @@ from itertools import takewhile
 import pytest
 
 from pretok_assets import Loader
+from pretok_assets.dataset import clean, seal
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent, open_pool
 from pretok_assets.errors import PretokError
-from pretok_assets.publish import clean, seal
 from pretok_assets.recipe import Recipe
 from pretok_assets.store import lease
 from pretok_assets.store.files import Store

@@ -9,7 +9,7 @@ import pytest
 import s3fs
 
 from pretok_assets import PretokError
-from pretok_assets.engine.verdicts import run_checks
+from pretok_assets.checking.verdicts import run_checks
 from pretok_assets.io import drivers
 from pretok_assets.store.files import Store
 from pretok_assets.store.sealed import read_manifest

@@ -11,7 +11,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tokenizers import Tokenizer
 
 from pretok_assets import Loader, PretokError, verify
-from pretok_assets.quality.trace import trace
+from pretok_assets.dataset.trace import trace
 from pretok_assets_tests.quality.test_results import results_until
 from pretok_assets_tests.tokenizer.test_tokenizers import SMOL, folder_with, resolve
 from pretok_assets_tests.toys import GPT2, quick_build, rows_of, write_recipe

@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pretok_assets.kernels.columns import dataset_schema
+from pretok_assets.pack.columns import dataset_schema
 from pretok_assets.publish.export.format import ExportFormat, Job, Tokens, Written, split_in
 from pretok_assets.publish.export.rows import Rows, plan_rows
 from pretok_assets.store.records import fingerprint

@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.state import State
-from pretok_assets.kernels.buckets import Buckets
-from pretok_assets.mix.parts import PartGroup
+from pretok_assets.pack.buckets import Buckets
+from pretok_assets.pack.parts import PartGroup
 from pretok_assets.publish.export.format import ExportPlan, Part, count_files, folders_of
 from pretok_assets.store.tokens import Ids, flat_ids
 

@@ -13,6 +13,8 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+from pretok_assets.dataset.queries import require_valid_checks
+from pretok_assets.dataset.seal import Seal, last_seal
 from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.pool import Observer, Pool, open_pool
 from pretok_assets.engine.session import Session, open_session
@@ -36,8 +38,6 @@ from pretok_assets.publish.export.format import (
     split_in,
 )
 from pretok_assets.publish.gate import require_releasable
-from pretok_assets.publish.seal import Seal, last_seal
-from pretok_assets.quality.queries import require_valid_checks
 from pretok_assets.recipe import Recipe
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store

@@ -8,7 +8,8 @@ from typing import Generic, Protocol, TypeVar
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.state import State
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.sides import VALIDATION, sides_of
+from pretok_assets.recipe.model import VALIDATION
+from pretok_assets.recipe.sides import sides_of
 from pretok_assets.store.files import Store
 from pretok_assets.store.tokens import Ids
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 
 import yaml
 
+from pretok_assets.dataset.text import printable
 from pretok_assets.errors import PretokError
 from pretok_assets.io.hub import release_tags
 from pretok_assets.publish.hub.contents import Contents
 from pretok_assets.publish.hub.plan import Snapshot
 from pretok_assets.publish.hub.repository import Repository
-from pretok_assets.quality.text import printable
 from pretok_assets.store.dataset import CARD, PLACEHOLDER_CARD, build_in_card, has_own_checksum
 
 _HEADER = re.compile(r"\s*---\n(.*?)\n---[ \t]*\n(.*)", re.DOTALL)

@@ -14,7 +14,7 @@ from huggingface_hub import RepoFile
 
 from pretok_assets.errors import PretokError
 from pretok_assets.publish.hub.contents import Contents, Outgoing
-from pretok_assets.recipe.sides import VALIDATION
+from pretok_assets.recipe.model import VALIDATION
 from pretok_assets.store.dataset import (
     CARD,
     CARD_MARK,

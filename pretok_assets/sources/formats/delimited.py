@@ -105,9 +105,15 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
     if not header:
         return
     is_in_doubt = source.quoting is None and delimiter in "\t|" and lines.last[:1] != '"'
-    places = {name: column(header, name) for name in (*sought, *fields_to_read(source))}
-    places, names = {k: at for k, at in places.items() if at is not None}, tuple(header)
-    text_at, id_at = max(places.get(name) or 0 for name in sought), column(header, source.id_field)
+    column_numbers = {name: column(header, name) for name in (*sought, *fields_to_read(source))}
+    column_numbers, names = (
+        {k: at for k, at in column_numbers.items() if at is not None},
+        tuple(header),
+    )
+    text_at, id_at = (
+        max(column_numbers.get(name) or 0 for name in sought),
+        column(header, source.id_field),
+    )
     least_cells = len(source.columns) or text_at + 1
     for line, row in _rows(lines, header, delimiter, source, max_bytes):
         if isinstance(row, Problem):
@@ -129,7 +135,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
             if len(record.text) > max_bytes:
                 record = Record(line, b"", problem=too_large(max_bytes))
             if named or not text_field:
-                fields = {name: Cell(_cell(row, at)) for name, at in places.items()}
+                fields = {name: Cell(_cell(row, at)) for name, at in column_numbers.items()}
                 record = record._replace(fields=fields, names=names)
             yield record
 

@@ -1,0 +1,1 @@
+"""Run checks in DuckDB, and keep their verdicts. It also has what many features' checks share."""

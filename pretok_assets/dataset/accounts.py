@@ -1,0 +1,179 @@
+"""Add the stages' ledgers up into the one that is published, by the items that they declare."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pretok_assets.checking.dividing import Divider
+from pretok_assets.curate.contamination.checks import BY_BENCHMARK
+from pretok_assets.engine.wording import percent
+from pretok_assets.graph import graph_of
+from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.sides import PHASE, splits_of
+from pretok_assets.store.ledger import FLOWING, Ledger, LedgerItem, Quantity, named
+from pretok_assets.store.sealed import (
+    BenchmarkRecord,
+    LedgerRecord,
+    PhaseRecord,
+    PhaseSource,
+    SourceLedger,
+)
+
+PACKING = {
+    "concat": "joined end to end and cut into full rows, so a document may span rows",
+    "chunk": "each cut into rows of its own, padded on the right",
+    "truncate": "each cut to one row, padded on the right",
+    "best_fit": "fitted into rows best first, cutting only those longer than a row",
+}
+"""What each mode does with the documents."""
+
+
+def _published_items(recipe: Recipe) -> list[LedgerItem]:
+    """In the order in which they are shown. What one stage hands to the next is left out."""
+    items = [item for stage in graph_of(recipe) for item in stage.ledger if item.label]
+    asides = [item for item in items if item.flow == "aside" and item.quantities == FLOWING]
+    # A split has no reasons: `validation_web_2` is not a part of `validation_web`.
+    splits = [
+        LedgerItem(name, "drops", f"in {name}", (*FLOWING, "rows"), has_reasons=False)
+        for name in splits_of(recipe)
+    ]
+    return [*(item for item in items if item not in asides), *splits, *reversed(asides)]
+
+
+def close_ledger(recipe: Recipe, whole: Ledger) -> LedgerRecord:
+    last = {item.flow: item.name for item in graph_of(recipe).last.ledger}
+    published = _published_items(recipe)
+
+    def items(quantity: Quantity, source: str | None = None) -> dict[str, int]:
+        own = Ledger(tuple(entry for entry in whole.entries if source in (None, entry.source)))
+        counts = own.items(quantity)
+        counts[last["leaves"]] = counts[last["receives"]] - counts[last["passes"]]
+        for split in splits_of(recipe):
+            counts[split] = own.items(quantity, side=split)[last["passes"]]
+        shown = (item for item in published if quantity in item.quantities)
+        return {n: counts[n] for item in shown for n in sorted(+counts) if item.covers(n)}
+
+    written, tokens = whole.items("tokens")[last["passes"]], items("tokens")
+    # `packed` also counted the padding of the rows beyond `train_rows`.
+    tokens.pop("padding", None)
+    if padding := whole.items("rows")[last["passes"]] * recipe.pack.length - written:
+        tokens["padding"] = padding
+    sources = {
+        source.name: SourceLedger(
+            documents=items("documents", source.name),
+            tokens=items("tokens", source.name),
+            share=whole.items("tokens", source=source.name)[last["passes"]] / written,
+        )
+        for source in recipe.sources
+    }
+    return LedgerRecord(
+        documents=items("documents"), tokens=tokens, rows=items("rows"), sources=sources
+    )
+
+
+def train_shares(ledger: LedgerRecord) -> dict[str, float]:
+    """Each source's share of the train tokens. The ledger's own `share` is of all splits."""
+    train = ledger.tokens["train"]
+    return {name: source.tokens.get("train", 0) / train for name, source in ledger.sources.items()}
+
+
+def list_phases(recipe: Recipe, whole: Ledger) -> list[PhaseRecord]:
+    phases, first_idx = [], 0
+    for phase in recipe.mix:
+        side, sources = PHASE + phase.name, {}
+        for name in phase.weights:
+            tokens = whole.items("tokens", source=name, side=side)["shuffled"]
+            sources[name] = PhaseSource(
+                tokens=tokens,
+                share=tokens / whole.items("tokens", side=side)["shuffled"],
+                epochs=tokens
+                and tokens / whole.items("tokens", source=name, side="train")["available"],
+            )
+        rows = whole.items("rows", side=side)["shuffled"]
+        phases.append(PhaseRecord(name=phase.name, first_idx=first_idx, rows=rows, sources=sources))
+        first_idx += rows
+    return phases
+
+
+PHASE_HEADER = ("phase", "rows", "source", "tokens", "share", "epochs")
+
+
+def phase_lines(phases: list[PhaseRecord]) -> list[tuple[str, ...]]:
+    """The phases as a table, with a line for each source."""
+    lines: list[tuple[str, ...]] = []
+    for phase in phases:
+        lead = phase.name, f"{phase.first_idx:,} to {phase.first_idx + phase.rows - 1:,}"
+        for name, of in phase.sources.items():
+            lines.append((*lead, name, f"{of.tokens:,}", percent(of.share), f"{of.epochs:.3g}"))
+            lead = "", ""
+    return lines
+
+
+BENCHMARK_HEADER = (
+    "benchmark",
+    "items looked for",
+    "items not looked for",
+    "items found",
+    "documents dropped",
+)
+
+
+def list_benchmarks(recipe: Recipe, whole: Ledger, divider: Divider) -> list[BenchmarkRecord]:
+    counts, rows = whole.items("items"), divider.rows(BY_BENCHMARK) if recipe.decontaminate else []
+    leaks = {row.pop("benchmark"): row for row in rows}
+    return [
+        BenchmarkRecord(
+            name=each.name,
+            items_indexed=counts["indexed" + named(each.name)],
+            items_too_short=counts["too_short" + named(each.name)],
+            **leaks.get(each.name, {"items_found": 0, "documents_dropped": 0}),
+        )
+        for each in recipe.decontaminate
+    ]
+
+
+def benchmark_lines(benchmarks: list[BenchmarkRecord]) -> list[tuple[str, ...]]:
+    rows = (each.model_dump().values() for each in benchmarks)
+    return [(name, *(f"{count:,}" for count in counts)) for name, *counts in rows]
+
+
+def balances(recipe: Recipe, ledger: LedgerRecord) -> bool:
+    """Whether all that came in went out, in each source and in their sum."""
+    signs = {i.name: {"adds": 1, "aside": 0}.get(i.flow, -1) for i in _published_items(recipe)}
+    for quantity in FLOWING:
+        parts = [Counter(getattr(source, quantity)) for source in ledger.sources.values()]
+        unowned = Counter(getattr(ledger, quantity))
+        unowned.subtract(sum(parts, Counter()))
+        if any(amount and signs.get(item, -1) for item, amount in unowned.items()):
+            return False
+        if any(sum(signs.get(item, -1) * n for item, n in part.items()) for part in parts):
+            return False
+    return True
+
+
+class LedgerEntry(NamedTuple):
+    label: str
+    flow: str
+    """An item's flow, or `begins` for what was first counted, or `ends` for a split."""
+    amounts: tuple[int, ...]
+
+
+def ledger_entries(recipe: Recipe, *columns: Mapping[str, int]) -> list[LedgerEntry]:
+    """What became of the documents, tokens or rows, in the order in which it happened."""
+    flows = dict.fromkeys(("read", "encoded"), "begins") | dict.fromkeys(splits_of(recipe), "ends")
+    counted, entries = {name for column in columns for name in column}, {}
+    for item in _published_items(recipe):
+        for name in sorted(filter(item.covers, counted)):
+            reason = name.removeprefix(item.name).replace("_", " ")
+            label = item.label + (reason and f":{reason}")
+            amounts = tuple(column.get(name, 0) for column in columns)
+            entries[name] = LedgerEntry(label, flows.get(name, item.flow), amounts)
+    return list(entries.values())
+
+
+def ledger_lines(recipe: Recipe, ledger: LedgerRecord) -> list[tuple[str, ...]]:
+    """The ledger as a table of labels, documents, tokens and rows."""
+    return [
+        (entry.label, *(f"{amount:,}" if amount else "" for amount in entry.amounts))
+        for entry in ledger_entries(recipe, ledger.documents, ledger.tokens, ledger.rows)
+    ]

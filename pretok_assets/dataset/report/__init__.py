@@ -1,0 +1,83 @@
+"""`report.html`: one page that needs no network and runs no script.
+
+Its first screen says whether the dataset is fit to train on. Sources are told apart by name and
+never by colour, so the page reads the same with one source or with fifty.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from pretok_assets.dataset.accounts import BENCHMARK_HEADER, PACKING, ledger_entries, train_shares
+from pretok_assets.dataset.figures import Figures, length_bars
+from pretok_assets.dataset.text import CODE, printable
+from pretok_assets.dataset.trace import TracedRow
+from pretok_assets.engine.wording import counted, percent, spelled
+from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.model import validation_sides
+from pretok_assets.store.sealed import DatasetManifest
+
+
+def render_report(
+    recipe: Recipe,
+    manifest: DatasetManifest,
+    figures: Figures,
+    rows: Sequence[TracedRow],
+) -> str:
+    names = [*manifest.ledger.sources, *(each.name for each in manifest.benchmarks)]
+    page = _template().render(
+        recipe=recipe,
+        manifest=manifest,
+        figures=figures,
+        rows=rows,
+        benchmark_header=BENCHMARK_HEADER,
+        packing=PACKING[recipe.pack.mode],
+        shares=train_shares(manifest.ledger),
+        validated={split: source for source, split in validation_sides(recipe).items()},
+        entries=partial(ledger_entries, recipe),
+        length_bars=length_bars,
+        sentence=partial(_sentence, _parts_of_sentences(names)),
+    )
+    return printable(page)
+
+
+def _parts_of_sentences(names: Iterable[str]) -> re.Pattern[str]:
+    """Finds the names that could disturb a sentence around them, and its code."""
+    odd = {spelled(name) for name in names if not name.isascii()}
+    longest_first = sorted(odd, key=lambda name: (-len(name), name))
+    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})|{CODE.pattern}")
+
+
+def _sentence(parts: re.Pattern[str], text: str) -> Markup:
+    """A name is isolated, since one written right to left would reorder its neighbours."""
+    forms = ("{}", "<bdi>{}</bdi>", "<code>{}</code>")
+    pieces = enumerate(parts.split(text))
+    return Markup().join(Markup(forms[n % 3]).format(piece) for n, piece in pieces if piece)
+
+
+def _markdown(text: str) -> Markup:
+    """HTML in the text stays text, and an image is not fetched."""
+    return Markup(MarkdownIt("js-default").disable("image").render(text))
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader(__name__, ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": "{:,}".format,
+        "percent": percent,
+        "counted": counted,
+        "markdown": _markdown,
+        "isolated": Markup("<bdi>{}</bdi>").format,
+    }
+    return environment.get_template("page.html.jinja")

@@ -1,1 +1,0 @@
-"""What the stages compute: hashing, buckets, packing and columns."""

@@ -1,0 +1,192 @@
+"""Assign each document to a validation set, the test split or the phases, or record why not.
+
+The passes are: find the candidates for validation, choose among them, gather the documents by key,
+sort them into lineups, and allot the lineups to the sides. Only the second and the last are single
+tasks, and they read no table of documents.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from pretok_assets.engine import keys
+from pretok_assets.engine.stage import Inputs, Made, Stage, Unit
+from pretok_assets.mix.allotting import CUT_PARTS, Allotting
+from pretok_assets.mix.checks import published_checks
+from pretok_assets.mix.gathering import Gathering, TokenizedBlock
+from pretok_assets.mix.lineups import NOT_MIXED, PARTS, lineups_of, stretches_of
+from pretok_assets.mix.quotas import quotas_of
+from pretok_assets.mix.sorting import KeyRange, Sorting
+from pretok_assets.mix.validation import CANDIDATES, HELD_OUT, Validation
+from pretok_assets.recipe.model import Recipe, seed_of_test
+from pretok_assets.recipe.sides import sides_of
+from pretok_assets.store.ledger import LedgerItem
+from pretok_assets.store.manifests import Table, runs_of, tables_of
+from pretok_assets.store.paged import Paged
+from pretok_assets.store.runs import KEY_SPACE
+from pretok_assets.store.tables import DROPPED, ORIGIN_SQL
+from pretok_assets.tokenizer.resolve import Vocabulary
+
+T = TypeVar("T")
+_TABLES_PER_TASK = 1000
+
+
+@dataclass(frozen=True)
+class Settings:
+    gathering: Gathering
+    sorting: Sorting
+    allotting: Allotting
+
+
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
+    longest = recipe.pack.length if recipe.mix and recipe.pack.mode == "truncate" else None
+    return Settings(
+        Gathering(recipe.split.document_fraction, seed_of_test(recipe), held_out=()),
+        Sorting(recipe.sample.dedup, keys.by_precedence(recipe), longest),
+        Allotting(
+            quotas=quotas_of(recipe),
+            max_epochs={source.name: source.max_epochs for source in recipe.sources},
+            # Rates below 1 were already applied in `sampled_subset`.
+            rates={each.name: max(keys.rate(recipe.sample, each), 1) for each in recipe.sources},
+            validation=Validation.of(recipe),
+            pack=recipe.pack,
+        ),
+    )
+
+
+def _plan_candidates(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    validation = settings.allotting.validation
+    for texts in _in_groups(validation.tables_in(inputs), lambda each: each[1], inputs):
+        yield Unit(0, validation, texts)
+
+
+def _plan_choice(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    tables = tables_of(inputs.manifests[STAGE.name], "candidates")
+    if candidates := inputs.scratch.paged((table.side, table) for table in tables):
+        yield Unit(0, settings.allotting.validation, candidates, make=Validation.write_choice)
+
+
+def _plan_gathering(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    drop_lists = defaultdict(list)
+    for manifests in inputs.manifests.values():
+        for table in tables_of(manifests, "drop_list"):
+            drop_lists[table.side].append(table)
+    blocks = (
+        TokenizedBlock(manifest.runs[0].data.checksum, table, drop_lists.get(table.side, []))
+        for manifest in inputs.manifests["tokenized"]
+        for table in tables_of([manifest], "documents")
+    )
+    held_out = tuple(tables_of(inputs.manifests[STAGE.name], "held_out"))
+    gathering = replace(settings.gathering, held_out=held_out)
+    for some in _in_groups(blocks, lambda block: block.documents, inputs):
+        yield Unit(0, gathering, some, make=Gathering.write)
+
+
+def _plan_sorting(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    runs = inputs.scratch.paged(runs_of(inputs.manifests[STAGE.name]))
+    tasks = -(-sum(run.records for run in runs) // _documents_per_task(inputs))
+    for start, stop in pairwise(KEY_SPACE * n // max(tasks, 1) for n in range(tasks + 1)):
+        yield Unit(0, settings.sorting, KeyRange(runs, start, stop), make=Sorting.write)
+
+
+def _plan_allotting(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    made, sets = inputs.manifests[STAGE.name], settings.allotting.validation.sets
+    chosen = {name: made.ledger.items("documents", source=name)["chosen"] for name, *_ in sets}
+    lineups = inputs.scratch.paged(lineups_of(made))
+    yield Unit(0, settings.allotting, (lineups, chosen), make=Allotting.write)
+
+
+def _documents_per_task(inputs: Inputs) -> int:
+    """A task for each shard, as long as that makes them neither large nor very small."""
+    documents = inputs.manifests["tokenized"].ledger.items("documents")["encoded"]
+    most = inputs.scratch.sizes.range_documents
+    return min(max(-(-documents // inputs.shards), most // 16, 1), most)
+
+
+def _in_groups(
+    items: Iterable[T], table_of: Callable[[T], Table], inputs: Inputs
+) -> Iterator[Paged[T]]:
+    group, rows, limit = [], 0, _documents_per_task(inputs)
+    for item in items:
+        group.append(item)
+        if (rows := rows + table_of(item).rows) >= limit or len(group) == _TABLES_PER_TASK:
+            yield inputs.scratch.paged(group)
+            group, rows = [], 0
+    if group:
+        yield inputs.scratch.paged(group)
+
+
+def _parts(made: Made) -> Iterator[pa.RecordBatch]:
+    for stretch in stretches_of(sides_of(made.recipe), list(made.manifests(STAGE.name))):
+        yield from stretch.parts(made.store, 0, stretch.tokens)
+
+
+def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
+    return PARTS
+
+
+def _with_drop_lists(stage: Stage, earlier: Sequence[Stage]) -> Stage:
+    """Read each stage that writes drop lists, and count its reason."""
+    reasons = {each.name: each.drops for each in earlier if each.drops}
+    ledger = (
+        LedgerItem("tokenized", "receives"),
+        LedgerItem("duplicate", "drops", "exact duplicates"),
+        LedgerItem("held_out", "drops", "copies of a validation text"),
+        *reasons.values(),
+        LedgerItem("truncated", "drops", "truncated"),
+        LedgerItem("repeated", "adds", "added as repeats"),
+        LedgerItem(NOT_MIXED, "drops", "not needed by the mix"),
+        LedgerItem("mixed", "passes"),
+        LedgerItem("available", "aside"),
+        LedgerItem("chosen", "aside"),
+    )
+    return replace(
+        stage, inputs=dict.fromkeys([*stage.inputs, *reasons], "all shards"), ledger=ledger
+    )
+
+
+_PART_SQL = '"offset" AS document_offset, length'
+STAGE = Stage(
+    name="mixed",
+    description="Which parts of which documents go to each phase and split. It stores only these "
+    "decisions, all in shard 0, and no tokens.",
+    version=4,
+    inputs={"sampled_subset": "all shards", "tokenized": "all shards"},
+    completed=_with_drop_lists,
+    settings=_settings,
+    plan=_plan_candidates,
+    later_plans=(_plan_choice, _plan_gathering, _plan_sorting, _plan_allotting),
+    make=Validation.write_candidates,
+    later_checks={"train_test_split": published_checks},
+    columns=_columns,
+    records=_parts,
+    meanings={
+        "run": "The checksum of the run of `tokenized` that holds the document.",
+        "number": "The document's number in that run.",
+        "length": "The number of tokens in the part.",
+        "copy": "Which pass over its source this is, from 0.",
+        "offset": "Where the part starts in its document.",
+        "start": "How many tokens of its source come before it in its side.",
+    },
+    tables={
+        "candidates": CANDIDATES,
+        "held_out": HELD_OUT,
+        "dropped": DROPPED,
+        "cut_parts": CUT_PARTS,
+    },
+    views={
+        "mixed": f"""
+            SELECT side, {ORIGIN_SQL}, copy, {_PART_SQL} FROM _mixed WHERE side <> '{NOT_MIXED}'""",
+        "left_out": f"""
+            SELECT reason, {ORIGIN_SQL}, 0::BIGINT AS copy, {_PART_SQL} FROM _dropped UNION ALL
+            SELECT side, {ORIGIN_SQL}, copy, {_PART_SQL} FROM _mixed WHERE side = '{NOT_MIXED}'""",
+        "dropped": f"""
+            SELECT {ORIGIN_SQL}, reason, evidence, text FROM _sampled_subset
+            JOIN (SELECT source, file, ordinal, reason, evidence FROM _dropped WHERE "offset" = 0)
+                USING (source, file, ordinal)""",
+    },
+)

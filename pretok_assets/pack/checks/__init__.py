@@ -1,0 +1,1 @@
+"""Check the rows, their order and the published files."""

@@ -1,0 +1,102 @@
+"""Compare a seeded sample of the published rows with their source text, encoded afresh.
+
+A large document is encoded only at its start, so a random row from it can seldom be compared. The
+sample therefore also takes the spans nearest to the starts of the longest documents. With a mix, it
+also takes each span in which a phase continues a document that the phase before it cut.
+"""
+
+from functools import lru_cache
+from itertools import groupby
+
+import pyarrow as pa
+
+from pretok_assets.checking import encoding
+from pretok_assets.checking.database import Database
+from pretok_assets.checking.encoding import MAX_DOCUMENTS, WHERE, SourceTexts, compared
+from pretok_assets.engine.check import Summary
+from pretok_assets.store.dataset import FOLDER
+from pretok_assets.store.ranges import RowReader
+from pretok_assets.store.row_groups import ListedFile
+
+_ROWS = 24
+_NEAREST = "ORDER BY document_offset, document_tokens DESC, split, idx, start LIMIT 2"
+_CHOSEN_ROWS = Summary(
+    "chosen_rows",
+    divides="facts",
+    query=f"""
+        SELECT split, idx, hash(hash, idx) AS sort_key FROM _facts WHERE malformed IS NULL
+        ORDER BY sort_key LIMIT {_ROWS}""",
+)
+_CHOSEN_SPANS = f"""
+    (SELECT *, hash(text_hash, idx) AS sort_key, false AS is_nearest FROM _spans
+     SEMI JOIN (FROM _chosen_rows ORDER BY sort_key LIMIT {_ROWS}) USING (split, idx)
+     QUALIFY row_number() OVER (PARTITION BY split, idx ORDER BY sort_key, start)
+        <= {MAX_DOCUMENTS // _ROWS})
+    UNION ALL (SELECT *, 0, true FROM _spans {_NEAREST})
+    UNION ALL SELECT *, 0, false FROM _spans
+    SEMI JOIN _cut_parts USING (text_hash, copy, document_offset)"""
+_SAMPLE = f"""
+    WITH sampled AS (
+        FROM _chosen_spans WHERE NOT is_nearest
+        UNION ALL (FROM _chosen_spans WHERE is_nearest {_NEAREST}))
+    FROM sampled JOIN _chosen_positions USING (split, idx) LEFT JOIN (
+        SELECT text_hash, unnest(first(found)) FROM _chosen_texts GROUP BY 1) USING (text_hash)
+    WHERE coalesce(bytes, 0) <= $largest OR document_offset / document_tokens * bytes < $largest
+    QUALIFY sum(least(coalesce(bytes, 0), $largest)) OVER (ORDER BY sort_key, split, idx, start)
+        <= $budget
+    ORDER BY path, row, start"""
+
+
+def sampled_spans() -> tuple[Summary, ...]:
+    """Three summaries: the sampled spans, where their rows are, and where their texts are."""
+    spans = Summary(
+        "chosen_spans",
+        divides="provenance",
+        summaries=(_CHOSEN_ROWS,),
+        query=_CHOSEN_SPANS,
+    )
+    positions = Summary(
+        "chosen_positions",
+        divides="facts",
+        summaries=(spans,),
+        query="""
+            SELECT split, idx, path, position AS row FROM _facts
+            SEMI JOIN _chosen_spans USING (split, idx) WHERE malformed IS NULL""",
+    )
+    texts = Summary(
+        "chosen_texts",
+        divides="documents",
+        summaries=(spans,),
+        query="""
+            SELECT text_hash, first(struct_pack(bytes, block, position)) AS found FROM _documents
+            SEMI JOIN _chosen_spans USING (text_hash) GROUP BY text_hash""",
+    )
+    return spans, positions, texts
+
+
+def encode_rows_again(database: Database) -> pa.Table:
+    limits = {"largest": encoding.MAX_DOCUMENT_BYTES, "budget": encoding.BUDGET_BYTES}
+    sample = database.rows(_SAMPLE, limits)
+    folder = database.context.folder
+    texts = SourceTexts(database, {span["block"] for span in sample})
+    tables = {table.file.path: table for _, table in database.selection.tables("data")}
+
+    @lru_cache(maxsize=1)
+    def reader_of(path: str) -> RowReader:
+        table = tables[f"{FOLDER}/{path}"]
+        file = ListedFile(path, table.file.size, table.file.checksum, table.rows, table.row_groups)
+        return RowReader(folder, [file], ("input_ids",))
+
+    for (path, row), spans in groupby(sample, lambda span: (span["path"], span["row"])):
+        (ids,) = reader_of(path).values(range(row, row + 1), "input_ids")
+        for span in spans:
+            if not span["block"]:
+                span["differs"] = True
+                continue
+            for fresh, _, is_whole in texts.stretches(
+                span, encoding.MAX_DOCUMENT_BYTES, start_only=True
+            ):
+                fresh = fresh[span["document_offset"] :][: span["length"]]
+                stored = ids[span["start"] :][: span["length"] if is_whole else len(fresh)]
+                span["differs"] = stored != fresh if stored or fresh else None
+    return compared(sample, [*WHERE, ("split", pa.string()), ("idx", pa.int64())])

@@ -1,1 +1,0 @@
-"""Looking into a finished build: its ledger, verify, trace, queries and the report."""

@@ -1,0 +1,1 @@
+"""List the sources, and read a sample of their documents. Only this sees a record's fields."""

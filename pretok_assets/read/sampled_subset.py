@@ -1,0 +1,220 @@
+"""Read each piece, and keep the sampled documents in compressed blocks of bounded size.
+
+A checkpoint follows every block, so a kill inside a huge file loses one block's work and the
+time to read up to it again. A block's bytes depend on its documents alone: a file that was only
+touched gives the same blocks, and nothing after this stage is redone.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from pretok_assets.engine import keys
+from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.read.checks import checks
+from pretok_assets.read.pieces import shard_of
+from pretok_assets.read.reading import PieceReader, Placed
+from pretok_assets.recipe.model import Recipe
+from pretok_assets.recipe.source import Source, as_read
+from pretok_assets.sources import Piece
+from pretok_assets.sources.memory import memory_limit
+from pretok_assets.store.ledger import LedgerItem, named
+from pretok_assets.store.manifests import UnitWriter
+from pretok_assets.store.sizes import Sizes
+from pretok_assets.store.tables import ORIGIN, ORIGIN_SQL, TEXTS
+from pretok_assets.tokenizer.chat import ChatTemplate
+from pretok_assets.tokenizer.resolve import Vocabulary
+
+_MAX_READ_PER_BLOCK = 16
+"""With a small `fraction`, a block also ends after this many blocks' worth has been read."""
+
+_SKIPPED = pa.schema([*ORIGIN[:3], ("reason", pa.string())])
+_SKIPPED_FILES = pa.schema([*ORIGIN[:2], ("problem", pa.string())])
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    dedup: bool
+    max_document_bytes: int
+    shares: dict[str, float]
+    """The share of each source's documents to keep."""
+    sources: tuple[Source, ...]
+    """The sources without their paths, which enter no fingerprint. A unit has only its own."""
+    chat: ChatTemplate | None
+
+
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
+    sample, sources = recipe.sample, tuple(map(as_read, recipe.sources))
+    shares = {source.name: min(keys.rate(sample, source), 1.0) for source in recipe.sources}
+    return Settings(
+        recipe.seed, sample.dedup, sample.max_document_bytes, shares, sources, vocabulary.chat
+    )
+
+
+def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    own = {
+        source.name: replace(
+            settings,
+            shares={source.name: settings.shares[source.name]},
+            sources=(source,),
+            chat=settings.chat if source.chat else None,
+        )
+        for source in settings.sources
+    }
+    for piece in sorted(inputs.corpus.pieces, key=lambda piece: shard_of(piece, inputs.shards)):
+        weight = (
+            inputs.scratch.sizes.slice_bytes if piece.part else sum(f.size for f in piece.files)
+        )
+        yield Unit(shard_of(piece, inputs.shards), own[piece.source], piece, weight)
+
+
+@memory_limit()
+def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
+    (source,), sizes = settings.sources, writer.sizes
+    already_read = writer.resume().items("documents")["read"]
+    reader = PieceReader(source, settings.max_document_bytes, settings.chat, sizes, writer.note)
+    batches = _in_batches(islice(reader.read(piece), already_read, None), sizes)
+    for first in batches:
+        _write_block(chain([first], batches), settings, writer)
+        # Only a block read from an unchanged file may be reused.
+        reader.require_unchanged()
+        writer.save(finished=False)
+    if source.on_bad_file == "skip":
+        writer.count("files", "listed", len(piece.files), source.name)
+        writer.count("files", "bad", len(reader.bad_files), source.name)
+        rows = [file._asdict() for file in reader.bad_files]
+        writer.table(
+            "skipped_files", [pa.RecordBatch.from_pylist(rows, _SKIPPED_FILES)] * bool(rows)
+        )
+
+
+def _in_batches(records: Iterator[Placed], sizes: Sizes) -> Iterator[list[Placed]]:
+    max_bytes, max_documents = sizes.batch_bytes, sizes.batch_documents
+    batch, size = [], 0
+    for placed in records:
+        batch.append(placed)
+        size += len(placed[3].text)
+        if size >= max_bytes or len(batch) >= max_documents:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _write_block(batches: Iterator[list[Placed]], settings: Settings, writer: UnitWriter) -> None:
+    """Take batches until the block is full, and leave the rest for the next."""
+    (source,), sizes = settings.sources, writer.sizes
+    counts: Counter[str] = Counter()
+    hashes, skipped, bytes_read, bytes_kept = [], [], 0, 0
+    with writer.run(TEXTS, compression="lz4") as block:
+        for batch in batches:
+            texts = _as_texts(source.name, batch)
+            drawn = keys.draw_documents(settings.seed, "keep", texts, settings.dedup)
+            kept = keys.is_below(drawn, settings.shares[source.name])
+            sampled = texts if kept.all() else texts.filter(kept)
+            positions = np.arange(block.records, block.records + len(sampled), dtype=np.uint64)
+            block.write(sampled.set_column(0, "key", pa.array(positions)))
+            hashes.append(sampled["text_hash"])
+            bad = [(source.name, f, r.line, r.problem.reason) for f, _, _, r in batch if r.problem]
+            skipped += bad
+            counts["read"] += len(batch)
+            counts["filtered"] += (filtered := sum(record.is_filtered for *_, record in batch))
+            counts["empty"] += len(batch) - len(texts) - len(bad) - filtered
+            counts["repaired"] += sum(record.repaired for *_, record in batch)
+            counts["not_sampled"] += int((~kept).sum())
+            for name in (name for *_, record in batch for name in record.names):
+                writer.count("fields", named(name), 1, source.name)
+            bytes_read += _text_bytes(texts)
+            bytes_kept += _text_bytes(sampled)
+            share = max(
+                bytes_kept / sizes.block_bytes,
+                bytes_read / sizes.block_bytes / _MAX_READ_PER_BLOCK,
+                (block.records + len(skipped)) / sizes.block_documents,
+            )
+            if share >= 1:
+                break
+    counts.update(f"skipped_{reason}" for *_, reason in skipped)
+    for item, amount in {**counts, "sampled": block.records}.items():
+        writer.count("documents", item, amount, source.name)
+    writer.count("bytes", "sampled", bytes_kept, source.name)
+    writer.table("text_hashes", [pa.record_batch({"text_hash": pa.concat_arrays(hashes)})])
+    if skipped:
+        writer.table("skipped", [pa.record_batch(list(zip(*skipped, strict=True)), _SKIPPED)])
+
+
+def _as_texts(source: str, batch: list[Placed]) -> pa.RecordBatch:
+    """The batch's documents, without its empty and its bad records."""
+    good = [placed for placed in batch if placed[3].text]
+    texts = [record.text for *_, record in good]
+    columns = {
+        "key": np.zeros(len(good), np.uint64),
+        "source": pa.repeat(source, len(good)),
+        "file": [placed[0] for placed in good],
+        "line": [placed[3].line for placed in good],
+        "ordinal": [placed[2] for placed in good],
+        "id": [placed[3].id for placed in good],
+        "text_hash": [xxhash.xxh3_128_digest(text) for text in texts],
+        "file_hash": [placed[1] for placed in good],
+        "text": pa.array(texts, pa.binary()).view(pa.string()),
+        "gist": pa.array([record.gist for *_, record in good], pa.binary()).view(pa.string()),
+    }
+    return pa.record_batch(columns, TEXTS)
+
+
+def _text_bytes(texts: pa.RecordBatch) -> int:
+    return int(pc.binary_length(texts["text"]).to_numpy().sum())
+
+
+def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
+    return TEXTS
+
+
+STAGE = Stage(
+    name="sampled_subset",
+    description="The documents that the sample keeps, in compressed blocks.",
+    version=3,
+    inputs={"raw_corpus": "all shards"},
+    settings=_settings,
+    plan=_plan,
+    make=_make,
+    checks=checks,
+    columns=_columns,
+    meanings={
+        "key": "Decides the record's position in this stage.",
+        "line": "The document's line or row in its file.",
+        "ordinal": "The document's number in its file.",
+        "id": "The record's `id_field`, where it has one.",
+        "text_hash": "A 128-bit hash of the text.",
+        "file_hash": "A hash of the file's name within its source.",
+        "text": "The document.",
+        "gist": "The text without its template's wording or system messages, if it has any.",
+    },
+    tables={
+        "skipped": _SKIPPED,
+        "skipped_files": _SKIPPED_FILES,
+        "text_hashes": pa.schema(ORIGIN[-1:]),
+    },
+    views={
+        "sampled_subset": f"SELECT {ORIGIN_SQL}, text FROM _sampled_subset",
+        "skipped": "FROM _skipped",
+        "skipped_files": "FROM _skipped_files",
+    },
+    ledger=(
+        LedgerItem("read", "adds", "read"),
+        LedgerItem("filtered", "drops", "filtered out by where"),
+        LedgerItem("empty", "drops", "empty"),
+        LedgerItem("skipped", "drops", "skipped"),
+        LedgerItem("not_sampled", "drops", "not sampled"),
+        LedgerItem("sampled", "passes"),
+        LedgerItem("repaired", "aside", "had a lone surrogate mended"),
+    ),
+    stores="text",
+)

@@ -1,1 +1,0 @@
-"""One module for each stage. `graph.py` lists them."""

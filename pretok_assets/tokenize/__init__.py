@@ -1,0 +1,1 @@
+"""Encode the documents. This knows nothing of splits, repeats or duplicates."""

@@ -1,0 +1,1 @@
+"""Check the ids, and how well the tokenizer suits the text."""
