@@ -1,16 +1,30 @@
 """The errors that a user can mend. Each says what was found and what to do about it."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 ERRORS_SHOWN = 3
+_CREDENTIALS = re.compile(
+    r"(?<=://)[^/\s]+(?=@)"
+    r"|(?<=://)[^/\s:\[]+:(?!\d*/)[^\s@]+(?=@)"  # a password with a `/`, as AWS's often have
+    r"|(?<=\?)[\w.%~&-]+=\S+"
+)
+
+
+def redacted(text: str) -> str:
+    """Hide the user, the password and the query of every URL in a text."""
+    return _CREDENTIALS.sub("***", text)
 
 
 class PretokError(Exception):
-    """A run or a check failed."""
+    """A run or a check failed. The message may quote any URL, since its credentials are hidden."""
 
     exit_code = 1
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redacted(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class RecipeError(PretokError):
@@ -66,7 +80,8 @@ def named_failure(error: Exception, action: str, advice: str = "") -> OSError:
     )
     kind = next(kinds, PermissionError if "Credential" in type(error).__name__ else OSError)
     reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    failure = kind(f"Cannot {action}: {reason.rstrip('.')}." + f" {advice}." * bool(advice))
+    message = f"Cannot {action}: {reason.rstrip('.')}." + f" {advice}." * bool(advice)
+    failure = kind(redacted(message))
     failure.errno = getattr(error, "errno", None)
     return failure
 

@@ -16,8 +16,7 @@ import fsspec.asyn
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from pretok_assets.errors import PretokError, RecipeError
-from pretok_assets.io.http import redacted
+from pretok_assets.errors import PretokError, RecipeError, redacted
 from pretok_assets.io.retries import TransientError, is_bad_certificate
 
 NO_CREDENTIALS = (

@@ -6,7 +6,6 @@ The HTTP libraries quote the address in their errors, and an address may hold cr
 
 import errno
 import os
-import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from importlib.util import find_spec
@@ -23,7 +22,6 @@ TIMEOUT_SECONDS = (15, 60)
 """To connect, and of silence."""
 CHANGED = "it changed on the server while it was being downloaded"
 _CLIENTS = ("requests", "urllib3", "httpx")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S*=\S+")
 
 T = TypeVar("T")
 Get = Callable[[Mapping[str, str]], "Response"]
@@ -66,11 +64,6 @@ def classify(error: Exception) -> Exception:
 
 def retrying(request: Callable[[], T]) -> T:
     return retries.retrying(request, classify, retries.FOR_SOURCES, "download a file")
-
-
-def redacted(text: str) -> str:
-    """Hide the user, the password and the query of every URL in a text."""
-    return _CREDENTIALS.sub("***", text)
 
 
 def read(get: Get, start: int | None, stop: int | None) -> bytes:

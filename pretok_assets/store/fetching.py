@@ -7,8 +7,8 @@ from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
-from pretok_assets.errors import PretokError
-from pretok_assets.io import drivers, http, hub, retries
+from pretok_assets.errors import PretokError, redacted
+from pretok_assets.io import drivers, hub, retries
 from pretok_assets.io.threads import map_ahead
 from pretok_assets.store.files import Store
 
@@ -102,8 +102,8 @@ def _naming(url: str) -> Iterator[None]:
             f"The Hub has no {url}. If it is private, set HF_TOKEN to a token that may read it."
         ) from None
     except (OSError, ImportError) as error:
-        opening = f"Cannot read {url}: "
+        opening = redacted(f"Cannot read {url}: ")
         reason = (getattr(error, "strerror", None) or str(error)).removeprefix(opening).rstrip(".")
         if url.startswith("hf://") and reason.endswith(("HTTP 401", "HTTP 403")):
             reason += ". If it exists, set HF_TOKEN to a token that may read it"
-        raise PretokError(http.redacted(f"{opening}{reason}.")) from None
+        raise PretokError(f"{opening}{reason}.") from None

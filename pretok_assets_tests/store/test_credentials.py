@@ -1,13 +1,15 @@
-"""A source's URL may hold a password or a signature. No file of a store ever does."""
+"""A URL may hold a password or a signature. No file of a store and no error ever does."""
 
 import zlib
 from contextlib import suppress
 from dataclasses import replace
+from traceback import format_exception
 
 import dagster as dg
 import pytest
 
-from pretok_assets import PretokError
+from pretok_assets import Loader, PretokError
+from pretok_assets.errors import named_failure
 from pretok_assets_tests import toys
 from pretok_assets_tests.orchestration.location import Location, shown_check
 from pretok_assets_tests.sources.servers import Server, serving
@@ -77,3 +79,32 @@ def test_a_stage_that_runs_alone_says_that_a_source_changed(recipe, web):
         pytest.raises(PretokError, match=r"one\.jsonl was changed after raw_corpus"),
     ):
         session.make("sampled_subset", [0])
+
+
+@pytest.mark.parametrize("ending", ["", "@0123456789abcdef", "?sig=a-signature"])
+@pytest.mark.parametrize("manifest", [None, b"[]", b'{"format_version": 2}'])
+def test_no_error_about_a_dataset_shows_a_credential(web, run, manifest, ending):
+    if manifest:
+        web.files["/x/manifest.json"] = manifest
+    url = f"{web.url.replace('//', '//ada:a-password@')}/x{ending}"
+    with pytest.raises(PretokError, match=r"127\.0\.0\.1") as caught:
+        Loader(url, 1)
+    commands = ["verify", url], ["trace", url, "--idx", 0], ["sql", url, "SELECT 1"]
+    results = [run(*command) for command in commands]
+    assert all(result.code for result in results)
+    said = "".join([*format_exception(caught.value), *(r.out + r.err for r in results)])
+    assert [secret for secret in SECRETS if secret in said.encode()] == []
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://key:se/cret@bucket/a", "s3://***@bucket/a"),
+        ("https://ada:p@ss@host/a?b=c&d=e", "https://***@host/a?***"),
+        ("http://host:80/a@0123456789abcdef", None),
+        ("hf://datasets/owner/name@main/part-?/day=1", None),
+    ],
+)
+def test_an_error_hides_only_the_credentials_of_a_url(url, shown):
+    assert str(PretokError(f"See {url} now")) == f"See {shown or url} now"
+    assert str(named_failure(OSError("No"), f"read {url} now")).count(shown or url) == 1

@@ -17,8 +17,7 @@ from huggingface_hub import get_session, get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, OIDCError
 from huggingface_hub.utils import disable_progress_bars, httpx  # type: ignore[attr-defined]
 
-from pretok_assets.errors import PretokError
-from pretok_assets.io.http import redacted
+from pretok_assets.errors import PretokError, redacted
 from pretok_assets.io.retries import (
     Patience,
     TransientError,
