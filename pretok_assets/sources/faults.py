@@ -26,7 +26,8 @@ class EncodingFault(FileFault):
         where = f" on line {line}" if line else ""
         super().__init__(
             f"has bytes{where} that are not {encoding}.\n"
-            "Set `encoding` on this source to the one it was saved in, such as cp1252 or utf-16."
+            "Set `encoding` on this source to the one it was saved in, such as cp1252 or utf-16. "
+            "If `encoding` is right, the file is damaged."
         )
 
 

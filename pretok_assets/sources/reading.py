@@ -11,13 +11,12 @@ from pretok_assets.io import storage
 from pretok_assets.recipe import Source
 from pretok_assets.sources.archives import Note, members
 from pretok_assets.sources.composing import Chat
-from pretok_assets.sources.faults import EncodingFault, FileFault, SettingFault, TarFault
+from pretok_assets.sources.faults import FileFault, SettingFault, TarFault
 from pretok_assets.sources.fields import fields_to_read
 from pretok_assets.sources.formats import ARCHIVE, FORMATS
 from pretok_assets.sources.memory import is_out_of_memory, memory_limit, out_of_memory
 from pretok_assets.sources.model import Fetched, Record, Slice, SourceFile
 from pretok_assets.sources.shaping import requiring_fields, shaped
-from pretok_assets.sources.streams import require_intact
 from pretok_assets.sources.unpacking import DAMAGE
 
 
@@ -41,17 +40,12 @@ def _read(
     file: SourceFile, source: Source, max_bytes: int, part: Slice | None, note: Note
 ) -> Iterator[Record]:
     with naming(file):
-        try:
-            if file.format != ARCHIVE:
-                # A `TarFault` comes before any record, so the file can still be read as an archive.
-                with nullcontext() if part else suppress(TarFault):
-                    yield from _in_its_format(file, source, max_bytes, part)
-                    return
-            yield from _read_members(file, source, max_bytes, note)
-        except EncodingFault:
-            # A damaged compressed file first shows as bad text, so rule that out.
-            require_intact(file)
-            raise
+        if file.format != ARCHIVE:
+            # A `TarFault` comes before any record, so the file can still be read as an archive.
+            with nullcontext() if part else suppress(TarFault):
+                yield from _in_its_format(file, source, max_bytes, part)
+                return
+        yield from _read_members(file, source, max_bytes, note)
 
 
 def _in_its_format(

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from io import BufferedReader, BytesIO
@@ -106,13 +105,6 @@ def text_blocks(
             held = block
         if held:
             yield held
-
-
-def require_intact(file: SourceFile) -> None:
-    """Unpack a compressed file to its end, where its checksum is."""
-    if file.compression:
-        with opened(file) as stream:
-            deque(UNPACK[file.compression](stream), maxlen=0)
 
 
 def _whole_lines(stream: BufferedReader, part: Slice) -> Iterator[bytes]:

@@ -41,10 +41,13 @@ def test_a_damaged_later_frame_is_not_taken_for_the_end(tmp_path, name, at):
         records(write(tmp_path / name, WHOLE[name] + damaged))
 
 
-def test_damage_is_not_blamed_on_the_encoding(tmp_path):
+def test_damage_is_not_hidden_by_another_encoding(tmp_path):
     content = gzip.compress(corpus.jsonl("?", *DOCS * 10_000), compresslevel=0)
+    path = write(tmp_path / "a.jsonl.gz", content.replace(b'"?"', b'"\xff"', 1))
+    with pytest.raises(PretokError, match="the file is damaged"):
+        records(path)
     with pytest.raises(PretokError, match="is cut short or is not valid gzip"):
-        records(write(tmp_path / "a.jsonl.gz", content.replace(b'"?"', b'"\xff"', 1)))
+        records(path, encoding="cp1252")
 
 
 def test_a_flipped_byte_in_parquet_never_loses_rows_silently(tmp_path):
