@@ -16,7 +16,6 @@ from typing import NamedTuple
 import xxhash
 
 from pretok_assets.errors import PretokError, RecipeError
-from pretok_assets.io import storage
 from pretok_assets.io.storage import Node
 from pretok_assets.io.threads import map_ahead
 from pretok_assets.recipe import Recipe, Source
@@ -27,7 +26,6 @@ from pretok_assets.sources.entries import Expander, confirmed
 from pretok_assets.sources.formats import ARCHIVE, TABLES, file_type
 from pretok_assets.sources.model import Listing, SourceFile
 from pretok_assets.sources.splits import SplitError
-from pretok_assets.sources.streams import table_format
 from pretok_assets.sources.walking import Walk
 
 _THREADS = 8
@@ -108,11 +106,6 @@ def _confirm(chosen: list[_Listed]) -> list[SourceFile]:
         file, node, entry = each
         with _naming_entry(entry.key, entry.location):
             node = confirmed(node, entry.walk)
-            compression = file_type(node.name).compression
-            if compression and file.format in TABLES and not _is_plain_table(node):
-                raise ValueError(
-                    f"{file.name} is {file.format} inside {compression}. Unpack it first"
-                )
         return replace(file, size=node.size, version=node.version)
 
     chosen = sorted(chosen, key=attrgetter("file.name"))
@@ -180,13 +173,6 @@ def _format_of(known: str | None, source: Source) -> str | None:
     return known if known == ARCHIVE else source.format or known
 
 
-def _is_plain_table(node: Node) -> bool:
-    """Whether a file is a plain table despite its name, as pandas' `a.parquet.gzip` is."""
-    with storage.of(node.url).open(node.url, node.size, node.version) as file:
-        storage.expect(file, 8)
-        return table_format(file.read(8)) is not None
-
-
 def _require_used(at: str, source: Source, formats: set[str], takers: set[str]) -> None:
     if not formats and not takers:
         raise RecipeError(f'{at}.exclude: it leaves "{source.name}" no file.')
@@ -238,6 +224,7 @@ def _identify(entry: _Entry, taken: Container[str]) -> Iterator[_Listed]:
             size=node.size,
             version=node.version,
             format=kind,
+            # pandas names a plain table for the codec inside it, as in `a.parquet.gzip`.
             compression=None if kind in TABLES else compression,
         )
         yield _Listed(file, node, entry)

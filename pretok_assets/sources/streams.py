@@ -30,11 +30,6 @@ _UTF16 = re.compile(rb"\0?(?:[^\0]\0){4}")
 _TABLE = re.compile(rb"(?P<parquet>PAR1\x15)|(?P<arrow>ARROW1\0\0|\xff{4}..\0\0)", re.DOTALL)
 
 
-def table_format(head: bytes) -> str | None:
-    found = _TABLE.match(head)
-    return found.lastgroup if found else None
-
-
 @contextmanager
 def opened(file: SourceFile, stop: int | None = None) -> Iterator[BufferedReader]:
     """Open the stored bytes, and refuse a failed download or a file of another format.
@@ -49,7 +44,7 @@ def opened(file: SourceFile, stop: int | None = None) -> Iterator[BufferedReader
             raise FileFault("is a Git LFS pointer, not the data.\nFetch it with `git lfs pull`.")
         if (file.compression or file.format != "text") and _WEB_PAGE.match(head):
             raise FileFault("is an HTML or XML page, not the data.\nDownload it again.")
-        if (kind := table_format(head)) and kind != file.format:
+        if (found := _TABLE.match(head)) and (kind := str(found.lastgroup)) != file.format:
             raise FileFault(
                 f"is {kind.title()}, not {file.format}.\nSet `format: {kind}` on this source."
             )
@@ -57,8 +52,8 @@ def opened(file: SourceFile, stop: int | None = None) -> Iterator[BufferedReader
             raise EOFError("it has no bytes")
         if not file.compression and file.format != "archive" and _COMPRESSED.match(head):
             raise FileFault(
-                "is compressed, but its name does not say so.\n"
-                "Unpack it, or end its name with .gz, .zst, .bz2, .xz or .zip."
+                f"is compressed, not plain {file.format}.\nUnpack it. Unless it is Parquet or "
+                "Arrow, you can instead end its name with .gz, .zst, .bz2, .xz or .zip."
             )
         yield stream
 

@@ -92,10 +92,13 @@ def test_a_web_page_is_a_fine_text_file(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.jsonl", WHOLE["a.jsonl.gz"], "is compressed, but its name does not say so"),
+        ("a.jsonl", WHOLE["a.jsonl.gz"], "is compressed, not plain jsonl"),
+        ("a.parquet.gz", gzip.compress(WHOLE["a.parquet"]), "is compressed, not plain parquet"),
+        ("a.arrow.gz", gzip.compress(WHOLE["file.arrow"]), "is compressed, not plain arrow"),
         ("a.json", '[{"text": "a"}, {"text": "b"}', "is cut short"),
         ("a.json", '[{"text": "a"}}]', "is not valid JSON"),
     ],
+    ids=range(5),
 )
 def test_a_file_that_cannot_be_read_as_its_name_says_fails(tmp_path, name, content, message):
     with pytest.raises(PretokError, match=f"web: {name} {message}"):

@@ -115,11 +115,10 @@ def test_a_separator_is_never_ignored(tmp_path):
         ("code", r"only a\.py\. For other extensions, set `format`"),
         ("code/a.py", "names no format"),
         ("links", r"a\.txt is a broken link"),
-        ("b.parquet.gz", "Unpack it first"),
     ],
 )
 def test_an_entry_that_cannot_be_read_names_its_key(tmp_path, entry, message):
-    folder(tmp_path, "a.txt", "code/a.py", "links/b.txt", "b.parquet.gz")
+    folder(tmp_path, "a.txt", "code/a.py", "links/b.txt")
     (tmp_path / "links/a.txt").symlink_to("nowhere")
     with pytest.raises(RecipeError, match=rf"sources\[0\]\.path\[1\]: .*{message}"):
         listed([tmp_path / "a.txt", tmp_path / entry])
