@@ -5,7 +5,6 @@ A piece and its shard are chosen by hashing names, so adding a file moves no oth
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -13,12 +12,14 @@ from itertools import groupby
 from pretok_assets import sources
 from pretok_assets.engine.keys import name_hash
 from pretok_assets.engine.pool import Pool
+from pretok_assets.io.threads import map_ahead
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import source_named
 from pretok_assets.sources import Piece, Slice, SourceFile
 from pretok_assets.store.sizes import Sizes
 
 _FIRST_PREFIX_BITS = 6
+_THREADS = 16
 
 
 def shard_of(piece: Piece, shards: int) -> int:
@@ -59,8 +60,7 @@ def _count_slices(
     def slice_file(file: SourceFile) -> list[Slice]:
         return sources.slices(file, source_named(recipe, file.source), sizes.slice_bytes)
 
-    with ThreadPoolExecutor(16) as threads:
-        sliced = list(threads.map(slice_file, files))
+    sliced = list(map_ahead(slice_file, files, _THREADS))
     tasks = [
         partial(sources.count, file, source_named(recipe, file.source), part)
         for file, parts in zip(files, sliced, strict=True)

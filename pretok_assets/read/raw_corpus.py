@@ -59,9 +59,8 @@ def _sliced_alike(
     Reusing them saves reading each large file again to count the records of its slices.
     """
     for corpus in stored:
-        is_same = corpus.settings == _settings(recipe)
         alike = {name for name, _ in slicing.items() & corpus.slicing.items()}
-        yield tuple(piece for piece in corpus.pieces if is_same or piece.source in alike)
+        yield tuple(piece for piece in corpus.pieces if piece.source in alike)
 
 
 def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:

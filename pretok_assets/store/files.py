@@ -249,11 +249,11 @@ class Store:
 
         deque(self.each(remove_one, names), maxlen=0)
 
-    def each(
-        self, function: Callable[[T], R], items: Iterable[T], ahead: int = drivers.REQUESTS_AT_ONCE
-    ) -> Iterator[R]:
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Map a function over items in order. On a remote store, threads overlap the requests."""
-        return map(function, items) if self.is_local else map_ahead(function, items, ahead)
+        if self.is_local:
+            return map(function, items)
+        return map_ahead(function, items, drivers.REQUESTS_AT_ONCE)
 
     @contextmanager
     def _naming(self, verb: str, name: str) -> Iterator[None]:

@@ -6,7 +6,6 @@ Cost: a file of the first release has no such list, and is read whole once to ma
 """
 
 import hashlib
-import io
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
@@ -16,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pretok_assets.errors import PretokError
+from pretok_assets.io.base import Ranged
 from pretok_assets.store.fetching import fetch_range
 from pretok_assets.store.files import Store
 
@@ -119,18 +119,12 @@ class RowGroups:
         )
 
 
-class _Window(io.RawIOBase):
+class _Window(Ranged):
     """Presents one byte range, held in memory, at its offset in a larger file."""
 
     def __init__(self, content: bytes, start: int, size: int) -> None:
-        self._content, self._start, self._size, self._position = content, start, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
+        super().__init__(size)
+        self._content, self._start = content, start
 
     def read(self, size: int = -1) -> bytes:
         first, self._position = self._position - self._start, self._position + size
