@@ -154,8 +154,9 @@ def pack(documents, length, mode, window):
     return rows
 
 
-def rows_of_side(recipe, tokens, geometry):
-    length, mode = recipe.pack.length, recipe.pack.mode
+def buckets_of_side(recipe, tokens, geometry, multiple):
+    """Yield each bucket's parts of documents, shuffled. It ends at a `multiple` of tokens."""
+    length = recipe.pack.length
     stream, rows = sorted(tokens, key=lambda token: token[:3]), len(tokens) // length
     buckets = max(
         math.ceil(len(tokens) / geometry.bucket_tokens),
@@ -163,9 +164,8 @@ def rows_of_side(recipe, tokens, geometry):
         min(recipe.shards, rows // geometry.min_bucket_rows),
     )
     edges = [sum(token.progress < n / buckets for token in stream) for n in range(buckets)]
-    edges = [edge // length * length if mode == "concat" else edge for edge in edges]
-    keyed = []
-    for bucket, (start, stop) in enumerate(pairwise([*edges, len(stream)])):
+    edges = [edge - edge % multiple for edge in edges]
+    for start, stop in pairwise([*edges, len(stream)]):
         before, after = (
             [token[:3] for token in t] for t in (stream[:start][-1:], stream[stop:][:1])
         )
@@ -173,20 +173,32 @@ def rows_of_side(recipe, tokens, geometry):
         for part, own in groupby(stream[start:stop], lambda token: token[:3]):
             shuffle = draw(xxhash.xxh3_64_intdigest(part[1].encode()), "part", part[2])
             parts.append((part not in before, part in after, shuffle, [token.id for token in own]))
-        packed = pack([part[-1] for part in sorted(parts)], length, mode, geometry.window_documents)
+        yield [part[-1] for part in sorted(parts)]
+
+
+def rows_of_side(recipe, tokens, geometry):
+    length, mode, keyed = recipe.pack.length, recipe.pack.mode, []
+    buckets = buckets_of_side(recipe, tokens, geometry, length if mode == "concat" else 1)
+    for bucket, parts in enumerate(buckets):
+        packed = pack(parts, length, mode, geometry.window_documents)
         keyed += [(draw(recipe.seed, "row", bucket << 32 | n), row) for n, row in enumerate(packed)]
     return [row for _, row in sorted(keyed)]
 
 
-def rows_by_split(recipe, corpus, encode, geometry):
-    sampled, sides = list(documents(recipe, corpus, encode)), defaultdict(list)
+def sides_of(recipe, sampled):
+    """{(split, phase): tokens}"""
+    sides = defaultdict(list)
     for split, all_sources in sort_out(recipe, sampled).items():
         for source in recipe.sources:
             own = [d for d in all_sources if d.source == source.name]
             for side, tokens in tokens_by_side(recipe, split, source, own):
                 sides[side] += tokens
-    splits = {"train": [], "test": []}
-    for (split, _), tokens in sides.items():
+    return sides
+
+
+def rows_by_split(recipe, corpus, encode, geometry):
+    sampled, splits = list(documents(recipe, corpus, encode)), {"train": [], "test": []}
+    for (split, _), tokens in sides_of(recipe, sampled).items():
         if tokens and (rows := rows_of_side(recipe, tokens, geometry)):
             splits[split] = splits.get(split, []) + rows
     for source in recipe.sources:

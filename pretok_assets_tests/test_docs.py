@@ -47,8 +47,9 @@ def test_the_checks_page_lists_every_check_and_view(tmp_path):
     text, checks = page("docs/reference/checks.md"), {}
     for settings in (WITH_EVERY_CHECK[1], WITH_EVERY_CHECK[0], *WITH_EVERY_CHECK[2:]):
         recipe = Recipe.load(write_recipe(tmp_path, **settings))
+        graph = graph_of(recipe)
         checks |= {
-            c.name: c.blocking for stage in graph_of(recipe) for c in stage.checks_of(recipe)
+            c.name: c.blocking for name in graph.stages for c in graph.checks_of(name, recipe)
         }
     listed = re.findall(r"^\| `(\w+)` \| (blocks|warns) \|", text, re.MULTILINE)
     assert {name: how == "blocks" for name, how in listed} == checks

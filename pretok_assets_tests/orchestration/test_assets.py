@@ -30,10 +30,10 @@ def test_shard_by_shard_gives_the_bytes_of_one_build(tmp_path, instance, built_o
     assert "sampled_subset is missing or stale in shard 0" in location.failure("tokenized")
     assert "missing or stale in shard 0" in location.failure("packed", tags=shard_range(1, 1))
     assert location.run("sampled_subset", "tokenized", tags=shard_range(0, 0)).success
-    assert location.run("packed", "shuffled_shards", "train_test_split", "dataset").success
+    assert location.run(*PLAIN_STAGES[2:], "dataset").success
 
     assert contents_of(location.store / "dataset") == contents_of(built_once / "builds/toy/dataset")
-    assert [shown_shards(instance, stage) for stage in PLAIN_STAGES] == [[0, 1]] * 5
+    assert [shown_shards(instance, stage) for stage in PLAIN_STAGES] == [[0, 1]] * 6
 
 
 def test_a_run_that_names_no_shard_says_how_to(built):

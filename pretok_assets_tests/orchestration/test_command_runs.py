@@ -66,7 +66,7 @@ def test_empty_shards_cost_no_task_file_or_event(tmp_path, instance, build, with
         return units, watcher.tasks, len(list(folder.glob("builds/toy/stages/*/**/*.*")))
 
     with_many = work_for(1000)
-    assert [len(shown_shards(instance, stage)) for stage in PLAIN_STAGES] == [2] * 5
+    assert [len(shown_shards(instance, stage)) for stage in PLAIN_STAGES] == [2] * 6
     assert with_many == work_for(1)
 
 

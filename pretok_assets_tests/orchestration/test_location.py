@@ -50,7 +50,7 @@ def test_any_recipe_name_loads_beside_other_shard_counts(tmp_path, name):
         build_definitions(write_corpus(tmp_path / "b", files=0, release={"repo": "ada/toy"})),
     )
     dg.Definitions.validate_loadable(merged)
-    assert len(merged.resolve_all_asset_keys()) == 7 + 8
+    assert len(merged.resolve_all_asset_keys()) == 8 + 9
 
 
 def test_with_no_recipe_named_the_demo_loads():

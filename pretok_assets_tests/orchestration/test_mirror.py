@@ -29,7 +29,7 @@ from pretok_assets_tests.orchestration.location import (
 from pretok_assets_tests.toys import PLAIN_STAGES, quick_build, words, write_jsonl, write_recipe
 
 ASSETS = ["raw_corpus", *PLAIN_STAGES, "dataset"]
-EVERYTHING = [True, 2, 2, 2, 2, 2, True]
+EVERYTHING = [True, *[2] * len(PLAIN_STAGES), True]
 
 
 def shown(instance):
@@ -242,7 +242,7 @@ def test_empty_shards_do_not_turn_green_before_any_work_and_then_say_so(tmp_path
     assert location.mirror() == "Nothing has been built yet."
     location.run("raw_corpus")
     location.mirror()
-    assert shown(instance) == [True, 0, 0, 0, 0, 0, False]
+    assert shown(instance) == [True, *[0] * len(PLAIN_STAGES), False]
     location.run("sampled_subset")
     shards = [shown_metadata(instance, "sampled_subset", shard) for shard in range(4)]
     assert [each["reused"].value for each in shards if "reused" in each] == [False]

@@ -5,6 +5,7 @@ import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import get_args
 
 import fsspec
@@ -14,7 +15,8 @@ from pretok_assets.cli import main
 from pretok_assets.cli.export import ExportName
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.io.markers import EXPORT_RECORD
-from pretok_assets.publish.export import FORMATS, documents, exporting
+from pretok_assets.pack.parts import PartGroup
+from pretok_assets.publish.export import FORMATS, exporting
 from pretok_assets.publish.export.folder import replacing
 from pretok_assets.store.files import Store
 from pretok_assets_tests import toys
@@ -110,8 +112,8 @@ def test_an_altered_dataset_is_refused_and_the_earlier_export_stays(built, own, 
 
 @pytest.mark.parametrize("name", OF_DOCUMENTS)
 def test_a_count_that_differs_from_the_ledger_leaves_no_data(built, tmp_path, monkeypatch, name):
-    in_order = documents.in_order
-    monkeypatch.setattr(documents, "in_order", lambda *a: (in_order(*a)[0][1:], None))
+    read = PartGroup.read
+    monkeypatch.setattr(PartGroup, "read", lambda *given: islice(read(*given), 1, None))
     with pytest.raises(PretokError, match="train tokens where the ledger has"):
         run_export(built, name, tmp_path / "to")
     assert list(tmp_path.iterdir()) == []

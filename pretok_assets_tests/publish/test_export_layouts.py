@@ -44,17 +44,17 @@ def run_export(recipe, name, to, *, out=None, sizes=None, workers=1):
     return export(Recipe.load(recipe), options, Silent(), name, to)
 
 
-def naive_documents(recipe, texts):
+def naive_documents(path, texts):
     """{split: documents}, in shuffled order, under the toy tokenizer."""
 
     def encode(text):
         return [ord(word) - 96 for word in text.split()] + [EOS]
 
-    copies = naive.documents(Recipe.load(recipe), {"web": {"part": texts}}, encode)
-    ordered = sorted({d.identity: (d.is_test, d.key, list(d.ids)) for d in copies}.values())
-    splits = {"train": [], "test": []}
-    for side, _, ids in ordered:
-        splits["test" if side else "train"].append(ids)
+    recipe, splits = Recipe.load(path), {"train": [], "test": []}
+    sampled = list(naive.documents(recipe, {"web": {"part": texts}}, encode))
+    for (split, _), tokens in naive.sides_of(recipe, sampled).items():
+        for parts in naive.buckets_of_side(recipe, tokens, TINY.geometry, 1) if tokens else ():
+            splits.setdefault(split, []).extend(parts)
     return splits
 
 
@@ -277,7 +277,7 @@ def test_rows_are_exported_with_the_phases_apart_and_in_order(phased, tmp_path):
 def test_the_documents_of_a_phase_are_whole_but_for_the_cut_at_its_end(phased, tmp_path, name):
     (recipe, rows), read = phased, megatron_documents if name == "megatron" else olmo_documents
     printed = run_export(recipe, name, tmp_path, sizes=TINY).configuration
-    texts = naive_documents(recipe, toys.words(50))["train"]
+    texts = [[ord(word) - 96 for word in text.split()] + [EOS] for text in toys.words(50)]
     found = {folder: read(tmp_path / folder) for folder in rows}
     for folder in PHASED_FOLDERS[:2]:
         assert Counter(sum(found[folder], [])) == Counter(sum(rows[folder], []))  # noqa: RUF017

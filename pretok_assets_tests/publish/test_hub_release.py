@@ -144,7 +144,7 @@ def lose_a_shard(tmp_path):
 
 CHANGES = {
     "train_test_split is missing or stale in shard 1": lose_a_shard,
-    "packed is missing or stale in shard": lambda path: write_recipe(path, pack={"length": 9}),
+    "mixed is missing or stale in shard": lambda path: write_recipe(path, pack={"length": 9}),
     "dataset is missing or stale": lambda path: write_recipe(path, card={"license": "mit"}),
     "part.jsonl was changed": lambda path: toys.write_jsonl(path / "data/part.jsonl", ["a"] * 9),
     "more.jsonl was added": lambda path: toys.write_jsonl(path / "data/more.jsonl", ["a b"]),

@@ -351,7 +351,7 @@ def mix_with(patch, folder, change):
 
 @plants("validation_sets", **VALIDATED)
 def too_much_is_held_out(patch, folder):
-    rewrite(patch, "_HOLD_OUT", "least(?,", "least(? * 2,")
+    rewrite(patch, "_HOLD_OUT", "least(?,", "2 * least(?,")
 
 
 @plants("validation_sets", **VALIDATED)
@@ -368,9 +368,9 @@ def a_source_has_nine_documents(patch, folder):
     write_jsonl(folder / "tiny/part.jsonl", words(9, seed=5))
 
 
-@plants("no_leak", **VALIDATED)
-def the_twin_of_a_validation_text_is_trained_on(patch, folder):
-    corpus(folder, TEXTS, "again")
+@plants("no_leak", **VALIDATED, sources=[{"name": n, "path": n} for n in ("data", "more")])
+def a_copy_of_a_validation_text_is_trained_on(patch, folder):
+    write_jsonl(folder / "more/part.jsonl", TEXTS + words(400, 1))
     rewrite(patch, "_DROP_COPIES", "THEN 'held_out'", "THEN NULL")
 
 

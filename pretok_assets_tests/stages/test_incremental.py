@@ -36,7 +36,7 @@ from pretok_assets_tests.toys import (
 )
 
 pytestmark = pytest.mark.usefixtures("without_checks")
-LATER = ["packed", "shuffled_shards", "train_test_split"]
+LATER = ["mixed", "packed", "shuffled_shards", "train_test_split"]
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def test_a_second_build_runs_no_task_and_rewrites_nothing(recipe):
     ("change", "redone"),
     [
         ({"pack": {"length": 6}}, LATER),
-        ({"output": {"rows_per_file": 9}}, LATER[2:]),
+        ({"output": {"rows_per_file": 9}}, LATER[3:]),
         ({"tokenize": {"min_tokens": 5}}, ["tokenized", *LATER]),
         ({"card": {"license": "mit"}}, []),
         ({"seed": 1}, ["sampled_subset", "tokenized", *LATER]),
@@ -179,7 +179,7 @@ def test_a_damaged_file_of_any_kind_is_rebuilt(recipe, damage):
     assert contents_of(quick_build(recipe)) == expected
 
 
-@pytest.mark.parametrize("kind", ["*.arrow", "*.ids_in-*"])
+@pytest.mark.parametrize("kind", ["*.arrow", "*.documents-*"])
 def test_rot_that_leaves_no_trace_in_the_file_system_is_never_passed_on(
     tmp_path, monkeypatch, without_checks, kind
 ):

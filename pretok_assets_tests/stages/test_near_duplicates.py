@@ -1,6 +1,7 @@
 """Near-copies go, and each accident that other tools have had does not happen."""
 
 import random
+import shutil
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -211,7 +212,11 @@ def test_a_held_out_document_wins_and_then_the_first_source(tmp_path, dedup):
     split = {"test_fraction": 0.2, "validation_documents": 5}
     folder = quick_build(recipe := write_recipe(tmp_path, texts, split=split, **settings))
 
-    sides = dict(sql(recipe, "SELECT (source, line), side FROM documents"))
+    unfiltered = settings | {"sample": {}, "split": {"test_fraction": 0.2}, "sources": sources[:2]}
+    other = write_recipe(tmp_path / "other", texts, **unfiltered)
+    shutil.copy(tmp_path / "later.jsonl", other.parent)
+    quick_build(other)
+    sides = dict(sql(other, "SELECT (source, line), side FROM mixed"))
     placed = sql(recipe, "SELECT source, (line - 1) % 200, split FROM spans")
     assert sorted(set(range(200)) - {number for _, number, _ in placed}) == []
     held = {number for _, number, split in placed if split.startswith("validation")}

@@ -11,10 +11,11 @@ from pretok_assets.recipe.model import Pack
 from pretok_assets.store.sizes import Geometry, Sizes
 from pretok_assets_tests.toys import (
     EOS,
-    TINY,
+    ROOMY,
     manifest_of,
     quick_build,
     rows_of,
+    sql,
     words,
     write_recipe,
     write_tokenizer,
@@ -93,11 +94,17 @@ def test_buckets_fit_in_memory_at_any_scale():
     assert buckets(10, 1, 2049, 8) == 1
 
 
-def test_duplicates_that_leave_no_bucket_a_row_are_named_with_a_remedy_that_works(tmp_path):
-    texts = ["a"] * 500 + words(12, shortest=3, longest=3)
-    settings = {"sample": {"dedup": True}, "pack": {"length": 30}}
-    with pytest.raises(PretokError, match=r"(?s)50 tokens.* over \d+ buckets.*`dedup`.*best_fit"):
-        quick_build(write_recipe(tmp_path, texts, **settings), sizes=TINY)
-    settings["pack"]["mode"] = "best_fit"
-    folder = quick_build(write_recipe(tmp_path, **settings), sizes=TINY)
-    assert manifest_of(folder)["ledger"]["tokens"]["train"] == 50
+def test_only_the_end_of_a_split_is_lost_however_many_buckets_it_has(tmp_path):
+    settings = {"sample": {"dedup": True}, "split": {"test_fraction": 0.3}, "pack": {"length": 30}}
+    recipe = write_recipe(tmp_path, ["a"] * 500 + words(80), **settings)
+    folder = quick_build(recipe, sizes=ROOMY)
+    counted = (
+        "SELECT side, sum(amount) FROM ledger WHERE quantity = '{}' AND item = '{}' GROUP BY 1"
+    )
+    buckets, tokens = (
+        dict(sql(recipe, counted.format(*each), sizes=ROOMY))
+        for each in (("buckets", "packed"), ("tokens", "mixed"))
+    )
+    for split in ("train", "test"):
+        assert buckets[split] > 3
+        assert len(rows_of(folder, split)) == tokens[split] // 30

@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 
 from pretok_assets import PretokError
-from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests.toys import (
     TINY,
+    Watcher,
     files_of,
     manifest_of,
     quick_build,
     rows_of,
-    run_stages,
-    session_on,
     spans_of,
     words,
     write_jsonl,
@@ -149,9 +147,11 @@ def test_a_split_by_row_takes_the_fraction_as_written(tmp_path):
     assert (len(rows_of(folder, "test")), len(rows_of(folder))) == (7, 93)
 
 
-def test_repeats_do_not_multiply_what_one_task_holds(tmp_path):
-    recipe = write_recipe(tmp_path, words(30), sources=[{"name": "a", "path": "data", "repeat": 9}])
-    with session_on(recipe, sizes=Sizes(block_documents=45)) as session:
-        run_stages(session, until="tokenized")
-        runs = [run for made in session.state["tokenized"].manifests for run in made.runs]
-    assert [run.records for run in runs] == [45] * 6
+def test_a_new_repeat_or_split_encodes_nothing_again(tmp_path):
+    quick_build(write_recipe(tmp_path, words(60)))
+    for settings in (
+        {"sources": [{"name": "web", "path": "data", "repeat": 2.5}]},
+        {"split": {"test_fraction": 0.3, "seed": 4, "validation_documents": 3}},
+    ):
+        quick_build(write_recipe(tmp_path, **settings), watcher=(watcher := Watcher()))
+        assert next(iter(watcher.stage_tasks)) == "mixed"

@@ -89,7 +89,7 @@ def test_a_new_length_or_mix_encodes_nothing_and_a_new_tokenizer_reads_nothing(
         write_variant(tmp_path / f"variants/v{n}.yaml", "../recipe.yaml", **settings)
         for n, settings in enumerate(variants)
     ]
-    assert [made_by(path, sizes=TINY)[0] for path in paths] == ["packed", "mixed", "tokenized"]
+    assert [made_by(path, sizes=TINY)[0] for path in paths] == ["mixed", "mixed", "tokenized"]
     assert contents_of(tmp_path / "builds/toy") == base
     assert {path.stat().st_nlink for path in tmp_path.glob("builds/toy/*/tokenized/*.arrow")} == {3}
 

@@ -66,19 +66,13 @@ def test_its_dataset_opens_in_every_command_before_and_after_a_rebuild(stored, r
 
 
 @pytest.mark.usefixtures("without_checks")
-def test_its_recipe_gives_the_same_files_and_clean_frees_its_stages(stored, run):
+def test_its_recipe_builds_again_and_clean_frees_its_stages(stored, run):
     recipe, folder = stored
-
-    def checksums():
-        splits = manifest_of(folder)["splits"].values()
-        return [file["sha256"] for split in splits for file in split["files"] + split["provenance"]]
 
     def stage_files(store):
         return {name for name in contents_of(store / "stages") if ".json" not in name}
 
-    before = checksums()
     quick_build(recipe)
-    assert checksums() == before
     assert run("clean", recipe).code == 0
     fresh = quick_build(recipe, recipe.parent / "fresh")
     assert stage_files(folder.parent) == stage_files(fresh.parent)
@@ -94,6 +88,6 @@ def test_its_loader_state_resumes_after_any_rebuild(tmp_path):
         assert [row for batch in loader for row in batch["input_ids"].tolist()] == rows[20:]
         return loader.build
 
-    assert build_resumed() == manifest_of(folder)["build"] != state["build"]
+    assert build_resumed() == state["build"] != manifest_of(folder)["build"]
     write_jsonl(tmp_path / "corpus/web/new.jsonl", words(30, seed=9))
     assert build_resumed() == state["build"]

@@ -45,10 +45,10 @@ BY_BENCHMARK = Query(
     summaries=(_DROPPED,),
     query="""
         SELECT benchmark, count(DISTINCT (item_file, item_ordinal, item_field)) AS items_found,
-               count(DISTINCT (source, file, ordinal))
-                   FILTER ((source, file, ordinal) IN (SELECT own FROM _leaks_dropped own))
-                   AS documents_dropped
-        FROM _contamination GROUP BY benchmark""",
+               count(DISTINCT (source, file, ordinal)) FILTER (is_dropped) AS documents_dropped
+        FROM _contamination LEFT JOIN (SELECT *, true AS is_dropped FROM _leaks_dropped)
+            USING (source, file, ordinal)
+        GROUP BY benchmark""",
 )
 
 
