@@ -85,9 +85,16 @@ def seal(tmp_path, build, files=3, shards=1, words="", licence="mit", **more_met
     return folder
 
 
-def release(folder, repo=REPO, private=True, gated=False, **options):
+def checksums_of(folder):
+    """Stands in for the gate."""
+    return {hashlib.sha256(folder.read(path)).hexdigest() for path in (CARD, MANIFEST)}
+
+
+def release(folder, repo=REPO, private=True, gated=False, verified=None, **options):
     quiet = {"progress": lambda *_: None, "note": lambda _: None}
-    return publish(folder, Release(repo=repo, private=private, gated=gated), **quiet | options)
+    settings = Release(repo=repo, private=private, gated=gated)
+    verified = verified or checksums_of(folder)
+    return publish(folder, settings, verified=verified, **quiet | options)
 
 
 def refusal(folder, **options):

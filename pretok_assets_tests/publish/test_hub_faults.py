@@ -19,6 +19,7 @@ from pretok_assets_tests.publish.test_hub import (
     A,
     B,
     C,
+    checksums_of,
     files_of,
     hub,
     on_main,
@@ -128,8 +129,9 @@ def test_a_secret_that_the_hub_echoes_reaches_no_message(hub, tmp_path):
 def test_a_file_altered_after_the_gate_is_never_switched_to(hub, tmp_path, path, harm):
     release(old := seal(tmp_path, A))
     new = seal(tmp_path, B)
+    verified = checksums_of(new)
     harm(Path(new.path(path)))
-    assert path in refusal(new)
+    assert path in refusal(new, verified=verified)
     assert on_main(hub) == files_of(old)
 
 

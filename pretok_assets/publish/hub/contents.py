@@ -8,15 +8,16 @@ Cost: one block of memory for each file in flight.
 
 import hashlib
 import io
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import xxhash
 from huggingface_hub import CommitOperationAdd, RepoFile
 
 from pretok_assets.errors import PretokError
-from pretok_assets.store.dataset import CARD, CARD_MARK, MANIFEST, build_in_card, manifest_path
+from pretok_assets.store.dataset import CARD, MANIFEST, manifest_path
 from pretok_assets.store.files import DamagedFileError, Store
-from pretok_assets.store.sealed import DatasetManifest, read_manifest
+from pretok_assets.store.sealed import DatasetManifest
 
 BLOCK_BYTES = 8 << 20
 
@@ -63,19 +64,15 @@ class Contents:
     data: tuple[Outgoing, ...]
 
     @classmethod
-    def read(cls, folder: Store) -> "Contents":
-        manifest = _read_manifest(folder)
-        listing, card = _read(folder, MANIFEST), _read(folder, CARD)
-        if DatasetManifest.model_validate_json(listing) != manifest:
-            raise DamagedFileError(MANIFEST)
-        text = card.decode(errors="replace")
-        if CARD_MARK not in text or build_in_card(text) != manifest.build:
-            raise DamagedFileError(CARD)
+    def read(cls, folder: Store, verified: Collection[str]) -> "Contents":
+        """The card and the manifest must have checksums that the gate verified."""
+        listing, card = (_read_verified(folder, path, verified) for path in (MANIFEST, CARD))
+        manifest = DatasetManifest.model_validate_json(listing)
         data = (Outgoing(f.path, f.size, f.sha256, folder) for f in manifest.listed_files())
         return cls(
             build=manifest.build,
             card=Outgoing.of(CARD, card),
-            card_text=text,
+            card_text=card.decode(),
             manifest=Outgoing.of(MANIFEST, listing),
             data=(*data, Outgoing.of(manifest_path(manifest.build), listing)),
         )
@@ -138,11 +135,9 @@ class _VerifyingReader(io.BufferedIOBase):
         return memoryview(block)[self._position - start :]
 
 
-# The store's own errors name absolute paths. These two functions raise outside the `except` block,
-# which keeps the original error out of the chain that Dagster records.
-
-
 def _read(folder: Store, path: str, start: int | None = None, stop: int | None = None) -> bytes:
+    """The store's own errors name absolute paths. Raising outside the `except` block keeps them out
+    of the chain that Dagster records."""
     try:
         return folder.read(path, start, stop)
     except FileNotFoundError:
@@ -153,9 +148,8 @@ def _read(folder: Store, path: str, start: int | None = None, stop: int | None =
     raise failure
 
 
-def _read_manifest(folder: Store) -> DatasetManifest:
-    try:
-        return read_manifest(folder)
-    except (PretokError, OSError) as error:
-        message = str(error).replace(folder.url, "dataset")
-    raise PretokError(message)
+def _read_verified(folder: Store, path: str, verified: Collection[str]) -> bytes:
+    content = _read(folder, path)
+    if hashlib.sha256(content).hexdigest() not in verified:
+        raise DamagedFileError(path)
+    return content

@@ -17,7 +17,7 @@ from pretok_assets.publish.hub.repository import Repository
 from pretok_assets.publish.hub.visibility import Visibility, visibility_for
 from pretok_assets.publish.publication import Publication
 from pretok_assets.recipe import Recipe, Release
-from pretok_assets.store.files import DamagedFileError, Store
+from pretok_assets.store.files import Store
 
 ADVISED_FILES_PER_REPO = 100_000
 MAX_LOST_RACES = 10
@@ -36,7 +36,7 @@ def publish(
     *,
     dry_run: bool = False,
     overwrite_card: bool = False,
-    verified: Collection[str] | None = None,
+    verified: Collection[str],
     progress: Callable[[str, int, int], None],
     note: Callable[[str], None],
 ) -> Publication:
@@ -45,10 +45,7 @@ def publish(
     `verified` holds the checksums that the gate verified. The card and the manifest must be
     among them, and the other files are checked against the manifest.
     """
-    contents = Contents.read(folder)
-    for label in (contents.card, contents.manifest):
-        if verified is not None and label.sha256 not in verified:
-            raise DamagedFileError(label.path)
+    contents = Contents.read(folder, verified)
     try:
         require_access(release, note)
     except NoAccessError as error:
