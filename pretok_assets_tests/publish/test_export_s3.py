@@ -76,5 +76,5 @@ def test_an_export_that_lies_in_the_prefix_itself_is_not_left_to_go_stale(tmp_pa
     run_export(recipe, "olmo", tmp_path / "to")
     for name, content in toys.contents_of(tmp_path / "to").items():
         Store(s3_prefix).write(name, content)
-    with pytest.raises(RecipeError, match="Give `--to` a new prefix"):
+    with pytest.raises(RecipeError, match="cannot replace"):
         run_export(recipe, "olmo", s3_prefix)

@@ -90,19 +90,15 @@ def require_replaceable(target: Store) -> None:
     names = {name for name in target.listing("") if name.rpartition("/")[2]} - {LOCK}
     with suppress(ValidationError):
         earlier = Export.model_validate_json(target.read_if_present(EXPORT_RECORD) or b"")
-        if earlier.files and earlier.files[0] in names and not target.is_local:
-            raise RecipeError(
-                f"{target.url} holds an export that is not in a folder of its own, and a bucket "
-                "cannot replace it all at once. Nothing was changed.\nGive `--to` a new prefix."
-            )
-        names -= {EXPORT_RECORD, *earlier.files}
+        # A bucket cannot replace files all at once, so there only an export's own folder may stay.
+        names -= {EXPORT_RECORD, *(earlier.files if target.is_local else ())}
     if not target.is_local:
         names = {name for name in names if not _FOLDER_IN_BUCKET.match(name)}
     if foreign := sorted(name for name in names if not name.endswith(PARTIAL)):
         more = f" and {len(foreign) - 1:,} more" if foreign[1:] else ""
         raise RecipeError(
-            f"{target.url} holds {foreign[0]}{more}, which pretok did not export. "
-            "Nothing was changed.\nGive `--to` a new or empty folder."
+            f"{target.url} holds {foreign[0]}{more}, which pretok did not export or cannot "
+            "replace. Nothing was changed.\nGive `--to` a new or empty folder."
         )
 
 
