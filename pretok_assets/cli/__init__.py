@@ -5,10 +5,7 @@ import os
 import sys
 
 from pretok_assets.cli.commands import app
-from pretok_assets.cli.export import export_build
 from pretok_assets.errors import PretokError, explaining_os_errors
-
-app.command("export")(export_build)
 
 
 def main() -> None:

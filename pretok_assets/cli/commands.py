@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -14,6 +14,8 @@ from pretok_assets.errors import InputError, RecipeError
 if TYPE_CHECKING:
     from pretok_assets.engine.context import RunOptions
     from pretok_assets.recipe import Recipe
+
+ExportName = Literal["datasets", "llmc", "megatron", "nanogpt", "nanotron", "olmo"]
 
 app = typer.Typer(
     help="Turn raw text into a tokenized, shuffled and checked training dataset.",
@@ -160,6 +162,31 @@ def release(
     with progress.watch() as observer:
         published = building.release(loaded, options, observer, dry_run=dry_run)
     output.show_release(published, dry_run, json)
+
+
+@app.command()
+def export(
+    recipe: RecipePath,
+    name: Annotated[ExportName, Option("--format", help="The layout to write.")],
+    to: Annotated[
+        str,
+        Option(
+            metavar="DIR",
+            help="The folder or s3:// prefix to write. It must be empty or hold an earlier export.",
+        ),
+    ],
+    out: Out = None,
+    workers: Workers = None,
+    json: Json = False,
+) -> None:
+    """Write a checked build in the form that a trainer reads. Never builds."""
+    loaded = _load(recipe, out, workers)
+    from pretok_assets.cli import output, progress
+    from pretok_assets.publish.export import export
+
+    with progress.watch() as observer:
+        exported = export(*loaded, observer, name, to)
+    output.show_export(exported, json)
 
 
 @app.command()

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from pretok_assets.engine.state import State
     from pretok_assets.orchestration.building import Built
     from pretok_assets.planning.estimate import Estimate
+    from pretok_assets.publish.export import Export
     from pretok_assets.publish.publication import Publication
     from pretok_assets.recipe import Recipe
 
@@ -166,6 +167,17 @@ def show_release(published: "Publication", dry_run: bool, as_json: bool) -> None
     changes = [f"add {path}" for path in published.added]
     changes += [f"delete {path}" for path in published.deleted]
     return _say(*changes, f"A release would make {len(changes):,} changes to {url}, as {tag}.")
+
+
+def show_export(exported: "Export", as_json: bool) -> None:
+    if as_json:
+        return _say_json(exported.model_dump())
+    counts = " and ".join(f"{tokens:,} {split}" for split, tokens in exported.tokens.items())
+    return _say(
+        f"Exported {counts} tokens to {exported.folder}, matching the ledger.",
+        "Put this in your trainer's configuration:\n",
+        exported.configuration,
+    )
 
 
 def show_versions(versions: Sequence[Version], as_json: bool) -> None:

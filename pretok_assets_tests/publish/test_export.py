@@ -12,7 +12,7 @@ import fsspec
 import pytest
 
 from pretok_assets.cli import main
-from pretok_assets.cli.export import ExportName
+from pretok_assets.cli.commands import ExportName
 from pretok_assets.errors import PretokError, RecipeError
 from pretok_assets.io.markers import EXPORT_RECORD
 from pretok_assets.pack.parts import PartGroup
