@@ -9,14 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pretok_assets.checking.results import name_shards, records_of
 from pretok_assets.cli.values import as_json_text, as_text
-from pretok_assets.dataset.accounts import (
-    BENCHMARK_HEADER,
-    PHASE_HEADER,
-    benchmark_lines,
-    ledger_lines,
-    phase_lines,
-    train_shares,
-)
+from pretok_assets.dataset.accounts import tables_of, train_shares
 from pretok_assets.dataset.text import printable
 from pretok_assets.dataset.versions import Version, older_builds, stored_builds
 from pretok_assets.engine.commands import listing_command, program
@@ -79,13 +72,10 @@ def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
         shown |= {"stages": units, "bad_files": [file._asdict() for file in skipped]}
         return _say_json({"dataset": folder, "report": report, **shown, "older_builds": older})
     work = [(stage, f"{n['made']:,}", f"{n['reused']:,}") for stage, n in units.items()]
-    _say("", _table(["units of work", "made", "reused"], work))
-    _say("", _table(["", "documents", "tokens", "rows"], ledger_lines(recipe, manifest.ledger)), "")
-    if manifest.benchmarks:
-        _say(_table(BENCHMARK_HEADER, benchmark_lines(manifest.benchmarks)), "")
-    if manifest.phases:
-        _say(_table(PHASE_HEADER, phase_lines(manifest.phases)), "")
-    elif len(shares := train_shares(manifest.ledger)) > 1:
+    _say("", _table(["units of work", "made", "reused"], work), "")
+    for table in tables_of(recipe, manifest).values():
+        _say(_table(*table), "")
+    if not manifest.phases and len(shares := train_shares(manifest.ledger)) > 1:
         _say("Share of train tokens: " + ", ".join(f"{n} {percent(s)}" for n, s in shares.items()))
     _say(
         *(f"{check.name}: {check.summary}" for check in manifest.not_applicable),

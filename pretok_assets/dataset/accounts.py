@@ -13,6 +13,7 @@ from pretok_assets.recipe.sides import PHASE, splits_of
 from pretok_assets.store.ledger import FLOWING, Ledger, LedgerItem, Quantity, named
 from pretok_assets.store.sealed import (
     BenchmarkRecord,
+    DatasetManifest,
     LedgerRecord,
     PhaseRecord,
     PhaseSource,
@@ -95,20 +96,6 @@ def list_phases(recipe: Recipe, whole: Ledger) -> list[PhaseRecord]:
     return phases
 
 
-PHASE_HEADER = ("phase", "rows", "source", "tokens", "share", "epochs")
-
-
-def phase_lines(phases: list[PhaseRecord]) -> list[tuple[str, ...]]:
-    """The phases as a table, with a line for each source."""
-    lines: list[tuple[str, ...]] = []
-    for phase in phases:
-        lead = phase.name, f"{phase.first_idx:,} to {phase.first_idx + phase.rows - 1:,}"
-        for name, of in phase.sources.items():
-            lines.append((*lead, name, f"{of.tokens:,}", percent(of.share), f"{of.epochs:.3g}"))
-            lead = "", ""
-    return lines
-
-
 BENCHMARK_HEADER = (
     "benchmark",
     "items looked for",
@@ -130,11 +117,6 @@ def list_benchmarks(recipe: Recipe, whole: Ledger, divider: Divider) -> list[Ben
         )
         for each in recipe.decontaminate
     ]
-
-
-def benchmark_lines(benchmarks: list[BenchmarkRecord]) -> list[tuple[str, ...]]:
-    rows = (each.model_dump().values() for each in benchmarks)
-    return [(name, *(f"{count:,}" for count in counts)) for name, *counts in rows]
 
 
 def balances(recipe: Recipe, ledger: LedgerRecord) -> bool:
@@ -171,9 +153,42 @@ def ledger_entries(recipe: Recipe, *columns: Mapping[str, int]) -> list[LedgerEn
     return list(entries.values())
 
 
-def ledger_lines(recipe: Recipe, ledger: LedgerRecord) -> list[tuple[str, ...]]:
-    """The ledger as a table of labels, documents, tokens and rows."""
-    return [
+class TextTable(NamedTuple):
+    header: tuple[str, ...]
+    lines: list[tuple[str, ...]]
+
+
+def tables_of(recipe: Recipe, manifest: DatasetManifest) -> dict[str, TextTable]:
+    """The tables that this build has, by title, for the terminal, the card and Dagster alike."""
+    tables = {
+        "ledger": _ledger_table(recipe, manifest.ledger),
+        "benchmarks": _benchmark_table(manifest.benchmarks),
+        "phases": _phase_table(manifest.phases),
+    }
+    return {title: table for title, table in tables.items() if table.lines}
+
+
+def _ledger_table(recipe: Recipe, ledger: LedgerRecord) -> TextTable:
+    lines = [
         (entry.label, *(f"{amount:,}" if amount else "" for amount in entry.amounts))
         for entry in ledger_entries(recipe, ledger.documents, ledger.tokens, ledger.rows)
     ]
+    return TextTable((" ", "documents", "tokens", "rows"), lines)
+
+
+def _benchmark_table(benchmarks: list[BenchmarkRecord]) -> TextTable:
+    rows = (each.model_dump().values() for each in benchmarks)
+    return TextTable(
+        BENCHMARK_HEADER, [(name, *(f"{count:,}" for count in counts)) for name, *counts in rows]
+    )
+
+
+def _phase_table(phases: list[PhaseRecord]) -> TextTable:
+    """A line for each source in each phase."""
+    lines: list[tuple[str, ...]] = []
+    for phase in phases:
+        lead = phase.name, f"{phase.first_idx:,} to {phase.first_idx + phase.rows - 1:,}"
+        for name, of in phase.sources.items():
+            lines.append((*lead, name, f"{of.tokens:,}", percent(of.share), f"{of.epochs:.3g}"))
+            lead = "", ""
+    return TextTable(("phase", "rows", "source", "tokens", "share", "epochs"), lines)

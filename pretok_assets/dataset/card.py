@@ -6,15 +6,7 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from pretok_assets.dataset.accounts import (
-    BENCHMARK_HEADER,
-    PACKING,
-    PHASE_HEADER,
-    benchmark_lines,
-    ledger_lines,
-    phase_lines,
-    train_shares,
-)
+from pretok_assets.dataset.accounts import PACKING, tables_of, train_shares
 from pretok_assets.dataset.text import fenced, inline, markdown_table, sentence
 from pretok_assets.engine.wording import percent
 from pretok_assets.graph import graph_of
@@ -26,11 +18,24 @@ from pretok_assets.store.sealed import CheckRecord, DatasetManifest, Inapplicabl
 from pretok_assets.tokenizer.shipping import encoding_example
 
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
+_PHASES = (
+    "The train split holds these phases one after the other, each shuffled within itself. No "
+    "text comes again before all of its source has come."
+)
+_BENCHMARKS = (
+    "No training document holds half of an item's word 13-grams, other than those that many "
+    "items share, or the whole of an item of 8 to 12 words. An item that is shorter, or has no "
+    "n-gram of its own, was not looked for."
+)
 
 
 def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
     header = yaml.safe_dump(_metadata(recipe, manifest), sort_keys=False, width=10_000)
     warned = [check for check in manifest.checks if not check.passed]
+    tables = {
+        title: markdown_table([name.capitalize() for name in table.header], table.lines)
+        for title, table in tables_of(recipe, manifest).items()
+    }
     sections = [
         f"---\n{header}---\n{dataset.CARD_MARK}",
         f"# {inline(recipe.card.pretty_name or recipe.name)}",
@@ -41,11 +46,11 @@ def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
         _usage(recipe, manifest),
         "## Sources",
         _sources(manifest),
-        *(["## Phases", _phases(manifest)] if manifest.phases else []),
-        *(["## Benchmarks", _benchmarks(manifest)] if manifest.benchmarks else []),
+        *(["## Phases", _PHASES, tables["phases"]] if manifest.phases else []),
+        *(["## Benchmarks", _BENCHMARKS, tables["benchmarks"]] if manifest.benchmarks else []),
         "## How it was built",
         _method(recipe, manifest),
-        markdown_table(["", "Documents", "Tokens", "Rows"], ledger_lines(recipe, manifest.ledger)),
+        tables["ledger"],
         "## Checks",
         _checks(manifest),
         "## Recipe",
@@ -160,24 +165,6 @@ def _sources(manifest: DatasetManifest) -> str:
         rows.append((shown["name"], where, read, passes, *trained))
     header = ["Source", "From", "Documents read", "Epochs" if manifest.phases else "Repeat"]
     return markdown_table([*header, "Documents in train", "Share of train tokens"], rows)
-
-
-def _phases(manifest: DatasetManifest) -> str:
-    return (
-        "The train split holds these phases one after the other, each shuffled within itself. No "
-        "text comes again before all of its source has come.\n\n"
-        + markdown_table([name.title() for name in PHASE_HEADER], phase_lines(manifest.phases))
-    )
-
-
-def _benchmarks(manifest: DatasetManifest) -> str:
-    header = [name.capitalize() for name in BENCHMARK_HEADER]
-    return (
-        "No training document holds half of an item's word 13-grams, other than those that many "
-        "items share, or the whole of an item of 8 to 12 words. An item that is shorter, or has no "
-        "n-gram of its own, was not looked for.\n\n"
-        + markdown_table(header, benchmark_lines(manifest.benchmarks))
-    )
 
 
 def _method(recipe: Recipe, manifest: DatasetManifest) -> str:

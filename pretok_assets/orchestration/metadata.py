@@ -6,14 +6,7 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from pretok_assets.checking.results import Result
-from pretok_assets.dataset.accounts import (
-    BENCHMARK_HEADER,
-    PHASE_HEADER,
-    benchmark_lines,
-    ledger_lines,
-    phase_lines,
-    train_shares,
-)
+from pretok_assets.dataset.accounts import tables_of, train_shares
 from pretok_assets.dataset.seal import Seal
 from pretok_assets.dataset.versions import older_builds, stored_builds
 from pretok_assets.engine.state import StageState, State
@@ -79,7 +72,7 @@ def of_shard(
 
 
 def of_dataset(state: State, seal: Seal) -> Report:
-    folder, figures = state.context.folder, seal.figures
+    recipe, folder, figures = state.context.recipe, state.context.folder, seal.figures
     manifest = read_manifest(folder)
     mix = []
     for name, share in train_shares(manifest.ledger).items():
@@ -94,19 +87,12 @@ def of_dataset(state: State, seal: Seal) -> Report:
         "train tokens": manifest.ledger.tokens["train"],
         "build": manifest.build,
         "bytes of older builds": sum(each.bytes for each in older_builds(stored_builds(folder))),
-        "ledger": table(
-            [" ", "documents", "tokens", "rows"],
-            ledger_lines(state.context.recipe, manifest.ledger),
-        ),
+        **{title: table(*each) for title, each in tables_of(recipe, manifest).items()},
         "source mix": table(["source", "share of train", "along the training order", "range"], mix),
         **length_charts(figures.lengths),
         "EOS per row": bar_chart(["EOS", "rows"], figures.eos_per_row),
         "commonest tokens": bar_chart(["token", "id", "count"], figures.top_tokens),
     }
-    if manifest.phases:
-        described["phases"] = table(PHASE_HEADER, phase_lines(manifest.phases))
-    if manifest.benchmarks:
-        described["benchmarks"] = table(BENCHMARK_HEADER, benchmark_lines(manifest.benchmarks))
     return Report(manifest.build, described)
 
 
