@@ -173,9 +173,7 @@ def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
         f"Built by pretok {manifest.versions['pretok']} with seed {recipe.seed}.",
         sample.fraction < 1 and f"A random {sample.fraction * 100:g}% of the documents was kept.",
         sample.dedup and "Exact duplicates were dropped.",
-        sample.near_dedup
-        and f"Near-duplicates were dropped, from a Jaccard similarity of {sample.near_dedup:g} "
-        "in word 5-grams.",
+        *(f"{s.drops.label.capitalize()} were dropped." for s in graph_of(recipe) if s.drops),
         f"Documents were shuffled across {'each phase' if recipe.mix else 'the whole corpus'}, "
         f"then {PACKING[recipe.pack.mode]}.",
         "The rows were then shuffled again.",

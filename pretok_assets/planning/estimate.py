@@ -1,6 +1,6 @@
 """Estimate a build from the starts of a few files, in seconds and without writing anything.
 
-Cost: duplicates cannot be seen in a sample, so `dedup` is not estimated.
+Cost: a sample cannot show duplicates or leaks, so what is dropped for them is not estimated.
 """
 
 from dataclasses import dataclass

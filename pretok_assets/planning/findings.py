@@ -42,9 +42,10 @@ def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -
         else:
             yield Notice(f"{found}.\nThe first: {first}")
     recipe = context.recipe
-    if keys := [f"`{key}`" for key in ("dedup", "near_dedup") if getattr(recipe.sample, key)]:
-        left = f"{' and '.join(keys)} will leave less than this"
-        yield Notice(f"Duplicates cannot be seen in a sample: {left}.")
+    unseen = ["exact duplicates"] if recipe.sample.dedup else []
+    unseen += [stage.drops.label for stage in context.graph if stage.drops]
+    if unseen:
+        yield Notice(f"A sample cannot show what will be dropped as: {', '.join(unseen)}.")
     for benchmark in (part for each in recipe.decontaminate for part in as_sources(each)):
         file = next(file for file in listing.benchmarks if file.source == benchmark.name)
         records, _ = read_head(file, benchmark, recipe.sample.max_document_bytes, MB)
