@@ -3,12 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from pretok_assets.engine.context import Context
 from pretok_assets.planning.samples import FileHead
-from pretok_assets.read import pieces
-from pretok_assets.recipe import Source
+from pretok_assets.recipe import Recipe, Source
 from pretok_assets.recipe.source import as_sources
 from pretok_assets.sources import Listing, read_head
 from pretok_assets.sources.faults import shown_names
@@ -33,7 +30,7 @@ def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -
         found = f"{source.name}: {bad:,} of the {read:,} records sampled would be skipped"
         if source.on_bad_record == "fail":
             yield Notice(f"The build would stop: {source.name}: {first}", stops=True)
-        elif _skips_too_many(context, listing, own):
+        elif _skips_too_many(context.recipe, own):
             yield Notice(
                 f"The build would stop at the check skipped_records: {found}, which is more than "
                 f"`checks.max_skipped_share` allows.\nThe first: {first}",
@@ -73,24 +70,12 @@ def _inspect_files(source: Source, samples: list[FileHead], files: int) -> Itera
         )
 
 
-def _skips_too_many(context: Context, listing: Listing, samples: list[FileHead]) -> bool:
-    """Whether the check `skipped_records`, which judges each shard alone, is likely to fail.
-
-    A file that was read whole counts in its own shard. Any other sample is spread over all shards.
-    """
-    share, allowance = context.recipe.checks.skipped_limit
+def _skips_too_many(recipe: Recipe, samples: list[FileHead]) -> bool:
+    """Whether the check `skipped_records`, which judges each shard alone, is likely to fail."""
+    share, allowance = recipe.checks.skipped_limit
     if sum(sample.bad_records for sample in samples) <= allowance:
         return False
-    # Leave out larger files, which would have to be opened to find their slices.
-    unsliced = tuple(file for file in listing.files if file.size < context.sizes.slice_bytes)
-    divided = pieces.divide(context.recipe, unsliced, context.sizes)
-    shards = context.recipe.shards
-    shard_of = {file: pieces.shard_of(piece, shards) for piece in divided for file in piece.files}
-    counts = np.zeros((shards, 2))
-    for sample in samples:
-        seen = np.array([sample.bad_records, sample.records])
-        if sample.weight == 1 and sample.file in shard_of:
-            counts[shard_of[sample.file]] += seen
-        else:
-            counts += seen * sample.weight / shards
-    return any(bad > allowance and bad / read > share for bad, read in counts)
+    bad = [sample.bad_records * sample.weight for sample in samples]
+    read = sum(sample.records * sample.weight for sample in samples)
+    in_one_shard = max(*bad, sum(bad) / recipe.shards)
+    return in_one_shard > allowance and sum(bad) / read > share

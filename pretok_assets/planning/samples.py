@@ -31,7 +31,6 @@ class FileHead:
     """The documents at the start of one file."""
 
     source: Source
-    file: SourceFile
     weight: float
     """How many documents of the corpus each one stands for."""
     lengths: Ints
@@ -117,7 +116,6 @@ def _measure(
     ]
     return FileHead(
         source,
-        file,
         weight,
         lengths[lengths >= context.recipe.tokenize.min_tokens],
         int(sizes.sum()),
