@@ -10,12 +10,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
@@ -112,3 +113,14 @@ def size_mb(folder: Path) -> float:
 
 def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def count_reads(task: Callable[[], Any], label: str, log: Path) -> Any:
+    """Run a task of a build, and add its number of reads from the store to a log."""
+    from pretok_assets.store.files import Store
+
+    with patch.object(Store, "read", autospec=True, side_effect=Store.read) as read:
+        result = task()
+    with log.open("a") as lines:
+        print(json.dumps([label, read.call_count]), file=lines)
+    return result

@@ -1,7 +1,8 @@
 """A stand-in for 420B tokens, with as many files, runs, buckets and shards, each of a few lines.
 
 A build with a tenth of each count runs first. Together they show which costs grow with the counts,
-but say nothing about those that grow with bytes: `make bench-counts`.
+but say nothing about those that grow with bytes: `make bench-counts`. With `--mix`, the recipe has two
+phases and a validation set.
 """
 
 import gzip
@@ -10,14 +11,15 @@ import pickle
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import psutil
-from measure import corpus_parser, measure, peak_kb, write_recipe
+from measure import corpus_parser, count_reads, measure, peak_kb, write_recipe
 from scaling import one_line_texts
 from tokenizers import Tokenizer
 
@@ -59,20 +61,29 @@ def build_small(recipe: Path, bucket_tokens: int) -> None:
             sent[label] = max(sent[label], len(pickle.dumps(task)))
             return task
 
-        return start(pool, label, map(weighed, tasks), count)
+        counted = (partial(count_reads, weighed(task), label, log) for task in tasks)
+        return start(pool, label, counted, count)
 
+    (log := recipe.with_name("reads.jsonl")).write_text("")
     sent, start, Pool.start = Counter[str](), Pool.start, weighing
     lines = {"block_documents": LINES_PER_BLOCK, "batch_documents": LINES_PER_BLOCK}
     sizes = Sizes(Geometry(bucket_tokens=bucket_tokens), small_file_bytes=0, **lines)
     build(Recipe.load(recipe), RunOptions(sizes=sizes), Timeline())
     print(f"The driver took {peak_kb(psutil.Process()) * 1024 / 1e6:,.0f} MB.")
-    for label, size in sent.items():
-        print(f"The largest task of {label} was sent in {size:,} bytes.")
+    reads = defaultdict(list)
+    for label, count in map(json.loads, log.read_text().splitlines()):
+        reads[label].append(count)
+    for label, own in reads.items():
+        print(
+            f"{label}: {len(own):,} tasks made {sum(own):,} reads, and at most {max(own):,} each. "
+            f"The largest was sent in {sent[label]:,} bytes."
+        )
 
 
 def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("--scales", type=float, nargs="+", default=[0.1, 1])
+    parser.add_argument("--mix", action="store_true")
     args = parser.parse_args()
 
     for scale in args.scales:
@@ -82,6 +93,12 @@ def main() -> None:
             corpus = (work := Path(scratch)) / "corpus"
             tokens = write_corpus(args.corpus, args.tokenizer, corpus, counts["source files"])
             layout = {"shards": counts["shards"], "output": {"files": counts["Parquet files"]}}
+            if args.mix:
+                layout["split"] = {"validation_documents": 10}
+                layout["mix"] = [
+                    {"name": name, "tokens": int(tokens * share), "weights": {"corpus": 1}}
+                    for name, share in (("main", 0.9), ("anneal", 0.099))
+                ]
             recipe = write_recipe(work, corpus, args.tokenizer, pack={"length": 17}, **layout)
             command = [sys.executable, __file__, "--build", recipe, tokens // counts["buckets"]]
             for name in ("The build", "Again, with nothing to do"):

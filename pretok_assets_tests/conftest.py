@@ -4,7 +4,7 @@ import gc
 import os
 import shutil
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -36,6 +36,18 @@ def private_cache(tmp_path_factory):
     usual = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"
     os.environ.setdefault("HF_HOME", str(usual))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_engine_for_stages():
+    """A stage's task starts its own DuckDB, to give the memory back. That is a quarter of a toy
+    build's time, so in this process each task gets only its own connection."""
+    from pretok_assets.engine import relations
+
+    start = cache(relations.start_engine)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(relations, "start_engine", lambda *given: start(*given).cursor())
+        yield
 
 
 @pytest.fixture(scope="session")

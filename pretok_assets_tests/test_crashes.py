@@ -45,8 +45,8 @@ def test_a_kill_at_any_file_loses_no_dataset_and_changes_no_byte(tmp_path):
     outcomes = []
     with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as builder:
         # Each unit is cut at each of its files before it is let through. If finished work were
-        # not reused, nine files at a time would never reach the end.
-        for allowed, _ in zip(cycle(range(1, 10)), range(200), strict=False):
+        # not reused, eleven files at a time would never reach the end.
+        for allowed, _ in zip(cycle(range(1, 12)), range(200), strict=False):
             print(allowed, file=builder.stdin, flush=True)
             outcomes.append(builder.stdout.readline().strip())
             assert rows_by_card(folder) in (old, rows_of(clean))

@@ -151,3 +151,21 @@ def test_an_id_is_never_cut_to_16_bits(tmp_path, id_):
     with pytest.raises(RecipeError, match="16 bits, and this tokenizer's go up to 65,536"):
         run_export(recipe, "nanogpt", tmp_path / "to")
     assert not (tmp_path / "to").exists()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"sources": [{"name": "web", "path": "data", "repeat": 4}]},
+        {"mix": [{"name": "all", "tokens": 4 * 60 * 8, "weights": {"web": 1}}]},
+    ],
+    ids=["repeat", "mix"],
+)
+def test_a_documents_epochs_are_spread_through_the_run(tmp_path, settings):
+    recipe = toys.write_recipe(tmp_path, toys.words(60, shortest=7, longest=7), **settings)
+    toys.quick_build(recipe, sizes=toys.ROOMY)
+    printed = run_export(recipe, "llmc", tmp_path / "to", sizes=toys.ROOMY).configuration
+    documents = np.reshape(joined(shards(printed, "--input_bin")), (240, 8))
+    _, which = np.unique(documents, axis=0, return_inverse=True)
+    copies = np.argsort(which, kind="stable").reshape(60, 4) / 240
+    assert 0.2 < np.diff(copies).min() <= np.diff(copies).max() < 0.3

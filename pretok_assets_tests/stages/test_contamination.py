@@ -19,6 +19,7 @@ from pretok_assets_tests.toys import (
     TINY,
     Watcher,
     contents_of,
+    edited,
     manifest_of,
     quick_build,
     session_on,
@@ -219,3 +220,27 @@ def test_a_benchmark_that_cannot_be_read_stops_the_plan_and_the_build(
         quick_build(recipe)
     with pytest.raises(PretokError, match=r"decontaminate\[0\].path: cannot use nowhere"):
         quick_build(write_recipe(tmp_path, decontaminate=[QUIZ | {"path": "nowhere"}]))
+
+
+def test_the_view_dropped_has_each_document_once_with_its_reason(tmp_path, without_checks):
+    texts, item = words(20, shortest=60, longest=60), words(1, 5, 30, 30)[0]
+    write_jsonl(tmp_path / "quiz.jsonl", [item])
+    write_jsonl(tmp_path / "held.jsonl", texts[2:3])
+    more = [texts[0], edited(texts[1], 1), f"{item} a", f"{item} b", "a"]
+    settings = {
+        "sources": [
+            {"name": "web", "path": "data"},
+            {"name": "held", "path": "held.jsonl", "role": "validation"},
+        ],
+        "sample": {"dedup": True, "near_dedup": 0.8},
+        "decontaminate": [{"name": "quiz", "path": "quiz.jsonl"}],
+        "tokenize": {"min_tokens": 3},
+    }
+    folder = quick_build(recipe := write_recipe(tmp_path, texts + more, **settings))
+    found = sql(recipe, "SELECT reason, text, evidence FROM dropped ORDER BY line")
+    reasons = ["held_out", "duplicate", "near_duplicate", *["contaminated"] * 2, "too_short"]
+    assert [row[:2] for row in found] == list(zip(reasons, [texts[2], *more], strict=True))
+    for row, named in zip(found, ["validation_held", "line 1", "line 2", "quiz"], strict=False):
+        assert named in row[2]
+    counted = manifest_of(folder)["ledger"]["documents"]
+    assert [counted[reason] for reason in reasons] == list(map(reasons.count, reasons))
