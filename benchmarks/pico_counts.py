@@ -1,8 +1,8 @@
 """A stand-in for 420B tokens, with as many files, runs, buckets and shards, each of a few lines.
 
 A build with a tenth of each count runs first. Together they show which costs grow with the counts,
-but say nothing about those that grow with bytes: `make bench-counts`. With `--mix`, the recipe has two
-phases and a validation set.
+but say nothing about those that grow with bytes: `make bench-counts`. With `--mix`, the recipe has
+two phases and a validation set.
 """
 
 import gzip

@@ -1,6 +1,7 @@
 """The pipeline gives the naive version's rows, in order, and healthy data passes every check."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
@@ -14,6 +15,7 @@ from pretok_assets_tests.toys import (
     BOS,
     EOS,
     PAD,
+    ROOMY,
     TINY,
     Watcher,
     checks_left_out,
@@ -29,6 +31,8 @@ from pretok_assets_tests.toys import (
 EOS_TEXT = "<|endoftext|>"
 AWKWARD = ["", " ", "a b", "a b", f"c {EOS_TEXT} d", EOS_TEXT, "<s> e <pad>", "z " * 40, "1984"]
 COLUMNS = ["attention_mask", "labels", "position_ids", "segment_ids"]
+SIZES = [ROOMY, ROOMY, ROOMY, replace(TINY, range_documents=20)]
+"""They give the same rows. The last has many more tasks, and so takes much longer."""
 
 texts = st.builds(
     lambda count, seed, odd: words(count, seed, longest=12) + odd,
@@ -61,7 +65,7 @@ def cases(draw, mode):
         "split": {"test_fraction": pick(0, 0.3), "by": pick("document", "row")},
         "output": {"columns": draw(st.lists(st.sampled_from(COLUMNS), unique=True)), **sizing},
     }
-    return corpus, settings, pick(None, "<s> $A", f"<s> $A {EOS_TEXT}")
+    return corpus, settings, pick(None, "<s> $A", f"<s> $A {EOS_TEXT}"), pick(*SIZES)
 
 
 @st.composite
@@ -69,7 +73,7 @@ def mixed_cases(draw, mode):
     def pick(*options):
         return draw(st.sampled_from(options))
 
-    corpus, chosen, template = draw(cases(mode))
+    corpus, chosen, *rest = draw(cases(mode))
     for seed, contents in enumerate(corpus.values()):
         contents["more"] = words(30, seed, longest=12)
     weights = st.fixed_dictionaries({name: st.sampled_from([1, 2.5, 0.01]) for name in corpus})
@@ -87,7 +91,7 @@ def mixed_cases(draw, mode):
         chosen["sources"].insert(
             pick(0, 2), {"name": "my-set", "path": "my-set", "role": "validation"}
         )
-    return corpus, chosen, template
+    return corpus, chosen, *rest
 
 
 MODES = ["concat", "chunk", "truncate", "best_fit"]
@@ -116,7 +120,7 @@ def test_healthy_data_passes_every_check(tmp_path_factory, kind, mode, data):
     compare(tmp_path_factory.mktemp("case"), *data.draw(kind(mode)), is_checked=True)
 
 
-def compare(folder, corpus, chosen, template, *, is_checked=False):
+def compare(folder, corpus, chosen, template, sizes, *, is_checked=False):
     tokenizer = Tokenizer.from_file(str(write_tokenizer(folder / "toy.json", template)))
     for source, contents in corpus.items():
         for stem, documents in contents.items():
@@ -135,7 +139,7 @@ def compare(folder, corpus, chosen, template, *, is_checked=False):
         splits = naive.rows_by_split(recipe, corpus, encode, TINY.geometry)
     except naive.TooLittleTextError:
         with pytest.raises(PretokError, match=r"The mix needs|validation_\w+ has .* too few"):
-            quick_build(path, sizes=TINY)
+            quick_build(path, sizes=sizes)
         return
     expected = naive.publish(recipe, splits, PAD if recipe.pack.pad == "auto" else EOS)
 
@@ -143,10 +147,10 @@ def compare(folder, corpus, chosen, template, *, is_checked=False):
     if len(expected["train"]) < enough or (recipe.split.test_fraction and not expected["test"]):
         too_few = "too few for one row|asks for|takes all|test_not_empty"
         with pytest.raises(PretokError, match=too_few):
-            quick_build(path, sizes=TINY)
+            quick_build(path, sizes=sizes)
         return
     with nullcontext() if is_checked else checks_left_out():
-        built = quick_build(path, sizes=TINY, watcher=(watcher := Watcher()))
+        built = quick_build(path, sizes=sizes, watcher=(watcher := Watcher()))
     assert watcher.notes == []  # or else the reference engine stepped in for the one that users get
     names = ["input_ids", "idx", *recipe.output.columns, *["attention_mask"] * recipe.pack.pads]
     for split, rows in expected.items():

@@ -120,6 +120,7 @@ def test_two_builds_on_one_store_take_turns(slow_recipe):
 
 
 @pytest.mark.parametrize("room", [2_000, 15_000, 40_000])
+@pytest.mark.usefixtures("without_checks")
 def test_a_full_disk_is_a_clear_error_and_leaves_nothing_half_written(tmp_path, monkeypatch, room):
     recipe, write, used = write_recipe(tmp_path, words(100)), Sink.write, []
 

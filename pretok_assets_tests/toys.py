@@ -47,7 +47,7 @@ TINY = Sizes(
     batch_tokens=200,
     segment_bytes=300,
     min_read_bytes=40,
-    range_documents=40,
+    range_documents=160,
     page_bytes=4000,
     sent_list_bytes=600,
 )

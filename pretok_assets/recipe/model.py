@@ -45,7 +45,7 @@ class Sample(Section):
     fraction: float = Field(default=1.0, gt=0, le=1)
     """The share of documents to keep. A smaller sample is a subset of a larger one."""
     dedup: bool = False
-    """Drops exact duplicates across the corpus, keeping the most repeated source's, or the first."""
+    """Drops exact duplicates across the corpus. The most repeated source wins, then the first."""
     near_dedup: float | None = Field(default=None, ge=0.5, le=1)
     """Drops near-duplicates at or above this Jaccard similarity of word 5-grams (0.5 to 1)."""
     max_document_mb: float = Field(default=64.0, gt=0, le=1000)

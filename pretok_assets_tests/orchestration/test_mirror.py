@@ -88,13 +88,13 @@ def test_what_was_built_elsewhere_gets_its_new_data_version(location, instance):
     before = {asset: shown_version(instance, asset) for asset in ASSETS}
     quick_build(write_recipe(location.recipe.parent, pack={"length": 9}))
     location.mirror()
-    assert [a for a in ASSETS if shown_version(instance, a) != before[a]] == ASSETS[3:]
+    assert [a for a in ASSETS if shown_version(instance, a) != before[a]] == ASSETS[4:]
 
 
 def test_a_changed_threshold_makes_one_check_pending(location, instance):
     write_recipe(location.recipe.parent, checks={"min_median_tokens": 1000})
     location.mirror()
-    checks = location.pipeline.graph.stages["tokenized"].checks_of(location.pipeline.recipe)
+    checks = location.pipeline.graph.checks_of("tokenized", location.pipeline.recipe)
     found = {check.name: shown_check(instance, "tokenized", check.name) for check in checks}
     pending = {name: each.description for name, each in found.items() if each and not each.passed}
     assert pending == {

@@ -1,6 +1,7 @@
 import gzip
 import json
 import re
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -45,9 +46,12 @@ def test_the_plan_is_near_the_build_and_builds_nothing(tmp_path, run, monkeypatc
     assert plan["shares"]["web"] == pytest.approx(ledger["sources"]["web"]["share"], abs=0.05)
 
 
+many_texts = cache(lambda: words(200_000))
+
+
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.csv", "a.json", "a.parquet"])
 def test_the_head_of_a_file_knows_its_share(tmp_path, name):
-    texts, path = words(200_000), tmp_path / name
+    texts, path = many_texts(), tmp_path / name
     lines = "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()
     if name == "a.parquet":
         pq.write_table(pa.table({"text": texts}), path)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -126,9 +127,11 @@ def test_a_text_file_with_markers_is_refused_until_separator_is_set(
     (tmp_path / "stories.txt").write_bytes(text.encode())
     source = {"name": "web", "path": "stories.txt"}
     recipe = write_recipe(tmp_path, sources=[source], pack={"length": 2})
-    for command in ("plan", "build") if marker else ():
-        refused = run(command, recipe)
-        assert (refused.code, f'Set `separator: "{marker}"`' in refused.err) == (1, True)
+    if marker:
+        refused, advice = run("plan", recipe), f'Set `separator: "{marker}"`'
+        assert (refused.code, advice in refused.err) == (1, True)
+        with pytest.raises(PretokError, match=re.escape(advice)):
+            quick_build(recipe)
     for separator, documents in {marker: text.count(marker) if marker else 1, False: 1}.items():
         write_recipe(tmp_path, sources=[source | {"separator": separator}], pack={"length": 2})
         assert manifest_of(quick_build(recipe))["ledger"]["documents"]["read"] == documents

@@ -224,6 +224,7 @@ def test_a_folder_that_cannot_be_renamed_is_refused_with_one_that_can(built, tmp
             run_export(built, "olmo", to)
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_files_are_bounded_and_depend_on_neither_workers_nor_run_sizes(tmp_path):
     recipe, to = toys.write_recipe(tmp_path, toys.words(120), shards=1), tmp_path / "to"
     toys.quick_build(recipe, tmp_path / "roomy", sizes=ROOMY)

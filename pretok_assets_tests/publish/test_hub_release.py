@@ -79,6 +79,7 @@ def test_a_release_loads_verifies_and_repeats_as_nothing(hub, pretok, tmp_path):
     assert hub.state() == before
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_verify_finds_a_file_that_was_swapped_on_the_hub(hub, pretok, tmp_path):
     folder = toys.quick_build(recipe := write_recipe(tmp_path))
     assert materialize_alone(recipe) is None
@@ -122,6 +123,7 @@ def test_a_failed_check_stops_the_command_and_then_the_asset_alone(hub, pretok, 
         (CARD, flip_a_bit, CARD),
     ],
 )
+@pytest.mark.usefixtures("without_checks")
 def test_an_altered_file_stops_the_asset_and_the_command(
     hub, pretok, tmp_path, pattern, harm, named
 ):
@@ -152,6 +154,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("expected", CHANGES)
+@pytest.mark.usefixtures("without_checks")
 def test_a_stale_dataset_stops_the_asset_alone(hub, tmp_path, expected):
     toys.quick_build(recipe := write_recipe(tmp_path))
     CHANGES[expected](tmp_path)
@@ -159,6 +162,7 @@ def test_a_stale_dataset_stops_the_asset_alone(hub, tmp_path, expected):
     assert not hub.repos
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_the_command_rebuilds_what_is_stale_and_the_old_tag_still_loads(hub, pretok, tmp_path):
     folder = toys.quick_build(recipe := write_recipe(tmp_path))
     assert materialize_alone(recipe) is None
@@ -210,6 +214,7 @@ def dump(database):
         return "".join(connection.iterdump()).encode()
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_the_token_stays_out_of_everything_and_local_paths_out_of_the_hub(hub, pretok, tmp_path):
     recipe = write_recipe(
         tmp_path,
@@ -235,6 +240,7 @@ def test_the_token_stays_out_of_everything_and_local_paths_out_of_the_hub(hub, p
         assert [name for name, content in places.items() if secret.encode() in content] == []
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_a_card_swapped_after_the_gate_is_not_published(hub, tmp_path, monkeypatch):
     from pretok_assets.publish import release
 

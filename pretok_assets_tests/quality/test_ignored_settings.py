@@ -176,15 +176,18 @@ def blocking(folder, key, asked, built, others):
         vocabulary, reference = resolve_tokenizer(recipe)
         context = replace(session.context, recipe=recipe, resolved=reference, vocabulary=vocabulary)
         session.state = replace(session.state, context=context)
-        for stage in session.state.stages:
-            if blocked := [r.check.name for r in run_checks(session, stage) if r.blocks]:
-                return blocked
-        return misread(session)
+        results = (r for stage in session.state.stages for r in run_checks(session, stage))
+        return misread(session) or next(([r.check.name] for r in results if r.blocks), [])
 
 
 def outcome(recipe):
     try:
-        return sorted(toys.published(toys.quick_build(recipe)).values())
+        with session_on(recipe) as session:
+            toys.run_stages(session)
+            files = [
+                f for each in session.state["train_test_split"].manifests for f in each.files()
+            ]
+        return sorted(file.checksum for file in files if file.path.startswith("dataset/"))
     except PretokError as error:
         return str(error)
 

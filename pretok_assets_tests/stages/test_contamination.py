@@ -23,6 +23,7 @@ from pretok_assets_tests.toys import (
     manifest_of,
     quick_build,
     session_on,
+    spans_of,
     sql,
     words,
     write_jsonl,
@@ -163,11 +164,10 @@ def test_only_training_documents_go_and_no_item_is_published(tmp_path):
     sources = [{"name": "web", "path": "data"}, QUIZ | {"role": "validation"}]
     settings = {"sources": sources, "split": {"test_fraction": 0.5}, "pack": {"mode": "best_fit"}}
     folder = quick_build(recipe := write_quiz(tmp_path, items, ITEMS, **settings))
-    sides = dict(
-        sql(recipe, "SELECT line, side FROM documents WHERE source = 'web' AND line <= 30")
-    )
+    tested = {span["line"] for row in spans_of(folder, "test") for span in row}
     dropped = dict(sql(recipe, "SELECT line, dropped FROM contamination"))
-    assert dropped == {line: side == "train" for line, side in sides.items()}
+    assert dropped == {line: line not in tested for line in range(1, 31)}
+    assert set(dropped.values()) == {False, True}
     manifest, count = manifest_of(folder), sum(dropped.values())
     assert manifest["ledger"]["documents"]["contaminated"] == count
     assert manifest["ledger"]["documents"]["validation_quiz"] == 30

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pretok_assets.tokenize.measures import IdCounts
+from pretok_assets.pack.id_counts import IdCounts
 from pretok_assets.tokenize.tokenized import frame
 from pretok_assets.tokenizer.engines import Encoded
 

@@ -79,6 +79,7 @@ def test_a_filter_takes_one_folder_and_one_line(tmp_path):
     assert (len(left), left & before) == (len(before), set())
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_a_new_version_of_one_stage_redoes_that_stage_alone(tmp_path, monkeypatch):
     quick_build(recipe := write_recipe(tmp_path, words(50)))
     monkeypatch.setattr(packed, "STAGE", replace(packed.STAGE, version=packed.STAGE.version + 1))

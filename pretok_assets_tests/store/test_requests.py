@@ -36,6 +36,8 @@ def test_a_build_asks_for_each_table_only_a_few_times(tmp_path, s3_prefix, s3_pr
     # The rows' order is that stage's only file, so the published files are written from it too.
     assert {tables.pop(path) for path in list(tables) if "shuffled_shards" in path} == {4}
     assert not [path for path in reads if "shuffled_shards" in path and ".run-" in path]
+    # `mixed` reads the table of documents too.
+    assert {tables.pop(path) for path in list(tables) if ".documents-" in path} == {4}
     assert max(tables.values()) == 3
     assert max(count for path, count in reads.items() if "sampled_subset" in path) < 6
 

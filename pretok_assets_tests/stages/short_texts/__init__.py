@@ -1,6 +1,5 @@
 """A whole filter, for `test_graph.py`: it drops the texts of under ten characters."""
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from pretok_assets.engine.check import Check
