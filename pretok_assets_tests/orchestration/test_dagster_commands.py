@@ -57,5 +57,5 @@ def test_the_workspace_validates_and_serves(tmp_path, environment):
     arguments = ("dev", "-w", "workspace.yaml")
     with serving("dagster", *arguments, home=tmp_path, cwd=CHECKOUT, **environment) as server:
         assert (
-            server.ask("{ assetNodes { groupName } }")["assetNodes"] == [{"groupName": "toy"}] * 7
+            server.ask("{ assetNodes { groupName } }")["assetNodes"] == [{"groupName": "toy"}] * 8
         )
