@@ -36,8 +36,8 @@ class TooLittleTextError(Exception):
 
 
 Document = namedtuple("Document", "source file ordinal hashed is_test key ids")
-Token = namedtuple("Token", "progress source begins offset id")
-"""`begins` is where the token's part begins among all the tokens taken of its source."""
+Token = namedtuple("Token", "progress source shuffle offset id")
+"""The first three fields are those of the token's part."""
 
 
 def rate(recipe, source):
@@ -124,10 +124,14 @@ def tokens_by_side(recipe, split, source, own):
     endless = enumerate(cycle(once))
     for phase, amount in amounts.items():
         tokens = []
-        for n, (taken, (offset, id_)) in enumerate(islice(endless, amount)):
-            if not n or not offset:
-                part = n / amount, source.name, taken
-            tokens.append(Token(*part, offset, id_))
+        taken = list(islice(endless, amount))
+        starts = [n for n, (_, (offset, _)) in enumerate(taken) if not n or not offset]
+        for start, stop in pairwise([*starts, amount]):
+            begins, seed = taken[start][0], 0 if split.startswith("validation") else recipe.seed
+            identity = xxhash.xxh3_64_intdigest(source.name.encode()), begins
+            progress = (start + draw(seed, "progress", *identity) % (stop - start)) / amount
+            part = progress, source.name, draw(seed, "part", *identity)
+            tokens += [Token(*part, offset, id_) for _, (offset, id_) in taken[start:stop]]
         yield (split, phase), tokens
 
 
@@ -171,8 +175,7 @@ def buckets_of_side(recipe, tokens, geometry, multiple):
         )
         parts = []
         for part, own in groupby(stream[start:stop], lambda token: token[:3]):
-            shuffle = draw(xxhash.xxh3_64_intdigest(part[1].encode()), "part", part[2])
-            parts.append((part not in before, part in after, shuffle, [token.id for token in own]))
+            parts.append((part not in before, part in after, part[2], [token.id for token in own]))
         yield [part[-1] for part in sorted(parts)]
 
 

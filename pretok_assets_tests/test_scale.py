@@ -99,7 +99,7 @@ def test_checks_find_the_same_when_each_task_sees_one_file(tmp_path, monkeypatch
     recipe = write_recipe(tmp_path, output={"files": 2}, **settings)
     whole = contents_of(quick_build(recipe, sizes=replace(IN_PARTS, check_part_files=1000)))
 
-    large = ("text_hashes", "documents", "ids_in", "ids_out", "packed_rows", "shuffled_rows")
+    large = ("text_hashes", "documents", "id_counts", "packed_rows", "shuffled_rows")
     large, most, is_in_task = (*large, "facts", "provenance"), {}, []
     original, original_finish = Selection.tables, Batch.finish
     monkeypatch.setattr(Selection, "tables", tables)

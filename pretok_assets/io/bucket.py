@@ -117,7 +117,7 @@ async def _receive(body: Any, is_wanted: bool) -> Any:
 @contextmanager
 def _connected(url: str, doing: str) -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
     """Connect, and turn any error into an `OSError`. The drivers share no base exception."""
-    if "@" in url.split("/")[2]:
+    if ":" in url.split("/")[2].rpartition("@")[0]:  # Azure writes `container@account`
         raise OSError(errno.EINVAL, "credentials belong in the environment, not in the address")
     fs = None
     try:

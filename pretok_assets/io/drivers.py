@@ -45,7 +45,8 @@ def connect(url: str) -> tuple[AbstractFileSystem, str]:
     try:
         fs, path = fsspec.url_to_fs(url, **options)
     except ImportError as error:
-        raise ValueError(f"{error}. For s3://, install pretok with its `s3` extra") from None
+        advice = ". Install pretok with its `s3` extra" if url.startswith("s3") else ""
+        raise ValueError(f"{error}{advice}") from None
     if is_s3(fs) and not _can_sign(fs, id(fs), path.partition("/")[0]):
         fs, path = fsspec.url_to_fs(url, **options, anon=True)
     return fs, path

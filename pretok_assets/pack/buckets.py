@@ -26,7 +26,7 @@ def assign_buckets(
     tokens: int,
     documents: int,
     length: int,
-    width: int,
+    read_bytes: int,
     max_documents: int | None = None,
 ) -> Iterator[tuple[int, Buckets]]:
     """Yield each task's shard and buckets, in key order. A side without tokens gets no task."""
@@ -34,7 +34,7 @@ def assign_buckets(
         return
     shards, sizes = inputs.shards, inputs.scratch.sizes
     total = sizes.geometry.buckets(tokens, documents, length, shards)
-    per_task = buckets_per_task(runs, total, tokens * width, sizes)
+    per_task = buckets_per_task(runs, total, read_bytes, sizes)
     if max_documents:
         per_task = min(per_task, max(1, max_documents * total // max(documents, 1)))
     for shard, group in groupby(range(total), lambda bucket: bucket * shards // total):

@@ -22,7 +22,7 @@ from pretok_assets.pack.id_counts import ID_COUNTS, IdCounts
 from pretok_assets.pack.packing import lay_out
 from pretok_assets.pack.parts import MAX_PARTS_PER_TASK, PartGroup
 from pretok_assets.pack.rows import fill_rows
-from pretok_assets.recipe.model import Pack, Recipe
+from pretok_assets.recipe.model import VALIDATION, Pack, Recipe
 from pretok_assets.recipe.sides import sides_of
 from pretok_assets.store import tables
 from pretok_assets.store.ledger import LedgerItem
@@ -64,6 +64,15 @@ def _plan_side(
     tokenized = inputs.manifests["tokenized"] if sources else ()
     runs = inputs.scratch.paged(runs_of(each for each in tokenized if each.source in sources))
     paged, ledger = inputs.scratch.paged(stretches), inputs.manifests["mixed"].ledger
+    # The test split's documents lie scattered among the others, which are read along with them.
+    encoded = inputs.manifests["tokenized"].ledger
+    spanned = sum(
+        each.tokens
+        * encoded.items("tokens", source=each.lineup.source)["tokenized"]
+        // each.lineup.tokens
+        for each in stretches
+    )
+    seed = 0 if side.startswith(VALIDATION) else settings.seed
     for shard, buckets in assign_buckets(
         side,
         len(runs),
@@ -71,11 +80,11 @@ def _plan_side(
         tokens=ledger.items("tokens", side=side)["mixed"],
         documents=ledger.items("documents", side=side)["mixed"],
         length=pack.length,
-        width=settings.width,
+        read_bytes=spanned * settings.width,
         max_documents=MAX_PARTS_PER_TASK,
     ):
         yield Unit(
-            shard, settings, PartGroup(buckets, paged, runs, 1 if pack.pads else pack.length)
+            shard, settings, PartGroup(buckets, paged, runs, 1 if pack.pads else pack.length, seed)
         )
 
 
@@ -150,7 +159,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="packed",
     description="Rows of equal length, packed from documents shuffled across the whole corpus.",
-    version=2,
+    version=3,
     inputs={"mixed": "all shards"},
     settings=_settings,
     plan=_plan,

@@ -1,8 +1,9 @@
 """Read a side as `mixed` decided it: its parts, with their tokens fetched from `tokenized`.
 
-A side's parts are ordered by how far through its stretch each begins. So a bucket has every source
-in its share, and the copies of a document lie evenly spaced through the side. What a bucket takes
-of a stretch is one range of keys, and so one read from each run of that source.
+A side's parts are ordered by their progress: how far through its stretch a random token of each
+part lies. So a source is spread evenly through the side, even if it has few documents, and so are
+the copies of a document. What a bucket takes of a stretch is one range of keys, and so one read
+from each run of that source.
 
 Each bucket ends at a row's boundary, and leaves the rest of its last part to the next bucket. So
 only the side's last bucket has a tail.
@@ -42,6 +43,7 @@ class PartGroup:
     """The runs of `tokenized` of the side's sources."""
     multiple: int
     """A bucket's tokens are a multiple of this. At 1, no part is cut at a bucket's end."""
+    seed: int
 
     def read(self, store: Store, dtype: Any, sizes: Sizes) -> Iterator[TokenTable]:
         """Yield each bucket's parts, in their final order."""
@@ -74,7 +76,9 @@ class PartGroup:
         self, store: Store, stretches: list[Stretch], checksums: pa.Array, number: int
     ) -> NDArray[Any]:
         """A bucket's parts, shuffled."""
-        read = [self._around(store, each, checksums, number) for each in stretches]
+        read = list(
+            store.each(lambda each: self._around(store, each, checksums, number), stretches)
+        )
         before = sum(int(starts[0]) for _, starts, _, _ in read)
         parts, _, progress, shuffle = (np.concatenate(column) for column in zip(*read, strict=True))
         order = np.argsort(progress, kind="stable")
@@ -97,17 +101,23 @@ class PartGroup:
     ) -> tuple[NDArray[Any], Ints, NDArray[np.float64], keys.Draws]:
         """Read a stretch's parts for a bucket, and all that the bucket before might leave to it.
 
-        With them come their offsets in the stretch, those as shares of it, and a draw for each.
+        With them come their offsets in the stretch, their progress, and a draw for each.
         """
         start, stop = (stretch.tokens * n // self.buckets.total for n in (number, number + 1))
-        read = pa.concat_batches(list(stretch.parts(store, start - self.multiple, stop + 1)))
+        if start and self.multiple > 1:  # the part at the edge may be this bucket's or the last's
+            start = next(stretch.parts(store, start, start + 1))["start"][0].as_py() - self.multiple
+        read = pa.concat_batches(list(stretch.parts(store, start, stop + 1)))
         parts, starts = np.empty(len(read), _PART), read["start"].to_numpy()
         parts["run"] = pc.index_in(read["run"], checksums)
         for name in _COPIED:
             parts[name] = read[name]
-        # The lineup's order already follows from the seed.
-        source, offsets = keys.name_hash(stretch.lineup.source), stretch.start + starts
-        return parts, starts, starts / stretch.tokens, keys.draw(source, "part", offsets)
+        source = np.full(len(read), keys.name_hash(stretch.lineup.source), np.uint64)
+        token, shuffle = (
+            keys.draw(self.seed, decision, source, stretch.start + starts)
+            for decision in ("progress", "part")
+        )
+        within = (token % parts["length"].astype(np.uint64)).astype(np.int64)
+        return parts, starts, (starts + within) / stretch.tokens, shuffle
 
 
 def _take(

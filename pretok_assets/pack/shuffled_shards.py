@@ -50,8 +50,10 @@ def _plan_side(settings: Settings, inputs: Inputs, side: str) -> Iterator[Unit]:
     runs = inputs.scratch.paged(run for run in runs_of(packed) if run.side == side)
     tokens = packed.ledger.items("rows", side=side)["packed"] * settings.length
     documents = packed.ledger.items("documents", side=side)["packed"]
-    sizes = {"tokens": tokens, "documents": documents, **vars(settings)}
-    for shard, buckets in assign_buckets(side, len(runs), inputs, **sizes):
+    sizes = {"tokens": tokens, "documents": documents, "length": settings.length}
+    for shard, buckets in assign_buckets(
+        side, len(runs), inputs, read_bytes=tokens * settings.width, **sizes
+    ):
         yield Unit(shard, settings, (runs, buckets))
 
 

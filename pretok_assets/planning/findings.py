@@ -40,6 +40,8 @@ def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -
             yield Notice(f"{found}.\nThe first: {first}")
     recipe = context.recipe
     unseen = ["exact duplicates"] if recipe.sample.dedup else []
+    if any(source.role == "validation" for source in recipe.sources):
+        unseen.append("copies of a validation text")
     unseen += [stage.drops.label for stage in context.graph if stage.drops]
     if unseen:
         yield Notice(f"A sample cannot show what will be dropped as: {', '.join(unseen)}.")

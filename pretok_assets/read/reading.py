@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pretok_assets import sources
 from pretok_assets.engine.keys import name_hash
@@ -12,9 +13,15 @@ from pretok_assets.sources import Piece, Record, Slice, SourceFile
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.tokenizer.chat import ChatTemplate
 
-Placed = tuple[str, int, int, Record]
-"""A file's name, the hash of its stable name, a record's ordinal in that file, and the record."""
 _RECORD_BYTES = 256
+
+
+class LocatedRecord(NamedTuple):
+    file: str
+    file_hash: int
+    """The hash of the file's stable name."""
+    ordinal: int
+    record: Record
 
 
 @dataclass
@@ -28,15 +35,15 @@ class PieceReader:
     """The files that were skipped."""
     _current: SourceFile | None = None
 
-    def read(self, piece: Piece) -> Iterator[Placed]:
+    def read(self, piece: Piece) -> Iterator[LocatedRecord]:
         """Yield the piece's records. After a fatal bad file, read on only to report the others."""
         fatal: list[BadFile] = []
         for file in sources.fetched_ahead(piece.files, self.sizes.small_file_bytes):
             self._current, faults = file, len(fatal) + len(self.bad_files)
             sources.require_unchanged(file)
             try:
-                placed = self._placed(file, piece.part)
-                yield from deque(placed, maxlen=0) if fatal else placed
+                located = self._located(file, piece.part)
+                yield from deque(located, maxlen=0) if fatal else located
             except InputError as error:
                 fatal += error.files
             sources.require_unchanged(file, after_fault=len(fatal) + len(self.bad_files) > faults)
@@ -49,7 +56,7 @@ class PieceReader:
         if self._current:
             sources.require_unchanged(self._current)
 
-    def _placed(self, file: SourceFile, part: Slice | None) -> Iterator[Placed]:
+    def _located(self, file: SourceFile, part: Slice | None) -> Iterator[LocatedRecord]:
         source, file_hash = self.source, name_hash(self.source.name, file.stable_name)
         records = (
             self._if_whole(file) if source.on_bad_file == "skip" else self._records(file, part)
@@ -62,7 +69,7 @@ class PieceReader:
                     f"{name}, line {record.line} {record.problem.detail}\n"
                     "Set `on_bad_record: skip` on this source to count such records and go on.",
                 )
-            yield name, file_hash, ordinal, record
+            yield LocatedRecord(name, file_hash, ordinal, record)
 
     def _records(self, file: SourceFile, part: Slice | None = None) -> Iterator[Record]:
         return sources.read(file, self.source, self.max_bytes, part, self.chat, self.note)

@@ -20,7 +20,7 @@ from pretok_assets.engine import keys
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.read.checks import checks
 from pretok_assets.read.pieces import shard_of
-from pretok_assets.read.reading import PieceReader, Placed
+from pretok_assets.read.reading import LocatedRecord, PieceReader
 from pretok_assets.recipe.model import Recipe
 from pretok_assets.recipe.source import Source, as_read
 from pretok_assets.sources import Piece
@@ -96,12 +96,12 @@ def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
         )
 
 
-def _in_batches(records: Iterator[Placed], sizes: Sizes) -> Iterator[list[Placed]]:
+def _in_batches(records: Iterator[LocatedRecord], sizes: Sizes) -> Iterator[list[LocatedRecord]]:
     max_bytes, max_documents = sizes.batch_bytes, sizes.batch_documents
     batch, size = [], 0
-    for placed in records:
-        batch.append(placed)
-        size += len(placed[3].text)
+    for each in records:
+        batch.append(each)
+        size += len(each.record.text)
         if size >= max_bytes or len(batch) >= max_documents:
             yield batch
             batch, size = [], 0
@@ -109,7 +109,9 @@ def _in_batches(records: Iterator[Placed], sizes: Sizes) -> Iterator[list[Placed
         yield batch
 
 
-def _write_block(batches: Iterator[list[Placed]], settings: Settings, writer: UnitWriter) -> None:
+def _write_block(
+    batches: Iterator[list[LocatedRecord]], settings: Settings, writer: UnitWriter
+) -> None:
     """Take batches until the block is full, and leave the rest for the next."""
     (source,), sizes = settings.sources, writer.sizes
     counts: Counter[str] = Counter()
@@ -150,19 +152,19 @@ def _write_block(batches: Iterator[list[Placed]], settings: Settings, writer: Un
         writer.table("skipped", [pa.record_batch(list(zip(*skipped, strict=True)), _SKIPPED)])
 
 
-def _as_texts(source: str, batch: list[Placed]) -> pa.RecordBatch:
+def _as_texts(source: str, batch: list[LocatedRecord]) -> pa.RecordBatch:
     """The batch's documents, without its empty and its bad records."""
-    good = [placed for placed in batch if placed[3].text]
+    good = [each for each in batch if each.record.text]
     texts = [record.text for *_, record in good]
     columns = {
         "key": np.zeros(len(good), np.uint64),
         "source": pa.repeat(source, len(good)),
-        "file": [placed[0] for placed in good],
-        "line": [placed[3].line for placed in good],
-        "ordinal": [placed[2] for placed in good],
-        "id": [placed[3].id for placed in good],
+        "file": [each.file for each in good],
+        "line": [each.record.line for each in good],
+        "ordinal": [each.ordinal for each in good],
+        "id": [each.record.id for each in good],
         "text_hash": [xxhash.xxh3_128_digest(text) for text in texts],
-        "file_hash": [placed[1] for placed in good],
+        "file_hash": [each.file_hash for each in good],
         "text": pa.array(texts, pa.binary()).view(pa.string()),
         "gist": pa.array([record.gist for *_, record in good], pa.binary()).view(pa.string()),
     }

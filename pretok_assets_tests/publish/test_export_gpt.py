@@ -169,3 +169,19 @@ def test_a_documents_epochs_are_spread_through_the_run(tmp_path, settings):
     _, which = np.unique(documents, axis=0, return_inverse=True)
     copies = np.argsort(which, kind="stable").reshape(60, 4) / 240
     assert 0.2 < np.diff(copies).min() <= np.diff(copies).max() < 0.3
+
+
+def test_a_source_of_one_document_may_come_anywhere_in_the_run(tmp_path):
+    names, positions = "abcdefghijkl", []
+    for name in names:
+        toys.write_jsonl(tmp_path / f"{name}.jsonl", [f"{name} " * 7])
+    sources = [{"name": name, "path": f"{name}.jsonl"} for name in names]
+    for seed in (0, 1):
+        settings = {"seed": seed, "sources": [*sources, {"name": "web", "path": "data"}]}
+        recipe = toys.write_recipe(tmp_path, toys.words(60, shortest=7, longest=7), **settings)
+        toys.quick_build(recipe, sizes=toys.ROOMY)
+        printed = run_export(recipe, "llmc", tmp_path / "to", sizes=toys.ROOMY).configuration
+        documents = np.reshape(joined(shards(printed, "--input_bin")), (72, 8))[:, 1:]
+        positions.append(np.flatnonzero(np.ptp(documents, axis=1) == 0).tolist())
+        assert positions[-1][0] < 24 < 48 < positions[-1][-1]
+    assert positions[0] != positions[1]

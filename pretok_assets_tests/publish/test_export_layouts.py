@@ -94,9 +94,7 @@ def load_from_disk(folder):
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
     """`1 2 E` and then `3 E`, which fill one row."""
-    recipe = toys.write_recipe(
-        tmp_path_factory.mktemp("pair"), ["a b", "c"], pack={"length": 5}, seed=2
-    )
+    recipe = toys.write_recipe(tmp_path_factory.mktemp("pair"), ["a b", "c"], pack={"length": 5})
     assert toys.rows_of(toys.quick_build(recipe)) == [[1, 2, EOS, 3, EOS]]
     return recipe
 

@@ -1,5 +1,6 @@
 """Small inputs whose right rows are worked out by hand. Rows come out shuffled, so are sorted."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,8 @@ from pretok_assets_tests.toys import (
     manifest_of,
     quick_build,
     rows_of,
+    run_stages,
+    session_on,
     sql,
     words,
     write_recipe,
@@ -108,3 +111,13 @@ def test_only_the_end_of_a_split_is_lost_however_many_buckets_it_has(tmp_path):
     for split in ("train", "test"):
         assert buckets[split] > 3
         assert len(rows_of(folder, split)) == tokens[split] // 30
+
+
+def test_a_task_of_the_test_split_spans_about_as_much_of_the_corpus_as_one_of_train(tmp_path):
+    recipe = write_recipe(tmp_path, words(600), shards=1, split={"test_fraction": 0.1})
+    with session_on(recipe, sizes=replace(ROOMY, min_read_bytes=4000)) as session:
+        run_stages(session, until="mixed")
+        tasks = Counter(
+            planned.unit.inputs.buckets.side for planned in session.state["packed"].units()
+        )
+    assert tasks["test"] + 1 >= tasks["train"] > 3

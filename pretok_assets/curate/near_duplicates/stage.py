@@ -146,7 +146,7 @@ STAGE = Stage(
     columns=_columns,
     meanings={
         "block": "The checksum of the block of `sampled_subset` that holds the text.",
-        "position": "The text's place in that block.",
+        "position": "The text's position in that block.",
         "similarity": "The exact Jaccard similarity of its word 5-grams to the kept document's.",
     },
     tables={

@@ -14,6 +14,14 @@ from pretok_assets.store.tables import TEXTS
 REASON = LedgerItem("short_text", "drops", "under ten characters")
 
 
+def settings(recipe, vocabulary):
+    return 10
+
+
+def columns(recipe, dtype):
+    return DROP_LIST
+
+
 def plan(least, inputs):
     for block in runs_of(inputs.manifests["sampled_subset"]):
         yield Unit(inputs.shard, least, block)
@@ -42,11 +50,11 @@ STAGE = Stage(
     description="The texts of under ten characters.",
     version=1,
     inputs={"sampled_subset": "same shard"},
-    settings=lambda recipe, vocabulary: 10,
+    settings=settings,
     plan=plan,
     make=make,
     drops=REASON,
     checks=checks,
-    columns=lambda recipe, dtype: DROP_LIST,
+    columns=columns,
     tables={"drop_list": DROP_LIST},
 )
