@@ -184,9 +184,13 @@ STAGE = Stage(
         "left_out": f"""
             SELECT reason, {ORIGIN_SQL}, 0::BIGINT AS copy, {_PART_SQL} FROM _dropped UNION ALL
             SELECT side, {ORIGIN_SQL}, copy, {_PART_SQL} FROM _mixed WHERE side = '{NOT_MIXED}'""",
+        # DuckDB takes the texts for a small table, and would hold them all for a plain join.
         "dropped": f"""
-            SELECT {ORIGIN_SQL}, reason, evidence, text FROM _sampled_subset
-            JOIN (SELECT source, file, ordinal, reason, evidence FROM _dropped WHERE "offset" = 0)
+            WITH whole AS (FROM _dropped WHERE "offset" = 0)
+            SELECT {ORIGIN_SQL}, reason, evidence, text FROM (
+                FROM _sampled_subset WHERE coalesce(
+                    (source, file, ordinal) IN (SELECT (source, file, ordinal) FROM whole), false))
+            JOIN (SELECT source, file, ordinal, reason, evidence FROM whole)
                 USING (source, file, ordinal)""",
     },
 )
