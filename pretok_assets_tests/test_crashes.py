@@ -4,8 +4,10 @@ import errno
 import os
 import resource
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from itertools import cycle
 from pathlib import Path
 
@@ -76,6 +78,20 @@ def start_build(recipe, stage):
     return process, process.children(recursive=True)
 
 
+def suspend_between_records(process, folder):
+    """Suspend a build, unless it is writing to Dagster's databases, which would stay locked."""
+    process.suspend()
+    wait_for(lambda: process.status() == psutil.STATUS_STOPPED)
+    try:
+        for path in folder.glob("builds/toy/.dagster/**/*.db"):
+            with closing(sqlite3.connect(path, timeout=0)) as database:
+                database.execute("BEGIN EXCLUSIVE")
+    except sqlite3.OperationalError:
+        process.resume()
+        return False
+    return True
+
+
 def is_gone(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -107,7 +123,7 @@ def test_a_killed_process_leaves_no_worker_and_the_next_build_finishes(slow_reci
 @pytest.mark.slow
 def test_two_builds_on_one_store_take_turns(slow_recipe):
     first, _ = start_build(slow_recipe, "sampled_subset")
-    first.suspend()
+    wait_for(lambda: suspend_between_records(first, slow_recipe.parent))
     command = [sys.executable, "-m", "pretok_assets", "build", slow_recipe]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as second:
         notice = second.stderr.readline()

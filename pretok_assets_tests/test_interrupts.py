@@ -1,5 +1,6 @@
 """Ctrl-C stops a build wherever it lands, without a traceback or a hang."""
 
+import faulthandler
 import os
 import signal
 import subprocess
@@ -63,7 +64,7 @@ def test_the_pool_closes_while_workers_are_at_work_or_sending_results(task):
 
     (closing := threading.Thread(target=close_midway, daemon=True)).start()
     closing.join(60)
-    assert not closing.is_alive()
+    assert not closing.is_alive(), faulthandler.dump_traceback(sys.__stderr__)
 
 
 DEATH_AFTER_A_FAILURE = """
