@@ -1,8 +1,10 @@
-"""What `where`, `near_dedup` and `decontaminate` add to a build: `make bench-curation`.
+"""What filters, steps, scores and the searches add to a build: `make bench-curation`.
 
-On a tenth of the corpus they run beside datatrove's MinHash and its n-gram filter.
+On a tenth of the corpus they run beside datatrove's MinHash, its n-gram filter, and its filtering
+and tokenizing with the same Python function.
 """
 
+import gzip
 import json
 import random
 import sys
@@ -16,6 +18,7 @@ from scaling import reshape, texts_of
 
 ITEMS, LEAKED = 50_000, 50
 PLAIN = "A plain build"
+PEERS = Path(__file__).absolute().with_name("peers")
 
 
 def write_items(corpus: Path, path: Path) -> Path:
@@ -30,10 +33,47 @@ def write_items(corpus: Path, path: Path) -> Path:
     return path
 
 
+def write_attributes(corpus: Path, folder: Path) -> Path:
+    """Give each document a random score and one of 24 topics."""
+    folder.mkdir()
+    rng = random.Random(0)
+    for path in corpus.glob("*.jsonl.gz"):
+        with gzip.open(path) as documents, gzip.open(folder / path.name, "wt") as attributes:
+            for line in documents:
+                own = {"quality": rng.random(), "topic": f"topic {rng.randrange(24)}"}
+                print(
+                    json.dumps({"id": json.loads(line)["id"], "attributes": own}), file=attributes
+                )
+    return folder
+
+
+def cases_of(corpus: Path, items: Path, attributes: Path) -> dict[str, dict[str, object]]:
+    """All but the Python filter keep about as many tokens as a plain build, so no work is saved."""
+
+    def source(**settings: object) -> dict[str, object]:
+        return {"sources": [{"name": "all", "path": str(corpus.absolute()), **settings}]}
+
+    def step(name: str, **settings: object) -> dict[str, object]:
+        return {"name": name, "map": f"{PEERS / 'python_filter.py'}:{name}", **settings}
+
+    curve = "2 * percentile(attributes.quality, attributes.topic)"
+    return {
+        PLAIN: {},
+        "where": source(where="source <> '' AND length(id) > 0"),
+        "batched step": source(steps=[step("nothing", batched=True)]),
+        "step": source(steps=[step("nothing")]),
+        "attributes": source(attributes=str(attributes), repeat=curve),
+        "Python filter": source(steps=[step("judge"), {"name": "poor", "where": "is_varied"}]),
+        "near_dedup": {"sample": {"near_dedup": 0.8}},
+        "decontaminate": {"decontaminate": [{"name": "q", "path": str(items)}]},
+    }
+
+
 def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("peers_python", nargs="?", help="the Python of the peers' environment")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", nargs="+", help="the cases to run beside a plain build")
     args = parser.parse_args()
     results: dict[tuple[str, str], Measured] = defaultdict(Measured)
 
@@ -42,21 +82,16 @@ def main() -> None:
         items = write_items(args.corpus, work / "items.jsonl")
         for shape in ("whole", "tenth"):
             corpus = reshape(args.corpus, shape, work / shape)
-            where = "source <> '' AND length(id) > 0"  # keeps every document, so no work is saved
-            cases = {
-                PLAIN: {},
-                "where": {
-                    "sources": [{"name": "all", "path": str(corpus.absolute()), "where": where}]
-                },
-                "near_dedup": {"sample": {"near_dedup": 0.8}},
-                "decontaminate": {"decontaminate": [{"name": "q", "path": str(items)}]},
-            }
+            cases = cases_of(corpus, items, write_attributes(corpus, work / f"{shape}-attributes"))
+            cases = {name: cases[name] for name in (PLAIN, *(args.only or cases))}
             for name in list(cases) * args.runs:  # in turns, since a machine's speed drifts
                 recipe = write_recipe(work, corpus, args.tokenizer, **cases[name])
                 results[shape, name] += (run := measure(build_command(recipe, 2), work / "out"))
                 print(f"{shape}, {name}: {run}", file=sys.stderr)
-        peer = [args.peers_python, Path(__file__).with_name("peers") / "datatrove_curation.py"]
-        for method, more in {"minhash": [], "ngrams": [items]}.items() if args.peers_python else ():
+        peer = [args.peers_python, PEERS / "datatrove_curation.py"]
+        methods = {"minhash": "near_dedup", "ngrams": "decontaminate", "filter": "Python filter"}
+        for method in (m for m, case in methods.items() if args.peers_python and case in cases):
+            more = {"ngrams": [items], "filter": [args.tokenizer]}.get(method, [])
             command = [*peer, method, corpus, work / "out", *more]
             results["tenth", f"datatrove {method}"] = measure(command, work / "out")
 

@@ -2,13 +2,16 @@
 
 import gzip
 import math
+import random
 import shutil
 
+import numpy as np
 import pytest
 import yaml
 from huggingface_hub import hf_hub_download
 
 from pretok_assets import Loader
+from pretok_assets_tests.plain.percentiles import copies_in, percentiles
 from pretok_assets_tests.toys import (
     EOS,
     GPT2,
@@ -17,6 +20,7 @@ from pretok_assets_tests.toys import (
     rows_of,
     words,
     write_jsonl,
+    write_records,
     write_tokenizer,
 )
 
@@ -128,6 +132,38 @@ def test_gpt2_clm_trains(request):
         losses.append(loss.item())
     assert losses[0] == pytest.approx(math.log(50257), abs=0.2)
     assert losses[-1] < losses[0] - 0.5
+
+
+SCORED = words(1500, shortest=5, longest=60)
+SCORED_TOKENS = [len(text.split()) + 1 for text in SCORED]
+GROUPS = ["abbccc"[number % 6] for number in range(len(SCORED))]
+QUALITY = [random.Random(n).random() + "abc".index(group) for n, group in enumerate(GROUPS)]
+TOY = {"tokenize": {"tokenizer": "toy.json"}, "pack": {"length": 64, "mode": "best_fit"}}
+
+
+def scored(**columns):
+    return ({"id": n} | {name: own[n] for name, own in columns.items()} for n in range(len(SCORED)))
+
+
+def test_olmo3_quality(tmp_path, shipped):
+    write_records(tmp_path / "data/documents/0.jsonl", scored(text=SCORED))
+    for name, values in (("quality", QUALITY), ("topic", GROUPS)):
+        records = scored(attributes=[{name: value} for value in values])
+        write_records(tmp_path / f"data/attributes/{name}/0.jsonl", records)
+    copies = copies_in(quick_build(shipped("olmo3-quality", **TOY)), len(SCORED))
+    above = percentiles(QUALITY, SCORED_TOKENS, GROUPS) - 0.4
+    expected = np.where(above < 0, 0, above**2 * np.exp(2 * above))
+    expected *= 7 / (0.6**2 * np.exp(2 * 0.6))
+    assert np.all((np.floor(expected) <= copies) & (copies <= np.ceil(expected)))
+    assert (copies.max(), copies.sum()) == (7, pytest.approx(expected.sum(), rel=0.03))
+    assert copies @ SCORED_TOKENS == pytest.approx(sum(SCORED_TOKENS), rel=0.12)
+
+
+def test_apertus_top_tenth(tmp_path, shipped, without_checks):
+    records = scored(text=SCORED, language=GROUPS, quality_score=QUALITY)
+    write_records(tmp_path / "data/web/0.jsonl", records)
+    copies = copies_in(quick_build(shipped("apertus-top-tenth", **TOY)), len(SCORED))
+    assert copies.tolist() == (percentiles(QUALITY, SCORED_TOKENS, GROUPS) >= 0.9).tolist()
 
 
 FIRST_ROWS = [[1, 2, 3, 0, 0], [4, 5, 6, 7, 8], [11, 12, 13, 14, 15]]

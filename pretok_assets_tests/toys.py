@@ -68,6 +68,7 @@ WITH_EVERY_CHECK = [
         "sources": [
             {"name": "web", "path": "data", "where": "id <> ''"}
             | {"exclude": "*.old", "on_bad_file": "skip"}
+            | {"steps": [{"name": "same", "map": "pretok_assets_tests.plain.steps:same"}]}
         ],
         "sample": {"near_dedup": 0.8},
         "decontaminate": [{"name": "quiz", "path": "quiz.jsonl", "action": "block"}],

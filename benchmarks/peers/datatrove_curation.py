@@ -1,9 +1,11 @@
-"""datatrove's MinHash deduplication or its n-gram filter, at their defaults, on two workers.
+"""datatrove's MinHash deduplication, its n-gram filter or a Python filter, on two workers.
 
-Usage: minhash CORPUS OUT, or ngrams CORPUS OUT ITEMS. Neither writes the documents that it keeps.
+Usage: minhash CORPUS OUT, ngrams CORPUS OUT ITEMS, or filter CORPUS OUT TOKENIZER. Only the last
+writes the documents that it keeps: it tokenizes them, and does not merge the files.
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -11,8 +13,11 @@ import numpy as np
 from datatrove.executor import LocalPipelineExecutor
 from datatrove.pipeline import dedup
 from datatrove.pipeline.decont import NGramsDecontFilter
+from datatrove.pipeline.filters import LambdaFilter
 from datatrove.pipeline.readers import JsonlReader
+from datatrove.pipeline.tokens import DocumentTokenizer
 from datatrove.utils.text import ngrams, simplify_text
+from python_filter import is_varied
 
 WORKERS, TASKS = 2, 4
 
@@ -38,9 +43,15 @@ def ngram_filter(reader: JsonlReader, out: Path, items: str) -> list[tuple[list[
     return [([reader, NGramsDecontFilter(str(out / "index"))], TASKS)]
 
 
+def python_filter(reader: JsonlReader, out: Path, tokenizer: str) -> list[tuple[list[object], int]]:
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    encode = DocumentTokenizer(str(out), tokenizer, eos_token="<|endoftext|>", batch_size=1000)
+    return [([reader, LambdaFilter(lambda document: is_varied(document.text)), encode], WORKERS)]
+
+
 if __name__ == "__main__":
     method, corpus, folder, *rest = sys.argv[1:]
-    plan = {"minhash": minhash, "ngrams": ngram_filter}[method]
+    plan = {"minhash": minhash, "ngrams": ngram_filter, "filter": python_filter}[method]
     steps = plan(JsonlReader(corpus, glob_pattern="*.jsonl.gz"), Path(folder), *rest)
     for number, (pipeline, tasks) in enumerate(steps):
         logs = f"{folder}/logs-{number}"

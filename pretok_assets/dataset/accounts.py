@@ -121,14 +121,19 @@ def list_benchmarks(recipe: Recipe, whole: Ledger, divider: Divider) -> list[Ben
 
 def balances(recipe: Recipe, ledger: LedgerRecord) -> bool:
     """Whether all that came in went out, in each source and in their sum."""
-    signs = {i.name: {"adds": 1, "aside": 0}.get(i.flow, -1) for i in _published_items(recipe)}
+    items = _published_items(recipe)
+
+    def sign(name: str) -> int:
+        flow = next((item.flow for item in items if item.covers(name)), "drops")
+        return {"adds": 1, "aside": 0}.get(flow, -1)
+
     for quantity in FLOWING:
         parts = [Counter(getattr(source, quantity)) for source in ledger.sources.values()]
         unowned = Counter(getattr(ledger, quantity))
         unowned.subtract(sum(parts, Counter()))
-        if any(amount and signs.get(item, -1) for item, amount in unowned.items()):
+        if any(amount and sign(item) for item, amount in unowned.items()):
             return False
-        if any(sum(signs.get(item, -1) * n for item, n in part.items()) for part in parts):
+        if any(sum(sign(item) * n for item, n in part.items()) for part in parts):
             return False
     return True
 

@@ -155,7 +155,7 @@ def _sources(manifest: DatasetManifest) -> str:
         read = f"{ledger.documents.get('read', 0):,}"
         if "file_fraction" in shown:
             where += f" ({shown['file_fraction'] * 100:g}% of the files)"
-        passes = f"{shown['repeat']:g}"
+        passes = shown["repeat"] if type(shown["repeat"]) is str else f"{shown['repeat']:g}"
         if shown.get("role") == "validation":
             passes = "held out"
         elif manifest.phases:
@@ -172,6 +172,9 @@ def _method(recipe: Recipe, manifest: DatasetManifest) -> str:
     sentences = [
         f"Built by pretok {manifest.versions['pretok']} with seed {recipe.seed}.",
         sample.fraction < 1 and f"A random {sample.fraction * 100:g}% of the documents was kept.",
+        any(isinstance(source.repeat, str) for source in recipe.sources)
+        and "Where `repeat` is an expression, one pass over the source holds each document as many "
+        "times as that gives, on average.",
         sample.dedup and "Exact duplicates were dropped.",
         *(f"{s.drops.label.capitalize()} were dropped." for s in graph_of(recipe) if s.drops),
         f"Documents were shuffled across {'each phase' if recipe.mix else 'the whole corpus'}, "

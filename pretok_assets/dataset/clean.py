@@ -87,7 +87,7 @@ def _needed(state: State) -> set[str]:
     """The fingerprints that the recipe leads to, finished or not, and their published files."""
     needed = {state.context.vocabulary.sha256}
     for name, stage in state.stages.items():
-        needed |= {planned.fingerprint for planned in stage.units()}
+        needed |= {each for p in stage.units() for each in (p.fingerprint, *p.unit.by_products)}
         if name == state.context.graph.last.name:
             needed |= {file.path for _, manifest in stage.made() for file in manifest.files()}
         needed |= {run.fingerprint for run in plan_checks(state, name)}

@@ -50,6 +50,10 @@ _PUBLISHED_IDS = Summary(
         SELECT 'rows' AS item, id, count(*) AS amount
         FROM (SELECT unnest(input_ids) AS id FROM _train_test_split) GROUP BY id""",
 )
+_COPIES = """
+    SELECT source, copies, sum(documents)::BIGINT AS documents, sum(tokens)::BIGINT AS tokens,
+           min(lowest) AS lowest, max(highest) AS highest
+    FROM _copy_counts GROUP BY ALL ORDER BY ALL"""
 
 Bars = tuple[tuple[str, int], ...]
 
@@ -70,6 +74,8 @@ class Figures:
     """For each source, the quantiles and the histogram of its documents' lengths."""
     top_tokens: tuple[TokenCount, ...]
     """The commonest tokens. Padding is not counted."""
+    copies: tuple[dict[str, Any], ...] = ()
+    """For each `repeat` expression, the documents that get each number of copies in one pass."""
 
     def shares_of(self, source: str) -> list[float]:
         return [stretch.get(source, 0) for stretch in self.source_mix]
@@ -98,6 +104,7 @@ def _measure(
             source_mix=_source_mix(database),
             lengths=plain(database.rows(f"{length_quantiles('source')} ORDER BY source")),
             top_tokens=_top_tokens(database, ids, padding),
+            copies=plain(database.rows(_COPIES)),
         )
 
 

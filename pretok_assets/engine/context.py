@@ -11,7 +11,7 @@ from pretok_assets.engine.stage import Graph
 from pretok_assets.errors import RecipeError
 from pretok_assets.io.markers import STORE_MARKER
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.model import NAME, bases_of, locate
+from pretok_assets.recipe.model import NAME, bases_of, codes_of, locate
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store, StoredFile
 from pretok_assets.store.lock import require_lockable
@@ -77,6 +77,8 @@ class Context:
     @classmethod
     def of(cls, recipe: Recipe, graph: Graph, options: RunOptions) -> "Context":
         store, others = options.store(recipe), options.other_stores(recipe)
+        for source in recipe.sources:
+            codes_of(recipe, source)  # refuse a missing file before the store is touched
         vocabulary, reference = resolve_tokenizer(recipe)
         return cls(recipe, graph, store, vocabulary, options.sizes, reference, others)
 

@@ -42,7 +42,7 @@ def draw_documents(seed: int, decision: str, documents: pa.RecordBatch, dedup: b
     return draw(seed, decision, *text_words(documents), np.zeros(len(documents), np.uint64), *where)
 
 
-def is_below(drawn: Draws, share: float) -> NDArray[np.bool_]:
+def is_below(drawn: Draws, share: float | NDArray[np.float64]) -> NDArray[np.bool_]:
     return (drawn >> 11).astype(np.float64) * 2.0**-53 < share
 
 
@@ -53,7 +53,7 @@ def is_test(documents: pa.RecordBatch, share: float, seed: int) -> NDArray[np.bo
 
 def rate(sample: Sample, source: Source) -> float:
     """The expected number of copies of each of a source's documents."""
-    return sample.fraction * source.repeat if source.role == "train" else 1.0
+    return sample.fraction * source.fixed_repeat if source.role == "train" else 1.0
 
 
 def by_precedence(recipe: Recipe) -> tuple[str, ...]:

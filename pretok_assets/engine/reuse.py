@@ -28,9 +28,10 @@ Offer = tuple[str, list[Store]]
 def find_offers(context: Context, stage: Stage, units: Iterable[Planned]) -> Iterator[Offer]:
     listed = {other: Stamps(other, f"{STAGES}/{stage.name}") for other in context.reuse}
     for planned in units if any(listed.values()) else ():
-        name = manifest_name(stage.name, planned.fingerprint)
-        if others := [other for other, stamps in listed.items() if name in stamps]:
-            yield planned.fingerprint, others
+        for fingerprint in (*planned.unit.by_products, planned.fingerprint):
+            name = manifest_name(stage.name, fingerprint)
+            if others := [other for other, stamps in listed.items() if name in stamps]:
+                yield fingerprint, others
 
 
 def take_unit(store: Store, stage: str, offer: Offer) -> None:

@@ -47,8 +47,8 @@ class Session:
     state: State
     """Replaced whenever this session changes the store."""
     lock_handle: LockHandle
-    urls: dict[SourceFile, str] = field(default_factory=dict)
-    """Where each source file is. The state has no URLs, since its lists are paged to the store."""
+    urls: dict[SourceFile, SourceFile] = field(default_factory=dict)
+    """Each source file with its URL. The state has none, since it is paged to the store."""
     has_listed_sources: bool = False
     """Whether this session has listed the sources, and found that they match the pinned corpus."""
     checked: set[str] = field(default_factory=set)
@@ -83,7 +83,7 @@ class Session:
 
     def _look(self, pool: Pool | None) -> Corpus:
         found = list_corpus(self.context, self.state.corpus, pool)
-        self.urls = {file.identity: file.url for file in found.inputs()}
+        self.urls = {file.identity: file for file in found.inputs()}
         return found.without_urls()
 
     def with_urls(self, unit: Unit) -> Unit:
@@ -99,7 +99,7 @@ class Session:
                     self._look(None)
                 if gone := next((file for file in inputs if file not in self.urls), None):
                     raise self._sources_changed(f"{gone.source}: {gone.name} was changed")
-                return tuple(replace(file, url=self.urls[file]) for file in inputs)
+                return tuple(self.urls[file] for file in inputs)
         return inputs
 
     def _sources_changed(self, change: str) -> PretokError:

@@ -39,6 +39,8 @@ class Unit:
     arranges."""
     make: Callable[[Any, Any, UnitWriter], None] | None = None
     """Writes the unit, if the stage's own `make` does not."""
+    by_products: tuple[str, ...] = ()
+    """The fingerprints of what `make` keeps beside the unit, for other units to start from."""
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,8 @@ _STOCK = """
 _EPOCHS = f"""WITH {_STOCK}
     SELECT source, tokens, available, max_epochs, CASE
         WHEN available IS NULL OR tokens > max_epochs * available + 0.01
-            OR passes > ceil(max_epochs) THEN 'is repeated more than `max_epochs` allows'
+            OR passes > ceil(max_epochs) AND list_contains($in_epochs, source)
+            THEN 'is repeated more than `max_epochs` allows'
     END AS fault
     FROM (SELECT source, sum(length) AS tokens, max(copy) + 1 AS passes FROM _placed GROUP BY 1)
     JOIN (SELECT unnest($sources) AS source, unnest($max_epochs) AS max_epochs) USING (source)
@@ -89,7 +90,7 @@ _UNSEEN_FIRST = f"""WITH {_STOCK},
     passes AS (
         SELECT source, copy, sum(tokens) AS tokens, min(began) AS began, max(ended) AS ended,
                sum(digest) AS digest, bool_or(uneven) AS uneven
-        FROM _passes GROUP BY source, copy)
+        FROM _passes WHERE list_contains($in_epochs, source) GROUP BY source, copy)
     SELECT source, copy AS epoch, tokens, available, CASE
         WHEN uneven OR tokens > available THEN 'holds part of a document twice, or skips one'
         WHEN copy <> row_number() OVER each - 1 OR copy > 0 AND unused > 0
@@ -182,7 +183,9 @@ def _mix_checks(recipe: Recipe) -> Iterator[Check]:
         for phase in recipe.mix
         for source, weight in phase.weights.items()
     ]
-    limits = {
+    # Only without a `repeat` expression does a span's `copy` say which epoch it is in.
+    in_epochs = {"in_epochs": [s.name for s in recipe.sources if s.repeat == 1]}
+    limits = in_epochs | {
         "sources": [source.name for source in recipe.sources],
         "max_epochs": [source.max_epochs for source in recipe.sources],
     }
@@ -232,7 +235,7 @@ def _mix_checks(recipe: Recipe) -> Iterator[Check]:
         values=limits,
         query=_EPOCHS,
     )
-    yield whole(
+    unseen_first = whole(
         name="unseen_first",
         description="Across the phases, no text of a source is repeated before all of that source "
         "has been used.",
@@ -241,9 +244,12 @@ def _mix_checks(recipe: Recipe) -> Iterator[Check]:
             found="{source}: epoch {epoch}, counted from 0, {fault}",
             passed="No text of a source is repeated before all of that source has been used",
         ),
+        values=in_epochs,
         summaries=(passes,),
         query=_UNSEEN_FIRST,
     )
+    if any(phase.weights.get(name) for phase in recipe.mix for name in in_epochs["in_epochs"]):
+        yield unseen_first
     yield whole(
         name="every_share_given",
         description="Each source that has a weight in a phase gets at least one token there.",

@@ -14,18 +14,26 @@ import pyarrow as pa
 from pretok_assets.engine import keys
 from pretok_assets.engine.relations import load_batches, load_tables, plain_connection, stream
 from pretok_assets.mix.drops import DROP_LIST
+from pretok_assets.mix.lineups import COPY
 from pretok_assets.mix.validation import HELD_OUT
 from pretok_assets.store.files import Store
 from pretok_assets.store.manifests import Table, UnitWriter, read_table
 from pretok_assets.store.paged import Paged
 from pretok_assets.store.tables import KEY, ORIGIN, ORIGIN_NAMES, integers
 
-_DOCUMENT = [KEY, *ORIGIN, ("run", pa.string()), *integers("number", "tokens")]
+_DOCUMENT = [
+    KEY,
+    *ORIGIN,
+    ("run", pa.string()),
+    *integers("number", "tokens"),
+    ("fields", pa.string()),
+]
 _DRAWN = pa.schema([*_DOCUMENT, ("text_key", pa.uint64()), ("is_test", pa.bool_())])
 _MARKS = [(name, pa.string()) for name in ("split", "held_in", "reason", "evidence")]
-GATHERED = pa.schema([*_DOCUMENT, *_MARKS, ("is_whole", pa.bool_())])
+GATHERED = pa.schema([*_DOCUMENT, *_MARKS, ("is_whole", pa.bool_()), *COPY])
 """`held_in` is a validation set that has the document's text. `is_whole` is set only if the set of
-the document's own source has it. `reason` and `evidence` come from a drop list."""
+the document's own source has it. `reason` and `evidence` come from a drop list. `fields`
+are those that a `repeat` expression needs."""
 
 # A validation text's key depends on no seed, so a set has the same rows under any seed.
 _GATHER = """
@@ -35,7 +43,7 @@ _GATHER = """
                    AS in_held_out
         FROM drop_lists GROUP BY ALL)
     SELECT documents.* REPLACE (if(held_in IS NULL, key, text_key) AS key), held_in, is_whole,
-           coalesce(side, if(is_test, 'test', 'train')) AS split,
+           coalesce(side, if(is_test, 'test', 'train')) AS split, 0 AS copy, 1 AS copies,
            unnest(if(side IS NULL AND NOT is_test, in_train, in_held_out))
     FROM documents LEFT JOIN held_out USING (source, text_hash)
     LEFT JOIN (SELECT text_hash, min(side) AS held_in FROM held_out GROUP BY 1) USING (text_hash)
@@ -48,6 +56,8 @@ class TokenizedBlock(NamedTuple):
     """The checksum of its run in `tokenized`."""
     documents: Table
     drop_lists: list[Table]
+    fields: list[Table]
+    """At most one, with a row for each position in the block."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +77,11 @@ class Gathering:
 
     def _drawn(self, store: Store, blocks: Paged[TokenizedBlock]) -> Iterator[pa.RecordBatch]:
         def read(block: TokenizedBlock) -> pa.Table:
-            table = read_table(store, block.documents, ["key", *ORIGIN_NAMES, "number", "tokens"])
+            table = read_table(
+                store, block.documents, ["key", *ORIGIN_NAMES, "number", "tokens", "position"]
+            )
+            fields = [read_table(store, each)[0].take(table["position"]) for each in block.fields]
+            table = table.append_column("fields", fields[0] if fields else pa.nulls(len(table)))
             return table.append_column("run", pa.repeat(block.run, len(table)))
 
         for batch in (batch for table in store.each(read, blocks) for batch in table.to_batches()):

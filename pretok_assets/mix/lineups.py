@@ -1,7 +1,7 @@
 """A lineup is one source's documents for one split, laid end to end in the order of their keys.
 
 It begins again where it ends, and whatever a side takes of a source is one stretch of it. So a
-phase, an epoch and a `repeat` are each just a range of token offsets, and no copy is ever written.
+phase, an epoch and a fixed `repeat` are each just a range of token offsets.
 """
 
 from bisect import bisect_right
@@ -21,7 +21,9 @@ from pretok_assets.store.runs import Run, key_before, read_range
 from pretok_assets.store.tables import KEY, ORIGIN, integers
 
 _DOCUMENT = [*ORIGIN, ("run", pa.string()), *integers("number", "length")]
-LINEUP = pa.schema([KEY, *_DOCUMENT, *integers("rank")])
+COPY = [pa.field("copy", pa.int8()), pa.field("copies", pa.int8())]
+"""Which copy of a document this is, of the number that a `repeat` expression gave it."""
+LINEUP = pa.schema([KEY, *_DOCUMENT, *integers("rank"), *COPY])
 """One range of keys of a lineup. `key` counts the run's tokens before a document, and `rank` its
 documents. `run` and `number` say where the document's tokens are in `tokenized`."""
 PARTS = pa.schema([("side", pa.string()), *_DOCUMENT, *integers("copy", "offset", "start")])
@@ -48,25 +50,26 @@ class Lineup:
         return self.edges[-1]
 
     def read(self, store: Store, start: int, stop: int) -> Iterator[pa.RecordBatch]:
-        """Yield the documents that have a token in this range of offsets, each with its `copy`.
+        """Yield the documents that have a token in this range of offsets.
 
-        Their `key` and `rank` count from the start of the first epoch.
+        Their `key`, `rank` and `copy` count from the start of the first epoch.
         """
         ranks, offset = list(accumulate((run.records for run in self.runs), initial=0)), start
         while offset < stop:
-            copy, within = divmod(offset, self.tokens)
+            epoch, within = divmod(offset, self.tokens)
             number = bisect_right(self.edges, within) - 1
-            run, origin = self.runs[number], copy * self.tokens + self.edges[number]
+            run, origin = self.runs[number], epoch * self.tokens + self.edges[number]
             first = key_before(store, run, offset - origin)
             for batch in read_range(store, run, LINEUP, first, stop - origin, _READ_BYTES):
                 offsets = origin + batch["key"].to_numpy().astype(np.int64)
                 columns = dict(zip(batch.column_names, batch.columns, strict=True)) | {
                     "key": offsets,
-                    "rank": copy * ranks[-1] + ranks[number] + batch["rank"].to_numpy(),
-                    "copy": np.full(len(batch), copy),
+                    "rank": epoch * ranks[-1] + ranks[number] + batch["rank"].to_numpy(),
+                    "copy": epoch * batch["copies"].to_numpy().astype(int)
+                    + batch["copy"].to_numpy(),
                 }
                 yield pa.record_batch(columns)[max(0, offsets.searchsorted(start, "right") - 1) :]
-            offset = copy * self.tokens + self.edges[number + 1]
+            offset = epoch * self.tokens + self.edges[number + 1]
 
     def document_at(self, store: Store, offset: int) -> dict[str, Any]:
         (batch,) = self.read(store, offset, offset + 1)

@@ -2,7 +2,7 @@
 
 The passes are: find the candidates for validation, choose among them, gather the documents by key,
 sort them into lineups, and allot the lineups to the sides. Only the second and the last are single
-tasks, and they read no table of documents.
+tasks, and they read no table of documents. A `repeat` expression adds four passes before the last.
 """
 
 from collections import defaultdict
@@ -17,12 +17,15 @@ from pretok_assets.engine import keys
 from pretok_assets.engine.stage import Inputs, Made, Stage, Unit
 from pretok_assets.mix.allotting import CUT_PARTS, Allotting
 from pretok_assets.mix.checks import published_checks
+from pretok_assets.mix.copying import COPIES, COPY_COUNTS, NO_COPY, Copying
 from pretok_assets.mix.gathering import Gathering, TokenizedBlock
-from pretok_assets.mix.lineups import NOT_MIXED, PARTS, lineups_of, stretches_of
+from pretok_assets.mix.lineups import NOT_MIXED, PARTS, label_of, lineups_of, stretches_of
 from pretok_assets.mix.quotas import quotas_of
-from pretok_assets.mix.sorting import KeyRange, Sorting
+from pretok_assets.mix.scores import SUMMARY
+from pretok_assets.mix.sorting import TO_SCORE, KeyRange, Sorting
 from pretok_assets.mix.validation import CANDIDATES, HELD_OUT, Validation
 from pretok_assets.recipe.model import Recipe, seed_of_test
+from pretok_assets.recipe.repeat import repeat_of
 from pretok_assets.recipe.sides import sides_of
 from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import Table, runs_of, tables_of
@@ -39,14 +42,17 @@ _TABLES_PER_TASK = 1000
 class Settings:
     gathering: Gathering
     sorting: Sorting
+    copyings: tuple[Copying, ...]
     allotting: Allotting
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
     longest = recipe.pack.length if recipe.mix and recipe.pack.mode == "truncate" else None
+    curves = {s.name: repeat_of(s.repeat) for s in recipe.sources if isinstance(s.repeat, str)}
     return Settings(
         Gathering(recipe.split.document_fraction, seed_of_test(recipe), held_out=()),
-        Sorting(recipe.sample.dedup, keys.by_precedence(recipe), longest),
+        Sorting(recipe.sample.dedup, keys.by_precedence(recipe), longest, tuple(curves)),
+        tuple(Copying(name, repeat, recipe.seed) for name, repeat in curves.items()),
         Allotting(
             quotas=quotas_of(recipe),
             max_epochs={source.name: source.max_epochs for source in recipe.sources},
@@ -71,12 +77,19 @@ def _plan_choice(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 
 
 def _plan_gathering(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    drop_lists = defaultdict(list)
+    drop_lists, fields = defaultdict(list), defaultdict(list)
     for manifests in inputs.manifests.values():
         for table in tables_of(manifests, "drop_list"):
             drop_lists[table.side].append(table)
+    for table in tables_of(inputs.manifests["sampled_subset"], "fields"):
+        fields[table.side].append(table)
     blocks = (
-        TokenizedBlock(manifest.runs[0].data.checksum, table, drop_lists.get(table.side, []))
+        TokenizedBlock(
+            manifest.runs[0].data.checksum,
+            table,
+            drop_lists.get(table.side, []),
+            fields.get(table.side, []),
+        )
         for manifest in inputs.manifests["tokenized"]
         for table in tables_of([manifest], "documents")
     )
@@ -87,10 +100,33 @@ def _plan_gathering(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 
 
 def _plan_sorting(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    runs = inputs.scratch.paged(runs_of(inputs.manifests[STAGE.name]))
-    tasks = -(-sum(run.records for run in runs) // _documents_per_task(inputs))
-    for start, stop in pairwise(KEY_SPACE * n // max(tasks, 1) for n in range(tasks + 1)):
-        yield Unit(0, settings.sorting, KeyRange(runs, start, stop), make=Sorting.write)
+    for documents in _in_ranges("", inputs):
+        yield Unit(0, settings.sorting, documents, make=Sorting.write)
+
+
+def _plan_summaries(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    for copying in (each for each in settings.copyings if each.repeat.percentiles):
+        for documents in _in_ranges(label_of(copying.source, TO_SCORE), inputs):
+            yield Unit(0, copying, documents, make=Copying.write_summary)
+
+
+def _plan_percentiles(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    for copying in settings.copyings:
+        if summaries := inputs.scratch.paged(_tables_about(copying.source, "scores", inputs)):
+            yield Unit(0, copying, summaries, make=Copying.join_summaries)
+
+
+def _plan_copying(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    for copying in settings.copyings:
+        summary = list(_tables_about(copying.source, "percentiles", inputs))
+        for documents in _in_ranges(label_of(copying.source, TO_SCORE), inputs):
+            yield Unit(0, copying, (documents, summary), make=Copying.write_copies)
+
+
+def _plan_sorting_copies(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    sorting = replace(settings.sorting, dedup=False, scored=())
+    for copies in _in_ranges(COPIES, inputs) if settings.copyings else ():
+        yield Unit(0, sorting, copies, make=Sorting.write)
 
 
 def _plan_allotting(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
@@ -100,9 +136,22 @@ def _plan_allotting(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     yield Unit(0, settings.allotting, (lineups, chosen), make=Allotting.write)
 
 
-def _documents_per_task(inputs: Inputs) -> int:
+def _tables_about(source: str, kind: str, inputs: Inputs) -> Iterator[Table]:
+    return (each for each in tables_of(inputs.manifests[STAGE.name], kind) if each.side == source)
+
+
+def _in_ranges(label: str, inputs: Inputs) -> Iterator[KeyRange]:
+    """Divide the keys of the runs that have this label among tasks."""
+    made = runs_of(inputs.manifests[STAGE.name])
+    runs = inputs.scratch.paged(run for run in made if run.side == label)
+    documents = sum(run.records for run in runs)
+    tasks = -(-documents // _documents_per_task(documents, inputs))
+    edges = (KEY_SPACE * n // max(tasks, 1) for n in range(tasks + 1))
+    return (KeyRange(runs, start, stop) for start, stop in pairwise(edges))
+
+
+def _documents_per_task(documents: int, inputs: Inputs) -> int:
     """A task for each shard, as long as that makes them neither large nor very small."""
-    documents = inputs.manifests["tokenized"].ledger.items("documents")["encoded"]
     most = inputs.scratch.sizes.range_documents
     return min(max(-(-documents // inputs.shards), most // 16, 1), most)
 
@@ -110,7 +159,8 @@ def _documents_per_task(inputs: Inputs) -> int:
 def _in_groups(
     items: Iterable[T], table_of: Callable[[T], Table], inputs: Inputs
 ) -> Iterator[Paged[T]]:
-    group, rows, limit = [], 0, _documents_per_task(inputs)
+    documents = inputs.manifests["tokenized"].ledger.items("documents")["encoded"]
+    group, rows, limit = [], 0, _documents_per_task(documents, inputs)
     for item in items:
         group.append(item)
         if (rows := rows + table_of(item).rows) >= limit or len(group) == _TABLES_PER_TASK:
@@ -137,6 +187,7 @@ def _with_drop_lists(stage: Stage, earlier: Sequence[Stage]) -> Stage:
         LedgerItem("duplicate", "drops", "exact duplicates"),
         LedgerItem("held_out", "drops", "copies of a validation text"),
         *reasons.values(),
+        NO_COPY,
         LedgerItem("truncated", "drops", "truncated"),
         LedgerItem("repeated", "adds", "added as repeats"),
         LedgerItem(NOT_MIXED, "drops", "not needed by the mix"),
@@ -154,12 +205,21 @@ STAGE = Stage(
     name="mixed",
     description="Which parts of which documents go to each phase and split. It stores only these "
     "decisions, all in shard 0, and no tokens.",
-    version=4,
+    version=5,
     inputs={"sampled_subset": "all shards", "tokenized": "all shards"},
     completed=_with_drop_lists,
     settings=_settings,
     plan=_plan_candidates,
-    later_plans=(_plan_choice, _plan_gathering, _plan_sorting, _plan_allotting),
+    later_plans=(
+        _plan_choice,
+        _plan_gathering,
+        _plan_sorting,
+        _plan_summaries,
+        _plan_percentiles,
+        _plan_copying,
+        _plan_sorting_copies,
+        _plan_allotting,
+    ),
     make=Validation.write_candidates,
     later_checks={"train_test_split": published_checks},
     columns=_columns,
@@ -168,7 +228,7 @@ STAGE = Stage(
         "run": "The checksum of the run of `tokenized` that holds the document.",
         "number": "The document's number in that run.",
         "length": "The number of tokens in the part.",
-        "copy": "Which pass over its source this is, from 0.",
+        "copy": "How many copies of the document come before this one.",
         "offset": "Where the part starts in its document.",
         "start": "How many tokens of its source come before it in its side.",
     },
@@ -177,6 +237,9 @@ STAGE = Stage(
         "held_out": HELD_OUT,
         "dropped": DROPPED,
         "cut_parts": CUT_PARTS,
+        "scores": SUMMARY,
+        "percentiles": SUMMARY,
+        "copy_counts": COPY_COUNTS,
     },
     views={
         "mixed": f"""
@@ -191,6 +254,7 @@ STAGE = Stage(
                 FROM _sampled_subset WHERE coalesce(
                     (source, file, ordinal) IN (SELECT (source, file, ordinal) FROM whole), false))
             JOIN (SELECT source, file, ordinal, reason, evidence FROM whole)
-                USING (source, file, ordinal)""",
+                USING (source, file, ordinal)
+            UNION ALL FROM _filtered""",
     },
 )

@@ -5,6 +5,7 @@ decision depends on how the work was divided.
 Memory: DuckDB's, which spills to disk.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,9 +16,12 @@ from duckdb import DuckDBPyConnection
 from pretok_assets.engine.relations import load_batches, plain_connection, stream
 from pretok_assets.mix.gathering import GATHERED
 from pretok_assets.mix.lineups import LINEUP, label_of
+from pretok_assets.store.files import Store
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.paged import Paged
 from pretok_assets.store.runs import Run, read_range
+
+TO_SCORE = "to_score"
 
 # Two validation sets may hold the same text, so a set's document yields only to one of its source.
 _DROP_COPIES = """
@@ -43,7 +47,8 @@ _DROP_COPIES = """
 _VIEWS = """
     CREATE TEMP VIEW kept AS
     SELECT *, if(split = 'train', least(tokens, getvariable('longest')), tokens) AS length
-    FROM documents WHERE reason IS NULL;
+    FROM documents WHERE reason IS NULL
+        AND NOT (split = 'train' AND list_contains(getvariable('scored'), source));
     CREATE TEMP VIEW dropped AS
     SELECT *, 0 AS "offset", tokens AS length FROM documents WHERE reason IS NOT NULL
     UNION ALL SELECT * REPLACE ('truncated' AS reason), tokens - length FROM kept
@@ -53,12 +58,21 @@ _COUNTS = """
     UNION ALL SELECT reason, source, '', count(*) FILTER ("offset" = 0), sum(length) FROM dropped
     GROUP BY ALL ORDER BY ALL"""
 _LINE_UP = "FROM kept WHERE source = ? AND split = ? ORDER BY key, text_hash, file, ordinal"
+_TO_SCORE = """
+    FROM documents WHERE source = ? AND split = 'train' AND reason IS NULL
+    ORDER BY key, file, ordinal"""
 
 
 class KeyRange(NamedTuple):
     runs: Paged[Run]
     start: int
     stop: int
+
+    def read(self, store: Store) -> Iterator[pa.RecordBatch]:
+        def read_run(run: Run) -> list[pa.RecordBatch]:
+            return list(read_range(store, run, GATHERED, self.start, self.stop))
+
+        return (batch for some in store.each(read_run, self.runs) for batch in some)
 
 
 @dataclass(frozen=True)
@@ -68,17 +82,20 @@ class Sorting:
     """If two documents have the same text, the earlier source's is kept."""
     longest: int | None
     """How many tokens of a training document can be used."""
+    scored: tuple[str, ...]
+    """The sources whose training documents wait for their `repeat` expression, each in a run."""
 
     def write(self, keys: KeyRange, writer: UnitWriter) -> None:
-        def read(run: Run) -> list[pa.RecordBatch]:
-            return list(read_range(writer.store, run, GATHERED, keys.start, keys.stop))
-
         with plain_connection() as connection:
-            batches = (batch for some in writer.store.each(read, keys.runs) for batch in some)
-            load_batches(connection, "documents", GATHERED, batches)
+            load_batches(connection, "documents", GATHERED, keys.read(writer.store))
             connection.execute(_DROP_COPIES, {"sources": list(self.sources), "dedup": self.dedup})
             connection.execute("SET VARIABLE longest = ?::BIGINT", [self.longest])
+            connection.execute("SET VARIABLE scored = ?::VARCHAR[]", [list(self.scored)])
             connection.execute(_VIEWS)
+            for source in self.scored:
+                with writer.run(GATHERED, label_of(source, TO_SCORE), compression="lz4") as run:
+                    for batch in stream(connection, _TO_SCORE, source):
+                        run.write(batch.cast(GATHERED))
             for item, source, split, documents, tokens in connection.execute(_COUNTS).fetchall():
                 writer.count("documents", item, documents, source, split)
                 writer.count("tokens", item, tokens, source, split)

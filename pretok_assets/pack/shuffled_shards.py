@@ -19,6 +19,7 @@ from pretok_assets.pack.checks.shuffled_shards import checks
 from pretok_assets.pack.shuffled_rows import RowRange, number_buckets
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import validation_sides
+from pretok_assets.recipe.source import steps_of
 from pretok_assets.store.exchange import read_buckets
 from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import UnitWriter, runs_of
@@ -91,8 +92,10 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
     remedies = ["add text"]
     if tokens:
         remedies += [f"lower `pack.length` to {tokens:,} or less", "use `pack.mode: best_fit`"]
-    if any(source.where for source in recipe.sources):
+    if any(step.where for source in recipe.sources for step in steps_of(source)):
         remedies.append("loosen `where`")
+    if any(isinstance(source.repeat, str) for source in recipe.sources):
+        remedies.append("make `repeat` above 0 for more documents")
     if recipe.sample.near_dedup:
         remedies.append("raise `sample.near_dedup`")
     if recipe.decontaminate:

@@ -18,6 +18,7 @@ from pretok_assets.mix.quotas import quotas_of
 from pretok_assets.pack.columns import extra_columns
 from pretok_assets.pack.numbering import NumberedSplit, explain_refusal, number_rows
 from pretok_assets.pack.packing import lay_out
+from pretok_assets.planning.copies import copies_of
 from pretok_assets.planning.findings import Notice, inspect_input
 from pretok_assets.planning.samples import FileHead, take_samples
 from pretok_assets.planning.spread import Budget, inspect_mix, spread
@@ -63,7 +64,8 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     listing = sources.list_sources(recipe)
     context = prepare(recipe, options)
     tokenizer, width = context.reference(), context.vocabulary.width
-    samples = list(take_samples(context, listing.files))
+    heads = list(take_samples(context, listing.files))
+    samples = [*heads, *copies_of(recipe, heads)]
     expected = spread(recipe, samples)
     weights = expected.copies
     tokens = weights * np.array([[sample.lengths.sum()] for sample in samples])
@@ -88,7 +90,7 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         rows |= {side: sum(quota.values()) // length for side, quota in quotas_of(recipe)}
 
     findings = [
-        *inspect_input(context, listing, samples),
+        *inspect_input(context, listing, heads),
         *inspect_mix(recipe, listing, expected.budgets),
     ]
     findings += [

@@ -6,6 +6,7 @@ Cost: a file whose start is unlike the rest of it skews the estimate.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +15,15 @@ from pretok_assets import sources
 from pretok_assets.engine.context import Context
 from pretok_assets.errors import InputError
 from pretok_assets.recipe import Source
-from pretok_assets.recipe.model import source_named
+from pretok_assets.recipe.model import codes_of, source_named
 from pretok_assets.sources import SourceFile
+from pretok_assets.sources.mapping import call_step
 from pretok_assets.store.sizes import MB
 from pretok_assets.store.tokens import Ints
 from pretok_assets.tokenizer.engines import Encoder, encoder_for
 
 _STORED_BYTES, _HEAD_BYTES, _MIN_HEAD_BYTES = 32 * MB, 4 * MB, 1 * MB
-_MAX_FILES = 2000
+_MAX_FILES, _MAPPED_RECORDS = 2000, 1000
 _FAST_BYTES, _REFERENCE_BYTES = 24 * MB, 2 * MB
 _EXCERPT_BYTES = 100_000
 
@@ -44,8 +46,12 @@ class FileHead:
     """Where the first bad record is, and what is wrong with it."""
     names: tuple[str, ...]
     """The fields that were seen, where the source names any."""
+    documents: pa.RecordBatch
+    """What a `repeat` expression needs to know of each."""
     fault: str | None = None
     """Why the file would be skipped."""
+    is_copies: bool = False
+    """Whether these are the copies that a `repeat` expression makes of another sample."""
 
 
 def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[FileHead]:
@@ -57,15 +63,21 @@ def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[File
         chosen = _choose([f for f in files if f.source == source.name], stored_bytes, head_bytes)
         own = encoder_for(context.reference(for_chat=True)) if source.chat else encoder
         budget = (_FAST_BYTES if encoder.is_fast else _REFERENCE_BYTES) // len(recipe.sources)
+        codes, max_bytes = codes_of(recipe, source), recipe.sample.max_document_bytes
+        calls = {name: partial(call_step, source, name, code) for name, code in codes.items()}
         fetched = sources.fetched_ahead([file for file, _ in chosen], head_bytes)
         for (file, weight), ready in zip(chosen, fetched, strict=True):
-            limits, fault = (recipe.sample.max_document_bytes, head_bytes), None
+            fault = None
             try:
-                records, share = sources.read_head(ready, source, *limits, chat)
+                records, share = sources.read_head(ready, source, max_bytes, head_bytes)
             except InputError as error:
                 if source.on_bad_file == "fail":
                     raise
                 records, share, fault = [], 1.0, str(error)
+            if calls and records:  # a step may be slow
+                fewer = records[:: -(-len(records) * len(chosen) // _MAPPED_RECORDS)]
+                records, share = fewer, share * len(fewer) / len(records)
+            records = list(sources.shaped(iter(records), source, chat, max_bytes, calls))
             head = _measure(context, own, file, records, weight / share, budget // len(chosen))
             yield replace(head, fault=fault)
 
@@ -96,7 +108,8 @@ def _measure(
 ) -> FileHead:
     """Encode excerpts of evenly spaced documents, and apply their tokens per byte to the rest."""
     source, vocabulary = source_named(context.recipe, file.source), context.vocabulary
-    texts = [record.text for record in records if record.text]
+    good = [record for record in records if record.text]
+    texts = [record.text for record in good]
     sizes = np.array([len(text) for text in texts], np.int64)
     excerpt = min(budget, _EXCERPT_BYTES)
     stride = 1 + int(np.minimum(sizes, excerpt).sum()) // max(budget, 1)
@@ -111,19 +124,27 @@ def _measure(
         marks -= (vocabulary.bos_id in first[:1]) + (vocabulary.chat_eos_id in first[-2:])
     lengths = np.rint(sizes * ratios).astype(np.int64) + marks
     text, ids = b"".join(excerpts), encoded.ids.astype(np.int32).tobytes()
-    bad = [
-        f"{r.member or file.name}, line {r.line} {r.problem.detail}" for r in records if r.problem
-    ]
+    bad = [f"{r.file or file.name}, line {r.line} {r.problem.detail}" for r in records if r.problem]
+    is_kept = lengths >= context.recipe.tokenize.min_tokens
+    documents = {
+        "source": pa.repeat(source.name, len(good)),
+        "file": [record.file or file.name for record in good],
+        "line": [record.line for record in good],
+        "fields": [record.repeat_fields for record in good],
+        "tokens": lengths,
+        "weight": np.ceil(lengths * weight),
+    }
     return FileHead(
         source,
         weight,
-        lengths[lengths >= context.recipe.tokenize.min_tokens],
+        lengths[is_kept],
         int(sizes.sum()),
         block_bytes_per_byte=len(pa.compress(text, "lz4")) / max(len(text), 1),
         parquet_bytes_per_token=len(pa.compress(ids, "zstd")) / max(len(encoded.ids), 1),
         records=len(records),
-        filtered=sum(record.is_filtered for record in records),
+        filtered=sum(bool(record.dropped_as) for record in records),
         bad_records=len(bad),
-        names=tuple(name for record in records for name in record.names),
+        names=tuple(name for record in records for name in record.noted),
         problem=bad[0] if bad else None,
+        documents=pa.record_batch(documents).filter(is_kept),
     )

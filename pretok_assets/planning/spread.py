@@ -53,7 +53,9 @@ def spread(recipe: Recipe, samples: list[FileHead]) -> Spread:
     copies, quotas = np.zeros((len(samples), len(sides))), quotas_of(recipe)
     encoded, budgets, needed, small = 0.0, {}, needs(quotas), set()
     for source in recipe.sources:
-        own = weight * [sample.source.name == source.name for sample in samples]
+        of_source = weight * [sample.source.name == source.name for sample in samples]
+        own = of_source * [not sample.is_copies for sample in samples]
+        trained = of_source - own if isinstance(source.repeat, str) else own
         rate = keys.rate(recipe.sample, source)
         encoded += own @ tokens * min(rate, 1)
         if source.name in sets:
@@ -63,9 +65,9 @@ def spread(recipe: Recipe, samples: list[FileHead]) -> Spread:
                 small.add(source.name)
             held = 1 if source.role == "validation" else held
             copies[:, sides.index(sets[source.name])] += own * min(rate, 1) * held
-            own = own * (1 - held)
+            own, trained = own * (1 - held), trained * (1 - held)
         copies[:, sides.index("test")] += own * test * min(rate, 1)
-        train = own * (1 - test) * rate
+        train = trained * (1 - test) * rate
         if not quotas:
             copies[:, 0] += train
         elif source.role == "train":

@@ -1,19 +1,30 @@
 """Check that reading the sources kept the right documents, and skipped few."""
 
+import heapq
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
+
+from pretok_assets.checking.database import Database
 from pretok_assets.checking.notes import measured_before
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
 from pretok_assets.engine.wording import REPORT_A_BUG, Wording
-from pretok_assets.recipe.model import Recipe
+from pretok_assets.recipe.model import Recipe, codes_of
 from pretok_assets.sources.faults import NAMES_SHOWN
 from pretok_assets.sources.fields import named_fields
+from pretok_assets.sources.shaping import SAMPLE_RECORDS
+from pretok_assets.steps.again import agrees, run_again
+from pretok_assets.steps.calling import decode
+from pretok_assets.store.manifests import read_table
 
 _DUPLICATES_COUNTED_AMONG = 2_000_000
 _BY_CHANCE_WITH_DEDUP = (
     "With `dedup`, all copies of a text are kept or dropped together, so many duplicates can cause "
     "this. If the amount matters, adjust `sample.fraction` or the source's `repeat`."
+)
+_RUN = pa.schema(
+    {"source": "string", "step": "string", "file": "string", "line": "int64", "agrees": "bool"}
 )
 _RATES = "(SELECT unnest($sources) AS source, unnest($rates) AS rate)"
 _SOME_TEXTS = Summary(
@@ -31,7 +42,7 @@ _SOME_TEXTS = Summary(
 def rates_of(recipe: Recipe) -> dict[str, Any]:
     """The values that the table `_RATES` reads: how often each source's documents are used."""
     rates = [
-        1.0 if source.role == "validation" else recipe.sample.fraction * source.repeat
+        1.0 if source.role == "validation" else recipe.sample.fraction * source.fixed_repeat
         for source in recipe.sources
     ]
     return {"sources": [source.name for source in recipe.sources], "rates": rates}
@@ -96,6 +107,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     )
     yield from _field_checks(recipe)
     yield from _file_checks(recipe)
+    yield from _step_checks(recipe)
     if not recipe.sample.dedup:
         yield Check(
             name="duplicate_share",
@@ -128,13 +140,13 @@ def _field_checks(recipe: Recipe) -> Iterator[Check]:
     if named:
         yield Check(
             name="fields_found",
-            description="Each field that a source's `where`, `template` or `chat` names is in at "
-            "least one of its records.",
+            description="Each field that a source's `where`, `steps`, `template`, `chat` or "
+            "`repeat` names is in at least one of its records.",
             wording=Wording(
                 unit="field",
                 found='{source}: no record has the field "{field}" (they have: {fields})',
-                passed="Each field that `where`, `template` or `chat` names is in some record",
-                advice="Correct the field's name in the source's `where`, `template` or `chat`.",
+                passed="Each field that the recipe names is in some record",
+                advice="Correct the field's name in the source's settings.",
             ),
             scope="all",
             values={"named": named},
@@ -190,3 +202,53 @@ def _file_checks(recipe: Recipe) -> Iterator[Check]:
         worst_first="skipped / files DESC, source",
         query=f"SELECT *, CASE WHEN skipped > 0 THEN 'has bad files' END AS fault FROM {files}",
     )
+
+
+def _step_checks(recipe: Recipe) -> Iterator[Check]:
+    if any(source.reads_every_field for source in recipe.sources):
+        yield Check(
+            name="steps_repeatable",
+            description="Each `map` step, run again on a sample in a new process, gives the "
+            "results that were kept.",
+            wording=Wording(
+                unit="record",
+                found="{source}: the step {step:code} gave another result when it was run again",
+                passed="Running the `map` steps again gave the same result for {all} sampled",
+                advice="A step's result must follow from the record, `with` and `files` alone, so "
+                "it cannot use chance, the time or Python's `hash`. If a file or a library that it "
+                "uses has changed, add that file to `files` or a version to the step's own file.",
+            ),
+            scope="all",
+            needs_store=True,
+            evidence=_run_steps_again,
+            query="""
+                SELECT source, step, file, line, CASE WHEN NOT agrees THEN 'has another result'
+                END AS fault FROM evidence""",
+        )
+
+
+def _run_steps_again(database: Database) -> pa.Table:
+    recipe, rows = database.context.recipe, []
+    for source in recipe.sources:
+        for name, code in codes_of(recipe, source).items():
+            if calls := _sampled_calls(database, f"{source.name}/{name}"):
+                again = run_again(name, code, [call["records"] for call in calls])
+                for call, fresh in zip(calls, again, strict=True):
+                    same = map(_is_same, decode(call["results"]), fresh)
+                    compared = zip(call["files"], call["lines"], same, strict=True)
+                    rows += [(source.name, name, *each) for each in compared]
+    return pa.Table.from_pylist([dict(zip(_RUN.names, row, strict=True)) for row in rows], _RUN)
+
+
+def _is_same(kept: Any, fresh: Any) -> bool:
+    """Two exceptions are the same result, whatever they say."""
+    return type(kept) is type(fresh) is str or agrees(kept, fresh)
+
+
+def _sampled_calls(database: Database, step: str) -> list[dict[str, Any]]:
+    tables = (table for _, table in database.selection.tables("step_samples") if table.side == step)
+    calls: list[dict[str, Any]] = []
+    for table in heapq.nsmallest(SAMPLE_RECORDS, tables, lambda table: table.file.checksum):
+        if sum(len(call["lines"]) for call in calls) < SAMPLE_RECORDS:
+            calls += read_table(database.context.store, table).to_pylist()
+    return calls

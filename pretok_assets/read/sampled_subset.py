@@ -8,7 +8,8 @@ touched gives the same blocks, and nothing after this stage is redone.
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from functools import partial
+from itertools import chain, compress, islice
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,22 @@ import xxhash
 
 from pretok_assets.engine import keys
 from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.errors import PretokError
+from pretok_assets.read import examples
 from pretok_assets.read.checks import checks
+from pretok_assets.read.kept_results import KeptResults, result_names
 from pretok_assets.read.pieces import shard_of
 from pretok_assets.read.reading import LocatedRecord, PieceReader
-from pretok_assets.recipe.model import Recipe
+from pretok_assets.recipe.model import Recipe, codes_of
 from pretok_assets.recipe.source import Source, as_read
 from pretok_assets.sources import Piece
+from pretok_assets.sources.mapping import call_step
 from pretok_assets.sources.memory import memory_limit
+from pretok_assets.steps.code import Code
 from pretok_assets.store.ledger import LedgerItem, named
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.sizes import Sizes
-from pretok_assets.store.tables import ORIGIN, ORIGIN_SQL, TEXTS
+from pretok_assets.store.tables import ORIGIN, ORIGIN_SQL, STEP_SAMPLE, TEXTS
 from pretok_assets.tokenizer.chat import ChatTemplate
 from pretok_assets.tokenizer.resolve import Vocabulary
 
@@ -49,13 +55,26 @@ class Settings:
     sources: tuple[Source, ...]
     """The sources without their paths, which enter no fingerprint. A unit has only its own."""
     chat: ChatTemplate | None
+    codes: dict[str, dict[str, Code]]
+    """The code of the `map` steps, by source and step."""
+
+    def result_names(self, piece: Piece) -> dict[str, str]:
+        codes = self.codes[piece.source]
+        return result_names(self.sources[0], codes, self.max_document_bytes, piece)
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
     sample, sources = recipe.sample, tuple(map(as_read, recipe.sources))
     shares = {source.name: min(keys.rate(sample, source), 1.0) for source in recipe.sources}
+    codes = {source.name: codes_of(recipe, source) for source in recipe.sources}
     return Settings(
-        recipe.seed, sample.dedup, sample.max_document_bytes, shares, sources, vocabulary.chat
+        recipe.seed,
+        sample.dedup,
+        sample.max_document_bytes,
+        shares,
+        sources,
+        vocabulary.chat,
+        codes,
     )
 
 
@@ -66,6 +85,7 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
             shares={source.name: settings.shares[source.name]},
             sources=(source,),
             chat=settings.chat if source.chat else None,
+            codes={source.name: settings.codes[source.name]},
         )
         for source in settings.sources
     }
@@ -73,20 +93,42 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
         weight = (
             inputs.scratch.sizes.slice_bytes if piece.part else sum(f.size for f in piece.files)
         )
-        yield Unit(shard_of(piece, inputs.shards), own[piece.source], piece, weight)
+        shard, kept = shard_of(piece, inputs.shards), own[piece.source].result_names(piece)
+        yield Unit(shard, own[piece.source], piece, weight, by_products=tuple(kept.values()))
 
 
 @memory_limit()
 def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
     (source,), sizes = settings.sources, writer.sizes
-    already_read = writer.resume().items("documents")["read"]
     reader = PieceReader(source, settings.max_document_bytes, settings.chat, sizes, writer.note)
-    batches = _in_batches(islice(reader.read(piece), already_read, None), sizes)
-    for first in batches:
-        _write_block(chain([first], batches), settings, writer)
-        # Only a block read from an unchanged file may be reused.
-        reader.require_unchanged()
-        writer.save(finished=False)
+    calls = {
+        name: KeptResults(
+            partial(call_step, source, name, settings.codes[source.name][name]),
+            writer.by_product(fingerprint),
+            reader.require_unchanged,
+        )
+        for name, fingerprint in settings.result_names(piece).items()
+    }
+    dropped, already_read = (
+        examples.Examples(source),
+        writer.resume().ledger.items("documents")["read"],
+    )
+    records = dropped.watch(reader.read(piece, calls))
+    batches = _in_batches(islice(records, already_read, None), sizes)
+    try:
+        for first in batches:
+            _write_block(chain([first], batches), settings, writer)
+            # Only a block read from an unchanged file may be reused.
+            reader.require_unchanged()
+            writer.save(finished=False)
+    except PretokError:
+        for kept in calls.values():
+            kept.save(finished=False)
+        raise
+    for name, kept in calls.items():
+        kept.save(finished=True)
+        writer.table("step_samples", kept.sample, side=f"{source.name}/{name}")
+    writer.table("examples", dropped.batches())
     if source.on_bad_file == "skip":
         writer.count("files", "listed", len(piece.files), source.name)
         writer.count("files", "bad", len(reader.bad_files), source.name)
@@ -101,7 +143,7 @@ def _in_batches(records: Iterator[LocatedRecord], sizes: Sizes) -> Iterator[list
     batch, size = [], 0
     for each in records:
         batch.append(each)
-        size += len(each.record.text)
+        size += len(each.record.text) + len(each.record.dropped_text)
         if size >= max_bytes or len(batch) >= max_documents:
             yield batch
             batch, size = [], 0
@@ -115,7 +157,7 @@ def _write_block(
     """Take batches until the block is full, and leave the rest for the next."""
     (source,), sizes = settings.sources, writer.sizes
     counts: Counter[str] = Counter()
-    hashes, skipped, bytes_read, bytes_kept = [], [], 0, 0
+    hashes, skipped, fields, bytes_read, bytes_kept = [], [], list[str](), 0, 0
     with writer.run(TEXTS, compression="lz4") as block:
         for batch in batches:
             texts = _as_texts(source.name, batch)
@@ -125,14 +167,17 @@ def _write_block(
             positions = np.arange(block.records, block.records + len(sampled), dtype=np.uint64)
             block.write(sampled.set_column(0, "key", pa.array(positions)))
             hashes.append(sampled["text_hash"])
+            if isinstance(source.repeat, str):
+                fields += compress((r.repeat_fields for *_, r in batch if r.text), kept)
             bad = [(source.name, f, r.line, r.problem.reason) for f, _, _, r in batch if r.problem]
             skipped += bad
             counts["read"] += len(batch)
-            counts["filtered"] += (filtered := sum(record.is_filtered for *_, record in batch))
-            counts["empty"] += len(batch) - len(texts) - len(bad) - filtered
+            counts.update(filtered := [r.dropped_as for *_, r in batch if r.dropped_as])
+            counts.update(f"changed_{name}" for *_, record in batch for name in record.changed_by)
+            counts["empty"] += len(batch) - len(texts) - len(bad) - len(filtered)
             counts["repaired"] += sum(record.repaired for *_, record in batch)
             counts["not_sampled"] += int((~kept).sum())
-            for name in (name for *_, record in batch for name in record.names):
+            for name in (name for *_, record in batch for name in record.noted):
                 writer.count("fields", named(name), 1, source.name)
             bytes_read += _text_bytes(texts)
             bytes_kept += _text_bytes(sampled)
@@ -148,6 +193,8 @@ def _write_block(
         writer.count("documents", item, amount, source.name)
     writer.count("bytes", "sampled", bytes_kept, source.name)
     writer.table("text_hashes", [pa.record_batch({"text_hash": pa.concat_arrays(hashes)})])
+    if fields:
+        writer.table("fields", [pa.record_batch({"fields": fields})], block.run.data.checksum)
     if skipped:
         writer.table("skipped", [pa.record_batch(list(zip(*skipped, strict=True)), _SKIPPED)])
 
@@ -182,7 +229,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="sampled_subset",
     description="The documents that the sample keeps, in compressed blocks.",
-    version=3,
+    version=4,
     inputs={"raw_corpus": "all shards"},
     settings=_settings,
     plan=_plan,
@@ -203,11 +250,15 @@ STAGE = Stage(
         "skipped": _SKIPPED,
         "skipped_files": _SKIPPED_FILES,
         "text_hashes": pa.schema(ORIGIN[-1:]),
+        "fields": pa.schema({"fields": "string"}),
+        "examples": examples.EXAMPLES,
+        "step_samples": STEP_SAMPLE,
     },
     views={
         "sampled_subset": f"SELECT {ORIGIN_SQL}, text FROM _sampled_subset",
         "skipped": "FROM _skipped",
         "skipped_files": "FROM _skipped_files",
+        "_filtered": examples.VIEW,
     },
     ledger=(
         LedgerItem("read", "adds", "read"),
@@ -217,6 +268,7 @@ STAGE = Stage(
         LedgerItem("not_sampled", "drops", "not sampled"),
         LedgerItem("sampled", "passes"),
         LedgerItem("repaired", "aside", "had a lone surrogate mended"),
+        LedgerItem("changed", "aside", "had their text changed by a step"),
     ),
     stores="text",
 )

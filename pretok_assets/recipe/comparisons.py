@@ -5,12 +5,11 @@ rounding never reverses an order and only makes ties, so each tie is checked. Du
 two texts letter by letter, which puts dates in order only if both are written alike, year first.
 """
 
-import json
 import re
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from pretok_assets.recipe.where import operands_of, parse, sealed_connection, string_in
+from pretok_assets.recipe.where import operands_of, parse, sealed_connection, sql_of, string_in
 
 _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?P<time>[T ]\d.*)?")
 _MONTH = re.compile(r"[12]\d{3}([-/])(0[1-9]|1[0-2])")
@@ -33,12 +32,7 @@ def exact_sql(expression: str, *, says_why: bool = False) -> str:
         return f"WHEN if({condition}, {failure}, false) THEN NULL"
 
     with sealed_connection() as connection:
-
-        def sql_of(node: Any) -> str:
-            tree["statements"][0]["node"]["select_list"] = [node]
-            query = "SELECT json_deserialize_sql(?)"
-            ((sql,),) = connection.execute(query, [json.dumps(tree)]).fetchall()
-            return f"({sql.removeprefix('SELECT ')})"
+        written = partial(sql_of, connection)
 
         def guarded(node: Any) -> Any:
             if not isinstance(node, dict):
@@ -46,9 +40,9 @@ def exact_sql(expression: str, *, says_why: bool = False) -> str:
             node = {key: guarded(inner) for key, inner in node.items()}
             operands, cases = operands_of(node), []
             if len(numbers := list(filter(_may_be_number, operands))) > 1:
-                cases.append(failing(_is_rounded(*map(sql_of, numbers)), _ROUNDS))
+                cases.append(failing(_is_rounded(*map(written, numbers)), _ROUNDS))
             if form := _date_form(node, operands):
-                values = list(map(sql_of, operands))
+                values = list(map(written, operands))
                 are_texts = f"list_distinct({_types_of(values)}) = ['VARCHAR']"
                 texts = f"[{', '.join(f'{value}::VARCHAR' for value in values)}]"
                 are_alike = f"list_bool_and([regexp_full_match(t, '{form}') FOR t IN {texts}])"
@@ -57,14 +51,9 @@ def exact_sql(expression: str, *, says_why: bool = False) -> str:
                 cases.append(failing(f"{are_texts} AND NOT {are_alike}", _NO_DATE))
             if not cases:
                 return node
-            return _selected(parse(connection, f"CASE {' '.join(cases)} ELSE {sql_of(node)} END"))
+            return parse(connection, f"CASE {' '.join(cases)} ELSE {written(node)} END")
 
-        tree = parse(connection, expression)
-        return sql_of(guarded(_selected(tree)))
-
-
-def _selected(tree: Any) -> Any:
-    return tree["statements"][0]["node"]["select_list"][0]
+        return written(guarded(parse(connection, expression)))
 
 
 def _types_of(values: list[str]) -> str:

@@ -63,12 +63,20 @@ def _moved(settings: dict[str, Any], old: Path, new: Path) -> dict[str, Any]:
             return section
         return section | {key: move(section[key]) for key in keys if key in section}
 
+    def with_steps(entry: Any) -> Any:
+        if not isinstance(entry, dict) or not isinstance(steps := entry.get("steps"), list):
+            return entry
+        steps = [{"folder": "."} | step if isinstance(step, dict) else step for step in steps]
+        return entry | {"steps": [within(step, "folder") for step in steps]}
+
     if old == new:
         return settings
     moved, tokenize = dict(settings), settings.get("tokenize")
     for key in ("sources", "decontaminate"):
         if isinstance(entries := settings.get(key), list):
-            moved[key] = [within(entry, "path", "urls") for entry in entries]
+            moved[key] = [
+                with_steps(within(entry, "path", "urls", "attributes")) for entry in entries
+            ]
     # A tokenizer that is not a file or folder is a name on the Hub, and must stay as it is.
     if isinstance(tokenize, dict) and os.path.exists(old / str(tokenize.get("tokenizer"))):
         moved["tokenize"] = within(tokenize, "tokenizer")

@@ -20,6 +20,11 @@ MAX_VALUES = 100_000
 MAX_DEPTH = 20
 EXTENDS = "extends"
 _EXACT_TEXTS = ("separator", "eos", "bos", "pad")
+_JSON_TYPES = {
+    "int": r"-?(0|[1-9][0-9]*)",
+    "float": r"-?(0|[1-9][0-9]*|(?=\.))(\.[0-9]+)?([eE][-+]?[0-9]+)?",
+    "bool": "true|True|false|False",
+}
 _ESCAPE = re.compile(r"\\[nrtfv0xu]")
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -91,12 +96,25 @@ def _inspect(root: yaml.Node) -> None:
                 keys.add(key.value)
                 if key.value in _EXACT_TEXTS and isinstance(value, yaml.ScalarNode):
                     _require_quoted_escapes(key.value, value, _ESCAPE.search(value.value))
+                if key.value == "with":
+                    _type_as_json(value, set())
                 for each in _templates_in(key, value):
                     outside_tags = re.sub(r"\{[{%].*?[%}]\}", "", each.value)
                     _require_quoted_escapes(key.value, each, re.search(r"\\n", outside_tags))
         if (seen := seen + len(children)) > MAX_VALUES:
             raise ValueError(f"with its aliases expanded it holds over {MAX_VALUES:,} values.")
         pending += [(child, depth + 1) for child in children]
+
+
+def _type_as_json(node: yaml.Node, seen: set[yaml.Node]) -> None:
+    """A step's arguments have no model to convert them, so their numbers are read as numbers."""
+    if isinstance(node, yaml.ScalarNode):
+        kinds = [kind for kind, form in _JSON_TYPES.items() if re.fullmatch(form, node.value)]
+        node.tag = f"tag:yaml.org,2002:{kinds[0]}" if kinds and not node.style else node.tag
+    elif node not in seen:
+        seen.add(node)
+        for child in node.value:
+            _type_as_json(child[1] if isinstance(child, tuple) else child, seen)
 
 
 def _templates_in(key: yaml.Node, value: yaml.Node) -> list[Any]:
@@ -157,7 +175,7 @@ def declared_keys(model: type[BaseModel]) -> dict[tuple[str, ...], Any]:
     """Every key at any depth, with its pydantic field."""
     keys: dict[tuple[str, ...], Any] = {}
     for name, field in model.model_fields.items():
-        keys[(name,)] = field
+        keys[(name := field.alias or name,)] = field
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, BaseModel):
                 keys |= {(name, *key): inner for key, inner in declared_keys(kind).items()}

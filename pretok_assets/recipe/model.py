@@ -29,6 +29,7 @@ from pretok_assets.recipe.section import (
     with_booleans,
 )
 from pretok_assets.recipe.source import Benchmark, Source
+from pretok_assets.steps.code import Code, find_code
 
 Column = Literal["attention_mask", "labels", "position_ids", "segment_ids"]
 NAME = r"^\w[\w.-]*$"
@@ -323,7 +324,7 @@ def _require_mixable(recipe: Recipe) -> None:
                 raise ValueError(f"mix[{number}].weights: {name} is no source. There are: {known}")
             if roles[name] != "train":
                 raise ValueError(f"mix[{number}].weights: {name} has `role: validation`")
-    if repeated := [source.name for source in recipe.sources if source.repeat != 1]:
+    if repeated := [source.name for source in recipe.sources if source.fixed_repeat != 1]:
         raise ValueError(f"mix: its weights set the passes, so take `repeat` off {repeated[0]}")
     if recipe.output.train_rows:
         raise ValueError("mix: its `tokens` set the size, so remove `output.train_rows`")
@@ -336,6 +337,22 @@ def locate(recipe: Recipe, location: str) -> str:
     if "://" in location:
         return location
     return os.path.normpath(recipe._folder / os.path.expanduser(location))
+
+
+def codes_of(recipe: Recipe, source: Source) -> dict[str, Code]:
+    """The code of each `map` step as it is now, by the step's name. None of it is run."""
+    codes = {}
+    for step in (step for step in source.steps if not step.where):
+        try:
+            if not step.map:
+                raise ValueError("a published recipe has only its hash. Give it a `map`")
+            folder = Path(locate(recipe, step.folder))
+            codes[step.name] = find_code(
+                folder, step.map, step.files, step.arguments, is_batched=step.batched
+            )
+        except (OSError, SyntaxError, ValueError) as error:
+            raise RecipeError(f"{source.name}: cannot use the step {step.name}: {error}.") from None
+    return codes
 
 
 def source_named(recipe: Recipe, name: str) -> Source:

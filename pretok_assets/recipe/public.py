@@ -1,11 +1,13 @@
 """The recipe as it is published, without local absolute paths or credentials in URLs."""
 
 import re
+from hashlib import sha256
 from pathlib import PurePath
 from typing import Any
 from urllib.parse import urlsplit
 
-from pretok_assets.recipe.model import Recipe
+from pretok_assets.recipe.model import Recipe, codes_of
+from pretok_assets.recipe.source import Source
 
 HIDDEN = "(hidden)"
 _SQL_LOCATION = re.compile(r"(?<=')(?:[/~]|\w+://)[^']+(?=')")
@@ -32,9 +34,24 @@ def public_recipe(recipe: Recipe) -> dict[str, Any]:
             source["path"] = [show(path) for path in paths]
         else:
             source["urls"] = show(source["urls"])
+    for source, own in zip(shown["sources"], recipe.sources, strict=True):
+        del source["attributes"], source["steps"]
+        lists = {"attributes": list(map(show, own.attributes)), "steps": _steps(recipe, own)}
+        source |= {key: values for key, values in lists.items() if values}
     shown["tokenize"]["tokenizer"] = public_location(recipe.tokenize.tokenizer)
     if recipe.output.files:
         del shown["output"]["rows_per_file"]
     for check in shown["checks"]["sql"]:
         check["query"] = _SQL_LOCATION.sub(lambda found: show(found[0]), check["query"])
     return shown
+
+
+def _steps(recipe: Recipe, source: Source) -> list[dict[str, str]]:
+    """Each step's name and hash. Its code and its arguments are the user's own."""
+    codes = codes_of(recipe, source)
+    return [
+        {"name": step.name, "where": step.where, "hash": sha256(step.where.encode()).hexdigest()}
+        if step.where
+        else {"name": step.name, "hash": codes[step.name].identity}
+        for step in source.steps
+    ]

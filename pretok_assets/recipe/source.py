@@ -1,9 +1,19 @@
 """The settings of sources and benchmarks, which say where text is and how to read it."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    TypeAdapter,
+    model_validator,
+)
 
+from pretok_assets.recipe.repeat import MAX_REPEAT, quoted, repeat_of
 from pretok_assets.recipe.sandbox import record_template
 from pretok_assets.recipe.section import (
     Encoding,
@@ -47,16 +57,63 @@ def _one_or_several(kind: Any) -> BeforeValidator:
     )
 
 
+def _number_or_expression(value: object) -> object:
+    if isinstance(value, str) and value.strip():
+        with suppress(ValueError):
+            value = float(value)
+        if isinstance(value, str):
+            return repeat_of(value) and value
+    return _RATE.validate_python(value)
+
+
+_RATE = TypeAdapter[float](Annotated[float, Field(gt=0, le=MAX_REPEAT)])
 _Glob = Annotated[Text, AfterValidator(_whole_double_stars)]
 _Where = Annotated[Text, AfterValidator(lambda text: paths_in(text) and text)]
 _Template = Annotated[Text, AfterValidator(lambda text: record_template(text) and text)]
 _Names = Annotated[tuple[Text, ...], BeforeValidator(listed), AfterValidator(_distinct)]
 
 
+_Locations = Annotated[tuple[Location, ...], BeforeValidator(listed)]
+
+
+class Step(Section):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    name: str = Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=64)
+    """Names the step in the ledger and in errors: letters, digits, `.`, `_` and `-`."""
+    where: _Where | None = None
+    """A DuckDB expression. The step drops each record that does not make it true."""
+    map: str | None = Field(default=None, pattern=r"^(.+\.py|\w+(\.\w+)*):\w+$")
+    """Replaces `where`: a function or class, written as `file.py:name` or `module:name`."""
+    arguments: dict[Text, JsonValue] = Field(default={}, alias="with")
+    """The keyword arguments for the function, or for making the class."""
+    batched: bool = False
+    """Whether `map` takes an Arrow batch of records and returns columns."""
+    files: _Locations = ()
+    """The local files and folders that `map` reads. The step runs again when they change."""
+    folder: Location = "."
+    """The folder in which `map` runs, and at which its paths start."""
+    hash: Text | None = None
+    """Only in a published recipe, where it stands for the step's code, `with` and `files`."""
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if bool(self.where) == bool(self.map) and (self.map or not self.hash):
+            raise ValueError("needs either `where` or `map`")
+        if self.where and (self.arguments or self.batched or self.files):
+            raise ValueError("takes `with`, `batched` and `files` only with `map`")
+        return self
+
+    @property
+    def ledger_item(self) -> str:
+        """What counts the records that a `where` drops."""
+        return f"filtered_{self.name}" if self.name else "filtered"
+
+
 class _Reading(Section):
     name: Text
     """The name by which the ledger, the report and error messages refer to it."""
-    path: Annotated[tuple[Location, ...], BeforeValidator(listed)] = ()
+    path: _Locations = ()
     """A file, folder, glob or URL, or a list of them."""
     exclude: Annotated[tuple[_Glob, ...], BeforeValidator(listed)] = ()
     """Globs of the files, folders and archive members to leave out, at any depth."""
@@ -96,8 +153,12 @@ class Source(_Reading):
     """Replaces `path`: a file, local or remote, with one URL on each line."""
     chat: Text | None = None
     """Replaces `text_field`: a field of messages to put through the tokenizer's chat template."""
-    repeat: float = Field(default=1.0, gt=0, le=100)
-    """How many times each document is used, on average. 0.5 keeps half of the documents."""
+    attributes: _Locations = ()
+    """Folders whose files mirror the source's, record for record, and add fields to them."""
+    steps: tuple[Step, ...] = ()
+    """Your own code and named filters. They run in order, after `where` and before `template`."""
+    repeat: Annotated[float | str, BeforeValidator(_number_or_expression)] = 1.0
+    """How many times each document is used, on average: a number, or a DuckDB expression."""
     on_bad_record: Literal["fail", "skip"] = "fail"
     """`fail` stops the build at a bad record. `skip` counts it in the ledger and goes on."""
     on_bad_file: Literal["fail", "skip"] = "fail"
@@ -115,7 +176,18 @@ class Source(_Reading):
             raise ValueError("needs either `path` or `urls`")
         if self.role == "validation" and self.repeat != 1:
             raise ValueError("is held out whole and once, so it takes no `repeat`")
+        if len({step.name for step in self.steps}) < len(self.steps):
+            raise ValueError("should not have two steps of the same name")
         return self
+
+    @property
+    def reads_every_field(self) -> bool:
+        return any(not step.where for step in self.steps)
+
+    @property
+    def fixed_repeat(self) -> float:
+        """How many times each document is used, apart from what an expression makes of it."""
+        return 1.0 if isinstance(self.repeat, str) else self.repeat
 
 
 class Benchmark(_Reading):
@@ -144,7 +216,18 @@ def as_sources(benchmark: Benchmark) -> list[Source]:
     ]
 
 
+def steps_of(source: Source) -> tuple[Step, ...]:
+    """The source's own `where` is its first step, and has no name."""
+    first = [Step.model_construct(name="", where=source.where)] if source.where else []
+    return (*first, *source.steps)
+
+
 def as_read(source: Source) -> Source:
     """Reset the keys that do not affect how a file is read, so they stay out of fingerprints."""
-    aside = ("path", "urls", "file_fraction", "max_epochs", "repeat", "role")
-    return source.model_copy(update={key: Source.model_fields[key].default for key in aside})
+    aside = ("path", "urls", "attributes", "file_fraction", "max_epochs", "repeat", "role")
+    update = {key: Source.model_fields[key].default for key in aside}
+    update["steps"] = tuple(step.model_copy(update={"folder": "."}) for step in source.steps)
+    if isinstance(source.repeat, str) and (fields := repeat_of(source.repeat).fields):
+        # Reading only saves the fields, so any expression over the same ones will do.
+        update["repeat"] = f"hash({', '.join(sorted(map(quoted, fields)))})"
+    return source.model_copy(update=update)

@@ -1,4 +1,4 @@
-"""A source's `where`: one DuckDB expression, whose value depends on one record and nothing else."""
+"""A `where` and its like: one DuckDB expression, whose value depends on one record alone."""
 
 import json
 import re
@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import duckdb
 
 FieldPath = tuple[str, ...]
+VERDICT = "coalesce((\n{}\n)::BOOLEAN, false)"
+"""The form of a `where`, which is true to keep a record. No form is null unless it fails."""
 _BEYOND_THE_RECORD = {
     "SUBQUERY": "a subquery",
     "STAR": "`*`",
@@ -34,14 +36,9 @@ def sealed_connection() -> "duckdb.DuckDBPyConnection":
     return connection
 
 
-def verdict_sql(expression: str) -> str:
-    """SQL that is true to keep a record, false to drop it, and null if the expression fails."""
-    return f"try(coalesce((\n{expression}\n)::BOOLEAN, false))"
-
-
 def evaluate(
     connection: "duckdb.DuckDBPyConnection", sql: str, rows: list[dict[str, Any]]
-) -> list[bool | None]:
+) -> list[Any]:
     import duckdb
     import pyarrow as pa
 
@@ -70,7 +67,7 @@ def nest(row: dict[str, Any], path: FieldPath, value: Any) -> None:
 
 
 @lru_cache(maxsize=256)
-def paths_in(expression: str) -> tuple[FieldPath, ...]:
+def paths_in(expression: str, form: str = VERDICT) -> tuple[FieldPath, ...]:
     """The fields that the expression names, parents first. Raises `ValueError` if it is invalid."""
     import duckdb
 
@@ -81,14 +78,29 @@ def paths_in(expression: str) -> tuple[FieldPath, ...]:
         for path in paths:
             nest(nulls, path, None)
         try:
-            evaluate(connection, verdict_sql(expression), [nulls])
+            evaluate(connection, f"try({form.format(expression)})", [nulls])
         except duckdb.Error as error:
             reason = str(error).splitlines()[0]
-            raise ValueError(f"should be one condition on one record ({reason})") from None
+            raise ValueError(f"should be one expression over one record ({reason})") from None
     return tuple(paths)
 
 
 def parse(connection: "duckdb.DuckDBPyConnection", expression: str) -> Any:
+    statement, *others = _statements(connection, expression)["statements"]
+    if others or len(selected := statement["node"].get("select_list", ())) != 1:
+        raise ValueError("should be one expression over one record")
+    return selected[0]
+
+
+def sql_of(connection: "duckdb.DuckDBPyConnection", node: Any) -> str:
+    """The reverse of `parse`, in brackets."""
+    tree = _statements(connection, "NULL")
+    tree["statements"][0]["node"]["select_list"] = [node]
+    ((sql,),) = connection.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()
+    return f"({sql.removeprefix('SELECT ')})"
+
+
+def _statements(connection: "duckdb.DuckDBPyConnection", expression: str) -> Any:
     query = "SELECT json_serialize_sql(?)"
     ((parsed,),) = connection.execute(query, [f"SELECT {expression}\n"]).fetchall()
     try:
@@ -103,7 +115,7 @@ def parse(connection: "duckdb.DuckDBPyConnection", expression: str) -> Any:
 @lru_cache(maxsize=256)
 def _parsed(expression: str) -> Any:
     with sealed_connection() as connection:
-        return parse(connection, expression)
+        return _statements(connection, expression)
 
 
 def operands_of(node: dict[str, Any]) -> list[dict[str, Any]]:

@@ -3,8 +3,16 @@
 from pretok_assets.sources.fetching import fetched_ahead
 from pretok_assets.sources.listing import list_sources
 from pretok_assets.sources.model import Corpus, Listing, Piece, Problem, Record, Slice, SourceFile
-from pretok_assets.sources.reading import bad_file, count, read, require_unchanged, slices
+from pretok_assets.sources.reading import (
+    bad_file,
+    count,
+    read,
+    read_unshaped,
+    require_unchanged,
+    slices,
+)
 from pretok_assets.sources.sampling import read_head
+from pretok_assets.sources.shaping import shaped
 
 __all__ = [
     "Corpus",
@@ -20,6 +28,8 @@ __all__ = [
     "list_sources",
     "read",
     "read_head",
+    "read_unshaped",
     "require_unchanged",
+    "shaped",
     "slices",
 ]

@@ -1,5 +1,6 @@
-"""Make a record's text from its fields, by the source's `template` or `chat`."""
+"""Make a record's text from its fields, by the source's `text_field`, `template` or `chat`."""
 
+from contextlib import suppress
 from typing import Any, Protocol
 
 from jinja2 import UndefinedError
@@ -7,7 +8,7 @@ from jinja2 import UndefinedError
 from pretok_assets.errors import BadConversation
 from pretok_assets.recipe import Source
 from pretok_assets.recipe.sandbox import Absent, joined, record_template
-from pretok_assets.sources.faults import lacks, shown_names, too_large
+from pretok_assets.sources.faults import kind_of, lacks, shown_names, too_large
 from pretok_assets.sources.fields import MISSING, chat_fields, find, is_null, names_in
 from pretok_assets.sources.model import Problem, Record, encode_text
 
@@ -18,7 +19,33 @@ class Chat(Protocol):
     def compose(self, fields: dict[str, Any], max_length: int) -> tuple[str, str]: ...
 
 
+def with_text(record: Record, field: str, max_bytes: int) -> Record:
+    """Take the text from one field."""
+    fields = record.fields or {}
+    if type(text := find(fields, field)) is bytes:  # a binary column
+        with suppress(UnicodeDecodeError):
+            text = text.decode()
+    if text is MISSING:
+        problem = Problem("missing_field", lacks("field", field, names_in(fields)))
+    elif is_null(text):
+        return record._replace(text=b"")
+    elif not isinstance(text, str):
+        problem = Problem(
+            "not_text",
+            f'has {kind_of(text)} in the field "{field}", not a string.\n'
+            "Set `text_field` on this source to a field that holds one document's text.",
+        )
+    else:
+        data, repaired = encode_text(text)
+        if len(data) <= max_bytes:
+            return record._replace(text=data, repaired=repaired or record.repaired)
+        problem = too_large(max_bytes)
+    return record._replace(text=b"", problem=problem)
+
+
 def composed(record: Record, source: Source, chat: Chat | None, max_bytes: int) -> Record:
+    if not (source.template or source.chat):
+        return with_text(record, source.text_field, max_bytes)
     key, fields = "template" if source.template else "chat", record.fields or {}
     try:
         if source.template:
@@ -29,12 +56,12 @@ def composed(record: Record, source: Source, chat: Chat | None, max_bytes: int) 
         text, repaired = encode_text(whole)
         if len(text) <= max_bytes:
             own = None if gist is None else encode_text(gist)[0]
-            return record._replace(text=text, repaired=repaired, gist=own)
+            return record._replace(text=text, repaired=repaired or record.repaired, gist=own)
         problem = too_large(max_bytes)
     except BadConversation as fault:
         problem = Problem(*fault.args)
     except UndefinedError as error:
-        has = shown_names(record.names or names_in(fields))
+        has = shown_names(record.columns or names_in(fields))
         detail = f"lacks what `{key}` needs: {error} (it has: {has})."
         if source.template:
             detail += '\nFor a field that may be missing or null, write `title | default("")`.'
@@ -44,7 +71,7 @@ def composed(record: Record, source: Source, chat: Chat | None, max_bytes: int) 
         raise
     except Exception as error:  # a user's template can raise any exception
         problem = Problem(f"{key}_failed", f"makes `{key}` fail ({str(error)[:300]}).")
-    return record._replace(problem=problem)
+    return record._replace(text=b"", problem=problem)
 
 
 def _by_template(fields: dict[str, Any], text: str, max_bytes: int) -> tuple[str, str | None]:
@@ -57,9 +84,9 @@ def _by_template(fields: dict[str, Any], text: str, max_bytes: int) -> tuple[str
 def _conversation(record: Record, field: str) -> dict[str, Any]:
     found = {key: find(record.fields, name) for key, name in chat_fields(field).items()}
     if found["messages"] is MISSING:
-        names = record.names or names_in(record.fields or {})
+        names = record.columns or names_in(record.fields or {})
         raise BadConversation("missing_field", lacks("field", field, names, key="chat"))
-    if record.names:  # only a table has them
+    if record.columns:  # only a table has them
         return dict(_without_nulls(found, None))
     return {key: value for key, value in found.items() if not is_null(value)}
 

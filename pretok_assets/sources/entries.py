@@ -37,20 +37,17 @@ class Expander:
     def path(self, source: Source, location: str) -> Walk:
         """List one entry of `path`. An entry that is a single file gets the empty relative path."""
         url, configs = self._pin(location)
-        root, pattern = _fixed_part(url)
-        walk = Walk(source, Glob(pattern) if pattern else None)
-        if root.kind == "folder":
-            walk.visit(root)
-            if any(file_type(path).format == "parquet" for path in walk.files):
-                refuse_table_above(root)
-        elif not walk.excludes(root.name):
-            walk.files[""] = root
-        needs_split = url.startswith("hf://") and root.kind == "folder" and not pattern
+        walk, root = _walked(source, url)
+        needs_split = url.startswith("hf://") and root.kind == "folder" and not walk.glob
         if walk.files and (source.split or (needs_split and not walk.declared)):
             _keep_split(walk, root, configs)
         else:
             refuse_mixing(_splits_by_name(walk, root), walk.files, walk.declared)
         return walk
+
+    def attributes(self, source: Source, location: str) -> Walk:
+        """List one entry of `attributes`, whatever splits its files belong to."""
+        return _walked(Source.model_construct(name=source.name), self._pin(location)[0])[0]
 
     def urls(self, source: Source, location: str) -> Walk:
         """List the files in a `urls` list.
@@ -109,6 +106,18 @@ class Expander:
         info = self._revisions[key]
         configs = (info.get("cardData") or {}).get("configs") or []
         return str(replace(at, revision=info["sha"])), configs
+
+
+def _walked(source: Source, url: str) -> tuple[Walk, Node]:
+    root, pattern = _fixed_part(url)
+    walk = Walk(source, Glob(pattern) if pattern else None)
+    if root.kind == "folder":
+        walk.visit(root)
+        if any(file_type(path).format == "parquet" for path in walk.files):
+            refuse_table_above(root)
+    elif not walk.excludes(root.name):
+        walk.files[""] = root
+    return walk, root
 
 
 def _fixed_part(url: str) -> tuple[Node, str]:

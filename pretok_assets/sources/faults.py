@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pretok_assets.sources.model import Problem
 
 _TEXT_NAMES = ("text", "content", "contents", "raw_content", "body", "document", "article", "code")
+_KINDS = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", bytes: "bytes"}
 NAMES_SHOWN = 20
 RAW_WARC = (
     "is a WARC of raw pages or their metadata, and pretok extracts no text from HTML.\n"
@@ -41,6 +42,10 @@ def too_large(max_bytes: int) -> Problem:
         f"is larger than the limit of {max_bytes / 1e6:g} MB for a document.\n"
         "Raise `sample.max_document_mb`, or cut a text file into documents with `separator`.",
     )
+
+
+def kind_of(value: object) -> str:
+    return "null" if value is None else _KINDS.get(type(value), "a number")
 
 
 def shown_names(present: Iterable[str]) -> str:

@@ -1,11 +1,18 @@
 """Access to a record's fields, for the settings that need more than its text field."""
 
+import json
+from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from pretok_assets.recipe import Source
+from pretok_assets.recipe.repeat import repeat_of
 from pretok_assets.recipe.sandbox import record_template
+from pretok_assets.recipe.source import steps_of
 from pretok_assets.recipe.where import paths_in
+from pretok_assets.sources.model import Record, encode_text
 
+_ITEM_BYTES = 8
 MISSING = object()
 
 
@@ -16,21 +23,42 @@ class Cell(str):
 
 
 def text_field_of(source: Source) -> str | None:
-    """The source's text field, or None if `template` or `chat` composes the text."""
-    return None if source.template or source.chat else source.text_field
+    """The field from which a format takes the text, or None if the last step makes the text."""
+    return None if source.template or source.chat or source.reads_every_field else source.text_field
+
+
+def fields_in(where: str) -> list[str]:
+    return [".".join(path) for path in paths_in(where)]
+
+
+def fields_of_repeat(source: Source) -> list[str]:
+    paths = repeat_of(source.repeat).fields if isinstance(source.repeat, str) else ()
+    return [".".join(path) for path in paths]
+
+
+def named_by_template(source: Source) -> list[str]:
+    """The fields that `template` or `chat` requires."""
+    if source.template:
+        return list(record_template(source.template).fields)
+    return [source.chat] if source.chat else []
+
+
+def fields_of_text(source: Source) -> list[str]:
+    """Every field that the text may be made from."""
+    if source.template:
+        return list(record_template(source.template).names)
+    return list(chat_fields(source.chat).values()) if source.chat else [source.text_field]
 
 
 def named_fields(source: Source) -> list[str]:
-    """The fields that `where`, `template` and `chat` require."""
-    named = [".".join(path) for path in paths_in(source.where)] if source.where else []
-    named += record_template(source.template).fields if source.template else []
-    return list(dict.fromkeys([source.chat, *named] if source.chat else named))
+    """The fields that the source's expressions and its `template` or `chat` require."""
+    filtered = (name for step in steps_of(source) if step.where for name in fields_in(step.where))
+    return list(dict.fromkeys([*named_by_template(source), *filtered, *fields_of_repeat(source)]))
 
 
 def fields_to_read(source: Source) -> list[str]:
-    helpers = record_template(source.template).names if source.template else ()
-    beside = chat_fields(source.chat).values() if source.chat else ()
-    return list(dict.fromkeys([*named_fields(source), *helpers, *beside]))
+    of_text = fields_of_text(source) if text_field_of(source) is None else ()
+    return list(dict.fromkeys([*named_fields(source), *of_text]))
 
 
 def chat_fields(field: str) -> dict[str, str]:
@@ -69,3 +97,38 @@ def names_in(value: dict[str, Any]) -> list[str]:
 def is_null(value: Any) -> bool:
     """Whether a value is null or missing. NaN counts too, since pandas writes it for null."""
     return value is None or value is MISSING or (type(value) is float and value != value)
+
+
+def as_id(value: Any) -> str:
+    if type(value) is int:
+        return str(value)
+    if value is None or value is MISSING:
+        return ""
+    is_text = isinstance(value, str)
+    return encode_text(value)[0].decode() if is_text else json.dumps(value, default=str)
+
+
+def size_of(record: Record) -> int:
+    """About how many bytes a record holds."""
+    return record.size or len(record.text) + size_of_value(record.fields)
+
+
+def size_of_value(value: Any) -> int:
+    if isinstance(value, dict | list):
+        inner = chain(value, value.values()) if isinstance(value, dict) else value
+        return _ITEM_BYTES + sum(map(size_of_value, inner))
+    return _ITEM_BYTES + (len(value) if isinstance(value, str | bytes) else 0)
+
+
+def save_fields(fields: dict[str, Any], names: list[str]) -> str:
+    """Write some fields as JSON, in which a date becomes text."""
+    found = {name: value for name in names if not is_null(value := find(fields, name))}
+    return _as_json([found, [name for name, value in found.items() if type(value) is Cell]])
+
+
+def load_fields(saved: str | None) -> dict[str, Any]:
+    fields, cells = json.loads(saved) if saved else ({}, ())
+    return dict(fields) | {name: Cell(fields[name]) for name in cells}
+
+
+_as_json = json.JSONEncoder(default=lambda v: float(v) if type(v) is Decimal else str(v)).encode

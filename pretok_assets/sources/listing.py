@@ -5,7 +5,7 @@ Nothing here depends on the order in which a folder is listed, or on where the c
 
 import errno
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +23,7 @@ from pretok_assets.recipe.model import locate
 from pretok_assets.recipe.public import public_location
 from pretok_assets.recipe.source import as_sources
 from pretok_assets.sources.entries import Expander, confirmed
+from pretok_assets.sources.faults import shown_names
 from pretok_assets.sources.formats import ARCHIVE, TABLES, file_type
 from pretok_assets.sources.model import Listing, SourceFile
 from pretok_assets.sources.splits import SplitError
@@ -88,9 +89,37 @@ def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
             unmatched_patterns += [f"{source.name}: {pattern}" for pattern in sorted(idle)]
         chosen = _confirm(_choose(named.values(), source.file_fraction))
         unchosen |= {source.name: len(named) - len(chosen)} if len(chosen) < len(named) else {}
+        for number, location in enumerate(source.attributes):
+            with _naming_entry(f"{at}.attributes[{number}]", location):
+                walk = expander.attributes(source, locate(recipe, location))
+                chosen = list(_with_attributes(chosen, _Entry(number, "", location, walk)))
         files += chosen
         passed_over += [f"{source.name}: {name}" for name in sorted(aside - named.keys())]
     return Listing(tuple(files), tuple(passed_over), unchosen, tuple(unmatched_patterns))
+
+
+def _with_attributes(files: list[SourceFile], entry: _Entry) -> Iterator[SourceFile]:
+    """Give each file its mirror: the one with its path, apart from their extensions and one more
+    suffix, as in `en_head.signals.json.gz`. A single file mirrors a single file of any name."""
+    _require_readable(entry.walk, entry.walk.source)
+    same, suffixed = defaultdict(list), defaultdict(list)
+    for each in (listed := list(_identify(entry, taken=()))):
+        same[stem := file_type(each.file.name).stem].append(each)
+        suffixed[stem.rpartition(".")[0]].append(each)
+    for file in files:
+        stem, is_pair = file_type(file.name).stem, "" in entry.walk.files and len(files) == 1
+        found = listed if is_pair else same[stem] or suffixed[stem]
+        if len(found) != 1:
+            names = shown_names(sorted(each.file.name for each in found or listed)[:3])
+            raise ValueError(
+                f"{'more than one' if found else 'no'} file mirrors {file.name} (it has: {names})"
+            )
+        mirror, node = found[0].file, confirmed(found[0].node, entry.walk)
+        if ARCHIVE in (file.format, mirror.format):
+            raise ValueError(f"{file.name} or its mirror is an archive. Unpack it first")
+        name = f"attributes[{entry.number}]/{mirror.name}"
+        mirror = replace(mirror, name=name, size=node.size, version=node.version)
+        yield replace(file, attributes=(*file.attributes, mirror))
 
 
 def _choose(files: Collection[_Listed], fraction: float) -> list[_Listed]:
@@ -200,7 +229,7 @@ def _drop_repeated(walk: Walk, owners: dict[tuple[str, str], str]) -> dict[str, 
         is_archive = file_type(node.name).format == ARCHIVE
         members = (source.exclude, source.split or "train") if is_archive else ()
         taken = source.text_field * has_fields, source.where, source.template, source.chat, members
-        key = (node.identity, repr(taken))
+        key = (node.identity, repr((taken, source.steps, source.attributes)))
         if key in owners:
             repeated[path or node.name] = owners[key]
             del walk.files[path]

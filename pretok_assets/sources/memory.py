@@ -25,15 +25,31 @@ _USUAL = resource.getrlimit(resource.RLIMIT_DATA)
 def memory_limit() -> Iterator[None]:
     """Let this process grow by no more than the limit. Do not use it in a generator, which could
     be left unfinished."""
+    _set_limit()
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, _USUAL)
+
+
+@contextmanager
+def without_memory_limit() -> Iterator[None]:
+    """Lift the limit for the user's own model. Whatever that keeps does not count afterwards."""
+    was_limited = resource.getrlimit(resource.RLIMIT_DATA) != _USUAL
+    resource.setrlimit(resource.RLIMIT_DATA, _USUAL)
+    try:
+        yield
+    finally:
+        if was_limited:
+            _set_limit()
+
+
+def _set_limit() -> None:
     allowed = _limit_mb() * 10**6
     with suppress(FileNotFoundError):  # there is no `/proc`
         used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
         if _USUAL[0] == resource.RLIM_INFINITY:
             resource.setrlimit(resource.RLIMIT_DATA, (used + allowed, _USUAL[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, _USUAL)
 
 
 def is_out_of_memory(error: Exception) -> bool:

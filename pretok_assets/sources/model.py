@@ -23,11 +23,13 @@ class SourceFile:
     """Changes whenever the content might have."""
     format: str
     compression: str | None
+    attributes: tuple["SourceFile", ...] = field(default=(), kw_only=True)
+    """The files whose records add fields to this one's."""
 
     @property
     def identity(self) -> Self:
         """The file without its URL, so that a moved folder or a re-signed URL changes nothing."""
-        return replace(self, url="")
+        return replace(self, url="", attributes=tuple(each.identity for each in self.attributes))
 
 
 @dataclass(frozen=True)
@@ -148,16 +150,29 @@ class Record(NamedTuple):
     problem: Problem | None = None
     repaired: bool = False
     """Whether a lone surrogate became U+FFFD."""
-    is_filtered: bool = False
-    member: str = ""
-    """The name of the archive's member that holds it, if any."""
+    file: str = ""
+    """The name of the archive's member that holds it. For a `map` step, any file's name."""
     gist: bytes | None = None
     """What the record itself contributed to a text that has a template's wording around it."""
     fields: dict[str, Any] | None = None
     """At least the fields that the source names. A format sets this, and `shaped` consumes it."""
-    names: tuple[str, ...] = ()
-    """Field names. A format lists all of them here if `fields` has only some. `shaped` replaces
-    that with the names that this record is the first in its file to have."""
+    columns: tuple[str, ...] = ()
+    """The names of all of a table's fields."""
+    size: int = 0
+    """About how many bytes its fields have, if that is known without counting."""
+    noted: tuple[str, ...] = ()
+    """The fields that the source names, and that this record is the first to have."""
+    changed_by: tuple[str, ...] = ()
+    """The steps that changed its text."""
+    dropped_as: str = ""
+    """The ledger item of the `where` that dropped it. Its text is then `dropped_text`."""
+    dropped_text: bytes = b""
+    repeat_fields: str = ""
+    """The fields that `repeat` needs, as `save_fields` writes them."""
+
+    def failed(self, problem: Problem) -> "Record":
+        """No later step sees the record."""
+        return self._replace(text=b"", problem=problem, repaired=False, fields=None)
 
 
 def encode_text(text: str) -> tuple[bytes, bool]:

@@ -4,18 +4,17 @@ import errno
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
 
 from pretok_assets.errors import BadFile, InputError, PretokError
 from pretok_assets.io import storage
 from pretok_assets.recipe import Source
 from pretok_assets.sources.archives import Note, members
+from pretok_assets.sources.attributes import Attributes, joined
 from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.faults import FileFault, SettingFault, TarFault
-from pretok_assets.sources.fields import fields_to_read
 from pretok_assets.sources.formats import ARCHIVE, FORMATS
 from pretok_assets.sources.memory import is_out_of_memory, memory_limit, out_of_memory
-from pretok_assets.sources.model import Fetched, Record, Slice, SourceFile
+from pretok_assets.sources.model import Fetched, Member, Record, Slice, SourceFile
 from pretok_assets.sources.shaping import requiring_fields, shaped
 from pretok_assets.sources.unpacking import DAMAGE
 
@@ -28,17 +27,23 @@ def read(
     chat: Chat | None = None,
     note: Note = lambda message: None,
 ) -> Iterator[Record]:
-    """One record for each document of a file or slice, whether good, filtered, empty or broken."""
-    records = _read(file, source, max_bytes, part, note)
+    """Read and shape the records of one file, for a source that has no `map` step."""
     try:
-        yield from shaped(records, source, chat, max_bytes) if fields_to_read(source) else records
+        yield from shaped(
+            read_unshaped(file, source, max_bytes, part, note), source, chat, max_bytes
+        )
     except MemoryError:
         raise out_of_memory(file) from None
 
 
-def _read(
-    file: SourceFile, source: Source, max_bytes: int, part: Slice | None, note: Note
+def read_unshaped(
+    file: SourceFile,
+    source: Source,
+    max_bytes: int,
+    part: Slice | None = None,
+    note: Note = lambda message: None,
 ) -> Iterator[Record]:
+    """One record for each document of a file or slice, whether good, empty or broken."""
     with naming(file):
         if file.format != ARCHIVE:
             # A `TarFault` comes before any record, so the file can still be read as an archive.
@@ -51,25 +56,37 @@ def _read(
 def _in_its_format(
     file: SourceFile, source: Source, max_bytes: int, part: Slice | None
 ) -> Iterator[Record]:
-    read_part = partial(FORMATS[file.format].read, file, source, max_bytes)
-    if not source.where or (part and part.start):
+    def read_part(part: Slice | None) -> Iterator[Record]:
+        records = FORMATS[file.format].read(file, source, max_bytes, part)
+        for each in file.attributes:
+            records = joined(records, _attributes(each, source, max_bytes), each.name, source)
+        if source.reads_every_field or isinstance(file, Member):
+            return (record._replace(file=file.name) for record in records)
+        return records
+
+    if part and part.start:
         return read_part(part)
     # The first slice answers for the whole file, so that slicing changes no outcome.
-    return requiring_fields(read_part(part), source.where, read_part(None) if part else ())
+    return requiring_fields(read_part(part), source, lambda: read_part(None) if part else ())
+
+
+def _attributes(file: SourceFile, source: Source, max_bytes: int) -> Iterator[Record]:
+    with naming(file):
+        yield from FORMATS[file.format].read(file, Attributes.of(source), max_bytes, None)
 
 
 def _read_members(file: SourceFile, source: Source, max_bytes: int, note: Note) -> Iterator[Record]:
     for member in members(file, source, note):
         with naming(file, member.name):
-            for record in _in_its_format(member, source, max_bytes, None):
-                yield record._replace(member=member.name)
+            yield from _in_its_format(member, source, max_bytes, None)
 
 
 def slices(file: SourceFile, source: Source, slice_bytes: int) -> list[Slice]:
     """Two or more slices that hold exactly the file's records, or none if it is read whole."""
     slicing = FORMATS[file.format].slicing if file.format != ARCHIVE else None
-    # One task must see all of a file to know whether to skip it.
-    if not slicing or file.compression or file.size <= slice_bytes or source.on_bad_file == "skip":
+    # One task must see all of a file to know whether to skip it, or to keep in step with another.
+    is_whole = file.compression or file.attributes or source.on_bad_file == "skip"
+    if not slicing or is_whole or file.size <= slice_bytes:
         return []
     parts: list[Slice] = []
     # A bad file is reported later with the others, when it is read.
@@ -92,6 +109,8 @@ def require_unchanged(file: SourceFile, *, after_fault: bool = False) -> None:
 
     If reading already guarantees the version, the storage is asked only `after_fault`.
     """
+    for each in file.attributes:
+        require_unchanged(each, after_fault=after_fault)
     holder = storage.of(file.url)
     if not after_fault and (isinstance(file, Fetched) or holder.pins_version(file.url)):
         return

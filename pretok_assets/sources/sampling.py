@@ -1,4 +1,4 @@
-"""Read the start of a file, and say what share of the file that was."""
+"""Read the start of a file, before any step, and say what share of the file that was."""
 
 import io
 import tempfile
@@ -13,28 +13,26 @@ from pretok_assets.io import storage
 from pretok_assets.io.disk import address
 from pretok_assets.recipe import Source
 from pretok_assets.sources.archives import is_candidate, is_zip, open_zip
-from pretok_assets.sources.composing import Chat
+from pretok_assets.sources.fields import size_of
 from pretok_assets.sources.formats import FORMATS, TABLES
 from pretok_assets.sources.formats.json_records import value_limit
 from pretok_assets.sources.memory import memory_limit
 from pretok_assets.sources.model import Record, Slice, SourceFile
-from pretok_assets.sources.reading import count, naming, read
+from pretok_assets.sources.reading import count, naming, read_unshaped
 from pretok_assets.sources.streams import opened
 from pretok_assets.sources.unpacking import DAMAGE, UNPACK
 from pretok_assets.sources.walking import excluding
 
-_MAX_EXPANSION = 32
-_BYTES_PER_ROW = {False: 16, True: 256}
-"""A row's assumed size besides its text. A filtered row's is larger, since its text is dropped."""
+_MAX_EXPANSION, _BYTES_PER_ROW = 32, 8
 Read = Callable[[SourceFile], Iterator[Record]]
 
 
 @memory_limit()
 def read_head(
-    file: SourceFile, source: Source, max_bytes: int, head_bytes: int, chat: Chat | None = None
+    file: SourceFile, source: Source, max_bytes: int, head_bytes: int
 ) -> tuple[list[Record], float]:
     """Return the records in about the first `head_bytes` as stored, and their share of the file."""
-    read_file = partial(read, source=source, max_bytes=max_bytes, chat=chat)
+    read_file = partial(read_unshaped, source=source, max_bytes=max_bytes)
     if file.format in TABLES:
         return _head_of_table(file, source, read_file, head_bytes)
     while True:
@@ -63,7 +61,15 @@ def _cut_head(
         plain.flush()
         records: list[Record] = []
         stored = address(plain.name), plain.tell(), file.version
-        copy = SourceFile(file.source, file.name, file.stable_name, *stored, file.format, None)
+        copy = SourceFile(
+            file.source,
+            file.name,
+            file.stable_name,
+            *stored,
+            file.format,
+            None,
+            attributes=file.attributes,
+        )
         with suppress(PretokError):  # the cut may be inside a value, or a character
             records.extend(read_file(copy) if share < 1 else ())
     return records, share
@@ -111,7 +117,7 @@ def _head_of_table(
     size = 0
     for record in read_file(file):
         records.append(record)
-        if (size := size + len(record.text) + _BYTES_PER_ROW[record.is_filtered]) >= head_bytes:
+        if (size := size + size_of(record) + _BYTES_PER_ROW) >= head_bytes:
             break
     else:
         return records, 1.0

@@ -1,60 +1,126 @@
-"""Shape a file's records: `template` or `chat` composes the text, and `where` filters them."""
+"""Put records through a source's steps: `where`, those of `steps`, and last the making of the text.
 
-from collections.abc import Iterable, Iterator
-from itertools import chain, takewhile
-from typing import Any
+Each step gives one record for each that it gets, and marks those that it drops. So no ordinal
+depends on a step. Batches depend on the records alone, so a step always sees the same ones.
+"""
 
-from pretok_assets.errors import PretokError
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import takewhile
+from types import MappingProxyType
+
 from pretok_assets.recipe import Source
+from pretok_assets.recipe.source import Step, steps_of
 from pretok_assets.recipe.where import paths_required
 from pretok_assets.sources.composing import Chat, composed
+from pretok_assets.sources.expressions import Expression
 from pretok_assets.sources.faults import NAMES_SHOWN, FileFault, shown_names
-from pretok_assets.sources.fields import has, named_fields, names_in, text_field_of
-from pretok_assets.sources.filtering import Filter, Values
-from pretok_assets.sources.model import Record
+from pretok_assets.sources.fields import (
+    fields_in,
+    fields_of_repeat,
+    fields_to_read,
+    has,
+    named_by_template,
+    names_in,
+    save_fields,
+    size_of,
+    text_field_of,
+)
+from pretok_assets.sources.mapping import Call, mapped
+from pretok_assets.sources.model import Problem, Record
 
-_BATCH_RECORDS, _BATCH_BYTES = 4096, 2**23
-_ITEM_BYTES = 8
+SAMPLE_RECORDS = 32
+"""The size of a `map` step's first call, which its check makes again."""
+_CALL_RECORDS, _BATCH_RECORDS, _BATCH_BYTES = 256, 4096, 2**22
+_Apply = Callable[[list[Record]], Iterator[Record]]
 
 
 def shaped(
-    records: Iterator[Record], source: Source, chat: Chat | None, max_bytes: int
+    records: Iterator[Record],
+    source: Source,
+    chat: Chat | None,
+    max_bytes: int,
+    calls: Mapping[str, Call] = MappingProxyType({}),
 ) -> Iterator[Record]:
-    """Yield every record, marking the filtered ones, so that no ordinal depends on the filter."""
+    """`calls` has an entry for each `map` step."""
+    if not fields_to_read(source):
+        return records
+    for step in steps_of(source):
+        if step.where:
+            records = _noting_fields(records, fields_in(step.where))
+            apply = partial(_filtered, step, Expression(step.where))
+            records = _applied(apply, records, _BATCH_RECORDS, _BATCH_RECORDS)
+        else:
+            apply = partial(mapped, source, step.name, calls[step.name])
+            records = _applied(apply, records, SAMPLE_RECORDS, _CALL_RECORDS)
+    of_repeat = fields_of_repeat(source)
+    records = _noting_fields(records, [*named_by_template(source), *of_repeat])
     if text_field_of(source) is None:
         records = (r if r.fields is None else composed(r, source, chat, max_bytes) for r in records)
-    where = Filter(source.where) if source.where else None
-    batch, size = list[tuple[Record, Values | None]](), 0
-    try:
-        for record, names in _with_new_names(records, named_fields(source)):
-            values = where.values_in(record.fields) if where and record.fields is not None else None
-            batch.append((record._replace(fields=None, names=names), values))
-            size += len(record.text) + len(record.gist or b"") + sum(map(_size_of, values or ()))
-            if len(batch) >= _BATCH_RECORDS or size >= _BATCH_BYTES or not where:
-                full, batch, size = batch, [], 0
-                yield from _judged(full, where)
-    except PretokError:
-        # Yield the records before the damage first, as happens without a filter.
-        yield from _judged(batch, where)
-        raise
-    yield from _judged(batch, where)
+    return (_finished(record, of_repeat) for record in records)
+
+
+def _applied(apply: _Apply, records: Iterator[Record], first: int, later: int) -> Iterator[Record]:
+    """Apply a step to batches of the records that are left, `first` of them and then `later`."""
+    most = first
+    while True:
+        batch, left, size = list[Record](), list[int](), 0
+        for record in records:
+            if record.fields is not None and not record.dropped_as:
+                left.append(len(batch))
+            batch.append(record)
+            size += size_of(record)
+            if len(left) == most or len(batch) == _BATCH_RECORDS or size >= _BATCH_BYTES:
+                break
+        if not batch:
+            return
+        if left:
+            most = later
+            for number, record in zip(left, apply([batch[n] for n in left]), strict=True):
+                batch[number] = record
+        yield from batch
+
+
+def _filtered(step: Step, where: Expression, records: list[Record]) -> Iterator[Record]:
+    verdicts = where.results([where.values_in(record.fields or {}) for record in records])
+    for record, verdict in zip(records, verdicts, strict=True):
+        if not isinstance(verdict, Problem):
+            yield record if verdict else record._replace(dropped_as=step.ledger_item)
+        elif step.name:
+            detail = f"makes the step {step.name} {verdict.detail}"
+            yield record.failed(Problem(f"{step.name}_failed", detail))
+        else:
+            yield record.failed(Problem("where_failed", f"makes `where` {verdict.detail}"))
+
+
+def _finished(record: Record, of_repeat: list[str]) -> Record:
+    """A record that was dropped never counts as a bad one."""
+    if record.dropped_as:
+        dropped = {"dropped_text": record.text, "text": b"", "gist": None, "repaired": False}
+        return record._replace(fields=None, problem=None, **dropped)  # type: ignore[arg-type]
+    saved = save_fields(record.fields, of_repeat) if of_repeat and record.fields else ""
+    return record._replace(fields=None, repeat_fields=saved)
 
 
 def requiring_fields(
-    records: Iterator[Record], where: str, more: Iterable[Record]
+    records: Iterator[Record], source: Source, more: Callable[[], Iterable[Record]]
 ) -> Iterator[Record]:
-    """Yield a file's records, and raise if they and `more` all lack a field of `where`."""
-    unseen, present = [".".join(path) for path in paths_required(where)], list[str]()
+    """Yield a file's records, and raise if they and `more` all lack a field that a `where` needs.
 
-    def look_in(record: Record) -> None:
+    A `where` after a `map` is not asked, since the `map` may add the field.
+    """
+    filters = takewhile(bool, (step.where for step in steps_of(source)))
+    unseen = [".".join(path) for where in filters for path in paths_required(where)]
+    present: list[str] = []
+
+    def look_in(record: Record) -> Record:
         if unseen and record.fields is not None:
             unseen[:] = (name for name in unseen if not _has(record, name))
-            present[:] = present or record.names or names_in(record.fields)
+            present[:] = present or record.columns or names_in(record.fields)
+        return record
 
-    for record in records:
-        look_in(record)
-        yield record
-    for record in takewhile(lambda _: unseen, more if unseen else ()):
+    yield from map(look_in, records) if unseen else records
+    for record in takewhile(lambda _: unseen, more() if unseen else ()):
         look_in(record)
     if unseen and present:
         raise FileFault(
@@ -64,43 +130,19 @@ def requiring_fields(
 
 
 def _has(record: Record, name: str) -> bool:
-    return any(f"{n}.".startswith(f"{name}.") for n in record.names) or has(record.fields, name)
+    return any(f"{n}.".startswith(f"{name}.") for n in record.columns) or has(record.fields, name)
 
 
-def _size_of(value: Any) -> int:
-    if isinstance(value, dict | list):
-        inner = chain(value, value.values()) if isinstance(value, dict) else value
-        return _ITEM_BYTES + sum(map(_size_of, inner))
-    return _ITEM_BYTES + (len(value) if isinstance(value, str | bytes) else 0)
+def _noting_fields(records: Iterator[Record], unseen: list[str]) -> Iterator[Record]:
+    """Note in each record the wanted fields that it is the first to have.
 
-
-def _with_new_names(
-    records: Iterator[Record], unseen: list[str]
-) -> Iterator[tuple[Record, tuple[str, ...]]]:
-    """Pair each record with the wanted fields that it is the first to have.
-
-    If the first record lacks any of them, its own field names are added, for the error message.
+    If the first record lacks any of them, its own fields are noted too, for the error message.
     """
     is_first = True
     for record in records:
-        names = []
         if unseen and record.fields is not None:
             names = [name for name in unseen if _has(record, name)]
             if (unseen := [name for name in unseen if name not in names]) and is_first:
-                names += (record.names or names_in(record.fields))[:NAMES_SHOWN]
-            is_first = False
-        yield record, tuple(names)
-
-
-def _judged(batch: list[tuple[Record, Values | None]], where: Filter | None) -> Iterator[Record]:
-    """Apply `where` to a batch. A record that is filtered out never counts as a bad record."""
-    verdicts = iter(where.verdicts([v for _, v in batch if v is not None]) if where else ())
-    for record, values in batch:
-        verdict = values is None or next(verdicts)
-        if verdict is True:
-            yield record
-        else:
-            problem = verdict or None
-            yield record._replace(
-                text=b"", gist=None, problem=problem, repaired=False, is_filtered=not problem
-            )
+                names += (record.columns or names_in(record.fields))[:NAMES_SHOWN]
+            record, is_first = record._replace(noted=(*record.noted, *names)), False
+        yield record

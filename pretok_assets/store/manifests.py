@@ -97,7 +97,7 @@ class UnitWriter:
         items: Sequence[LedgerItem],
     ) -> None:
         self.store, self.sizes, self._schemas, self._items = store, sizes, tables, items
-        self._name = manifest_name(stage, fingerprint)
+        self._stage, self._name = stage, manifest_name(stage, fingerprint)
         self._fingerprint, self._uploads = fingerprint, Uploads(store.url)
         self._runs: list[Run] = []
         self._tables: list[Table] = []
@@ -144,14 +144,18 @@ class UnitWriter:
         save_record(self.store, self._name, manifest)
         return manifest
 
-    def resume(self) -> Ledger:
-        """Carry on from the checkpoint if it is intact, and return what it had counted."""
+    def resume(self, *, even_if_finished: bool = False) -> Manifest:
+        """Carry on from the checkpoint if it is intact, and return it, or else an empty one."""
         saved = load_record(self.store, self._name, Manifest)
-        if saved is None or saved.finished or not all(map(self.store.is_intact, saved.files())):
-            return Ledger()
+        is_wanted = saved and (even_if_finished or not saved.finished)
+        if not (saved and is_wanted and all(map(self.store.is_intact, saved.files()))):
+            return Manifest(self._fingerprint)
         self._runs, self._tables = list(saved.runs), list(saved.tables)
         self._entries = list(saved.ledger.entries)
-        return saved.ledger
+        return saved
+
+    def by_product(self, fingerprint: str) -> "UnitWriter":
+        return UnitWriter(self.store, self.sizes, self._stage, fingerprint, {}, ())
 
     def _next_name(self, suffix: str) -> str:
         return f"{self._name.removesuffix('.json')}.{suffix}"

@@ -25,7 +25,8 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Sizes:
-    """Apart from `geometry`, these trade memory for speed and cannot change a row."""
+    """Apart from `geometry`, these trade memory for speed. They cannot change a row, except
+    through a rounded percentile or a step that compares the records of a batch."""
 
     geometry: Geometry = field(default_factory=Geometry)
     small_file_bytes: int = 2 * MB

@@ -39,6 +39,17 @@ TEXTS = pa.schema(
 """A block of `sampled_subset`. The key is the document's position in the block."""
 
 
+STEP_SAMPLE = pa.schema(
+    [
+        ("files", pa.list_(pa.string())),
+        ("lines", pa.list_(pa.int64())),
+        ("records", pa.string()),
+        ("results", pa.binary()),
+    ]
+)
+"""One call of a `map` step: what it was given, and what it gave."""
+
+
 def gists_of(texts: pa.RecordBatch) -> pa.Array:
     """What near-duplicates are compared by: each document's gist, or else its text."""
     return pc.coalesce(texts["gist"], texts["text"])

@@ -23,6 +23,7 @@ VALIDATED = {"split": {"validation_documents": 9}}
 TWO_FILES = {"sources": {"path": ["data", "train.jsonl"]}}
 COPIES = {"sources": {"path": "copies.jsonl"}}
 MIX = {"mix": {}}
+STEP = {"name": "more", "map": "pretok_assets_tests.plain.steps:extended"}
 PHASE = {"name": "main", "tokens": 20_000, "weights": {"web": 9, "other": 1}}
 
 # The key, what the recipe says, what is built instead (None leaves it out), and other settings.
@@ -99,6 +100,11 @@ UNCHECKED = [
     ("sources.repeat", 3, None, {}),
     ("sources.repeat", 1.5, None, {}),
     ("sources.repeat", 1, 2, {}),
+    ("sources.repeat", "id % 3", None, {}),
+    ("sources.steps", [STEP], None, {}),
+    ("sources.steps", [STEP | {"with": {"word": "b"}}], [STEP], {}),
+    ("sources.steps", [{"name": "odd", "where": "id % 2 = 0"}], None, {}),
+    ("sources.attributes", "bad.jsonl", None, {"sources": {"path": "train.jsonl"}}),
     ("sources.on_bad_record", "fail", "skip", {"sources": {"path": ["data", "bad.jsonl"]}}),
     ("sources.file_fraction", 0.5, None, TWO_FILES),
     ("sources.exclude", "train.*", None, TWO_FILES),
@@ -218,4 +224,5 @@ def test_the_same_build_passes_when_the_key_is_followed(folder, case):
 def test_every_key_that_changes_the_data_is_among_them():
     keys = {".".join(key) for key, field in declared_keys(Recipe).items() if field.description}
     changing = {key for key in keys if key.partition(".")[0] not in NOT_DATA}
+    changing = {key for key in changing if not key.startswith("sources.steps.")}  # `test_steps.py`
     assert changing - CHOOSE_FILES - ONLY_NAMES == {key for key, *_ in IGNORED + UNCHECKED}

@@ -18,7 +18,7 @@ from pretok_assets.engine.wording import UNKNOWN
 from pretok_assets.mix import allotting, gathering, quotas, sorting, validation
 from pretok_assets.pack import columns, packed, parts, shuffled_shards, train_test_split
 from pretok_assets.recipe.model import Output
-from pretok_assets.sources.filtering import Filter
+from pretok_assets.sources.expressions import Expression
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenize import tokenized
@@ -449,8 +449,16 @@ def a_field_is_misspelled(patch, folder):
     pass
 
 
+@plants(
+    "steps_repeatable",
+    **source(steps=[{"name": "coin", "map": "pretok_assets_tests.plain.steps:by_chance"}]),
+)
+def a_step_is_random(patch, folder):
+    pass
+
+
 def the_filter_keeps_everything(patch, folder):
-    after(patch, Filter, "verdicts", lambda verdicts: [True] * len(verdicts))
+    after(patch, Expression, "results", lambda verdicts: [True] * len(verdicts))
 
 
 @plants("skipped_files", "some_file_read", **source(on_bad_file="skip"))

@@ -46,7 +46,7 @@ def records(path=(), max_bytes=LIMIT, **settings):
     for file in listed(path, **settings).files:
         found += (own := list(sources.read(file, source, max_bytes)))
         stored = [
-            {"file": r.member or file.name, "ordinal": n, "text": r.text.decode(), "id": r.id}
+            {"file": r.file or file.name, "ordinal": n, "text": r.text.decode(), "id": r.id}
             for n, r in enumerate(own)
             if r.text
         ]

@@ -77,7 +77,7 @@ ARCHIVES |= {"a.tgz": ARCHIVES["a.tar.gz"], "a.zip": zipped(MEMBERS)}
 @pytest.mark.parametrize("name", ARCHIVES)
 def test_members_are_read_as_a_folders_files_are(tmp_path, name):
     found = records(write(tmp_path / name, ARCHIVES[name]))
-    assert [(r.member.removeprefix(name), r.line, r.text) for r in found] == [
+    assert [(r.file.removeprefix(name), r.line, r.text) for r in found] == [
         ("/a/one.txt", 1, b"one"),
         ("/b/two.jsonl.gz", 1, b"two"),
         ("/b/two.jsonl.gz", 2, b"three"),

@@ -11,8 +11,8 @@ import pytest
 from pydantic import ValidationError
 
 from pretok_assets.errors import PretokError
+from pretok_assets.sources.expressions import Expression
 from pretok_assets.sources.fields import Cell, named_fields
-from pretok_assets.sources.filtering import Filter
 from pretok_assets_tests.sources.corpus import (
     arrow,
     parquet,
@@ -62,7 +62,7 @@ FILES = {
 
 def outcomes(path, **settings):
     return [
-        "-" if r.is_filtered else f"<{r.problem.reason}>" if r.problem else r.text.decode()
+        "-" if r.dropped_as else f"<{r.problem.reason}>" if r.problem else r.text.decode()
         for r in records(path, **settings)
     ]
 
@@ -105,7 +105,7 @@ def test_a_verdict_does_not_depend_on_the_records_around_it(tmp_path):
 
 def verdicts(where, *values):
     """For each value of `x`: kept, filtered or bad. Each gets the same alone as with the others."""
-    together = Filter(where).verdicts([Filter(where).values_in({"x": x}) for x in values])
+    together = Expression(where).results([Expression(where).values_in({"x": x}) for x in values])
     shown = "".join("k" if v is True else "-" if v is False else "!" for v in together)
     if values[1:]:
         assert shown == "".join(verdicts(where, x) for x in values)
@@ -278,7 +278,7 @@ def test_a_null_has_no_fields_and_a_templates_own_variable_is_none(tmp_path):
     path = write(tmp_path / "a.jsonl", lines({"md": None, "q": "a", "all": ["a", None]}))
     template = "{% if q %}{% set own = 1 %}{% endif %}{{ own }}"
     assert named_fields(recipe(path, template=template).sources[0]) == ["q"]
-    assert "md.x" not in records(path, where="md.x IS NULL")[0].names
+    assert "md.x" not in records(path, where="md.x IS NULL")[0].noted
     for printed in ("{{ all | join }}", "{{ all }}"):
         assert outcomes(path, template=printed) == ["<missing_field>"]
 

@@ -21,8 +21,10 @@ def test_a_worker_that_died_is_explained_then_and_afterwards():
 def test_the_largest_file_is_read_first(tmp_path, monkeypatch):
     for name, count in (("a", 5), ("b", 50), ("c", 20), ("d", 10)):
         write_jsonl(tmp_path / "data" / f"{name}.jsonl", words(count))
-    names, read = [], sources.read
-    monkeypatch.setattr(sources, "read", lambda f, *rest: names.append(f.name) or read(f, *rest))
+    names, read = [], sources.read_unshaped
+    monkeypatch.setattr(
+        sources, "read_unshaped", lambda f, *rest: names.append(f.name) or read(f, *rest)
+    )
     with session_on(write_recipe(tmp_path), sizes=Sizes(small_file_bytes=0)) as session:
         run_stages(session, until="sampled_subset")
     assert names == ["b.jsonl", "c.jsonl", "d.jsonl", "a.jsonl"]

@@ -89,13 +89,13 @@ def _read(benchmark: Source, files: tuple[SourceFile, ...]) -> Iterator[dict[str
     for file in files:
         sources.require_unchanged(file)
         for ordinal, record in enumerate(sources.read(file, benchmark, MAX_BYTES)):
-            name = record.member or file.name
-            seen |= dict.fromkeys(record.names)
+            name = record.file or file.name
+            seen |= dict.fromkeys(record.noted)
             if record.problem:
                 raise sources.bad_file(file, f"{name}, line {record.line} {record.problem.detail}")
             if (size := size + len(record.text) + 64) > MAX_BYTES:
                 raise _too_large(benchmark)
-            if not record.is_filtered:
+            if not record.dropped_as:
                 where = {"file": name, "line": record.line, "ordinal": ordinal, "id": record.id}
                 yield {"benchmark": benchmark.name, **where, "field": field, "text": record.text}
         sources.require_unchanged(file)

@@ -19,6 +19,7 @@ from pretok_assets.dataset.trace import TracedRow
 from pretok_assets.engine.wording import counted, percent, spelled
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import validation_sides
+from pretok_assets.recipe.repeat import repeat_of
 from pretok_assets.store.sealed import DatasetManifest
 
 
@@ -40,6 +41,7 @@ def render_report(
         validated={split: source for source, split in validation_sides(recipe).items()},
         entries=partial(ledger_entries, recipe),
         length_bars=length_bars,
+        repeat_of=repeat_of,
         sentence=partial(_sentence, _parts_of_sentences(names)),
     )
     return printable(page)

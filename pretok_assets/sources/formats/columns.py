@@ -40,6 +40,7 @@ def wanted_columns(schema: pa.Schema, source: Source) -> Columns:
         for name in fields_to_read(source)
         if f"{leaf}.".startswith(f"{name}.") or name.startswith(f"{leaf}.")
     ]
+    fields = list(types) if source.reads_every_field else fields
     id_ = source.id_field if source.id_field in types else None
     return Columns(text, id_, fields, tuple(types))
 

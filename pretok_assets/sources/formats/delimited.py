@@ -93,7 +93,9 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
     text_field, named = text_field_of(source), named_fields(source)
     # A record may lack any one of several fields, so the header is the first row that names any.
     sought = [text_field] if text_field else named or fields_to_read(source)
-    key = "text_field" if text_field else "chat" if source.chat else "template"
+    if source.reads_every_field:
+        sought = [*fields_to_read(source)[::-1], source.id_field]
+    key = "chat" if source.chat else "template" if source.template else "text_field"
     try:
         header, delimiter = (
             given_header(head, source, sought, key, delimiters)
@@ -106,14 +108,14 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
         return
     is_in_doubt = source.quoting is None and delimiter in "\t|" and lines.last[:1] != '"'
     column_numbers = {name: column(header, name) for name in (*sought, *fields_to_read(source))}
-    column_numbers, names = (
-        {k: at for k, at in column_numbers.items() if at is not None},
-        tuple(header),
-    )
-    text_at, id_at = (
-        max(column_numbers.get(name) or 0 for name in sought),
-        column(header, source.id_field),
-    )
+    numbers = {name: at for name, at in column_numbers.items() if at is not None}
+    text_at, id_at = max(numbers.get(name, 0) for name in sought), column(header, source.id_field)
+    if source.reads_every_field:  # what a step gets must not depend on the steps after it
+        numbers = {name.strip(): at for at, name in enumerate(header)}
+        if (at := column(header, source.text_field)) is not None:
+            numbers[source.text_field] = at
+        text_at = at or 0
+    names = tuple(header)
     least_cells = len(source.columns) or text_at + 1
     for line, row in _rows(lines, header, delimiter, source, max_bytes):
         if isinstance(row, Problem):
@@ -135,8 +137,8 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
             if len(record.text) > max_bytes:
                 record = Record(line, b"", problem=too_large(max_bytes))
             if named or not text_field:
-                fields = {name: Cell(_cell(row, at)) for name, at in column_numbers.items()}
-                record = record._replace(fields=fields, names=names)
+                fields = {name: Cell(_cell(row, at)) for name, at in numbers.items()}
+                record = record._replace(fields=fields, columns=names)
             yield record
 
 

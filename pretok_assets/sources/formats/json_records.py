@@ -12,22 +12,15 @@ from typing import Any
 import msgspec
 
 from pretok_assets.recipe import Source
-from pretok_assets.sources.faults import EncodingFault, lacks, too_large
-from pretok_assets.sources.fields import (
-    MISSING,
-    fields_to_read,
-    find,
-    is_null,
-    names_in,
-    text_field_of,
-)
+from pretok_assets.sources.composing import with_text
+from pretok_assets.sources.faults import EncodingFault, kind_of, too_large
+from pretok_assets.sources.fields import as_id, fields_to_read, find, text_field_of
 from pretok_assets.sources.model import Problem, Record, encode_text
 
 WHOLE_BYTES = 4_000_000
 """A longer record keeps only its named fields, as numbers take 25 times their text's room."""
 _decode, _decode_keys = msgspec.json.decode, msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SPANS_LINES = "For an array of records, or indented JSON, set `format: json` on this source."
-_KINDS = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 
 
 def value_limit(max_bytes: int) -> int:
@@ -38,6 +31,8 @@ def value_limit(max_bytes: int) -> int:
 def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
     text_field, id_field = source.text_field, source.id_field
     id_is_nested, fields = "." in id_field, fields_to_read(source)
+    named = None if source.reads_every_field else [text_field, id_field, *fields]
+    has_text = text_field_of(source) is not None
 
     def parse(line: int, data: bytes) -> Record:
         if len(data) > WHOLE_BYTES:
@@ -50,21 +45,26 @@ def parser(source: Source, max_bytes: int) -> Callable[[int, bytes], Record]:
         if len(text) > max_bytes:
             return Record(line, b"", problem=too_large(max_bytes))
         name = find(value, id_field) if id_is_nested else value.get(id_field, "")
-        return Record(line, text, name if type(name) is str else _as_id(name))
+        return Record(line, text, name if type(name) is str else as_id(name))
 
     def parse_fully(line: int, data: bytes) -> Record:
-        return _parse_unusual(line, data, source, max_bytes, fields)
+        record = _parse_unusual(line, data, source, named)
+        if record.fields is not None and has_text:
+            record = with_text(record, text_field, max_bytes)
+        return record if fields else record._replace(fields=None)
 
     return parse_fully if "." in text_field or fields else parse
 
 
-def _parse_unusual(
-    line: int, data: bytes, source: Source, max_bytes: int, fields: list[str]
-) -> Record:
+def _parse_unusual(line: int, data: bytes, source: Source, named: list[str] | None) -> Record:
     try:
-        value = _load(data, [source.text_field, source.id_field, *fields])
-        record = _record(line, value, source, max_bytes)
-        return record._replace(fields=value) if fields and type(value) is dict else record
+        value, repaired = _load(data, named)
+        if isinstance(value, dict):
+            name = as_id(find(value, source.id_field))
+            return Record(line, b"", name, repaired=repaired, fields=value, size=len(data))
+        detail = f'is {kind_of(value)}, not an object with the field "{source.text_field}".'
+        detail += f"\n{_SPANS_LINES}" if line == 1 and isinstance(value, list) else ""
+        problem = Problem("not_an_object", detail)
     except UnicodeDecodeError:
         raise EncodingFault(source.encoding, line) from None
     except RecursionError:
@@ -79,14 +79,20 @@ def _parse_unusual(
     return Record(line, b"", problem=problem)
 
 
-def _load(data: bytes, named: list[str]) -> Any:
+def _load(data: bytes, named: list[str] | None) -> tuple[Any, bool]:
+    """Parse at least the named fields, or else all. Only in that case are lone surrogates mended
+    here, and the second value says whether any was."""
     with suppress(msgspec.DecodeError):
-        if len(data) <= WHOLE_BYTES:
-            return _decode(data)
+        if len(data) <= WHOLE_BYTES or named is None:
+            return _decode(data), False
         data.decode()  # msgspec does not check the encoding of the fields that it skips
-        return _named_only(data, named)
+        return _named_only(data, named), False
     # Files joined with `cat` have byte-order marks in the middle.
-    return json.loads(data.decode("utf-8-sig").removesuffix("\n"))
+    value = json.loads(data.decode("utf-8-sig").removesuffix("\n"))
+    if named:
+        return value, False
+    mended, repaired = encode_text(json.dumps(value, ensure_ascii=False))
+    return json.loads(mended), repaired
 
 
 def _named_only(data: Any, named: list[str]) -> dict[str, Any]:
@@ -99,39 +105,3 @@ def _named_only(data: Any, named: list[str]) -> dict[str, Any]:
         else:
             value[key] = _decode(raw) if inner or key in named else ""
     return value
-
-
-def _record(line: int, value: Any, source: Source, max_bytes: int) -> Record:
-    if not isinstance(value, dict):
-        detail = f'is {_kind(value)}, not an object with the field "{source.text_field}".'
-        detail += f"\n{_SPANS_LINES}" if line == 1 and isinstance(value, list) else ""
-        return Record(line, b"", problem=Problem("not_an_object", detail))
-    text, name = find(value, source.text_field), _as_id(find(value, source.id_field))
-    if text_field_of(source) is None or (text is not MISSING and is_null(text)):
-        return Record(line, b"", name)
-    if text is MISSING:
-        problem = Problem("missing_field", lacks("field", source.text_field, names_in(value)))
-    elif not isinstance(text, str):
-        problem = Problem(
-            "not_text",
-            f'has {_kind(text)} in the field "{source.text_field}", not a string.\n'
-            "Set `text_field` on this source to a field that holds one document's text.",
-        )
-    else:
-        data, repaired = encode_text(text)
-        if len(data) <= max_bytes:
-            return Record(line, data, name, repaired=repaired)
-        problem = too_large(max_bytes)
-    return Record(line, b"", name, problem)
-
-
-def _as_id(value: Any) -> str:
-    if type(value) is int:
-        return str(value)
-    if value is None or value is MISSING:
-        return ""
-    return encode_text(value)[0].decode() if isinstance(value, str) else json.dumps(value)
-
-
-def _kind(value: Any) -> str:
-    return "null" if value is None else _KINDS.get(type(value), "a number")

@@ -33,7 +33,7 @@ def records(
             record = Record(row, text or b"", name)
             if len(record.text) > max_bytes:
                 record = Record(row, b"", name, too_large(max_bytes))
-            yield record._replace(fields=own, names=columns.present) if is_shaped else record
+            yield record._replace(fields=own, columns=columns.present) if is_shaped else record
             row += 1
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from pretok_assets.recipe import Source
 from pretok_assets.sources.faults import EncodingFault, SettingFault, too_large
-from pretok_assets.sources.fields import named_fields
+from pretok_assets.sources.fields import fields_to_read
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.streams import text_blocks
 
@@ -118,4 +118,4 @@ def _record(line: int, text: bytes, source: Source) -> Record:
         decoded = text.decode()
     except UnicodeDecodeError as error:
         raise EncodingFault(source.encoding, line + _line_ends(text[: error.start])) from None
-    return Record(line, text, fields={"text": decoded} if named_fields(source) else None)
+    return Record(line, text, fields={"text": decoded} if fields_to_read(source) else None)

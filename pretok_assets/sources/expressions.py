@@ -1,4 +1,4 @@
-"""Apply `where` to a batch of records, in DuckDB.
+"""Evaluate a `where` or a `repeat` on a batch of records, in DuckDB.
 
 JSON and CSV do not declare their fields' types. If types were inferred from a batch, one record
 could change the verdict on another. So records are evaluated in groups that have the same types.
@@ -18,13 +18,13 @@ import pyarrow as pa
 
 from pretok_assets.recipe.comparisons import exact_sql
 from pretok_assets.recipe.where import (
+    VERDICT,
     evaluate,
     nest,
     paths_converted,
     paths_in,
     paths_of_texts,
     sealed_connection,
-    verdict_sql,
 )
 from pretok_assets.sources.fields import Cell, find, is_null
 from pretok_assets.sources.model import Problem
@@ -39,9 +39,9 @@ _UNTYPABLE = (pa.ArrowException, UnicodeError)
 _connection = lru_cache(maxsize=8)(lambda thread: sealed_connection())
 
 
-class Filter:
-    def __init__(self, expression: str) -> None:
-        self._expression, self._paths = expression, paths_in(expression)
+class Expression:
+    def __init__(self, expression: str, form: str = VERDICT) -> None:
+        self._expression, self._form, self._paths = expression, form, paths_in(expression, form)
         self._names = [".".join(path) for path in self._paths]
         self._texts = {".".join(path) for path in paths_of_texts(expression)}
         self._converted = {".".join(path) for path in paths_converted(expression)}
@@ -56,11 +56,12 @@ class Filter:
             return None
         return str(value) if name in self._texts else value
 
-    def verdicts(self, records: Sequence[Values]) -> list[bool | Problem]:
+    def results(self, records: Sequence[Values]) -> list[Any]:
+        """Each record's value, or a `Problem` whose detail continues "line 12 makes it ..."."""
         groups = defaultdict(list)
         for number, values in enumerate(records):
             groups[tuple(map(_type_of, values))].append(number)
-        found: dict[int, bool | Problem] = {}
+        found: dict[int, Any] = {}
         for numbers in groups.values():
             for as_text in _readings(records[numbers[0]]):
                 rows = [self._row(records[number], as_text) for number in numbers]
@@ -78,9 +79,9 @@ class Filter:
             nest(row, path, value if is_text or type(value) is not Cell else _number(value))
         return row
 
-    def _judge(self, rows: list[dict[str, Any]]) -> list[bool | None]:
+    def _judge(self, rows: list[dict[str, Any]]) -> list[Any]:
         try:
-            return self._run(verdict_sql(exact_sql(self._expression)), rows)
+            return self._run(f"try({self._form.format(exact_sql(self._expression))})", rows)
         except (MemoryError, duckdb.OutOfMemoryException):
             raise MemoryError from None
         except duckdb.Error:  # the expression is not valid for these types
@@ -89,20 +90,20 @@ class Filter:
             return [v for row in rows for v in self._judge([row])] if rows[1:] else [None]
 
     def _explain(self, values: Values) -> Problem:
-        reason = "it gives no truth value"
+        reason = "it gives no value"
         try:
             row = self._row(values, next(_readings(values)))
-            self._run(f"{exact_sql(self._expression, says_why=True)}::BOOLEAN", [row])
+            self._run(self._form.format(exact_sql(self._expression, says_why=True)), [row])
         except (duckdb.Error, *_UNTYPABLE) as error:
             reason = str(error).splitlines()[0][:300].rstrip(".")
         return Problem(
-            "where_failed",
-            f"makes `where` fail ({reason}).\n"
-            "Convert the field in `where`, as in `try_cast(score AS DOUBLE)`, `date::TIMESTAMPTZ` "
+            "failed",
+            f"fail ({reason}).\n"
+            "Convert the field, as in `try_cast(score AS DOUBLE)`, `date::TIMESTAMPTZ` "
             "or `strptime(date, '%d/%m/%Y')`.",
         )
 
-    def _run(self, sql: str, rows: list[dict[str, Any]]) -> list[bool | None]:
+    def _run(self, sql: str, rows: list[dict[str, Any]]) -> list[Any]:
         return evaluate(_connection(threading.get_ident()), sql, rows)
 
 
