@@ -7,7 +7,7 @@ from pretok_assets.engine.context import Context
 from pretok_assets.planning.samples import FileHead
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.recipe.source import as_sources
-from pretok_assets.sources import Listing, read_head, shaped
+from pretok_assets.sources import Listing, read_head, shape_head
 from pretok_assets.sources.faults import shown_names
 from pretok_assets.sources.fields import named_fields
 from pretok_assets.store.sizes import MB
@@ -48,7 +48,7 @@ def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -
     for benchmark in (part for each in recipe.decontaminate for part in as_sources(each)):
         file = next(file for file in listing.benchmarks if file.source == benchmark.name)
         head, _ = read_head(file, benchmark, max_bytes := recipe.sample.max_document_bytes, MB)
-        records = shaped(iter(head), benchmark, None, max_bytes)
+        records = shape_head(file, head, benchmark, None, max_bytes, {})
         for line, problem in [(r.line, r.problem) for r in records if r.problem][:1]:
             where = f"{benchmark.name}: {file.name}, line {line}"
             yield Notice(f"The build would stop: {where} {problem.detail}", stops=True)

@@ -77,7 +77,7 @@ def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[File
             if calls and records:  # a step may be slow
                 fewer = records[:: -(-len(records) * len(chosen) // _MAPPED_RECORDS)]
                 records, share = fewer, share * len(fewer) / len(records)
-            records = list(sources.shaped(iter(records), source, chat, max_bytes, calls))
+            records = sources.shape_head(file, records, source, chat, max_bytes, calls)
             head = _measure(context, own, file, records, weight / share, budget // len(chosen))
             yield replace(head, fault=fault)
 

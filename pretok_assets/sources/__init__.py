@@ -11,7 +11,7 @@ from pretok_assets.sources.reading import (
     require_unchanged,
     slices,
 )
-from pretok_assets.sources.sampling import read_head
+from pretok_assets.sources.sampling import read_head, shape_head
 from pretok_assets.sources.shaping import shaped
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "read_head",
     "read_unshaped",
     "require_unchanged",
+    "shape_head",
     "shaped",
     "slices",
 ]

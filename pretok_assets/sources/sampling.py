@@ -3,7 +3,7 @@
 import io
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import IO, Any, BinaryIO
@@ -13,12 +13,15 @@ from pretok_assets.io import storage
 from pretok_assets.io.disk import address
 from pretok_assets.recipe import Source
 from pretok_assets.sources.archives import is_candidate, is_zip, open_zip
+from pretok_assets.sources.composing import Chat
 from pretok_assets.sources.fields import size_of
 from pretok_assets.sources.formats import FORMATS, TABLES
 from pretok_assets.sources.formats.json_records import value_limit
-from pretok_assets.sources.memory import memory_limit
+from pretok_assets.sources.mapping import Call
+from pretok_assets.sources.memory import memory_limit, out_of_memory
 from pretok_assets.sources.model import Record, Slice, SourceFile
 from pretok_assets.sources.reading import count, naming, read_unshaped
+from pretok_assets.sources.shaping import shaped
 from pretok_assets.sources.streams import opened
 from pretok_assets.sources.unpacking import DAMAGE, UNPACK
 from pretok_assets.sources.walking import excluding
@@ -48,6 +51,21 @@ def read_head(
         if not is_first_cut or head_bytes > value_limit(max_bytes):
             return (records[:-1] or records, share) if records else (list(read_file(file)), 1.0)
         head_bytes *= 2
+
+
+@memory_limit()
+def shape_head(
+    file: SourceFile,
+    records: list[Record],
+    source: Source,
+    chat: Chat | None,
+    max_bytes: int,
+    calls: Mapping[str, Call],
+) -> list[Record]:
+    try:
+        return list(shaped(iter(records), source, chat, max_bytes, calls))
+    except MemoryError:
+        raise out_of_memory(file) from None
 
 
 def _cut_head(

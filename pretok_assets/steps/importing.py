@@ -27,7 +27,7 @@ _INSTALLED = re.compile(r"/(\.|(site|dist)-packages/)")
 _one_at_a_time = threading.Lock()
 
 
-class _Loader(SourceFileLoader):
+class _TextLoader(SourceFileLoader):
     def __init__(self, name: str, module: Module) -> None:
         super().__init__(name, module.path)
         self._text = module.text
@@ -76,7 +76,7 @@ class Imported:
                 )
             self._modules[name] = read_module(file)
         if module := self._modules.get(name):
-            return spec_from_file_location(name, module.path, loader=_Loader(name, module))
+            return spec_from_file_location(name, module.path, loader=_TextLoader(name, module))
         return None
 
     def _in_folder(self, name: str, path: Sequence[str] | None) -> Path | None:

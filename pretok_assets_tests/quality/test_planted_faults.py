@@ -300,7 +300,7 @@ def ids_go_wrong_only_late_in_a_book(patch, folder):
 
 
 def the_reader_strips_a_letter(patch, folder):
-    after(patch, sources, "read", lambda read: (r._replace(text=r.text[2:]) for r in read))
+    after(patch, sources, "read_unshaped", lambda read: (r._replace(text=r.text[2:]) for r in read))
 
 
 @plants("no_duplicates", sample={"dedup": True})
