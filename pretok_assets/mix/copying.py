@@ -51,21 +51,27 @@ class Copying:
     repeat: Repeat
     seed: int
 
+    def label_of(self, documents: KeyRange) -> str:
+        return f"{documents.start}/{self.source}"
+
     def write_summary(self, documents: KeyRange, writer: UnitWriter) -> None:
         with plain_connection() as connection:
             scores.load_scores(connection, self.repeat, documents.read(writer.store))
-            writer.table("scores", stream(connection, scores.SUMMARIZE), self.source)
+            writer.table("scores", stream(connection, "FROM scores"), self.label_of(documents))
+            writer.table("score_summary", stream(connection, scores.SUMMARIZE), self.source)
 
     def join_summaries(self, summaries: Paged[Table], writer: UnitWriter) -> None:
         with plain_connection() as connection:
             load_tables(connection, "scores", scores.SUMMARY, writer.store, summaries)
             writer.table("percentiles", stream(connection, scores.SUMMARIZE), self.source)
 
-    def write_copies(self, inputs: tuple[KeyRange, list[Table]], writer: UnitWriter) -> None:
-        (documents, summary), store = inputs, writer.store
+    def write_copies(
+        self, inputs: tuple[KeyRange, list[Table], list[Table]], writer: UnitWriter
+    ) -> None:
+        (documents, scored, summary), store = inputs, writer.store
         with plain_connection() as connection:
+            load_tables(connection, "scores", scores.SCORES, store, scored)
             load_tables(connection, "summary", scores.SUMMARY, store, summary)
-            scores.load_scores(connection, self.repeat, documents.read(store) if summary else ())
             percentiles = scores.look_up_percentiles(connection, self.repeat)
             expanded = self._expanded(documents.read(store), percentiles)
             load_batches(connection, "expanded", _EXPANDED, expanded)

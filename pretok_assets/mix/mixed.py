@@ -21,7 +21,7 @@ from pretok_assets.mix.copying import COPIES, COPY_COUNTS, NO_COPY, Copying
 from pretok_assets.mix.gathering import Gathering, TokenizedBlock
 from pretok_assets.mix.lineups import NOT_MIXED, PARTS, label_of, lineups_of, stretches_of
 from pretok_assets.mix.quotas import quotas_of
-from pretok_assets.mix.scores import SUMMARY
+from pretok_assets.mix.scores import SCORES, SUMMARY
 from pretok_assets.mix.sorting import TO_SCORE, KeyRange, Sorting
 from pretok_assets.mix.validation import CANDIDATES, HELD_OUT, Validation
 from pretok_assets.recipe.model import Recipe, seed_of_test
@@ -112,15 +112,19 @@ def _plan_summaries(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 
 def _plan_percentiles(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     for copying in settings.copyings:
-        if summaries := inputs.scratch.paged(_tables_about(copying.source, "scores", inputs)):
+        if summaries := inputs.scratch.paged(
+            _tables_about(copying.source, "score_summary", inputs)
+        ):
             yield Unit(0, copying, summaries, make=Copying.join_summaries)
 
 
 def _plan_copying(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    scored = {table.side: [table] for table in tables_of(inputs.manifests[STAGE.name], "scores")}
     for copying in settings.copyings:
         summary = list(_tables_about(copying.source, "percentiles", inputs))
         for documents in _in_ranges(label_of(copying.source, TO_SCORE), inputs):
-            yield Unit(0, copying, (documents, summary), make=Copying.write_copies)
+            own = scored.get(copying.label_of(documents), [])
+            yield Unit(0, copying, (documents, own, summary), make=Copying.write_copies)
 
 
 def _plan_sorting_copies(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
@@ -237,7 +241,8 @@ STAGE = Stage(
         "held_out": HELD_OUT,
         "dropped": DROPPED,
         "cut_parts": CUT_PARTS,
-        "scores": SUMMARY,
+        "scores": SCORES,
+        "score_summary": SUMMARY,
         "percentiles": SUMMARY,
         "copy_counts": COPY_COUNTS,
     },

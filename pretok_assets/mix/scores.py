@@ -26,7 +26,7 @@ _BINS = 4096
 _NULL = "For a field that may be null or missing, write `coalesce(score, 0)`."
 SUMMARY = pa.schema({"call": "int32", "group": "string", "value": "double", "weight": "int64"})
 """`call` is the number of a percentile among those of the expression."""
-_SCORES = SUMMARY.append(pa.field("document", pa.int64()))
+SCORES = SUMMARY.append(pa.field("document", pa.int64()))
 SUMMARIZE = f"""
     WITH by_value AS (
         SELECT call, "group", value, sum(weight) AS weight FROM scores GROUP BY ALL),
@@ -62,10 +62,10 @@ def load_scores(
                 groups = ["\0" if each["group"] is None else each["group"] for each in found]
                 values, numbers = [each["value"] for each in found], first + np.arange(len(batch))
                 columns = [np.full(len(batch), call), groups, values, batch[weight], numbers]
-                yield pa.record_batch(columns, _SCORES.names)
+                yield pa.record_batch(columns, SCORES.names)
             first += len(batch)
 
-    load_batches(connection, "scores", _SCORES, scored())
+    load_batches(connection, "scores", SCORES, scored())
 
 
 def look_up_percentiles(connection: DuckDBPyConnection, repeat: Repeat) -> Floats:

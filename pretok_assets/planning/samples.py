@@ -17,6 +17,7 @@ from pretok_assets.errors import InputError
 from pretok_assets.recipe import Source
 from pretok_assets.recipe.model import codes_of, source_named
 from pretok_assets.sources import SourceFile
+from pretok_assets.sources.fields import size_of
 from pretok_assets.sources.mapping import call_step
 from pretok_assets.store.sizes import MB
 from pretok_assets.store.tokens import Ints
@@ -76,7 +77,10 @@ def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[File
                 records, share, fault = [], 1.0, str(error)
             if calls and records:  # a step may be slow
                 fewer = records[:: -(-len(records) * len(chosen) // _MAPPED_RECORDS)]
-                records, share = fewer, share * len(fewer) / len(records)
+                records, share = (
+                    fewer,
+                    share * sum(map(size_of, fewer)) / sum(map(size_of, records)),
+                )
             records = sources.shape_head(file, records, source, chat, max_bytes, calls)
             head = _measure(context, own, file, records, weight / share, budget // len(chosen))
             yield replace(head, fault=fault)

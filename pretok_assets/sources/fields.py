@@ -127,8 +127,9 @@ def save_fields(fields: dict[str, Any], names: list[str]) -> str:
 
 
 def load_fields(saved: str | None) -> dict[str, Any]:
-    fields, cells = json.loads(saved) if saved else ({}, ())
-    return dict(fields) | {name: Cell(fields[name]) for name in cells}
+    fields, cells = _from_json(saved)[0] if saved else ({}, ())
+    return fields | {name: Cell(fields[name]) for name in cells} if cells else fields
 
 
+_from_json = json.JSONDecoder().raw_decode
 _as_json = json.JSONEncoder(default=lambda v: float(v) if type(v) is Decimal else str(v)).encode

@@ -32,6 +32,8 @@ from pretok_assets.sources.model import Problem, Record
 SAMPLE_RECORDS = 32
 """The size of a `map` step's first call, which its check makes again."""
 _CALL_RECORDS, _BATCH_RECORDS, _BATCH_BYTES = 256, 4096, 2**22
+_REPEAT_BYTES = 2000
+"""These go with each document through the sorts of `mixed`."""
 _Apply = Callable[[list[Record]], Iterator[Record]]
 
 
@@ -99,6 +101,12 @@ def _finished(record: Record, of_repeat: list[str]) -> Record:
         dropped = {"dropped_text": record.text, "text": b"", "gist": None, "repaired": False}
         return record._replace(fields=None, problem=None, **dropped)  # type: ignore[arg-type]
     saved = save_fields(record.fields, of_repeat) if of_repeat and record.fields else ""
+    if len(saved) > _REPEAT_BYTES and record.text:
+        detail = (
+            f"has over {_REPEAT_BYTES:,} bytes in the fields that `repeat` names.\n"
+            "Use `tokens` for the length, or work out a score in a step and name that."
+        )
+        return record.failed(Problem("repeat_failed", detail))
     return record._replace(fields=None, repeat_fields=saved)
 
 

@@ -170,6 +170,7 @@ def test_percentiles_are_right_to_a_thousandth_from_a_summary_of_bounded_size(ta
         ("q", -1, "makes `repeat` -1, but it must be from 0 to 100"),
         ("q", 101, "makes `repeat` 101"),
         ("q / q", 0, "makes `repeat` -?nan"),
+        pytest.param("length(q::TEXT)", "a" * 2000, "has over 2,000 bytes", id="large"),
         ("q + 1", "high", "makes `repeat` fail"),
         ("if(percentile(q) > 0.5, 2, 1)", None, r"has no value for percentile\(q\)"),
         ("percentile(q)", float("nan"), "has no value"),
