@@ -9,6 +9,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 from pretok_assets.engine.context import Context
@@ -27,8 +28,11 @@ Offer = tuple[str, list[Store]]
 
 def find_offers(context: Context, stage: Stage, units: Iterable[Planned]) -> Iterator[Offer]:
     listed = {other: Stamps(other, f"{STAGES}/{stage.name}") for other in context.reuse}
+    own = cache(partial(Stamps, context.store, f"{STAGES}/{stage.name}"))
     for planned in units if any(listed.values()) else ():
-        for fingerprint in (*planned.unit.by_products, planned.fingerprint):
+        # A by-product can grow, so this store's own may be the fuller one.
+        lacking = (f for f in planned.unit.by_products if manifest_name(stage.name, f) not in own())
+        for fingerprint in (*lacking, planned.fingerprint):
             name = manifest_name(stage.name, fingerprint)
             if others := [other for other, stamps in listed.items() if name in stamps]:
                 yield fingerprint, others
@@ -72,12 +76,12 @@ def _link(store: Store, other: Store, name: str) -> bool:
     """Hard-link a file. Return False across file systems, or on one that has no hard links."""
     target = Path(store.path(name))
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    unnamed = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
-        os.link(other.path(name), partial)
-        partial.replace(target)
+        os.link(other.path(name), unnamed)
+        unnamed.replace(target)
     except OSError:
         return False
     finally:
-        partial.unlink(missing_ok=True)
+        unnamed.unlink(missing_ok=True)
     return True

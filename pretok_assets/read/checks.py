@@ -211,9 +211,10 @@ def _step_checks(recipe: Recipe) -> Iterator[Check]:
             description="Each `map` step, run again on a sample in a new process, gives the "
             "results that were kept.",
             wording=Wording(
-                unit="record",
-                found="{source}: the step {step:code} gave another result when it was run again",
-                passed="Running the `map` steps again gave the same result for {all} sampled",
+                unit="step",
+                found="{source}: the step {step:code} gave another result for {differing} of "
+                "{records:record} when it was run again",
+                passed="A second run on a sample gave the same results for {all}",
                 advice="A step's result must follow from the record, `with` and `files` alone, so "
                 "it cannot use chance, the time or Python's `hash`. If a file or a library that it "
                 "uses has changed, add that file to `files` or a version to the step's own file.",
@@ -222,8 +223,10 @@ def _step_checks(recipe: Recipe) -> Iterator[Check]:
             needs_store=True,
             evidence=_run_steps_again,
             query="""
-                SELECT source, step, file, line, CASE WHEN NOT agrees THEN 'has another result'
-                END AS fault FROM evidence""",
+                SELECT source, step, count(*) AS records, count(*) FILTER (NOT agrees) AS differing,
+                       'gave another result for ' || min(file || ', line ' || line)
+                           FILTER (NOT agrees) AS fault
+                FROM evidence GROUP BY source, step""",
         )
 
 

@@ -87,7 +87,7 @@ class PieceReader:
             except InputError as error:
                 self._unreadable += error.files
             sources.require_unchanged(file, after_fault=self._count_faults() > faults)
-            if source.reads_every_field:  # a step's calls are kept, so it must miss no record
+            if source.reads_every_field:  # reading on would call a step, which may be slow
                 self._stop_if_fatal()
         self._current = None
 

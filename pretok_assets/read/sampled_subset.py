@@ -106,6 +106,7 @@ def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
             partial(call_step, source, name, settings.codes[source.name][name]),
             writer.by_product(fingerprint),
             reader.require_unchanged,
+            skips=source.on_bad_record == "skip",
         )
         for name, fingerprint in settings.result_names(piece).items()
     }
@@ -123,10 +124,10 @@ def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
             writer.save(finished=False)
     except PretokError:
         for kept in calls.values():
-            kept.save(finished=False)
+            kept.save()
         raise
     for name, kept in calls.items():
-        kept.save(finished=True)
+        kept.save()
         writer.table("step_samples", kept.sample, side=f"{source.name}/{name}")
     writer.table("examples", dropped.batches())
     if source.on_bad_file == "skip":

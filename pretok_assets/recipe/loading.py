@@ -23,7 +23,7 @@ _EXACT_TEXTS = ("separator", "eos", "bos", "pad")
 _JSON_TYPES = {
     "int": r"-?(0|[1-9][0-9]*)",
     "float": r"-?(0|[1-9][0-9]*|(?=\.))(\.[0-9]+)?([eE][-+]?[0-9]+)?",
-    "bool": "true|True|false|False",
+    "bool": "(?i:true|false)",
 }
 _ESCAPE = re.compile(r"\\[nrtfv0xu]")
 

@@ -15,27 +15,32 @@ from pretok_assets.steps.calling import Fields, Result, StepFault, call, decode
 from pretok_assets.steps.code import Code
 from pretok_assets.steps.importing import CannotStart
 
-_ARROW = "\0arrow"
 _TOLERANCE = 1e-4
 """Another processor, or another number of threads, rounds a model's sums differently."""
 
 
 def save_records(records: list[Fields]) -> str:
-    """Write records as JSON. A value that only a table can have, such as a date, stays in Arrow."""
-
-    def as_arrow(value: Any) -> dict[str, str]:
-        batch, sink = pa.record_batch({"value": [value]}), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        return {_ARROW: sink.getvalue().to_pybytes().hex()}
-
-    return json.dumps(records, default=as_arrow)
+    """Write records as JSON, from which they come back with the very same types."""
+    return json.dumps(_saved(records))
 
 
-def _restored(value: Fields) -> Any:
-    if _ARROW not in value:
+def _saved(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_saved, value))
+    if isinstance(value, dict):  # a map's keys need not be text
+        return {"items": [[_saved(key), _saved(inner)] for key, inner in value.items()]}
+    if isinstance(value, str | int | float | None):
         return value
-    return pa.ipc.open_stream(bytes.fromhex(value[_ARROW])).read_all()["value"][0].as_py()
+    batch, sink = pa.record_batch({"value": [value]}), pa.BufferOutputStream()  # such as a date
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return {"arrow": sink.getvalue().to_pybytes().hex()}
+
+
+def _restored(saved: Fields) -> Any:
+    if "items" in saved:
+        return dict(saved["items"])
+    return pa.ipc.open_stream(bytes.fromhex(saved["arrow"])).read_all()["value"][0].as_py()
 
 
 def run_again(name: str, code: Code, calls: list[str]) -> list[list[Result]]:

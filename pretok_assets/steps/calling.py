@@ -5,6 +5,7 @@ A result is used only as it decodes, so a fresh one and a stored one cannot diff
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -89,12 +90,13 @@ def _together(function: _Function, records: list[Fields], first: int) -> Iterato
         else:
             yield ValueError(f"Arrow cannot hold the record, so it cannot be `batched`: {error}")
         return
-    if not isinstance(outcome := _attempt(function, batch), BaseException):
+    eager = partial(_eagerly, function)
+    if not isinstance(outcome := _attempt(eager, batch), BaseException):
         yield from _rows(outcome, batch, first)
         return
     has_culprit = False
     for number in range(len(batch)):
-        alone = _attempt(function, one := batch.slice(number, 1)) if records[1:] else outcome
+        alone = _attempt(eager, one := batch.slice(number, 1)) if records[1:] else outcome
         has_culprit |= (fails := isinstance(alone, BaseException))
         if not has_culprit and number + 1 == len(batch):
             raise StepFault(
@@ -103,6 +105,13 @@ def _together(function: _Function, records: list[Fields], first: int) -> Iterato
                 "alone.",
             )
         yield from [alone] if fails else _rows(alone, one, first + number)
+
+
+def _eagerly(function: _Function, batch: pa.RecordBatch) -> Any:
+    """A column may be a generator, which runs the user's code only when it is read."""
+    if not isinstance(columns := function(batch), Mapping):
+        return columns
+    return {key: list(v) if isinstance(v, Iterator) else v for key, v in columns.items()}
 
 
 def _rows(columns: Any, batch: pa.RecordBatch, first: int) -> Iterator[Fields]:
@@ -128,17 +137,19 @@ def _rows(columns: Any, batch: pa.RecordBatch, first: int) -> Iterator[Fields]:
 
 def _encoded(number: int, record: Fields, result: Fields) -> msgspec.Raw:
     try:
-        changed = {
-            key: value
-            for key, value in result.items()
-            if not (key in record and isinstance(record[key], type(value)) and record[key] == value)
-        }
+        changed = {k: v for k, v in result.items() if k not in record or _differs(record[k], v)}
         if not all(isinstance(key, str) for key in changed):
             raise TypeError("a field's name is not a string")
         return msgspec.Raw(_encode(changed))
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         kinds = "A value may be text, a number, a boolean or None, or a list or dict of those."
         raise StepFault(number, f"returns what cannot be stored ({error}).\n{kinds}") from None
+
+
+def _differs(old: Any, new: Any) -> bool:
+    with suppress(ValueError, RuntimeError):  # an array or a tensor inside has no truth value
+        return not (isinstance(old, type(new)) and old == new)
+    return True
 
 
 def _as_plain(value: Any) -> Any:

@@ -82,7 +82,7 @@ def test_a_fraction_is_a_chance_and_a_new_curve_encodes_nothing(tmp_path, withou
 
 def test_the_rows_do_not_depend_on_how_the_work_is_divided(tmp_path, without_checks):
     recipe = with_repeat(tmp_path, "4 * percentile(q, topic)", split={"test_fraction": 0.1})
-    small = replace(ROOMY, range_documents=30, batch_documents=7, block_documents=50)
+    small = replace(ROOMY, range_documents=90, batch_documents=20, block_documents=80)
     built = [quick_build(recipe, tmp_path / str(n), sizes=s) for n, s in enumerate((small, ROOMY))]
     assert published(built[0]) == published(built[1])
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from decimal import Decimal
+from functools import partial
 from textwrap import dedent
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from pretok_assets import PretokError, Recipe, verify
+from pretok_assets import PretokError, Recipe, build_definitions, verify
 from pretok_assets.dataset.clean import clean
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
@@ -63,6 +64,9 @@ STEPS = """
             import numpy as np
 
             return {"score": np.array([len(t) for t in batch["text"].to_pylist()]) + self.add}
+
+    def renamed(record):
+        return {"body": record["text"]}
 
     def same(record):
         return record
@@ -157,15 +161,14 @@ def test_a_dataset_has_each_steps_name_and_hash_and_opens_without_its_code(unche
 @pytest.mark.parametrize("sizes", [TINY, ROOMY])
 def test_a_step_is_called_once_for_each_record_whatever_changes_after_it(unchecked, sizes):
     def calls(*later, **settings):
-        quick_build(
-            with_steps(unchecked, {"map": "mine.py:logged"}, *later, **settings), sizes=sizes
-        )
+        texts_of(with_steps(unchecked, {"map": "mine.py:logged"}, *later, **settings), sizes=sizes)
         return take_calls(unchecked)
 
     assert sorted(map(int, calls({"where": "score > 5"}))) == list(range(len(TEXTS)))
     assert not calls({"where": "score > 9"}, {"map": "mine.py:double"}, seed=1)
     assert not calls(source={"template": "{{ text }} a", "repeat": "score / 9"}, shards=3)
     assert not calls(sample={"fraction": 0.5}, tokenize={"eos": "<s>"})
+    assert not calls({"map": "mine.py:renamed"}, source={"text_field": "body"})
     clean(
         Recipe.load(unchecked / "recipe.yaml"), RunOptions(sizes=sizes), Silent(), everything=False
     )
@@ -203,6 +206,30 @@ def test_results_outlast_a_failure_and_damaged_ones_are_made_again(unchecked, mo
         run.write_bytes(run.read_bytes()[:-9] + b"123456789")
     assert texts_of(unchecked / "recipe.yaml", sizes=sizes) == found
     assert len(take_calls(unchecked)) == len(TEXTS)
+
+
+def test_results_go_only_to_the_records_that_they_were_made_for(unchecked):
+    write_code(unchecked, "def f(r):\n    return {'text': r.get('text') or r['body']}")
+    shutil.rmtree(data := unchecked / "data")
+    data.mkdir()
+    for number in range(80):  # a file of one column is readable only if the recipe names it
+        (data / f"{number:02}.csv").write_text(f"{'body' if number % 2 else 'text'}\n{number}\n")
+    first, skips = {"map": "mine.py:f"}, {"on_bad_file": "skip"}
+    assert texts_of(with_steps(unchecked, first, source=skips)) == [*map(str, range(0, 80, 2))]
+    recipe = with_steps(unchecked, first, {"where": "body IS NULL OR true"}, source=skips)
+    assert texts_of(recipe) == [*map(str, range(80))]
+
+
+def test_a_failure_that_has_passed_is_tried_again_once_it_is_not_skipped(unchecked):
+    code = "import os\ndef f(r):\n    assert r['id'] != 50 or os.path.exists('well')\n    return {}"
+    write_code(unchecked, code)
+    skipping = partial(
+        with_steps, unchecked, {"map": "mine.py:f"}, source={"on_bad_record": "skip"}
+    )
+    assert len(texts_of(skipping())) == len(TEXTS) - 1
+    (unchecked / "well").touch()
+    assert texts_of(with_steps(unchecked, {"map": "mine.py:f"})) == TEXTS
+    assert texts_of(skipping(seed=1)) == TEXTS
 
 
 IMPORTS = {
@@ -293,12 +320,14 @@ def test_the_check_gives_a_step_the_very_values_and_batch_that_it_had(tmp_path):
     day = datetime.datetime(2020, 1, 2)
     more = {"when": day, "day": day.date(), "price": Decimal("1.50"), "raw": b"\xff", "nan": 1e999}
     (tmp_path / "data").mkdir()
-    rows = [{"text": text} | more for text in TEXTS]
-    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "data/a.parquet")
+    table = pa.Table.from_pylist([{"text": text, "v": {"a": [1, 2]}} | more for text in TEXTS])
+    counts = pa.array([[(1, "x")]] * len(TEXTS), pa.map_(pa.int32(), pa.string()))
+    pq.write_table(table.append_column("counts", counts), tmp_path / "data/a.parquet")
     code = """
         def one(record):
             print("noise")
-            return {"seen": repr(record), "nan": float("nan")}
+            arrays = {"a": __import__("numpy").array([1, 2])}
+            return {"seen": repr(record), "nan": float("nan"), "counts": None, "v": arrays}
 
         def many(batch):
             return {"size": [len(batch)] * len(batch), "types": [str(batch.schema)] * len(batch)}
@@ -307,7 +336,7 @@ def test_the_check_gives_a_step_the_very_values_and_batch_that_it_had(tmp_path):
     steps = {"map": "mine.py:one"}, {"map": "mine.py:many", "batched": True}
     checks = manifest_of(quick_build(with_steps(tmp_path, *steps)))["checks"]
     (check,) = (check for check in checks if check["name"] == "steps_repeatable")
-    assert "all 64 records" in check["summary"]
+    assert "both steps" in check["summary"]
 
 
 RAISING = """
@@ -331,7 +360,7 @@ def test_an_exception_names_the_step_the_record_and_the_users_line(unchecked, st
     recipe = with_steps(unchecked, step, source={"on_bad_record": "skip"})
     assert texts_of(recipe) == [text for n, text in enumerate(TEXTS) if n % 50 != 40]
     assert sql(recipe, "SELECT line, reason FROM skipped") == [(41, "s0_failed"), (91, "s0_failed")]
-    with pytest.raises(PretokError, match=r"line 41 makes the step s0 fail \(mine.py, line 8"):
+    with pytest.raises(PretokError, match=said):
         texts_of(with_steps(unchecked, step))
 
 
@@ -346,6 +375,7 @@ def test_an_exception_names_the_step_the_record_and_the_users_line(unchecked, st
         ("return {'a': [1]}", True, "returns 1 values as 'a', for a batch of 32"),
         ("return {'a': 'b' * 32}", True, "returns a value of the type str as 'a'"),
         ("return {'a': 1}", True, "returns a value of the type int as 'a'"),
+        ("return {'a': (open('gone') for _ in x['id'])}", True, "line 2: FileNotFoundError"),
         ("assert len(x) == 1; return {}", True, "on none of its records alone"),
         ("import no_such_library", False, "mine.py, line 2: ModuleNotFoundError"),
         ("open('no-such-model')", True, "mine.py, line 2: FileNotFoundError"),
@@ -386,7 +416,7 @@ def test_a_step_sees_every_field_in_every_format_and_may_make_the_text(unchecked
     write_code(unchecked, code)
     shutil.rmtree(data := unchecked / "data")
     write_records(data / "a.jsonl", [{"id": 1, "body": "a \ud800", "url": "u", "big": 2**70}])
-    (data / "b.csv").write_text("id,body,url\n1,b,v\n")
+    (data / "b.csv").write_text("A title\nbody;url\nb;v\n")
     pq.write_table(pa.table({"body": [b"c"], "url": ["w"]}), data / "c.parquet")
     (data / "d.txt").write_text("d")
     recipe = with_steps(unchecked, {"map": "mine.py:f"}, {"map": "mine.py:f"})
@@ -436,6 +466,16 @@ def test_a_step_that_changes_nothing_changes_no_row_and_encodes_nothing(unchecke
     steps = {"map": "mine.py:same"}, {"map": "mine.py:same", "batched": True}
     assert published(quick_build(with_steps(unchecked, *steps), watcher=watcher)) == plain
     assert list(watcher.stage_tasks) == ["sampled_subset"]
+
+
+def test_dagster_loads_no_step_and_sees_an_edit_as_a_new_code_version(folder):
+    def versions(code):
+        write_code(folder, code)
+        assets = build_definitions(with_steps(folder, {"map": "mine.py:f"})).assets
+        return {spec.key.path[-1]: spec.code_version for each in assets for spec in each.specs}
+
+    first, second = versions("raise SystemExit(1)"), versions("raise SystemExit(2)")
+    assert [name for name in first if first[name] != second[name]] == ["sampled_subset", "dataset"]
 
 
 def test_the_examples_keep_english_and_mask_addresses(tmp_path, without_checks):

@@ -100,7 +100,7 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
         header, delimiter = (
             given_header(head, source, sought, key, delimiters)
             if source.columns
-            else find_header(lines, sought, key, delimiters)
+            else find_header(lines, sought, key, delimiters, is_any=source.reads_every_field)
         )
     except _RowTooLarge:
         raise FileFault(f"has no header: line {lines.count + 1} is far too long.") from None

@@ -21,9 +21,12 @@ _OPENS_CELL = re.compile(r'(?:^|[,;\t|]) ?"')
 
 
 def find_header(
-    lines: Iterable[str], fields: list[str], key: str, delimiters: str
+    lines: Iterable[str], fields: list[str], key: str, delimiters: str, *, is_any: bool = False
 ) -> tuple[list[str], str]:
-    """The header's cells and their delimiter. A blank file has no cells."""
+    """The header's cells and their delimiter. A blank file has no cells.
+
+    If the header `is_any`, it need not name a field, as long as it has several cells.
+    """
     widest: list[str] = []
     above = dict.fromkeys(delimiters, 0)
     for line, is_set_off in _row_starts(lines):
@@ -31,7 +34,7 @@ def find_header(
         widths = {each: _width(cells) for each, cells in readings.items()}
         ranked = sorted(delimiters, key=lambda each: -len(readings[each]))
         naming = (d for d in ranked for field in fields if column(readings[d], field) is not None)
-        if found := next(naming, None):
+        if found := next(naming, ranked[0] if is_any and widths[ranked[0]] > 1 else None):
             # If an earlier row is at least as wide, this row is data that happens to hold the name.
             fits = (above[d] >= widths[d] for d in delimiters if d == found or widths[d] > 1)
             if is_set_off or not any(fits):
@@ -50,7 +53,7 @@ def given_header(
 ) -> tuple[list[str], str]:
     """The source's `columns`, and the delimiter that gives the most early rows that many cells."""
     header, text = list(source.columns), head[:_SAMPLE_BYTES].decode(errors="replace")
-    if all(column(header, field) is None for field in fields):
+    if not source.reads_every_field and all(column(header, field) is None for field in fields):
         raise FileFault(lacks("column", fields[0], header, key))
 
     def fitting(delimiter: str) -> int:
