@@ -1,7 +1,7 @@
 """What filters, steps, scores and the searches add to a build: `make bench-curation`.
 
-On a tenth of the corpus they run beside datatrove's MinHash, its n-gram filter, and its filtering
-and tokenizing with the same Python function.
+datatrove filters with the same Python function, and tokenizes. Its MinHash and its n-gram filter
+run on a tenth of the corpus.
 """
 
 import gzip
@@ -18,6 +18,10 @@ from scaling import reshape, texts_of
 
 ITEMS, LEAKED = 50_000, 50
 PLAIN = "A plain build"
+PEER_CASES = {
+    "whole": {"filter": "Python filter"},
+    "tenth": {"minhash": "near_dedup", "ngrams": "decontaminate", "filter": "Python filter"},
+}
 PEERS = Path(__file__).absolute().with_name("peers")
 
 
@@ -69,6 +73,14 @@ def cases_of(corpus: Path, items: Path, attributes: Path) -> dict[str, dict[str,
     }
 
 
+def require_same_tokens(build: Measured, out: Path) -> None:
+    encoded = json.loads(build.printed)["ledger"]["tokens"]["encoded"]
+    written = sum(int(path.read_text().splitlines()[1]) for path in out.glob("*.ds.metadata"))
+    print(f"The filter left pretok {encoded:,} tokens, and datatrove {written:,}", file=sys.stderr)
+    if encoded != written:
+        sys.exit("They did not do the same work.")
+
+
 def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("peers_python", nargs="?", help="the Python of the peers' environment")
@@ -88,12 +100,14 @@ def main() -> None:
                 recipe = write_recipe(work, corpus, args.tokenizer, **cases[name])
                 results[shape, name] += (run := measure(build_command(recipe, 2), work / "out"))
                 print(f"{shape}, {name}: {run}", file=sys.stderr)
-        peer = [args.peers_python, PEERS / "datatrove_curation.py"]
-        methods = {"minhash": "near_dedup", "ngrams": "decontaminate", "filter": "Python filter"}
-        for method in (m for m, case in methods.items() if args.peers_python and case in cases):
-            more = {"ngrams": [items], "filter": [args.tokenizer]}.get(method, [])
-            command = [*peer, method, corpus, work / "out", *more]
-            results["tenth", f"datatrove {method}"] = measure(command, work / "out")
+            for method, case in PEER_CASES[shape].items() if args.peers_python else ():
+                if case in cases:
+                    peer = [args.peers_python, PEERS / "datatrove_curation.py", method, corpus]
+                    more = {"ngrams": [items], "filter": [args.tokenizer]}.get(method, [])
+                    run = measure([*peer, work / "out", *more], work / "out")
+                    results[shape, f"datatrove {method}"] = run
+                    if method == "filter":
+                        require_same_tokens(results[shape, case], work / "out")
 
     print_row("Corpus", "Case", "Time", "x plain", "Seconds added", "Peak MB")
     print_row(*["---"] * 6)

@@ -53,6 +53,15 @@ def test_a_worker_that_is_still_starting_leaves_it_to_the_parent():
         assert pool.run("after", [partial(abs, -1)]) == [1]
 
 
+def test_a_worker_can_be_terminated_though_its_parent_ignores_that():
+    handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        with open_pool(2, None, Silent()) as pool:
+            assert pool.run("ask", [partial(signal.getsignal, signal.SIGTERM)]) == [signal.SIG_DFL]
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
 @pytest.mark.parametrize("task", [partial(bytes, 50_000_000), partial(time.sleep, 600)])
 def test_the_pool_closes_while_workers_are_at_work_or_sending_results(task):
     def close_midway():

@@ -107,6 +107,8 @@ def _become_worker(lifeline: Connection) -> None:
             pass
         os._exit(1)
 
+    # Once one worker has gone, the pool ends the others by SIGTERM. A parent may be ignoring that.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _may_stop.acquire()
     threading.Thread(target=follow_parent, daemon=True).start()
     gc.set_threshold(100_000)  # tasks make many small objects, and hardly any cycles

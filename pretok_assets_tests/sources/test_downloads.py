@@ -50,7 +50,7 @@ def listed_piece(url, proxy, **settings):
 
 def read(piece, **settings):
     reader = PieceReader(recipe("unused", **settings).sources[0], LIMIT, None, Sizes(), print)
-    return [record.text.decode() for *_, record in reader.read(piece)]
+    return [record.text.decode() for *_, record in reader.read(piece, {})]
 
 
 def downloaded(proxy):
