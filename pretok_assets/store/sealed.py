@@ -5,6 +5,7 @@ A manifest may come from a stranger, so it is refused if one of its paths leads 
 
 import glob
 import json
+import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -157,8 +158,9 @@ class DatasetManifest(_Record):
         return f"load_dataset({json.dumps(folder)})"
 
     def call_with_files(self, folder: str) -> str:
-        """The call that opens this build, whichever the card names."""
-        files = {s: f"{glob.escape(folder)}/{data_pattern(self.build, s)}" for s in self.splits}
+        """The call that opens this build, whichever the card names. It hides any password."""
+        shown = re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", glob.escape(folder))
+        files = {s: f"{shown}/{data_pattern(self.build, s)}" for s in self.splits}
         return f'load_dataset("parquet", data_files={json.dumps(files)})'
 
     def warnings(self) -> list[str]:

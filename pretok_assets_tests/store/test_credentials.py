@@ -10,6 +10,7 @@ import pytest
 
 from pretok_assets import Loader, PretokError
 from pretok_assets.errors import named_failure
+from pretok_assets.store.sealed import DatasetManifest
 from pretok_assets_tests import toys
 from pretok_assets_tests.orchestration.location import Location, shown_check
 from pretok_assets_tests.sources.servers import Server, serving
@@ -108,3 +109,12 @@ def test_no_error_about_a_dataset_shows_a_credential(web, run, manifest, ending)
 def test_an_error_hides_only_the_credentials_of_a_url(url, shown):
     assert str(PretokError(f"See {url} now")) == f"See {shown or url} now"
     assert str(named_failure(OSError("No"), f"read {url} now")).count(shown or url) == 1
+
+
+@pytest.mark.parametrize(
+    ("folder", "shown"),
+    [("ftp://me:a-password@host/d", "ftp://me:***@host/d"), ("az://box@us/d", "az://box@us/d")],
+)
+def test_the_line_that_loads_a_build_has_no_password(folder, shown):
+    manifest = DatasetManifest.model_construct(build="0" * 16, splits={"train": None})
+    assert f'"{shown}/data/' in manifest.load_call(folder)
