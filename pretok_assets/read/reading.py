@@ -55,10 +55,10 @@ class PieceReader:
                 name = record.file or file.name
                 if record.problem and source.on_bad_record == "fail":
                     problem = (
-                        f"{source.name}: {name}, line {record.line} {record.problem.detail}\n"
+                        f"{name}, line {record.line} {record.problem.detail}\n"
                         "Set `on_bad_record: skip` on this source to count such records and go on."
                     )
-                    fatal.setdefault(file.name, BadFile(source.name, file.name, problem))
+                    fatal.setdefault(file.name, sources.bad_file(file, problem).files[0])
                 if not (fatal or self._unreadable):
                     yield LocatedRecord(name, file_hash, ordinal, record)
         except MemoryError:

@@ -30,17 +30,16 @@ class Columns:
 
 
 def wanted_columns(schema: pa.Schema, source: Source) -> Columns:
-    types = dict(_leaves(schema))
+    types, named = dict(_leaves(schema)), fields_to_read(source)
     if (text := text_field_of(source)) is not None:
         _require_text(text, types)
     # A name may be that of a struct, or of a key inside a map.
     fields = [
         leaf
         for leaf in types
-        for name in fields_to_read(source)
-        if f"{leaf}.".startswith(f"{name}.") or name.startswith(f"{leaf}.")
+        if source.reads_every_field
+        or any(f"{leaf}.".startswith(f"{name}.") or name.startswith(f"{leaf}.") for name in named)
     ]
-    fields = list(types) if source.reads_every_field else fields
     id_ = source.id_field if source.id_field in types else None
     return Columns(text, id_, fields, tuple(types))
 

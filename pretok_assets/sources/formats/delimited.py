@@ -107,15 +107,14 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
     if not header:
         return
     is_in_doubt = source.quoting is None and delimiter in "\t|" and lines.last[:1] != '"'
-    column_numbers = {name: column(header, name) for name in (*sought, *fields_to_read(source))}
-    numbers = {name: at for name, at in column_numbers.items() if at is not None}
-    text_at, id_at = max(numbers.get(name, 0) for name in sought), column(header, source.id_field)
     if source.reads_every_field:  # what a step gets must not depend on the steps after it
         numbers = {name.strip(): at for at, name in enumerate(header)}
-        if (at := column(header, source.text_field)) is not None:
-            numbers[source.text_field] = at
-        text_at = at or 0
-    names = tuple(header)
+        numbers |= _find(header, [source.text_field])
+        text_at = column(header, source.text_field) or 0
+    else:
+        numbers = _find(header, [*sought, *fields_to_read(source)])
+        text_at = max(numbers.get(name, 0) for name in sought)
+    names, id_at = tuple(header), column(header, source.id_field)
     least_cells = len(source.columns) or text_at + 1
     for line, row in _rows(lines, header, delimiter, source, max_bytes):
         if isinstance(row, Problem):
@@ -140,6 +139,11 @@ def read(file: SourceFile, source: Source, max_bytes: int, part: Slice | None) -
                 fields = {name: Cell(_cell(row, at)) for name, at in numbers.items()}
                 record = record._replace(fields=fields, columns=names)
             yield record
+
+
+def _find(header: list[str], names: list[str]) -> dict[str, int]:
+    """The column of each name that the header has."""
+    return {name: at for name in names if (at := column(header, name)) is not None}
 
 
 def _cell(row: list[str], at: int | None) -> str:
