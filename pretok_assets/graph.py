@@ -13,9 +13,11 @@ from pretok_assets.recipe import Recipe
 STAGES = (
     "read.sampled_subset",  # reads raw_corpus
     "tokenize.tokenized",  # reads its own shard of sampled_subset
+    "history.stage",  # reads the earlier dataset, with `continue_from`
     "curate.near_duplicates.stage",  # reads all of sampled_subset, with `near_dedup`
     "curate.contamination.benchmarks",  # reads raw_corpus, with `decontaminate`
     "curate.contamination.stage",  # reads benchmarks, and its own shard of sampled_subset
+    "curate.removals.stage",  # reads raw_corpus and all of sampled_subset, with `remove`
     "mix.mixed",  # reads all of tokenized, and of each stage above that drops documents
     "pack.packed",  # reads all of mixed
     "pack.shuffled_shards",  # reads all of packed

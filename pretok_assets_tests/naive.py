@@ -35,7 +35,7 @@ class TooLittleTextError(Exception):
     pass
 
 
-Document = namedtuple("Document", "source file ordinal hashed is_test key ids")
+Document = namedtuple("Document", "source file ordinal hashed is_sampled is_test key ids")
 Token = namedtuple("Token", "progress source shuffle offset id")
 """The first three fields are those of the token's part."""
 
@@ -45,7 +45,7 @@ def rate(recipe, source):
 
 
 def documents(recipe, corpus, encode):
-    """The sampled documents. `corpus` is {source: {file stem: texts}}."""
+    """Every document. `corpus` is {source: {file stem: texts}}."""
     seed, split = recipe.seed, recipe.split
     test_seed = seed if split.seed is None else split.seed
     for source in recipe.sources:
@@ -56,17 +56,17 @@ def documents(recipe, corpus, encode):
                 identity = (*hashed, 0) if recipe.sample.dedup else (*hashed, 0, file, ordinal)
                 drawn = chance(test_seed, "side", *hashed)
                 is_test = split.by == "document" and drawn < split.test_fraction
-                if chance(seed, "keep", *identity) < rate(recipe, source):
-                    origin, key = (
-                        (source.name, f"{stem}.jsonl", ordinal),
-                        draw(seed, "order", *identity),
-                    )
-                    yield Document(*origin, hashed, is_test, key, tuple(encode(text)))
+                is_sampled = chance(seed, "keep", *identity) < rate(recipe, source)
+                origin, key = (
+                    (source.name, f"{stem}.jsonl", ordinal),
+                    draw(seed, "order", *identity),
+                )
+                yield Document(*origin, hashed, is_sampled, is_test, key, tuple(encode(text)))
 
 
-def held_out(recipe, source, sampled):
+def held_out(recipe, source, read):
     """The hashes of the source's validation texts."""
-    hashes = {d.hashed for d in sampled if d.source == source.name}
+    hashes = {d.hashed for d in read if d.source == source.name}
     lowest = sorted(hashes, key=lambda hashed: draw(recipe.split.seed or 0, "validation", *hashed))
     most = min(recipe.split.validation_documents, len(hashes) // 10)
     return set(lowest if source.role == "validation" else lowest[:most])
@@ -76,20 +76,20 @@ def split_of(source):
     return "validation_" + re.sub(r"\W", "_", source.name)
 
 
-def sort_out(recipe, sampled):
+def sort_out(recipe, read):
     """{split: documents}, in their shuffled order."""
     rank = {s.name: (-max(rate(recipe, s), 1), n) for n, s in enumerate(recipe.sources)}
-    encoded = [d for d in sampled if len(d.ids) >= recipe.tokenize.min_tokens]
+    encoded = [d for d in read if len(d.ids) >= recipe.tokenize.min_tokens]
     encoded.sort(key=lambda d: (rank[d.source], d.file, d.ordinal))
     splits, seen = {"train": [], "test": []}, set()
     for source in recipe.sources:
-        chosen, own, taken = held_out(recipe, source, sampled), [], set()
+        chosen, own, taken = held_out(recipe, source, read), [], set()
         for d in (d for d in encoded if d.source == source.name and d.hashed in chosen):
             if d.hashed not in taken or not (recipe.sample.dedup or source.role == "train"):
                 own.append(d._replace(key=draw(0, "order", *d.hashed)))
                 taken.add(d.hashed)
         splits[split_of(source)], seen = own, seen | chosen
-    for d in (d for d in encoded if d.hashed not in seen):
+    for d in (d for d in encoded if d.is_sampled and d.hashed not in seen):
         splits["test" if d.is_test else "train"].append(d)
         seen |= {d.hashed} if recipe.sample.dedup else set()
     return {name: sorted(own, key=lambda d: d.key) for name, own in splits.items()}
@@ -188,10 +188,10 @@ def rows_of_side(recipe, tokens, geometry):
     return [row for _, row in sorted(keyed)]
 
 
-def sides_of(recipe, sampled):
+def sides_of(recipe, read):
     """{(split, phase): tokens}"""
     sides = defaultdict(list)
-    for split, all_sources in sort_out(recipe, sampled).items():
+    for split, all_sources in sort_out(recipe, read).items():
         for source in recipe.sources:
             own = [d for d in all_sources if d.source == source.name]
             for side, tokens in tokens_by_side(recipe, split, source, own):
@@ -200,12 +200,12 @@ def sides_of(recipe, sampled):
 
 
 def rows_by_split(recipe, corpus, encode, geometry):
-    sampled, splits = list(documents(recipe, corpus, encode)), {"train": [], "test": []}
-    for (split, _), tokens in sides_of(recipe, sampled).items():
+    read, splits = list(documents(recipe, corpus, encode)), {"train": [], "test": []}
+    for (split, _), tokens in sides_of(recipe, read).items():
         if tokens and (rows := rows_of_side(recipe, tokens, geometry)):
             splits[split] = splits.get(split, []) + rows
     for source in recipe.sources:
-        is_whole = len(held_out(recipe, source, sampled)) == recipe.split.validation_documents > 0
+        is_whole = len(held_out(recipe, source, read)) == recipe.split.validation_documents > 0
         if (is_whole or source.role == "validation") and split_of(source) not in splits:
             raise TooLittleTextError
     return splits

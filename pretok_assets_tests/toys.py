@@ -72,6 +72,8 @@ WITH_EVERY_CHECK = [
         ],
         "sample": {"near_dedup": 0.8},
         "decontaminate": [{"name": "quiz", "path": "quiz.jsonl", "action": "block"}],
+        "remove": [{"name": "gone", "path": "gone.txt"}],
+        "continue_from": {"dataset": "builds/toy/dataset", "rows": 10},
     },
 ]
 """Recipe settings that, taken together, turn on every check."""
@@ -83,7 +85,14 @@ PLAIN_STAGES = (
     "shuffled_shards",
     "train_test_split",
 )
-STAGES = (*PLAIN_STAGES, "near_duplicates", "benchmarks", "contamination")
+STAGES = (
+    *PLAIN_STAGES,
+    "near_duplicates",
+    "benchmarks",
+    "contamination",
+    "earlier_run",
+    "removals",
+)
 
 
 def write_tokenizer(path, template=None, more_words=None):

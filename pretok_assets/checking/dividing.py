@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import duckdb
@@ -35,7 +35,7 @@ class Divider:
     run: Callable[[list[Any]], list[Any]]
     """Runs tasks, and gives their results."""
     _made: dict[str, StoredSummary] = field(default_factory=dict)
-    _divided: dict[str, list[Selection]] = field(default_factory=dict)
+    _divided: dict[tuple[str, ...], list[Selection]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._sent = self.whole.paged(self.scratch)
@@ -52,9 +52,9 @@ class Divider:
         return [partial(examine, self.context, self.selections(Query())[0], undivided), *tasks]
 
     def rows(self, query: Query) -> list[Row]:
-        """Run a query whose result is small."""
-        (selection,) = self.selections(query)
-        return list(self.run([partial(_rows, self.context, selection, query)])[0])
+        """Run a query whose result is small. If it is divided, each part gives its own rows."""
+        tasks = [partial(_rows, self.context, each, query) for each in self.selections(query)]
+        return list(chain(*self.run(tasks)))
 
     def selections(self, query: Query) -> list[Selection]:
         """Return a selection for each of the query's tasks, after making the summaries it needs."""
@@ -74,15 +74,20 @@ class Divider:
         parts = self._parts(query.divides) if query.divides else []
         return parts if parts[1:] else [self._sent]
 
-    def _parts(self, name: str) -> list[Selection]:
-        if summed := self._made.get(name):
+    def _parts(self, name: str | tuple[str, ...]) -> list[Selection]:
+        if isinstance(name, str) and (summed := self._made.get(name)):
             edges = [KEY_SPACE * n // len(summed.runs) for n in range(len(summed.runs) + 1)]
             ranges = (replace(summed, start=start, stop=stop) for start, stop in pairwise(edges))
             return [replace(self._sent, summaries={name: each}) for each in ranges]
-        if name not in self._divided:
-            parts = map(self.scratch.paged, _in_parts(self.whole.tables(name), self.context.sizes))
-            self._divided[name] = [replace(self._sent, parts={name: part}) for part in parts]
-        return self._divided[name]
+        if (kinds := (name,) if isinstance(name, str) else name) not in self._divided:
+            tables, paged = chain(*map(self.whole.tables, kinds)), self.scratch.paged
+            self._divided[kinds] = [
+                replace(
+                    self._sent, parts={k: paged(t for t in part if t[1].kind == k) for k in kinds}
+                )
+                for part in _in_parts(tables, self.context.sizes)
+            ]
+        return self._divided[kinds]
 
     def _make(self, summaries: Sequence[Summary], *, even_whole: bool) -> None:
         """Make the missing summaries. Those that do not read each other share a round of tasks."""

@@ -9,6 +9,8 @@ def measured_before(recipe: Recipe) -> str:
         "dedup": recipe.sample.dedup,
         "near_dedup": recipe.sample.near_dedup,
         "decontaminate": recipe.decontaminate,
+        "remove": recipe.remove,
+        "continue_from": recipe.continue_from,
         "mix": recipe.mix,
         "train_rows": recipe.output.train_rows,
     }

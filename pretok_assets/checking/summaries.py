@@ -19,6 +19,8 @@ TRACED = Summary(
                count(*) FILTER (document_offset = 0) AS documents
         FROM _spans GROUP BY ALL""",
 )
+SAMPLED = "sum(CASE item WHEN 'sampled' THEN amount WHEN 'reserved' THEN -amount ELSE 0 END)"
+"""Sums the ledger's documents to those that the sample itself kept."""
 
 
 def length_quantiles(keys: str) -> str:
@@ -48,5 +50,5 @@ def dropped_share(reason: str) -> str:
     """The share of each source's documents that `mixed` left out for this reason."""
     return f"""
         SELECT source, sum(if(item = '{reason}', amount, 0)) AS documents,
-               sum(if(item = 'sampled', amount, 0)) AS sampled, documents / sampled AS figure
+               {SAMPLED} AS sampled, documents / sampled AS figure
         FROM _ledger WHERE quantity = 'documents' GROUP BY source HAVING sampled > 0"""

@@ -199,6 +199,19 @@ def versions(dataset: Dataset, json: Json = False) -> None:
 
 
 @app.command()
+def diff(
+    a: Annotated[str, Argument(metavar="A", help="A dataset's folder or URL, or DATASET@BUILD.")],
+    b: Annotated[str, Argument(metavar="B", help="The one to compare it with.")],
+    json: Json = False,
+) -> None:
+    """Compare two datasets, or two builds of one. Reads no tokens."""
+    from pretok_assets.cli import output
+    from pretok_assets.dataset.diff import diff
+
+    output.show_difference(diff(a, b), json)
+
+
+@app.command()
 def verify(dataset: Dataset, workers: Workers = None, json: Json = False) -> None:
     """Recompute a dataset's checks from its files alone."""
     from pretok_assets.cli import output, progress

@@ -1,15 +1,17 @@
 """What the commands print. Everything passes through `_say`, so users' text stays text."""
 
+import json
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pretok_assets.checking.results import name_shards, records_of
 from pretok_assets.cli.values import as_json_text, as_text
-from pretok_assets.dataset.accounts import tables_of, train_shares
+from pretok_assets.dataset.accounts import seen_table, tables_of, train_shares
 from pretok_assets.dataset.text import printable
 from pretok_assets.dataset.versions import Version, older_builds, stored_builds
 from pretok_assets.engine.commands import listing_command, program
@@ -21,6 +23,7 @@ from pretok_assets.store.sealed import DatasetManifest, read_manifest
 
 if TYPE_CHECKING:
     from pretok_assets.dataset.clean import Freed
+    from pretok_assets.dataset.diff import Difference
     from pretok_assets.dataset.trace import TracedRow
     from pretok_assets.dataset.verify import Verification
     from pretok_assets.engine.state import State
@@ -68,6 +71,7 @@ def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
     if as_json:
         shown = manifest.model_dump(
             include={"build", "ledger", "phases", "benchmarks", "checks", "not_applicable"}
+            | {"removals", "continue_from"}
         )
         shown |= {"stages": units, "bad_files": [file._asdict() for file in skipped]}
         return _say_json({"dataset": folder, "report": report, **shown, "older_builds": older})
@@ -144,6 +148,8 @@ def show_estimate(estimate: "Estimate", as_json: bool) -> None:
     ]
     if budgets:
         _say("", _table(["source", "tokens available", "tokens needed", "epochs"], budgets), "")
+    if estimate.continue_from:
+        _say("", _table(*seen_table(estimate.continue_from)), "")
     return _say(*estimate.warnings) if estimate.warnings else None
 
 
@@ -179,6 +185,35 @@ def show_versions(versions: Sequence[Version], as_json: bool) -> None:
         "",
         "from datasets import load_dataset",
         *(f"rows = {version.load}" for version in versions),
+    )
+
+
+def show_difference(found: "Difference", as_json: bool) -> None:
+    if as_json:
+        return _say_json(asdict(found))
+    dumps = partial(json.dumps, ensure_ascii=False)
+    keys = [f"{key}: {dumps(a)} in A, {dumps(b)} in B" for key, (a, b) in found.recipe.items()]
+    ledger = [
+        (label, *(f"{n:,}" if n else "" for pair in counts.values() for n in pair))
+        for label, counts in found.ledger.items()
+    ]
+    changes = [*found.sources.items(), ("all sources", found.documents)]
+    texts = [(name, *(f"{n:,}" for n in counts.values())) for name, counts in changes]
+    rows = f"The first train row that differs is row {found.same_rows:,}."
+    if found.same_rows == min(found.rows):
+        rows = f"The first {found.same_rows:,} train rows are the same."
+    of_a, of_b = (counted(texts, "text") for texts in found.held_out_in_other_train)
+    return _say(
+        "A is the build {}, and B is {}.".format(*found.builds),
+        "",
+        *(keys or ["The recipes are the same."]),
+        "",
+        _table([" ", "documents in A", "in B", "tokens in A", "in B"], ledger),
+        "",
+        _table(["texts in train", "added in B", "removed", "same"], texts),
+        "",
+        "{} A has {:,}, and B has {:,}.".format(rows, *found.rows),
+        f"B trains on {of_a} that A holds out, and A on {of_b} that B holds out.",
     )
 
 

@@ -1,22 +1,30 @@
 """Add the stages' ledgers up into the one that is published, by the items that they declare."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
 
 from pretok_assets.checking.dividing import Divider
 from pretok_assets.curate.contamination.checks import BY_BENCHMARK
+from pretok_assets.curate.removals.checks import BY_LIST
+from pretok_assets.engine.state import State
 from pretok_assets.engine.wording import percent
 from pretok_assets.graph import graph_of
+from pretok_assets.mix.drops import HISTORY_STAGE
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import PHASE, splits_of
 from pretok_assets.store.ledger import FLOWING, Ledger, LedgerItem, Quantity, named
 from pretok_assets.store.sealed import (
     BenchmarkRecord,
+    ContinuedRecord,
+    ContinuedSource,
     DatasetManifest,
     LedgerRecord,
     PhaseRecord,
     PhaseSource,
+    RemovalRecord,
     SourceLedger,
 )
 
@@ -119,6 +127,34 @@ def list_benchmarks(recipe: Recipe, whole: Ledger, divider: Divider) -> list[Ben
     ]
 
 
+def list_removals(recipe: Recipe, divider: Divider) -> list[RemovalRecord]:
+    lists = {row["name"]: row for row in divider.rows(BY_LIST)} if recipe.remove else {}
+    return [RemovalRecord(**lists[each.name]) for each in recipe.remove]
+
+
+def describe_continuation(state: State, whole: Ledger) -> ContinuedRecord | None:
+    if not (earlier := state.context.earlier):
+        return None
+    sources = {}
+    for name in (each.name for each in state.context.recipe.sources if each.role == "train"):
+        tokens, now = (
+            whole.items("tokens", source=name),
+            whole.items("tokens", source=name, side="train"),
+        )
+        last = max(
+            (int(item.rpartition("_")[2]) for item in tokens if item.startswith("pass_")), default=0
+        )
+        sources[name] = ContinuedSource(
+            seen_before=tokens["seen"],
+            seen_now=now["written"],
+            still_unseen=max(0, tokens["pass_0"] - now["written"]),
+            trained_before=tokens["trained"],
+            passes=[tokens[f"pass_{number}"] for number in range(last + 1)],
+        )
+    files = len(state[HISTORY_STAGE].manifests)
+    return ContinuedRecord(build=earlier.build, rows=earlier.rows, files=files, sources=sources)
+
+
 def balances(recipe: Recipe, ledger: LedgerRecord) -> bool:
     """Whether all that came in went out, in each source and in their sum."""
     items = _published_items(recipe)
@@ -167,8 +203,10 @@ def tables_of(recipe: Recipe, manifest: DatasetManifest) -> dict[str, TextTable]
     """The tables that this build has, by title, for the terminal, the card and Dagster alike."""
     tables = {
         "ledger": _ledger_table(recipe, manifest.ledger),
-        "benchmarks": _benchmark_table(manifest.benchmarks),
+        "benchmarks": _record_table(BENCHMARK_HEADER, manifest.benchmarks),
+        "removals": _record_table(("list", "ids", "ids unmatched", "SHA-256"), manifest.removals),
         "phases": _phase_table(manifest.phases),
+        "continued": seen_table(manifest.continue_from.sources if manifest.continue_from else {}),
     }
     return {title: table for title, table in tables.items() if table.lines}
 
@@ -181,11 +219,20 @@ def _ledger_table(recipe: Recipe, ledger: LedgerRecord) -> TextTable:
     return TextTable((" ", "documents", "tokens", "rows"), lines)
 
 
-def _benchmark_table(benchmarks: list[BenchmarkRecord]) -> TextTable:
-    rows = (each.model_dump().values() for each in benchmarks)
+def _record_table(header: tuple[str, ...], records: Sequence[BaseModel]) -> TextTable:
+    values = (each.model_dump().values() for each in records)
     return TextTable(
-        BENCHMARK_HEADER, [(name, *(f"{count:,}" for count in counts)) for name, *counts in rows]
+        header, [tuple(v if type(v) is str else f"{v:,}" for v in own) for own in values]
     )
+
+
+def seen_table(sources: Mapping[str, Any]) -> TextTable:
+    """Of a build or of an estimate."""
+    lines: list[tuple[str, ...]] = [
+        (name, f"{of.seen_before:,}", f"{of.seen_now:,}", f"{of.still_unseen:,}")
+        for name, of in sources.items()
+    ]
+    return TextTable(("source", "tokens seen before", "seen now", "still unseen"), lines)
 
 
 def _phase_table(phases: list[PhaseRecord]) -> TextTable:

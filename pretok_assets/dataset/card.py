@@ -27,6 +27,10 @@ _BENCHMARKS = (
     "items share, or the whole of an item of 8 to 12 words. An item that is shorter, or has no "
     "n-gram of its own, was not looked for."
 )
+_REMOVALS = (
+    "No split has a document whose id is in one of these lists, or another with the same text. The "
+    "hash is that of the ids in their order, each followed by a line feed."
+)
 
 
 def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
@@ -48,6 +52,8 @@ def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
         _sources(manifest),
         *(["## Phases", _PHASES, tables["phases"]] if manifest.phases else []),
         *(["## Benchmarks", _BENCHMARKS, tables["benchmarks"]] if manifest.benchmarks else []),
+        *(["## Removed documents", _REMOVALS, tables["removals"]] if manifest.removals else []),
+        *_continuation(manifest, tables),
         "## How it was built",
         _method(recipe, manifest),
         tables["ledger"],
@@ -165,6 +171,16 @@ def _sources(manifest: DatasetManifest) -> str:
         rows.append((shown["name"], where, read, passes, *trained))
     header = ["Source", "From", "Documents read", "Epochs" if manifest.phases else "Repeat"]
     return markdown_table([*header, "Documents in train", "Share of train tokens"], rows)
+
+
+def _continuation(manifest: DatasetManifest, tables: dict[str, str]) -> list[str]:
+    if not (earlier := manifest.continue_from):
+        return []
+    text = (
+        f"This dataset follows the first {earlier.rows:,} train rows of the build "
+        f"`{earlier.build}`. What was seen least comes first, and what was held out stays so."
+    )
+    return ["## The earlier run", text, tables["continued"]]
 
 
 def _method(recipe: Recipe, manifest: DatasetManifest) -> str:

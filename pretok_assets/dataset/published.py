@@ -29,12 +29,16 @@ from pretok_assets.tokenizer.reference import Reference, load_reference
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 
-def context_of(manifest: DatasetManifest, store: Store) -> Context:
+def recipe_of(manifest: DatasetManifest) -> Recipe:
     try:
-        recipe = Recipe.model_validate(manifest.recipe)
+        return Recipe.model_validate(manifest.recipe)
     except ValidationError as error:
         problem = error.errors()[0]["msg"]
         raise PretokError(f"{MANIFEST} holds no valid recipe: {problem}.") from None
+
+
+def context_of(manifest: DatasetManifest, store: Store) -> Context:
+    recipe = recipe_of(manifest)
     t = manifest.tokenizer
     vocabulary = Vocabulary(t.sha256, t.vocab_size, t.eos_id, t.bos_id, t.pad_id)
     return Context(recipe, graph_of(recipe), store, vocabulary, Sizes())
@@ -49,7 +53,8 @@ def shipped_tokenizer(folder: Store, manifest: DatasetManifest) -> Reference:
 
 
 def row_files(manifest: DatasetManifest) -> Iterator[tuple[RowFile, str, str, int]]:
-    """Yield each data and provenance file, with its kind, its split and its first `idx`."""
+    """Yield each Parquet file, with its kind, its split and its first `idx`."""
+    yield from ((file, "history", "", 0) for file in manifest.history)
     for name, split in manifest.splits.items():
         for kind, files in (("data", split.files), ("provenance", split.provenance)):
             firsts = accumulate((file.rows for file in files), initial=0)

@@ -15,10 +15,13 @@ from pretok_assets.checking.verdicts import named_files, require_upstream_checks
 from pretok_assets.dataset.accounts import (
     balances,
     close_ledger,
+    describe_continuation,
     list_benchmarks,
     list_phases,
+    list_removals,
 )
 from pretok_assets.dataset.figures import Figures, measure_figures
+from pretok_assets.dataset.moved import warn_of_moved_texts
 from pretok_assets.dataset.published import hash_prefixes, prefixes_to_list
 from pretok_assets.dataset.report import render_report
 from pretok_assets.dataset.switch import as_listed, switch_to
@@ -65,11 +68,14 @@ def seal_dataset(session: Session, *, may_grow: bool = True) -> Seal:
     session.list_sources_again(may_grow=may_grow)  # a long run gives files time to change
     results, state = require_upstream_checks(session, "dataset"), session.state
     previous = dataset.build_in_card(dataset.read_card(session.context.folder))
-    seal = current_seal(state, results) or _write(session, results)
+    leaks = False
+    if not (seal := current_seal(state, results)):
+        seal = _write(session, results)
+        leaks = warn_of_moved_texts(session, previous)
     session.lock_handle.confirm()
     if seal.origin != (now := origin(state)):
         save_record(state.context.store, RECORD, seal := replace(seal, origin=now))
-    tidy_builds(session, previous)
+    tidy_builds(session, previous, spares_previous=leaks)
     return seal
 
 
@@ -78,7 +84,11 @@ def origin(state: State) -> str:
     recipe, files = state.context.recipe, state.corpus.inputs() if state.corpus else []
     queried = [named_files(check.query) for check in recipe.checks.sql]
     settings = public_recipe(recipe), recipe.release, state.context.vocabulary, version("pretok")
-    return content_fingerprint(settings, files, queried)
+    return content_fingerprint(settings, files, queried, _pin(state))
+
+
+def _pin(state: State) -> tuple[str, int] | None:
+    return (earlier.build, earlier.rows) if (earlier := state.context.earlier) else None
 
 
 def last_seal(store: Store) -> Seal | None:
@@ -118,6 +128,8 @@ def _fingerprint(state: State, results: list[Result]) -> str:
         [stage.manifests.ledger for stage in state.stages.values()],
         records_of(results),
         (public_recipe(recipe), recipe.release and recipe.release.repo, version("pretok")),
+        _pin(state),
+        [table.file.checksum for _, table in select_all(state).tables("lists")],
     )
 
 
@@ -133,7 +145,8 @@ def _write(session: Session, results: list[Result]) -> Seal:
     figures = measure_figures(divider, manifest.ledger)
     prefix_hashes = hash_prefixes(divider, prefixes_to_list(manifest))
     benchmarks = list_benchmarks(context.recipe, _whole_ledger(state), divider)
-    manifest = manifest.model_copy(update={"benchmarks": benchmarks})
+    removals = list_removals(context.recipe, divider)
+    manifest = manifest.model_copy(update={"benchmarks": benchmarks, "removals": removals})
     train = manifest.splits["train"]
     shown = range(min(_ROWS_SHOWN, train.rows))
     rows = trace_rows(context.folder, train, "train", shown, context.reference())
@@ -145,7 +158,11 @@ def _write(session: Session, results: list[Result]) -> Seal:
     manifest = manifest.model_copy(update={"prefix_hashes": prefix_hashes})
     written = switch_to(session, manifest, report.encode())
 
-    made = [*selection.tables("data"), *selection.tables("provenance")]
+    made = [
+        *selection.tables("data"),
+        *selection.tables("provenance"),
+        *selection.tables("history"),
+    ]
     files = (*(table.file for _, table in made), *written)
     shards = {table.file.path: shard for shard, table in made}
     return Seal(_fingerprint(state, results), files, shards, figures)
@@ -199,5 +216,7 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
         not_applicable=not_applicable,
         splits=splits,
         phases=list_phases(recipe, ledger),
+        continue_from=describe_continuation(state, ledger),
+        history=files("history", ""),
         other_files=[],
     )

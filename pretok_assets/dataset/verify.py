@@ -44,7 +44,6 @@ from pretok_assets.store.sealed import (
     card_patterns,
     read_manifest,
 )
-from pretok_assets.store.tables import PROVENANCE
 
 
 @dataclass(frozen=True)
@@ -149,8 +148,8 @@ def _inspect(
                     ),
                 )
             scratch.remove([name])
-        elif not pq.read_schema(scratch.path(name)).equals(PROVENANCE):
-            raise PretokError(f"{file.path} does not have the columns of provenance.")
+        elif not pq.read_schema(scratch.path(name)).equals(stage.tables[kind]):
+            raise PretokError(f"{file.path} does not have the columns of {kind}.")
     except (pa.ArrowException, OSError) as error:
         raise PretokError(f"{file.path} cannot be read as Parquet: {error}") from None
     return file.shard, writer.save(finished=True)
@@ -172,6 +171,9 @@ def _stated_ledger(manifest: DatasetManifest, recipe: Recipe) -> Ledger:
         available = next((round(each.tokens / each.epochs) for each in own if each.epochs), 0)
         entries.append(Entry(name, "train", "tokens", "available", available))
         entries.append(Entry(name, "", "tokens", "not_mixed", source.tokens.get("not_mixed", 0)))
+    for name, continued in manifest.continue_from.sources.items() if manifest.continue_from else ():
+        passes = enumerate(continued.passes)
+        entries += [Entry(name, "", "tokens", f"pass_{n}", tokens) for n, tokens in passes]
     for split in dict.fromkeys([*splits_of(recipe), *manifest.splits]):
         entries.append(Entry("", split, "rows", "written", ledger.rows.get(split, 0)))
         for name, source in ledger.sources.items():

@@ -70,7 +70,7 @@ def older_builds(builds: list[StoredBuild], keep: int = 1) -> list[StoredBuild]:
     return [build for build in [b for b in builds if b.is_sealed][keep:] if not build.is_newest]
 
 
-def tidy_builds(session: Session, previous: str | None) -> None:
+def tidy_builds(session: Session, previous: str | None, *, spares_previous: bool) -> None:
     """After a seal, remove the builds that were never sealed, and those beyond `keep_versions`.
 
     `previous` was the newest until now, so it goes last. A killed run may have sealed a later one.
@@ -79,6 +79,7 @@ def tidy_builds(session: Session, previous: str | None) -> None:
     newest, *others = stored_builds(context.folder)
     builds = [newest, *sorted(others, key=lambda build: build.name != previous)]
     expired = older_builds(builds, context.recipe.keep_versions or len(builds))
+    expired = [build for build in expired if not (spares_previous and build.name == previous)]
     remove_builds(session, expired + [build for build in builds if not build.is_sealed])
     context.folder.remove(name for name in newest.files if "/report-" in name)  # see `switch_to`
     for build in older_builds(builds):

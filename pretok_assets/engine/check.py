@@ -35,8 +35,8 @@ class Query:
     as `evidence`."""
     summaries: tuple["Summary", ...] = ()
     """The summaries that the query or the evidence reads."""
-    divides: str | None = None
-    """The kind of table, or the summary by text, that may be divided among several tasks."""
+    divides: str | tuple[str, ...] | None = None
+    """The kinds of table, or the summary by text, that may be divided among several tasks."""
 
     def parameters(self, vocabulary: Vocabulary) -> dict[str, Any]:
         """The values that the query may name as `$name`."""

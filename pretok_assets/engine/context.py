@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from pretok_assets.engine.earlier import Earlier, find_earlier
 from pretok_assets.engine.stage import Graph
 from pretok_assets.errors import RecipeError
 from pretok_assets.io.markers import STORE_MARKER
@@ -73,6 +74,7 @@ class Context:
     sizes: Sizes
     resolved: Reference | None = None
     reuse: tuple[Store, ...] = ()
+    earlier: Earlier | None = None
 
     @classmethod
     def of(cls, recipe: Recipe, graph: Graph, options: RunOptions) -> "Context":
@@ -80,11 +82,12 @@ class Context:
         for source in recipe.sources:
             codes_of(recipe, source)  # refuse a missing file before the store is touched
         vocabulary, reference = resolve_tokenizer(recipe)
-        return cls(recipe, graph, store, vocabulary, options.sizes, reference, others)
+        earlier = find_earlier(recipe, store.child(dataset.FOLDER), vocabulary)
+        return cls(recipe, graph, store, vocabulary, options.sizes, reference, others, earlier)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the tokenizer, which is large. A worker loads it from the store."""
-        return vars(self) | {"resolved": None}
+        """Leave out what is large. A worker loads the tokenizer from the store."""
+        return vars(self) | {"resolved": None, "earlier": None}
 
     @property
     def folder(self) -> Store:

@@ -5,6 +5,7 @@ There is no stateful generator, so no decision depends on which worker made it, 
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
@@ -30,7 +31,7 @@ def name_hash(*parts: str) -> int:
 
 
 def text_words(documents: pa.RecordBatch) -> tuple[Draws, Draws]:
-    hashes = documents["text_hash"]
+    hashes = documents["text_hash"].cast(pa.binary(16))
     words = np.frombuffer(hashes.buffers()[1], "<u8")[2 * hashes.offset :][: 2 * len(hashes)]
     return words[0::2], words[1::2]
 
@@ -49,6 +50,17 @@ def is_below(drawn: Draws, share: float | NDArray[np.float64]) -> NDArray[np.boo
 def is_test(documents: pa.RecordBatch, share: float, seed: int) -> NDArray[np.bool_]:
     """Only the text is hashed, so all its copies go to the same side."""
     return is_below(draw(seed, "side", *text_words(documents)), share)
+
+
+def draw_for_validation(texts: pa.RecordBatch, seed: int) -> Draws:
+    """A conversation is drawn by what was said in it, so that its chat template does not matter."""
+    hashes = pa.record_batch({"text_hash": pc.coalesce(texts["said_hash"], texts["text_hash"])})
+    return draw(seed, "validation", *text_words(hashes))
+
+
+def text_keys(documents: pa.RecordBatch) -> Draws:
+    """The keys under which equal texts meet. They depend on no seed."""
+    return draw(0, "order", *text_words(documents))
 
 
 def rate(sample: Sample, source: Source) -> float:

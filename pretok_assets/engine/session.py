@@ -13,6 +13,7 @@ from typing import Any
 
 from pretok_assets.engine.check import Finding
 from pretok_assets.engine.context import Context, tokenizer_file
+from pretok_assets.engine.earlier import EarlierRows
 from pretok_assets.engine.pool import Batch, Pool, R, Task
 from pretok_assets.engine.reuse import find_offers, take_unit
 from pretok_assets.engine.stage import Stage, Unit
@@ -87,13 +88,15 @@ class Session:
         return found.without_urls()
 
     def with_urls(self, unit: Unit) -> Unit:
-        """A unit that a task can be sent: any source files among its inputs have their URLs."""
+        """A unit that a task can be sent: any outside files among its inputs have their URLs."""
         return replace(unit, inputs=self._located(unit.inputs))
 
     def _located(self, inputs: Any) -> Any:
         match inputs:
             case Piece():
                 return replace(inputs, files=self._located(inputs.files))
+            case EarlierRows() if self.context.earlier:
+                return replace(inputs, folder=self.context.earlier.folder)
             case (SourceFile(), *_):
                 if not self.urls:
                     self._look(None)

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import pyarrow as pa
 
 from pretok_assets.engine.check import Check
+from pretok_assets.engine.earlier import Earlier
 from pretok_assets.engine.pool import Pool
 from pretok_assets.recipe import Recipe
 from pretok_assets.sources import Corpus
@@ -55,6 +56,7 @@ class Inputs:
     shards: int
     scratch: Scratch
     """The place for any list that grows with the corpus."""
+    earlier: Earlier | None = None
 
 
 def in_shard_order(*plans: Iterable[Unit]) -> Iterator[Unit]:

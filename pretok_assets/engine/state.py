@@ -138,7 +138,9 @@ def _read_stage(state: State, stage: Stage, restamps: bool) -> StageState:
     shared, each_inputs = {name: state[name].manifests for name in whole}, []
     for shard in ready if by_shard else [0]:
         own = {name: Manifests.of([state[name].current[shard]]) for name in by_shard}
-        each_inputs.append(Inputs(corpus, shared | own, shard, len(shards), state.scratch))
+        each_inputs.append(
+            Inputs(corpus, shared | own, shard, len(shards), state.scratch, context.earlier)
+        )
         if refusal := stage.refusal and stage.refusal(context.recipe, each_inputs[-1]):
             return StageState(refusal=refusal)
 

@@ -61,21 +61,24 @@ _PHASE_SHARES = f"""{_SHARES}
 _STOCK = """
     stock AS (
         SELECT source, sum(amount) FILTER (item = 'available' AND side = 'train') AS available,
-               sum(amount) FILTER (item = 'not_mixed') AS unused
+               sum(amount) FILTER (item = 'not_mixed') AS unused,
+               list((try_cast(item[6:] AS INT), amount))
+                   FILTER (starts_with(item, 'pass_')) AS passes
         FROM _ledger WHERE quantity = 'tokens' GROUP BY source)"""
 
 _EPOCHS = f"""WITH {_STOCK}
     SELECT source, tokens, available, max_epochs, CASE
         WHEN available IS NULL OR tokens > max_epochs * available + 0.01
-            OR passes > ceil(max_epochs) AND list_contains($in_epochs, source)
+            OR begun > ceil(max_epochs) AND list_contains($in_epochs, source)
             THEN 'is repeated more than `max_epochs` allows'
     END AS fault
-    FROM (SELECT source, sum(length) AS tokens, max(copy) + 1 AS passes FROM _placed GROUP BY 1)
+    FROM (SELECT source, sum(length) AS tokens, max(copy) + 1 AS begun FROM _placed GROUP BY 1)
     JOIN (SELECT unnest($sources) AS source, unnest($max_epochs) AS max_epochs) USING (source)
     LEFT JOIN stock USING (source)"""
 
 # An epoch holds either all of a document or an unbroken start of it: anything else `is_uneven`.
-# That is tested only where files are named, as two equal texts cannot otherwise be told apart.
+# That is tested only where files are named, as two equal texts cannot otherwise be told apart. It
+# does not hold if an earlier run has seen stretches of the document.
 _PASSES = f"""{_PHASES},
     documents AS (
         SELECT source, copy, text_hash, sum(length) AS tokens, min(number) AS began,
@@ -86,20 +89,26 @@ _PASSES = f"""{_PHASES},
            sum((hash(text_hash) >> 8)::HUGEINT * tokens) AS digest, bool_or(is_uneven) AS uneven
     FROM documents GROUP BY source, copy"""
 
+# The ledger gives what an earlier run left of each pass. Passes never shrink, and some are not
+# listed.
+_DUE = "if($is_continued, coalesce(list_max([p[2] FOR p IN passes IF p[1] <= {}]), 0), available)"
 _UNSEEN_FIRST = f"""WITH {_STOCK},
-    passes AS (
+    epochs AS (
         SELECT source, copy, sum(tokens) AS tokens, min(began) AS began, max(ended) AS ended,
-               sum(digest) AS digest, bool_or(uneven) AS uneven
+               sum(digest) AS digest, bool_or(uneven) AND NOT $is_continued AS uneven
         FROM _passes WHERE list_contains($in_epochs, source) GROUP BY source, copy)
     SELECT source, copy AS epoch, tokens, available, CASE
-        WHEN uneven OR tokens > available THEN 'holds part of a document twice, or skips one'
-        WHEN copy <> row_number() OVER each - 1 OR copy > 0 AND unused > 0
-            OR lag(tokens) OVER each < available OR lag(ended) OVER each > began
+        WHEN uneven OR tokens > {_DUE.format("copy")}
+            THEN 'holds part of a document twice, or skips one'
+        WHEN copy > 0 AND (unused > 0 OR lag(ended) OVER each > began
+            OR if(lag(copy) OVER each = copy - 1, lag(tokens) OVER each, 0)
+                < {_DUE.format("copy - 1")})
             THEN 'began before all the text had been seen'
-        WHEN tokens = available AND digest <> first_value(digest) OVER each
+        WHEN tokens = available
+            AND digest <> min(digest) FILTER (tokens = available) OVER each
             THEN 'has other documents than the first epoch'
     END AS fault
-    FROM passes LEFT JOIN stock USING (source) WINDOW each AS (PARTITION BY source ORDER BY copy)"""
+    FROM epochs LEFT JOIN stock USING (source) WINDOW each AS (PARTITION BY source ORDER BY copy)"""
 
 _VALIDATION_SETS = """
     WITH sets AS (SELECT unnest($sets, recursive := true)),
@@ -244,7 +253,7 @@ def _mix_checks(recipe: Recipe) -> Iterator[Check]:
             found="{source}: epoch {epoch}, counted from 0, {fault}",
             passed="No text of a source is repeated before all of that source has been used",
         ),
-        values=in_epochs,
+        values=in_epochs | {"is_continued": recipe.continue_from is not None},
         summaries=(passes,),
         query=_UNSEEN_FIRST,
     )

@@ -15,7 +15,7 @@ from pretok_assets.engine import keys
 from pretok_assets.engine.relations import load_batches, load_tables, plain_connection, stream
 from pretok_assets.mix import scores
 from pretok_assets.mix.gathering import GATHERED
-from pretok_assets.mix.sorting import KeyRange
+from pretok_assets.mix.ranges import KeyRange
 from pretok_assets.recipe.repeat import Repeat
 from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import Table, UnitWriter
@@ -56,7 +56,7 @@ class Copying:
 
     def write_summary(self, documents: KeyRange, writer: UnitWriter) -> None:
         with plain_connection() as connection:
-            scores.load_scores(connection, self.repeat, documents.read(writer.store))
+            scores.load_scores(connection, self.repeat, documents.read(writer.store, GATHERED))
             writer.table("scores", stream(connection, "FROM scores"), self.label_of(documents))
             writer.table("score_summary", stream(connection, scores.SUMMARIZE), self.source)
 
@@ -73,7 +73,7 @@ class Copying:
             load_tables(connection, "scores", scores.SCORES, store, scored)
             load_tables(connection, "summary", scores.SUMMARY, store, summary)
             percentiles = scores.look_up_percentiles(connection, self.repeat)
-            expanded = self._expanded(documents.read(store), percentiles)
+            expanded = self._expanded(documents.read(store, GATHERED), percentiles)
             load_batches(connection, "expanded", _EXPANDED, expanded)
             with writer.run(GATHERED, COPIES, compression="lz4") as run:
                 for batch in stream(connection, _IN_KEY_ORDER, rows=writer.sizes.batch_documents):

@@ -1,21 +1,46 @@
-"""The drop list: how a stage tells `mixed` to leave documents out.
+"""How a stage tells `mixed` to leave documents out, or what became of a text in an earlier run.
 
-Such a stage declares its ledger item as `drops`, and `mixed` then reads it. A list is about one
-block, so that each task of `mixed` reads only the lists of its own documents.
+A stage that drops documents declares its ledger item as `drops`, and `mixed` then reads it. A drop
+list is about one block, so that each task of `mixed` reads only the lists of its own documents. A
+stage that knows texts and not documents writes runs by text instead, which cost `mixed` a pass.
 """
 
 from collections.abc import Iterable
 
 import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
+from pretok_assets.engine import keys
+from pretok_assets.engine.relations import load_batches, stream
 from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.runs import Run
-from pretok_assets.store.tables import ORIGIN
+from pretok_assets.store.tables import HISTORY, KEY, ORIGIN
 
 DROP_LIST = pa.schema(
     [*ORIGIN, ("reason", pa.string()), ("evidence", pa.string()), ("spares_held_out", pa.bool_())]
 )
+DROPPED_TEXTS = pa.schema([KEY, ORIGIN[-1], ("reason", pa.string()), ("evidence", pa.string())])
+SEEN_TEXTS = pa.schema([KEY, *HISTORY])
+BY_TEXT = {"dropped_texts": DROPPED_TEXTS, "seen_texts": SEEN_TEXTS}
+"""The runs that `mixed` matches with its documents, by their `side`."""
+HISTORY_STAGE = "earlier_run"
+
+
+def write_by_text(
+    writer: UnitWriter,
+    connection: DuckDBPyConnection,
+    side: str,
+    batches: Iterable[pa.RecordBatch],
+) -> None:
+    """Write one of the runs of `BY_TEXT`, if there are any texts. They stay in the table `side`."""
+    schema = BY_TEXT[side]
+    keyed = (batch.append_column("key", pa.array(keys.text_keys(batch))) for batch in batches)
+    load_batches(connection, side, schema, keyed)
+    if connection.execute(f"FROM {side} LIMIT 1").fetchall():
+        with writer.run(schema, side, compression="lz4") as run:
+            for batch in stream(connection, f"FROM {side} ORDER BY ALL"):
+                run.write(batch.cast(schema))
 
 
 def write_drop_list(

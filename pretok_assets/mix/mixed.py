@@ -2,40 +2,40 @@
 
 The passes are: find the candidates for validation, choose among them, gather the documents by key,
 sort them into lineups, and allot the lineups to the sides. Only the second and the last are single
-tasks, and they read no table of documents. A `repeat` expression adds four passes before the last.
+tasks, and they read no table of documents. A `repeat` expression adds four passes before the last,
+and a list of texts adds one after the gathering.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
 from pretok_assets.engine import keys
 from pretok_assets.engine.stage import Inputs, Made, Stage, Unit
-from pretok_assets.mix.allotting import CUT_PARTS, Allotting
+from pretok_assets.mix.allotting import CUT_PARTS, PASS, Allotting
 from pretok_assets.mix.checks import published_checks
 from pretok_assets.mix.copying import COPIES, COPY_COUNTS, NO_COPY, Copying
-from pretok_assets.mix.gathering import Gathering, TokenizedBlock
-from pretok_assets.mix.lineups import NOT_MIXED, PARTS, label_of, lineups_of, stretches_of
+from pretok_assets.mix.drops import BY_TEXT
+from pretok_assets.mix.gathering import TO_MATCH, Gathering, TokenizedBlock
+from pretok_assets.mix.lineups import LINED_UP, NOT_MIXED, PARTS, label_of, lineups_of, stretches_of
 from pretok_assets.mix.quotas import quotas_of
+from pretok_assets.mix.ranges import KeyRange, in_groups, in_ranges
 from pretok_assets.mix.scores import SCORES, SUMMARY
-from pretok_assets.mix.sorting import TO_SCORE, KeyRange, Sorting
-from pretok_assets.mix.validation import CANDIDATES, HELD_OUT, Validation
+from pretok_assets.mix.sorting import TO_SCORE, Sorting
+from pretok_assets.mix.validation import CANDIDATES, HELD_OUT, Validation, reading_history
 from pretok_assets.recipe.model import Recipe, seed_of_test
 from pretok_assets.recipe.repeat import repeat_of
 from pretok_assets.recipe.sides import sides_of
 from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import Table, runs_of, tables_of
-from pretok_assets.store.paged import Paged
-from pretok_assets.store.runs import KEY_SPACE
-from pretok_assets.store.tables import DROPPED, ORIGIN_SQL
+from pretok_assets.store.runs import Run
+from pretok_assets.store.tables import DROPPED, HISTORY, ORIGIN_SQL, RESERVE
 from pretok_assets.tokenizer.resolve import Vocabulary
-
-T = TypeVar("T")
-_TABLES_PER_TASK = 1000
 
 
 @dataclass(frozen=True)
@@ -47,26 +47,32 @@ class Settings:
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    longest = recipe.pack.length if recipe.mix and recipe.pack.mode == "truncate" else None
+    is_continued = recipe.continue_from is not None
+    is_cut = recipe.pack.mode == "truncate" and (recipe.mix or is_continued)
+    # Rates below 1 were already applied in `sampled_subset`.
+    rates = {each.name: max(keys.rate(recipe.sample, each), 1) for each in recipe.sources}
+    max_epochs = {source.name: source.max_epochs for source in recipe.sources}
+    passes = math.ceil(max((max_epochs if recipe.mix else rates).values()))
     curves = {s.name: repeat_of(s.repeat) for s in recipe.sources if isinstance(s.repeat, str)}
     return Settings(
-        Gathering(recipe.split.document_fraction, seed_of_test(recipe), held_out=()),
-        Sorting(recipe.sample.dedup, keys.by_precedence(recipe), longest, tuple(curves)),
+        Gathering(recipe.split.document_fraction, seed_of_test(recipe)),
+        Sorting(
+            dedup=recipe.sample.dedup,
+            sources=keys.by_precedence(recipe),
+            longest=recipe.pack.length if is_cut else None,
+            scored=tuple(curves),
+            passes=passes if is_continued else None,
+        ),
         tuple(Copying(name, repeat, recipe.seed) for name, repeat in curves.items()),
         Allotting(
-            quotas=quotas_of(recipe),
-            max_epochs={source.name: source.max_epochs for source in recipe.sources},
-            # Rates below 1 were already applied in `sampled_subset`.
-            rates={each.name: max(keys.rate(recipe.sample, each), 1) for each in recipe.sources},
-            validation=Validation.of(recipe),
-            pack=recipe.pack,
+            quotas_of(recipe), max_epochs, rates, Validation.of(recipe), recipe.pack, is_continued
         ),
     )
 
 
 def _plan_candidates(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     validation = settings.allotting.validation
-    for texts in _in_groups(validation.tables_in(inputs), lambda each: each[1], inputs):
+    for texts in in_groups(validation.tables_in(inputs), lambda each: each[1], inputs):
         yield Unit(0, validation, texts)
 
 
@@ -83,20 +89,38 @@ def _plan_gathering(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
             drop_lists[table.side].append(table)
     for table in tables_of(inputs.manifests["sampled_subset"], "fields"):
         fields[table.side].append(table)
+    sampled = runs_of(inputs.manifests["sampled_subset"])
+    reserves = {run.data.checksum for run in sampled if run.side == RESERVE}
     blocks = (
         TokenizedBlock(
             manifest.runs[0].data.checksum,
             table,
             drop_lists.get(table.side, []),
             fields.get(table.side, []),
+            table.side in reserves,
         )
         for manifest in inputs.manifests["tokenized"]
         for table in tables_of([manifest], "documents")
     )
-    held_out = tuple(tables_of(inputs.manifests[STAGE.name], "held_out"))
-    gathering = replace(settings.gathering, held_out=held_out)
-    for some in _in_groups(blocks, lambda block: block.documents, inputs):
+    gathering = _with_choice(settings, inputs)
+    for some in in_groups(blocks, lambda block: block.documents, inputs):
         yield Unit(0, gathering, some, make=Gathering.write)
+
+
+def _plan_matching(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+    if (gathering := _with_choice(settings, inputs)).matches:
+        for texts in in_ranges(chain(_labelled(TO_MATCH, inputs), _listed_texts(inputs)), inputs):
+            yield Unit(0, gathering, texts, make=Gathering.write_matched)
+
+
+def _with_choice(settings: Settings, inputs: Inputs) -> Gathering:
+    held_out = tuple(tables_of(inputs.manifests[STAGE.name], "held_out"))
+    return replace(settings.gathering, held_out=held_out, matches=any(_listed_texts(inputs)))
+
+
+def _listed_texts(inputs: Inputs) -> Iterator[Run]:
+    for name in inputs.manifests.keys() - {"sampled_subset", "tokenized", STAGE.name}:
+        yield from (run for run in runs_of(inputs.manifests[name]) if run.side in BY_TEXT)
 
 
 def _plan_sorting(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
@@ -144,34 +168,12 @@ def _tables_about(source: str, kind: str, inputs: Inputs) -> Iterator[Table]:
     return (each for each in tables_of(inputs.manifests[STAGE.name], kind) if each.side == source)
 
 
+def _labelled(label: str, inputs: Inputs) -> Iterator[Run]:
+    return (run for run in runs_of(inputs.manifests[STAGE.name]) if run.side == label)
+
+
 def _in_ranges(label: str, inputs: Inputs) -> Iterator[KeyRange]:
-    """Divide the keys of the runs that have this label among tasks."""
-    made = runs_of(inputs.manifests[STAGE.name])
-    runs = inputs.scratch.paged(run for run in made if run.side == label)
-    documents = sum(run.records for run in runs)
-    tasks = -(-documents // _documents_per_task(documents, inputs))
-    edges = (KEY_SPACE * n // max(tasks, 1) for n in range(tasks + 1))
-    return (KeyRange(runs, start, stop) for start, stop in pairwise(edges))
-
-
-def _documents_per_task(documents: int, inputs: Inputs) -> int:
-    """A task for each shard, as long as that makes them neither large nor very small."""
-    most = inputs.scratch.sizes.range_documents
-    return min(max(-(-documents // inputs.shards), most // 16, 1), most)
-
-
-def _in_groups(
-    items: Iterable[T], table_of: Callable[[T], Table], inputs: Inputs
-) -> Iterator[Paged[T]]:
-    documents = inputs.manifests["tokenized"].ledger.items("documents")["encoded"]
-    group, rows, limit = [], 0, _documents_per_task(documents, inputs)
-    for item in items:
-        group.append(item)
-        if (rows := rows + table_of(item).rows) >= limit or len(group) == _TABLES_PER_TASK:
-            yield inputs.scratch.paged(group)
-            group, rows = [], 0
-    if group:
-        yield inputs.scratch.paged(group)
+    return in_ranges(_labelled(label, inputs), inputs)
 
 
 def _parts(made: Made) -> Iterator[pa.RecordBatch]:
@@ -188,20 +190,20 @@ def _with_drop_lists(stage: Stage, earlier: Sequence[Stage]) -> Stage:
     reasons = {each.name: each.drops for each in earlier if each.drops}
     ledger = (
         LedgerItem("tokenized", "receives"),
+        LedgerItem("not_sampled", "drops", "not sampled"),
         LedgerItem("duplicate", "drops", "exact duplicates"),
         LedgerItem("held_out", "drops", "copies of a validation text"),
         *reasons.values(),
         NO_COPY,
         LedgerItem("truncated", "drops", "truncated"),
+        LedgerItem("seen", "drops", "seen in the earlier run"),
         LedgerItem("repeated", "adds", "added as repeats"),
         LedgerItem(NOT_MIXED, "drops", "not needed by the mix"),
         LedgerItem("mixed", "passes"),
-        LedgerItem("available", "aside"),
-        LedgerItem("chosen", "aside"),
+        *(LedgerItem(name, "aside") for name in ("available", "chosen", LINED_UP, PASS)),
     )
-    return replace(
-        stage, inputs=dict.fromkeys([*stage.inputs, *reasons], "all shards"), ledger=ledger
-    )
+    stage = replace(stage, inputs=dict.fromkeys([*stage.inputs, *reasons], "all shards"))
+    return replace(reading_history(stage, earlier), ledger=ledger)
 
 
 _PART_SQL = '"offset" AS document_offset, length'
@@ -209,7 +211,7 @@ STAGE = Stage(
     name="mixed",
     description="Which parts of which documents go to each phase and split. It stores only these "
     "decisions, all in shard 0, and no tokens.",
-    version=5,
+    version=6,
     inputs={"sampled_subset": "all shards", "tokenized": "all shards"},
     completed=_with_drop_lists,
     settings=_settings,
@@ -217,6 +219,7 @@ STAGE = Stage(
     later_plans=(
         _plan_choice,
         _plan_gathering,
+        _plan_matching,
         _plan_sorting,
         _plan_summaries,
         _plan_percentiles,
@@ -241,6 +244,7 @@ STAGE = Stage(
         "held_out": HELD_OUT,
         "dropped": DROPPED,
         "cut_parts": CUT_PARTS,
+        "validation_texts": HISTORY,
         "scores": SCORES,
         "score_summary": SUMMARY,
         "percentiles": SUMMARY,

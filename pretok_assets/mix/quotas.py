@@ -9,6 +9,10 @@ from pretok_assets.recipe.sides import PHASE
 
 Quotas = list[tuple[str, dict[str, int]]]
 """Each phase's side in training order, with its tokens by source."""
+ALL_SEEN = (
+    "continue_from: the earlier run has trained on all of the text already.\n"
+    "Add text, or ask for more passes with `repeat` or a `mix`."
+)
 
 
 def quotas_of(recipe: Recipe) -> Quotas:
@@ -37,16 +41,22 @@ def needs(quotas: Quotas) -> Counter[str]:
 
 
 def shortages(
-    quotas: Quotas, available: Mapping[str, int], max_epochs: Mapping[str, float]
+    quotas: Quotas,
+    available: Mapping[str, int],
+    left: Mapping[str, int],
+    max_epochs: Mapping[str, float],
 ) -> Iterator[str]:
+    """`left` is what `max_epochs` allows of each source, less what an earlier run has used."""
     for source, needed in needs(quotas).items():
         there, most = available.get(source, 0), max_epochs[source]
         found = f"The mix needs {needed:,} tokens of {source}, and {there:,} are available"
         if not there:
             yield f"{found}.\nTake it out of the weights, or find out where its documents went."
-        elif needed > Fraction(str(most)) * there:
-            epochs = -(-100 * needed // there) / 100
+        elif needed > left[source]:
+            used = int(Fraction(str(most)) * there) - left[source]
+            epochs, earlier = -(-100 * (needed + used) // there) / 100, " with the earlier run's"
             yield (
-                f"{found}. That is {epochs:,} epochs, and its `max_epochs` is {most:g}.\n"
-                "Lower its weight or the phases' `tokens`, add text, or raise `max_epochs`."
+                f"{found}. That is {epochs:,} epochs{earlier * (used > 0)}, and its `max_epochs` "
+                f"is {most:g}.\nLower its weight or the phases' `tokens`, add text, or raise "
+                "`max_epochs`."
             )

@@ -5,9 +5,7 @@ decision depends on how the work was divided.
 Memory: DuckDB's, which spills to disk.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +13,9 @@ from duckdb import DuckDBPyConnection
 
 from pretok_assets.engine.relations import load_batches, plain_connection, stream
 from pretok_assets.mix.gathering import GATHERED
-from pretok_assets.mix.lineups import LINEUP, label_of
-from pretok_assets.store.files import Store
+from pretok_assets.mix.lineups import LINED_UP, LINEUP, label_of
+from pretok_assets.mix.ranges import KeyRange
 from pretok_assets.store.manifests import UnitWriter
-from pretok_assets.store.paged import Paged
-from pretok_assets.store.runs import Run, read_range
 
 TO_SCORE = "to_score"
 
@@ -30,7 +26,7 @@ _DROP_COPIES = """
                coalesce(source_before = source, false) AS is_again_in_source,
                first(format('the same text as {}: {}, line {}', source, file, line))
                    OVER same_text AS kept
-        FROM documents WHERE $dedup OR held_in IS NOT NULL
+        FROM documents WHERE split IS NOT NULL AND ($dedup OR held_in IS NOT NULL)
         WINDOW same_text AS (
             PARTITION BY text_hash ORDER BY list_position($sources, source), file, ordinal)),
     copies AS (
@@ -44,35 +40,46 @@ _DROP_COPIES = """
         evidence = if(why = 'duplicate', kept, 'the same text is in ' || copies.held_in)
     FROM copies WHERE documents.rowid = row AND why IS NOT NULL"""
 
+# A pass uses up one sighting for each of a document's copies. `pass` is the first that is left.
 _VIEWS = """
     CREATE TEMP VIEW kept AS
-    SELECT *, if(split = 'train', least(tokens, getvariable('longest')), tokens) AS length
+    SELECT *, rowid AS row,
+           if(split = 'train', least(tokens, getvariable('longest')), tokens) AS length
     FROM documents WHERE reason IS NULL
         AND NOT (split = 'train' AND list_contains(getvariable('scored'), source));
+    CREATE TEMP TABLE stretches AS
+    SELECT row, source, start, least(stop, length) AS stop,
+           (times + copies - 1 - copy) // copies AS pass
+    FROM (SELECT row, source, length, copy, copies, unnest(seen, recursive := true) FROM kept)
+    WHERE start < length;
     CREATE TEMP VIEW dropped AS
     SELECT *, 0 AS "offset", tokens AS length FROM documents WHERE reason IS NOT NULL
-    UNION ALL SELECT * REPLACE ('truncated' AS reason), tokens - length FROM kept
-    WHERE length < tokens"""
+    UNION ALL SELECT * EXCLUDE row REPLACE ('truncated' AS reason), tokens - length FROM kept
+    WHERE length < tokens
+    UNION ALL SELECT kept.* EXCLUDE (row, length) REPLACE ('seen' AS reason,
+        format('the earlier run trained on its tokens {} to {}', start, stop - 1) AS evidence),
+        start, stop - start
+    FROM kept JOIN stretches USING (row) WHERE pass > 0"""
 _COUNTS = """
     SELECT 'available', source, split, count(*), sum(length) FROM kept GROUP BY ALL
     UNION ALL SELECT reason, source, '', count(*) FILTER ("offset" = 0), sum(length) FROM dropped
     GROUP BY ALL ORDER BY ALL"""
-_LINE_UP = "FROM kept WHERE source = ? AND split = ? ORDER BY key, text_hash, file, ordinal"
+_PASSES = "SELECT 0 UNION SELECT pass FROM stretches WHERE source = ? AND pass < ? ORDER BY 1"
+# Neighbouring stretches have as many tokens skipped before them, and become one.
+_LINE_UP = """
+    WITH parts AS (
+        SELECT row, min(start) AS start, max(stop) AS stop FROM (
+            SELECT *, stop - sum(stop - start) OVER (PARTITION BY row ORDER BY start) AS skipped
+            FROM stretches WHERE source = $1 AND pass <= $3)
+        GROUP BY row, skipped)
+    SELECT kept.* EXCLUDE seen REPLACE (coalesce(stop - start, length) AS length),
+           coalesce(start, 0) AS "offset"
+    FROM kept LEFT JOIN parts USING (row)
+    WHERE source = $1 AND split = $2 AND (seen IS NULL OR start IS NOT NULL)
+    ORDER BY key, text_hash, file, ordinal, copy, start"""
 _TO_SCORE = """
     FROM documents WHERE source = ? AND split = 'train' AND reason IS NULL
     ORDER BY key, file, ordinal"""
-
-
-class KeyRange(NamedTuple):
-    runs: Paged[Run]
-    start: int
-    stop: int
-
-    def read(self, store: Store) -> Iterator[pa.RecordBatch]:
-        def read_run(run: Run) -> list[pa.RecordBatch]:
-            return list(read_range(store, run, GATHERED, self.start, self.stop))
-
-        return (batch for some in store.each(read_run, self.runs) for batch in some)
 
 
 @dataclass(frozen=True)
@@ -84,10 +91,12 @@ class Sorting:
     """How many tokens of a training document can be used."""
     scored: tuple[str, ...]
     """The sources whose training documents wait for their `repeat` expression, each in a run."""
+    passes: int | None
+    """If an earlier run is continued, how many passes over a source the two may make together."""
 
     def write(self, keys: KeyRange, writer: UnitWriter) -> None:
         with plain_connection() as connection:
-            load_batches(connection, "documents", GATHERED, keys.read(writer.store))
+            load_batches(connection, "documents", GATHERED, keys.read(writer.store, GATHERED))
             connection.execute(_DROP_COPIES, {"sources": list(self.sources), "dedup": self.dedup})
             connection.execute("SET VARIABLE longest = ?::BIGINT", [self.longest])
             connection.execute("SET VARIABLE scored = ?::VARCHAR[]", [list(self.scored)])
@@ -99,23 +108,25 @@ class Sorting:
             for item, source, split, documents, tokens in connection.execute(_COUNTS).fetchall():
                 writer.count("documents", item, documents, source, split)
                 writer.count("tokens", item, tokens, source, split)
-                if split:
-                    _write_lineup(connection, source, split, writer)
-            writer.table(
-                "dropped", stream(connection, "FROM dropped ORDER BY source, file, ordinal")
-            )
+                of_passes = [source, (self.passes or 0) * (split == "train")]
+                for (number,) in connection.execute(_PASSES, of_passes).fetchall() if split else ():
+                    _write_pass(connection, source, split, number, writer)
+            in_order = 'FROM dropped ORDER BY source, file, ordinal, copy, "offset"'
+            writer.table("dropped", stream(connection, in_order))
 
 
-def _write_lineup(
-    connection: DuckDBPyConnection, source: str, split: str, writer: UnitWriter
+def _write_pass(
+    connection: DuckDBPyConnection, source: str, split: str, number: int, writer: UnitWriter
 ) -> None:
-    tokens = 0
-    with writer.run(LINEUP, label_of(source, split), compression="lz4") as run:
-        for batch in stream(connection, _LINE_UP, source, split, rows=writer.sizes.batch_documents):
-            lengths = batch["length"].to_numpy()
+    tokens, documents, rows = 0, 0, writer.sizes.batch_documents
+    with writer.run(LINEUP, label_of(source, split, number), compression="lz4") as run:
+        for batch in stream(connection, _LINE_UP, source, split, number, rows=rows):
+            lengths, begins = batch["length"].to_numpy(), batch["offset"].to_numpy() == 0
             columns = dict(zip(batch.column_names, batch.columns, strict=True)) | {
                 "key": tokens + np.cumsum(lengths) - lengths,
-                "rank": run.records + np.arange(len(batch)),
+                "rank": documents + np.cumsum(begins),
             }
             run.write(pa.record_batch(columns).select(LINEUP.names).cast(LINEUP))
-            tokens += lengths.sum()
+            tokens, documents = tokens + lengths.sum(), documents + begins.sum()
+    writer.count("documents", f"{LINED_UP}_{number}", documents, source, split)
+    writer.count("tokens", f"{LINED_UP}_{number}", tokens, source, split)

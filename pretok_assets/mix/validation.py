@@ -1,18 +1,20 @@
 """Choose the validation texts from their hashes, so that the tokenizer cannot affect the choice.
 
-A set is the texts with the lowest hashes, up to a tenth of its source. Ten times the set's size is
-therefore all that the choice needs to see of any part of a source: those are its candidates.
+A set is the texts with the lowest draws, sampled or not, up to a tenth of its source. Ten times the
+set's size is therefore all that the choice needs to see of any part of a source: those are its
+candidates. A text that the continued dataset had in the set comes first, with a draw of 0.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import duckdb
 import pyarrow as pa
 
 from pretok_assets.engine import keys
 from pretok_assets.engine.relations import load_batches, plain_connection, register_rows, stream
-from pretok_assets.engine.stage import Inputs
+from pretok_assets.engine.stage import Inputs, Stage
+from pretok_assets.mix.drops import HISTORY_STAGE
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import validation_sides
 from pretok_assets.store.files import Store
@@ -21,20 +23,28 @@ from pretok_assets.store.paged import Paged
 from pretok_assets.store.tables import ORIGIN
 
 TextTable = tuple[str, Table]
-"""A table of text hashes, after the name of its source."""
-CANDIDATES = pa.schema(ORIGIN[-1:])
+"""A table of text hashes or of candidates, after the name of its source."""
+CANDIDATES = pa.schema([ORIGIN[-1], ("draw", pa.uint64())])
 HELD_OUT = pa.schema([ORIGIN[0], ORIGIN[-1], ("side", pa.string()), ("is_whole", pa.bool_())])
-_DRAWS = pa.schema([ORIGIN[0], ORIGIN[-1], ("draw", pa.uint64())])
+_DRAWS = pa.schema([ORIGIN[0], *CANDIDATES])
 _SETS = pa.schema({"source": "string", "side": "string", "is_whole": "bool"})
 _RANKED = """
     CREATE TEMP TABLE ranked AS
     SELECT *, row_number() OVER (PARTITION BY source ORDER BY draw, text_hash) - 1 AS rank,
            count(*) OVER (PARTITION BY source) AS texts
-    FROM (SELECT DISTINCT * FROM draws) JOIN sets USING (source)"""
+    FROM (SELECT source, text_hash, min(draw) AS draw FROM draws GROUP BY ALL)
+    JOIN sets USING (source)"""
 _CANDIDATES = "FROM ranked WHERE source = ? AND (is_whole OR rank // 10 < ?) ORDER BY rank"
 _HOLD_OUT = """
     CREATE TEMP TABLE held_out AS SELECT source, text_hash, side, is_whole
-    FROM ranked WHERE is_whole OR rank < least(?, texts // 10) ORDER BY source, rank"""
+    FROM ranked WHERE is_whole OR rank < ? AND (draw = 0 OR rank < texts // 10)
+    ORDER BY source, rank"""
+
+
+def reading_history(stage: Stage, earlier: Sequence[Stage]) -> Stage:
+    """Complete a stage that chooses the validation texts."""
+    names = [*stage.inputs, *(each.name for each in earlier if each.name == HISTORY_STAGE)]
+    return replace(stage, inputs=dict.fromkeys(names, "all shards"))
 
 
 @dataclass(frozen=True)
@@ -52,12 +62,11 @@ class Validation:
 
     def tables_in(self, inputs: Inputs) -> Iterator[TextTable]:
         validated = {source for source, *_ in self.sets}
-        return (
-            (source, table)
-            for manifest in (inputs.manifests["sampled_subset"] if validated else ())
-            for table in tables_of([manifest], "text_hashes")
-            if (source := manifest.source) in validated
-        )
+        for manifest in inputs.manifests["sampled_subset"] if validated else ():
+            if (source := manifest.source) in validated:
+                yield from ((source, table) for table in tables_of([manifest], "text_hashes"))
+        pinned = tables_of(inputs.manifests.get(HISTORY_STAGE, ()), "candidates")
+        yield from ((table.side, table) for table in pinned if table.side in validated)
 
     def choose(
         self, connection: duckdb.DuckDBPyConnection, store: Store, texts: Iterable[TextTable]
@@ -87,9 +96,10 @@ class Validation:
         def drawn() -> Iterator[pa.RecordBatch]:
             for source, table in texts:
                 for batch in read_table(store, table).to_batches():
-                    draws = keys.draw(self.seed, "validation", *keys.text_words(batch))
-                    columns = [pa.repeat(source, len(batch)), batch["text_hash"], draws]
-                    yield pa.record_batch(columns, _DRAWS)
+                    if table.kind != "candidates":
+                        draws = keys.draw_for_validation(batch, self.seed)
+                        batch = batch.append_column("draw", pa.array(draws))
+                    yield batch.append_column("source", pa.repeat(source, len(batch)))
 
         load_batches(connection, "draws", _DRAWS, drawn())
         register_rows(connection, "sets", _SETS, self.sets)

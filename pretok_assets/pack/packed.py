@@ -69,7 +69,7 @@ def _plan_side(
     spanned = sum(
         each.tokens
         * encoded.items("tokens", source=each.lineup.source)["tokenized"]
-        // each.lineup.tokens
+        // next(own.tokens for own in each.lineup.passes if own.tokens)
         for each in stretches
     )
     seed = 0 if side.startswith(VALIDATION) else settings.seed

@@ -19,6 +19,7 @@ from pretok_assets.engine.stage import Inputs, Stage, Unit, in_shard_order
 from pretok_assets.pack.checks.scan import FACTS, scan
 from pretok_assets.pack.checks.train_test_split import checks
 from pretok_assets.pack.columns import dataset_schema, derive, extra_columns, schema_with
+from pretok_assets.pack.history import history_of, plan_history
 from pretok_assets.pack.numbering import NumberedSplit, explain_refusal, number_rows
 from pretok_assets.pack.shuffled_rows import (
     NumberedBucket,
@@ -41,11 +42,11 @@ from pretok_assets.store.manifests import (
     write_table,
 )
 from pretok_assets.store.paged import Paged
-from pretok_assets.store.records import fingerprint
+from pretok_assets.store.records import content_fingerprint, fingerprint
 from pretok_assets.store.runs import cut
 from pretok_assets.store.shards import Manifests
 from pretok_assets.store.sizes import Sizes
-from pretok_assets.store.tables import ORIGIN_SQL, PROVENANCE, SPAN, rows_schema
+from pretok_assets.store.tables import HISTORY, ORIGIN_SQL, PROVENANCE, SPAN, rows_schema
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenizer.resolve import Vocabulary
 
@@ -91,6 +92,7 @@ def _build_name(settings: Settings, inputs: Inputs) -> str:
         (settings.split, settings.output, inputs.shards, settings.extra_columns),
         (settings.tokenizer, settings.eos_id, settings.bos_id, settings.pad_id),
         (STAGE.version, inputs.scratch.sizes.geometry, pa.__version__),
+        *map(content_fingerprint, history_of(inputs)),
     )[:16]
 
 
@@ -111,8 +113,9 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     counts = _rows_by_side(settings.sides, inputs.manifests["shuffled_shards"].ledger)
-    plan = partial(_plan_split, settings, inputs, _build_name(settings, inputs))
-    return in_shard_order(*map(plan, number_rows(settings.split, settings.output, counts)))
+    plan = partial(_plan_split, settings, inputs, build := _build_name(settings, inputs))
+    splits = map(plan, number_rows(settings.split, settings.output, counts))
+    return in_shard_order(plan_history(inputs, build), *splits)
 
 
 def _plan_split(
@@ -250,10 +253,11 @@ STAGE = Stage(
         "segment_ids": "count the row's documents from 1; 0 on padding",
     },
     published="data",
-    tables={"facts": FACTS, "provenance": PROVENANCE},
+    tables={"facts": FACTS, "provenance": PROVENANCE, "history": HISTORY},
     views={
         "train_test_split": "FROM _train_test_split",
         "spans": "FROM _spans",
+        "history": "SELECT * EXCLUDE shard FROM _history WHERE length > 0",
         "_spans": f"""
             SELECT shard, split, idx, {ORIGIN_SQL}, copy, start, length,
                    "offset" AS document_offset, document_tokens

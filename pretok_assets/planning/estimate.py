@@ -14,13 +14,14 @@ from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.stage import Volume
 from pretok_assets.errors import PretokError
 from pretok_assets.graph import prepare
-from pretok_assets.mix.quotas import quotas_of
+from pretok_assets.mix.quotas import ALL_SEEN, quotas_of
 from pretok_assets.pack.columns import extra_columns
 from pretok_assets.pack.numbering import NumberedSplit, explain_refusal, number_rows
 from pretok_assets.pack.packing import lay_out
 from pretok_assets.planning.copies import copies_of
 from pretok_assets.planning.findings import Notice, inspect_input
 from pretok_assets.planning.samples import FileHead, take_samples
+from pretok_assets.planning.seen import SeenTokens
 from pretok_assets.planning.spread import Budget, inspect_mix, spread
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import source_named, validation_sides
@@ -51,6 +52,7 @@ class Estimate:
     stage_bytes: int
     shares: dict[str, float]
     mix: dict[str, Budget]
+    continue_from: dict[str, SeenTokens]
     eos: Token | None
     bos: Token | None
     pad: Token | None
@@ -66,7 +68,7 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     tokenizer, width = context.reference(), context.vocabulary.width
     heads = list(take_samples(context, listing.files))
     samples = [*heads, *copies_of(recipe, heads)]
-    expected = spread(recipe, samples)
+    expected = spread(recipe, samples, context.earlier)
     weights = expected.copies
     tokens = weights * np.array([[sample.lengths.sum()] for sample in samples])
     documents = round(weights.sum(axis=1) @ [len(sample.lengths) for sample in samples])
@@ -91,7 +93,7 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
 
     findings = [
         *inspect_input(context, listing, heads),
-        *inspect_mix(recipe, listing, expected.budgets),
+        *inspect_mix(recipe, listing, expected),
     ]
     findings += [
         Notice(f"{name} is too small for a validation set, and will have none.")
@@ -144,6 +146,7 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         stage_bytes=round(sum(getattr(volume, s.stores) for s in context.graph if s.stores)),
         shares=shares,
         mix=expected.budgets,
+        continue_from=expected.seen,
         eos=eos,
         bos=bos,
         pad=pad,
@@ -157,6 +160,8 @@ def _split(
     recipe: Recipe, rows: dict[str, int], documents: int, small: set[str]
 ) -> list[NumberedSplit]:
     if not (recipe.mix or rows["train"]):
+        if recipe.continue_from:
+            raise PretokError(ALL_SEEN)
         raise PretokError(f"That is too few tokens for one row of {recipe.pack.length:,}.")
     if recipe.split.test_fraction and recipe.split.by == "document" and not rows["test"]:
         raise PretokError("The test split gets no row. Raise `split.test_fraction`, or add text.")

@@ -46,7 +46,7 @@ def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -
     if unseen:
         yield Notice(f"A sample cannot show what will be dropped as: {', '.join(unseen)}.")
     for benchmark in (part for each in recipe.decontaminate for part in as_sources(each)):
-        file = next(file for file in listing.benchmarks if file.source == benchmark.name)
+        file = next(file for file in listing.lists if file.source == benchmark.name)
         head, _ = read_head(file, benchmark, max_bytes := recipe.sample.max_document_bytes, MB)
         records = shape_head(file, head, benchmark, None, max_bytes, {})
         for line, problem in [(r.line, r.problem) for r in records if r.problem][:1]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from pretok_assets.checking.database import Database
 from pretok_assets.checking.notes import measured_before
+from pretok_assets.checking.summaries import SAMPLED
 from pretok_assets.engine.check import SURPRISE_LIMIT, Check, Summary
 from pretok_assets.engine.wording import REPORT_A_BUG, Wording
 from pretok_assets.recipe.model import Recipe, codes_of
@@ -32,7 +33,7 @@ _SOME_TEXTS = Summary(
     divides="text_hashes",
     query=f"""
         SELECT text_hash, count(*) AS copies FROM _text_hashes
-        WHERE hash(text_hash) % (
+        WHERE is_sampled AND hash(text_hash) % (
             SELECT 1 + sum(amount)::BIGINT // {_DUPLICATES_COUNTED_AMONG} FROM _ledger
             WHERE item = 'sampled' AND quantity = 'documents') = 0
         GROUP BY text_hash""",
@@ -71,10 +72,10 @@ def checks(recipe: Recipe) -> Iterator[Check]:
                    surprise(offered, kept / offered, expected) AS figure
             FROM (
                 SELECT shard, source, least(rate, 1) AS expected,
-                       sum(if(item = 'sampled', amount, 0)) AS kept, sum(amount) AS offered
-                FROM _ledger JOIN {_RATES} USING (source)
-                WHERE quantity = 'documents' AND item IN ('sampled', 'not_sampled')
-                GROUP BY ALL)""",
+                       {SAMPLED} AS kept,
+                       sum(amount) FILTER (item IN ('sampled', 'not_sampled')) AS offered
+                FROM _ledger JOIN {_RATES} USING (source) WHERE quantity = 'documents'
+                GROUP BY ALL HAVING offered > 0)""",
     )
     skipped_share, allowance = limits.skipped_limit
     yield Check(

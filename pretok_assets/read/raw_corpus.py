@@ -21,7 +21,7 @@ _AFTER_LISTING = {"id_field", "repeat", "on_bad_record", "role", "max_epochs"}
 
 def _settings(recipe: Recipe) -> str:
     benchmarks = [[_listing_keys(as_sources(each)[0])] for each in recipe.decontaminate]
-    return fingerprint([*map(_listing_keys, recipe.sources), *benchmarks])
+    return fingerprint([*map(_listing_keys, recipe.sources), *benchmarks, *recipe.remove])
 
 
 def _listing_keys(source: Source) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def _look(
             pool.observer.note(warning)
         earlier += _sliced_alike(recipe, stored, slicing)
     pieces = tuple(divide(recipe, listing.files, sizes, earlier, pool))
-    return Corpus(_settings(recipe), pieces, listing.passed_over, slicing, listing.benchmarks)
+    return Corpus(_settings(recipe), pieces, listing.passed_over, slicing, listing.lists)
 
 
 def _sliced_alike(

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, compress, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,7 @@ from pretok_assets.read.checks import checks
 from pretok_assets.read.kept_results import KeptResults, result_names
 from pretok_assets.read.pieces import shard_of
 from pretok_assets.read.reading import LocatedRecord, PieceReader
+from pretok_assets.read.reserve import Reserve
 from pretok_assets.recipe.model import Recipe, codes_of
 from pretok_assets.recipe.source import Source, as_read
 from pretok_assets.sources import Piece
@@ -33,8 +34,9 @@ from pretok_assets.sources.memory import memory_limit
 from pretok_assets.steps.code import Code
 from pretok_assets.store.ledger import LedgerItem, named
 from pretok_assets.store.manifests import UnitWriter
+from pretok_assets.store.runs import RunWriter
 from pretok_assets.store.sizes import Sizes
-from pretok_assets.store.tables import ORIGIN, ORIGIN_SQL, STEP_SAMPLE, TEXTS
+from pretok_assets.store.tables import ORIGIN, ORIGIN_SQL, RESERVE, STEP_SAMPLE, TEXT_HASHES, TEXTS
 from pretok_assets.tokenizer.chat import ChatTemplate
 from pretok_assets.tokenizer.resolve import Vocabulary
 
@@ -43,6 +45,14 @@ _MAX_READ_PER_BLOCK = 16
 
 _SKIPPED = pa.schema([*ORIGIN[:3], ("reason", pa.string())])
 _SKIPPED_FILES = pa.schema([*ORIGIN[:2], ("problem", pa.string())])
+
+
+class Unsampled(NamedTuple):
+    """What is kept of the documents that are not sampled."""
+
+    are_listed: bool = False
+    reserved_texts: int = 0
+    validation_seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,6 +67,7 @@ class Settings:
     chat: ChatTemplate | None
     codes: dict[str, dict[str, Code]]
     """The code of the `map` steps, by source and step."""
+    unsampled: Unsampled
 
     def result_names(self, piece: Piece) -> dict[str, str]:
         codes = self.codes[piece.source]
@@ -67,6 +78,7 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
     sample, sources = recipe.sample, tuple(map(as_read, recipe.sources))
     shares = {source.name: min(keys.rate(sample, source), 1.0) for source in recipe.sources}
     codes = {source.name: codes_of(recipe, source) for source in recipe.sources}
+    validated = recipe.split.validation_documents
     return Settings(
         recipe.seed,
         sample.dedup,
@@ -75,6 +87,9 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
         sources,
         vocabulary.chat,
         codes,
+        Unsampled(
+            bool(validated or recipe.remove), validated, validated and (recipe.split.seed or 0)
+        ),
     )
 
 
@@ -86,6 +101,7 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
             sources=(source,),
             chat=settings.chat if source.chat else None,
             codes={source.name: settings.codes[source.name]},
+            unsampled=settings.unsampled if settings.shares[source.name] < 1 else Unsampled(),
         )
         for source in settings.sources
     }
@@ -159,15 +175,18 @@ def _write_block(
     (source,), sizes = settings.sources, writer.sizes
     counts: Counter[str] = Counter()
     hashes, skipped, fields, bytes_read, bytes_kept = [], [], list[str](), 0, 0
+    unsampled, reserve = settings.unsampled, Reserve(settings.unsampled.reserved_texts)
     with writer.run(TEXTS, compression="lz4") as block:
         for batch in batches:
             texts = _as_texts(source.name, batch)
             drawn = keys.draw_documents(settings.seed, "keep", texts, settings.dedup)
             kept = keys.is_below(drawn, settings.shares[source.name])
-            sampled = texts if kept.all() else texts.filter(kept)
-            positions = np.arange(block.records, block.records + len(sampled), dtype=np.uint64)
-            block.write(sampled.set_column(0, "key", pa.array(positions)))
-            hashes.append(sampled["text_hash"])
+            _append(block, sampled := texts if kept.all() else texts.filter(kept))
+            listed = _as_hashes(source, texts, kept)
+            hashes.append(listed if unsampled.are_listed else listed.filter(kept))
+            if unsampled.reserved_texts:
+                draws = keys.draw_for_validation(listed, unsampled.validation_seed)
+                reserve.offer(texts.filter(~kept), draws[~kept])
             if isinstance(source.repeat, str):
                 fields += compress((r.repeat_fields for *_, r in batch if r.text), kept)
             bad = [(source.name, f, r.line, r.problem.reason) for f, _, _, r in batch if r.problem]
@@ -183,21 +202,40 @@ def _write_block(
             bytes_read += _text_bytes(texts)
             bytes_kept += _text_bytes(sampled)
             share = max(
-                bytes_kept / sizes.block_bytes,
-                bytes_read / sizes.block_bytes / _MAX_READ_PER_BLOCK,
-                (block.records + len(skipped)) / sizes.block_documents,
+                max(bytes_kept, reserve.bytes, bytes_read / _MAX_READ_PER_BLOCK)
+                / sizes.block_bytes,
+                max(block.records + len(skipped), reserve.documents) / sizes.block_documents,
+                counts["read"] / _MAX_READ_PER_BLOCK / sizes.block_documents,
             )
             if share >= 1:
                 break
+    if reserved := reserve.lowest():
+        with writer.run(TEXTS, RESERVE, compression="lz4") as run:
+            for texts in reserved:
+                _append(run, texts)
     counts.update(f"skipped_{reason}" for *_, reason in skipped)
-    for item, amount in {**counts, "sampled": block.records}.items():
+    counts.update(sampled=block.records + reserve.documents, reserved=reserve.documents)
+    counts["not_sampled"] -= reserve.documents
+    for item, amount in counts.items():
         writer.count("documents", item, amount, source.name)
-    writer.count("bytes", "sampled", bytes_kept, source.name)
-    writer.table("text_hashes", [pa.record_batch({"text_hash": pa.concat_arrays(hashes)})])
+    writer.count("bytes", "sampled", bytes_kept + sum(map(_text_bytes, reserved)), source.name)
+    writer.table("text_hashes", hashes)
     if fields:
         writer.table("fields", [pa.record_batch({"fields": fields})], block.run.data.checksum)
     if skipped:
         writer.table("skipped", [pa.record_batch(list(zip(*skipped, strict=True)), _SKIPPED)])
+
+
+def _append(block: RunWriter, texts: pa.RecordBatch) -> None:
+    positions = np.arange(block.records, block.records + len(texts), dtype=np.uint64)
+    block.write(texts.set_column(0, "key", pa.array(positions)))
+
+
+def _as_hashes(source: Source, texts: pa.RecordBatch, is_sampled: Any) -> pa.RecordBatch:
+    said = pa.nulls(len(texts))
+    if source.chat:
+        said = list(map(xxhash.xxh3_128_digest, texts["gist"].cast(pa.binary()).to_pylist()))
+    return pa.record_batch([texts["id"], texts["text_hash"], said, is_sampled], TEXT_HASHES)
 
 
 def _as_texts(source: str, batch: list[LocatedRecord]) -> pa.RecordBatch:
@@ -230,7 +268,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="sampled_subset",
     description="The documents that the sample keeps, in compressed blocks.",
-    version=4,
+    version=5,
     inputs={"raw_corpus": "all shards"},
     settings=_settings,
     plan=_plan,
@@ -250,7 +288,7 @@ STAGE = Stage(
     tables={
         "skipped": _SKIPPED,
         "skipped_files": _SKIPPED_FILES,
-        "text_hashes": pa.schema(ORIGIN[-1:]),
+        "text_hashes": TEXT_HASHES,
         "fields": pa.schema({"fields": "string"}),
         "examples": examples.EXAMPLES,
         "step_samples": STEP_SAMPLE,
@@ -268,6 +306,7 @@ STAGE = Stage(
         LedgerItem("skipped", "drops", "skipped"),
         LedgerItem("not_sampled", "drops", "not sampled"),
         LedgerItem("sampled", "passes"),
+        LedgerItem("reserved", "aside"),
         LedgerItem("repaired", "aside", "had a lone surrogate mended"),
         LedgerItem("changed", "aside", "had their text changed by a step"),
     ),

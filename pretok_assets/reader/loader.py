@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pretok_assets.errors import PretokError
 from pretok_assets.reader.position import Position
 from pretok_assets.reader.segments import segment_ids
-from pretok_assets.reader.state import split_to_resume, state_at
+from pretok_assets.reader.state import place_to_resume, state_at
 from pretok_assets.reader.steps import Batch, Steps
 from pretok_assets.reader.token_bytes import token_bytes
 from pretok_assets.reader.wiring import (
@@ -150,9 +150,10 @@ class Loader:
         """Begin the next loop at a saved state's step.
 
         If the state is from another build, and this one does not begin with the same rows, the
-        loader goes back to the state's build.
+        loader goes back to the state's build. If this one has `continue_from`, the state that it
+        continues leads to step 0.
         """
-        split = split_to_resume(state, self._dataset, self._opened, self._steps.batch_size)
+        split, step = place_to_resume(state, self._dataset, self._opened, self._steps.batch_size)
         steps = replace(self._steps, split=split)
         is_resized = self._length_was_taken and len(steps) != len(self._steps)
         if is_resized or (split.build != self.build and is_in_worker()):
@@ -163,7 +164,7 @@ class Loader:
             )
         self._steps, self._latest = steps, None
         vars(self).pop("token_bytes", None)
-        self._position = self._position.replace(self._valid(state["step"], len(self._steps)))
+        self._position = self._position.replace(self._valid(step, len(self._steps)))
 
     def _batches(self, first: int) -> Iterable[Any]:
         if not (self._num_workers or self._pin_memory):

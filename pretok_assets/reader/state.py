@@ -26,11 +26,31 @@ def state_at(step: int, split: SealedSplit, batch_size: int) -> dict[str, Any]:
     }
 
 
-def split_to_resume(
+def place_to_resume(
+    state: Mapping[str, Any], dataset: str | os.PathLike[str], opened: SealedSplit, batch_size: int
+) -> tuple[SealedSplit, int]:
+    """The split to read, and the step at which to begin."""
+    _require_state(state)
+    saved = state["build"], state["step"] * state["batch_size"]
+    if (
+        state["split"] == opened.name
+        and opened.follows
+        and opened.build != saved[0] == opened.follows[0]
+    ):
+        if saved != opened.follows:
+            raise PretokError(
+                f"This state was saved after {saved[1]:,} rows of the build {saved[0]}, and this "
+                f"dataset continues from {opened.follows[1]:,}.\nBuild it with `rows: {saved[1]}` "
+                f"in `continue_from`, or go on with the earlier dataset as `DATASET@{saved[0]}`."
+            )
+        return opened, 0
+    return _split_to_resume(state, dataset, opened, batch_size), state["step"]
+
+
+def _split_to_resume(
     state: Mapping[str, Any], dataset: str | os.PathLike[str], opened: SealedSplit, batch_size: int
 ) -> SealedSplit:
     """The opened split if it begins with the rows that were trained on, or else the state's own."""
-    _require_state(state)
     trained = state["step"] * state["batch_size"]
     for key, own in (("split", opened.name), ("batch_size", batch_size)):
         if state[key] != own:
@@ -49,7 +69,10 @@ def split_to_resume(
 
     fault = "does not begin with the same rows" if prefix else "cannot be compared with it"
     conflict = f"{saved}, and the build {opened.build} {fault}"
-    advice = "or give `start_step` instead of a state to go on regardless"
+    advice = (
+        f"or build this one with `continue_from: {{dataset: DATASET@{build}, rows: {trained}}}`, "
+        "or give `start_step` instead of a state to go on regardless"
+    )
     _, named_build = parse_location(dataset)
     if named_build:
         raise PretokError(f"{conflict}.\nOpen the dataset without naming a build, {advice}.")

@@ -72,11 +72,12 @@ def _moved(settings: dict[str, Any], old: Path, new: Path) -> dict[str, Any]:
     if old == new:
         return settings
     moved, tokenize = dict(settings), settings.get("tokenize")
-    for key in ("sources", "decontaminate"):
+    for key in ("sources", "decontaminate", "remove"):
         if isinstance(entries := settings.get(key), list):
             moved[key] = [
                 with_steps(within(entry, "path", "urls", "attributes")) for entry in entries
             ]
+    moved |= {key: within(settings[key], "dataset") for key in {"continue_from"} & settings.keys()}
     # A tokenizer that is not a file or folder is a name on the Hub, and must stay as it is.
     if isinstance(tokenize, dict) and os.path.exists(old / str(tokenize.get("tokenizer"))):
         moved["tokenize"] = within(tokenize, "tokenizer")

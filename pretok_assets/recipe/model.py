@@ -28,7 +28,7 @@ from pretok_assets.recipe.section import (
     listed,
     with_booleans,
 )
-from pretok_assets.recipe.source import Benchmark, Source
+from pretok_assets.recipe.source import Benchmark, Removal, Source
 from pretok_assets.steps.code import Code, find_code
 
 Column = Literal["attention_mask", "labels", "position_ids", "segment_ids"]
@@ -102,6 +102,13 @@ class Phase(Section):
         if not any(self.weights.values()):
             raise ValueError("needs a source with a weight above 0")
         return self
+
+
+class ContinueFrom(Section):
+    dataset: Location
+    """The folder or URL of the dataset that the run has read so far, with or without `@BUILD`."""
+    rows: int | None = Field(default=None, ge=0, lt=2**63)
+    """How many of its train rows were trained on. Unset, all were. `0` pins the held-out sets."""
 
 
 class Split(Section):
@@ -245,7 +252,10 @@ class Recipe(Section):
     sample: Sample = Sample()
     decontaminate: tuple[Benchmark, ...] = ()
     """The benchmarks to keep out of train. Each is read like a source."""
+    remove: tuple[Removal, ...] = ()
+    """Lists of the ids of documents to take out of every split, with all copies of their texts."""
     tokenize: Tokenize
+    continue_from: ContinueFrom | None = None
     mix: tuple[Phase, ...] = ()
     """The phases of training, in order. Without it, all the text is used once."""
     pack: Pack = Pack()
@@ -266,11 +276,19 @@ class Recipe(Section):
     def _is_consistent(self) -> Self:
         _require_distinct("sources", (source.name for source in self.sources))
         _require_distinct("decontaminate", (each.name for each in self.decontaminate))
+        _require_distinct(
+            "remove", [e.name for e in self.decontaminate] + [e.name for e in self.remove]
+        )
         _require_distinct("checks.sql", (check.name for check in self.checks.sql))
         if self.schedule and self.schedule.release and not self.release:
             raise ValueError("schedule.release: needs a `release` section that names the repo")
         if all(source.role == "validation" for source in self.sources):
             raise ValueError("sources: all have `role: validation`, so nothing is left to train on")
+        if self.continue_from and self.split.by == "row" and self.split.test_fraction:
+            raise ValueError(
+                "continue_from: a split by row could hold out text that was trained on. "
+                "Set `split.by: document`"
+            )
         _require_split_names(self)
         if self.mix:
             _require_mixable(self)

@@ -38,6 +38,10 @@ def public_recipe(recipe: Recipe) -> dict[str, Any]:
         del source["attributes"], source["steps"]
         lists = {"attributes": list(map(show, own.attributes)), "steps": _steps(recipe, own)}
         source |= {key: values for key, values in lists.items() if values}
+    for removal in shown["remove"] or shown.pop("remove"):
+        removal["path"] = list(map(show, removal["path"]))
+    if earlier := shown.get("continue_from"):
+        earlier["dataset"] = show(earlier["dataset"])
     shown["tokenize"]["tokenizer"] = public_location(recipe.tokenize.tokenizer)
     if recipe.output.files:
         del shown["output"]["rows_per_file"]

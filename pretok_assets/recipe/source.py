@@ -205,6 +205,24 @@ class Benchmark(_Reading):
         return self
 
 
+class Removal(Section):
+    name: Text
+    """The name by which the card refers to the list. The card never shows an id."""
+    path: Annotated[_Locations, Field(min_length=1)]
+    """A file, folder, glob or URL, or a list of them. A text file has one id on each line."""
+    id_field: Text = "id"
+    """The field or column that holds the ids, in any other format."""
+    format: FormatName | None = None
+    """Overrides extensions, as for a source."""
+    encoding: Encoding = "utf-8"
+    """The character encoding of the files."""
+
+    @property
+    def as_source(self) -> Source:
+        """No text is made of its records, so `chat` only names the field that has to be read."""
+        return Source(**dict(self), chat=self.id_field)
+
+
 def as_sources(benchmark: Benchmark) -> list[Source]:
     """A source for each field or template of a benchmark. They all have the same files."""
     key = "template" if benchmark.template else "text_field"

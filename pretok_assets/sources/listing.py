@@ -53,12 +53,14 @@ class _Listed(NamedTuple):
 def list_sources(recipe: Recipe) -> Listing:
     """List the files by source, then by name. A file that is matched twice is listed once."""
     listing = _list(recipe, {f"sources[{n}]": source for n, source in enumerate(recipe.sources)})
-    # List each benchmark on its own, since it may share files with a source or another benchmark.
-    for number, benchmark in enumerate(recipe.decontaminate):
-        own = _list(recipe, {f"decontaminate[{number}]": as_sources(benchmark)[0]})
+    lists = {f"decontaminate[{n}]": as_sources(b)[0] for n, b in enumerate(recipe.decontaminate)}
+    lists |= {f"remove[{n}]": each.as_source for n, each in enumerate(recipe.remove)}
+    # List each on its own, since it may share files with a source or with another.
+    for key, source in lists.items():
+        own = _list(recipe, {key: source})
         listing = replace(
             listing,
-            benchmarks=listing.benchmarks + own.files,
+            lists=listing.lists + own.files,
             passed_over=listing.passed_over + own.passed_over,
             unmatched_patterns=listing.unmatched_patterns + own.unmatched_patterns,
         )

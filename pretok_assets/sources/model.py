@@ -59,7 +59,7 @@ class Listing:
     """By source, the number of files that `file_fraction` leaves unread."""
     unmatched_patterns: tuple[str, ...] = ()
     """The `exclude` patterns that match nothing, each as `source: pattern`."""
-    benchmarks: tuple[SourceFile, ...] = ()
+    lists: tuple[SourceFile, ...] = ()
 
     def warnings(self) -> Iterator[str]:
         if self.unmatched_patterns:
@@ -103,25 +103,25 @@ class Corpus:
     passed_over: tuple[str, ...]
     slicing: dict[str, str] = field(default_factory=dict)
     """By source, a fingerprint of the keys that decide a file's slices."""
-    benchmarks: tuple[SourceFile, ...] = ()
-    """The files of `decontaminate`. The `source` of each is its benchmark's name."""
+    lists: tuple[SourceFile, ...] = ()
+    """The files of `decontaminate` and `remove`. The `source` of each is its entry's name."""
 
     def inputs(self) -> list[SourceFile]:
-        return [*self.files(), *self.benchmarks]
+        return [*self.files(), *self.lists]
 
     def files(self) -> list[SourceFile]:
         return list(dict.fromkeys(file for piece in self.pieces for file in piece.files))
 
     def without_urls(self) -> Self:
         pieces = (replace(p, files=tuple(file.identity for file in p.files)) for p in self.pieces)
-        benchmarks = tuple(file.identity for file in self.benchmarks)
-        return replace(self, pieces=tuple(pieces), benchmarks=benchmarks)
+        lists = tuple(file.identity for file in self.lists)
+        return replace(self, pieces=tuple(pieces), lists=lists)
 
     def changes(self, later: "Corpus") -> dict[str, list[str]]:
         """The files that were `added`, `removed` or `changed` since."""
         then, now = (
             {f"{f.source}: {f.name}": f.identity for f in corpus.files()}
-            | {f"the benchmark {f.source}: {f.name}": f.identity for f in corpus.benchmarks}
+            | {f"the list {f.source}: {f.name}": f.identity for f in corpus.lists}
             for corpus in (self, later)
         )
         found = {

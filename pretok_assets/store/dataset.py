@@ -35,7 +35,7 @@ This dataset is still being written. Loading it fails on purpose until it is who
 SPLIT = "(train|test|validation_[A-Za-z0-9_]+)"
 BUILD = "[0-9a-f]{16}"
 _BUILD_FILE = re.compile(
-    rf"data/({BUILD})/({SPLIT}/\d+/\d+\.parquet|provenance/{SPLIT}-\d+\.parquet"
+    rf"data/({BUILD})/(({SPLIT}|history)/\d+/\d+\.parquet|provenance/{SPLIT}-\d+\.parquet"
     r"|tokenizer/tokenizer(\.model|(_config)?\.json)|report(-[0-9a-f]{16})?\.html|manifest\.json)"
 )
 

@@ -124,6 +124,32 @@ class BenchmarkRecord(_Record):
     documents_dropped: Count
 
 
+class RemovalRecord(_Record):
+    name: str
+    ids: Count
+    ids_unmatched: Count
+    sha256: str
+
+
+class ContinuedSource(_Record):
+    """A source's tokens. All but `trained_before` count a token once for each copy in a pass."""
+
+    seen_before: Count
+    seen_now: Count
+    still_unseen: Count
+    trained_before: Count
+    passes: list[Count]
+    """What the earlier run left of each pass. The last stands for all later ones too."""
+
+
+class ContinuedRecord(_Record):
+    build: BuildName
+    rows: Count
+    files: Count
+    """How many of the first files of `history` describe the earlier run."""
+    sources: dict[str, ContinuedSource]
+
+
 class DatasetManifest(_Record):
     format_version: int
     build: BuildName
@@ -140,6 +166,9 @@ class DatasetManifest(_Record):
     """For each split and some numbers n, a hash of the split's first n rows."""
     phases: list[PhaseRecord] = []
     benchmarks: list[BenchmarkRecord] = []
+    removals: list[RemovalRecord] = []
+    continue_from: ContinuedRecord | None = None
+    history: list[RowFile] = []
     other_files: list[DatasetFile]
     """The files of the tokenizer, and the report."""
 
@@ -163,13 +192,18 @@ class DatasetManifest(_Record):
         files = {s: f"{shown}/{data_pattern(self.build, s)}" for s in self.splits}
         return f'load_dataset("parquet", data_files={json.dumps(files)})'
 
+    def splits_held_out_by_text(self) -> list[str]:
+        """A test split that was chosen by row shares its texts with train."""
+        shared = ("train", "test") if self.recipe["split"]["by"] == "row" else ("train",)
+        return [name for name in self.splits if name not in shared]
+
     def warnings(self) -> list[str]:
         return [f"Warning from {c.name}: {c.summary}" for c in self.checks if not c.passed]
 
     def listed_files(self) -> list[DatasetFile]:
         """Everything under `data/<build>` but the manifest itself."""
         rows = [file for split in self.splits.values() for file in split.files + split.provenance]
-        return [*rows, *self.other_files]
+        return [*rows, *self.history, *self.other_files]
 
 
 def read_manifest(folder: Store, build: str | None = None) -> DatasetManifest:

@@ -27,6 +27,8 @@ class SealedSplit:
     prefix_hashes: dict[int, str]
     tokenizer: dict[str, Any]
     """The manifest's record of it."""
+    follows: tuple[str, int] | None
+    """The build and the number of its rows that this split continues."""
 
     def read_tokenizer(self) -> bytes:
         path = dataset.tokenizer_path(self.build, self.tokenizer.get("file", "tokenizer.json"))
@@ -59,7 +61,7 @@ def open_split(location: str | os.PathLike[str], name: str) -> SealedSplit:
         data, provenance = (_listed(split[kind], build) for kind in ("files", "provenance"))
         if split["rows"] != (rows := sum(file.rows for file in data)):
             raise ValueError("a split has more or fewer rows than its files")
-        hashes = manifest.get("prefix_hashes", {}).get(name, {})
+        hashes, pin = manifest.get("prefix_hashes", {}).get(name, {}), manifest.get("continue_from")
         return SealedSplit(
             folder=folder,
             build=build,
@@ -70,6 +72,7 @@ def open_split(location: str | os.PathLike[str], name: str) -> SealedSplit:
             spans=RowReader(folder, provenance, _SPAN_COLUMNS),
             prefix_hashes={int(n): hash_ for n, hash_ in hashes.items()},
             tokenizer=manifest["tokenizer"],
+            follows=(pin["build"], int(pin["rows"])) if pin and name == "train" else None,
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise PretokError(f"{dataset.MANIFEST} in {folder.url} is not valid: {error!r}") from None

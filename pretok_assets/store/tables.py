@@ -37,7 +37,10 @@ TEXTS = pa.schema(
     [KEY, *ORIGIN, ("file_hash", pa.uint64()), ("text", pa.string()), ("gist", pa.string())]
 )
 """A block of `sampled_subset`. The key is the document's position in the block."""
-
+RESERVE = "reserve"
+"""The `side` of a block whose documents were not sampled, and wait for a validation set."""
+TEXT_HASHES = pa.schema([*ORIGIN[-2:], ("said_hash", pa.binary(16)), ("is_sampled", pa.bool_())])
+"""Only a conversation has a `said_hash`."""
 
 STEP_SAMPLE = pa.schema(
     [
@@ -64,6 +67,10 @@ def integers(*names: str) -> list[Any]:
     return [pa.field(name, pa.int64()) for name in names]
 
 
+HISTORY = pa.schema(
+    [ORIGIN[-1], ("split", pa.string()), ORIGIN[0], *integers("document_offset", "length")]
+)
+"""A stretch of a text that was trained on or held out. A `length` of 0 stands for the text."""
 DROPPED = pa.schema(
     [*ORIGIN, ("reason", pa.string()), ("evidence", pa.string()), *integers("offset", "length")]
 )

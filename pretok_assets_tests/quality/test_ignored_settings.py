@@ -134,6 +134,7 @@ NOT_DATA = ("name", "checks", "keep_versions", "schedule", "card", "release")
 CHOOSE_FILES = {"sources", "sources.name", "sources.path", "sources.urls", "tokenize.revision"}
 CHOOSE_FILES |= {"decontaminate.name", "decontaminate.path"}
 ONLY_NAMES = {"mix.name"}
+WITH_OWN_TESTS = ("sources.steps.", "remove", "continue_from.")
 
 
 @pytest.fixture
@@ -224,5 +225,5 @@ def test_the_same_build_passes_when_the_key_is_followed(folder, case):
 def test_every_key_that_changes_the_data_is_among_them():
     keys = {".".join(key) for key, field in declared_keys(Recipe).items() if field.description}
     changing = {key for key in keys if key.partition(".")[0] not in NOT_DATA}
-    changing = {key for key in changing if not key.startswith("sources.steps.")}  # `test_steps.py`
+    changing = {key for key in changing if not key.startswith(WITH_OWN_TESTS)}
     assert changing - CHOOSE_FILES - ONLY_NAMES == {key for key, *_ in IGNORED + UNCHECKED}

@@ -30,6 +30,7 @@ from pretok_assets_tests.toys import (
     EOS,
     GPT2,
     WITH_EVERY_CHECK,
+    checks_left_out,
     edited,
     quick_build,
     session_on,
@@ -351,12 +352,12 @@ def mix_with(patch, folder, change):
 
 @plants("validation_sets", **VALIDATED)
 def too_much_is_held_out(patch, folder):
-    rewrite(patch, "_HOLD_OUT", "least(?,", "2 * least(?,")
+    rewrite(patch, "_HOLD_OUT", "rank < ?", "rank < 2 * ?")
 
 
 @plants("validation_sets", **VALIDATED)
 def a_large_source_gets_no_set(patch, folder):
-    rewrite(patch, "_HOLD_OUT", "least(?,", "least(? * 0,")
+    rewrite(patch, "_HOLD_OUT", "rank < ?", "rank < 0 * ?")
 
 
 @plants(
@@ -472,7 +473,7 @@ QUIZ = {"decontaminate": [{"name": "quiz", "path": "quiz.jsonl"}]}
 
 
 def ignore_drop_lists(patch):
-    rewrite(patch, "_GATHER", "FROM drop_lists", "FROM drop_lists WHERE false")
+    rewrite(patch, "_WITH_DROP_LISTS", "FROM drop_lists", "FROM drop_lists WHERE false")
 
 
 def with_near_copies(folder):
@@ -558,6 +559,61 @@ def the_corpus_holds_the_benchmark(patch, folder):
     with_leaks(folder)
 
 
+REMOVE = {"remove": [{"name": "gone", "path": "gone.txt"}]}
+
+
+@plants("ids_matched", **REMOVE)
+def a_list_has_other_ids(patch, folder):
+    (folder / "gone.txt").write_text("https://example.org/part-1")
+
+
+@plants("removed_gone", **REMOVE, output={"source_names": False})
+def listed_texts_are_found_and_kept(patch, folder):
+    (folder / "gone.txt").write_text("part-1")
+    rewrite(patch, "_MATCH", "FROM dropped_texts", "FROM dropped_texts WHERE false")
+
+
+CONTINUE = {"continue_from": {"dataset": "earlier/builds/toy/dataset", "rows": 300}}
+GOING_ON = CONTINUE | {"mix": [{"name": "a", "tokens": 1500, "weights": {"web": 1}}]}
+
+
+def after_a_run(folder, **settings):
+    with checks_left_out():
+        quick_build(write_recipe(folder / "earlier", TEXTS, **settings))
+
+
+@plants("no_hidden_repeat", **CONTINUE)
+@plants("no_hidden_repeat", **GOING_ON, output={"source_names": False})
+def the_last_token_of_each_seen_stretch_counts_as_unseen(patch, folder):
+    after_a_run(folder)
+    rewrite(patch, "_MATCH", "document_offset + length]", "document_offset + length - 1]")
+
+
+@plants("no_hidden_repeat", **CONTINUE)
+def a_whole_pass_follows_the_earlier_run(patch, folder):
+    after_a_run(folder)
+    patch.setattr(sorting.Sorting, "passes", property(lambda _: 9, lambda *_: None), raising=False)
+    patch.setattr(allotting.Allotting, "_wanted", lambda self, lineup: lineup.available)
+
+
+@plants("unseen_first", **GOING_ON)
+def the_mix_skips_what_is_unseen(patch, folder):
+    after_a_run(folder)
+    mix_with(patch, folder, lambda own: [replace(s, start=s.lineup.unseen) for s in own])
+
+
+@plants("held_out_kept", **CONTINUE)
+def the_earlier_test_split_is_forgotten(patch, folder):
+    after_a_run(folder, split={"test_fraction": 0.1})
+    rewrite(patch, "_PLACE", "WHEN was_in <> place", "WHEN false")
+
+
+@plants("held_out_kept", **CONTINUE, split={"test_fraction": 0.1})
+def trained_text_is_held_out(patch, folder):
+    after_a_run(folder)
+    rewrite(patch, "_PLACE", "seen IS NULL AND", "")
+
+
 def result_of(recipe, wanted, **options):
     """Build as far as the stage that has the wanted check, and run that check alone."""
     checks_of = Graph.checks_of
@@ -603,6 +659,7 @@ def test_a_planted_fault_fails_its_check(tmp_path, monkeypatch, name, plant, set
 def test_every_check_has_a_planted_fault_and_passes_without_it(tmp_path):
     names = set()
     write_jsonl(tmp_path / "quiz.jsonl", ITEMS)
+    (tmp_path / "gone.txt").write_text("part-1")
     for settings in WITH_EVERY_CHECK:
         quick_build(path := write_recipe(tmp_path, TEXTS, **settings))
         with session_on(path) as session:

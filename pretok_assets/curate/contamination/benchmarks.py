@@ -56,7 +56,7 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     for each in settings.benchmarks:
-        files = tuple(file for file in inputs.corpus.benchmarks if file.source == each.name)
+        files = tuple(file for file in inputs.corpus.lists if file.source == each.name)
         yield Unit(0, Settings((each,)), files, sum(file.size for file in files))
 
 

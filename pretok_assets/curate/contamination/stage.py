@@ -22,7 +22,7 @@ from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import Table, UnitWriter, read_table, tables_of
 from pretok_assets.store.runs import Run, read_segments
-from pretok_assets.store.tables import ORIGIN, ORIGIN_NAMES, ORIGIN_SQL, TEXTS, integers
+from pretok_assets.store.tables import ORIGIN, ORIGIN_NAMES, ORIGIN_SQL, RESERVE, TEXTS, integers
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 MAX_NGRAMS = 6_000_000
@@ -68,7 +68,7 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     tables = (tables_of(inputs.manifests["benchmarks"], kind) for kind in ("benchmarks", "ngrams"))
     benchmarks = tuple(zip(*tables, strict=True))
     for manifest in inputs.manifests["sampled_subset"]:
-        for block in (run for run in manifest.runs if run.records):
+        for block in (run for run in manifest.runs if run.records and run.side != RESERVE):
             if manifest.source in settings.sources:
                 yield Unit(inputs.shard, None, (block, benchmarks), block.data.size)
 

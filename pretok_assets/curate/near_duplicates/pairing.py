@@ -55,7 +55,8 @@ _NUMBER = f"""
                side IS NOT NULL OR is_test AS is_held_out, row_number() OVER (
                    ORDER BY is_whole DESC NULLS LAST, is_test AND side IS NULL DESC,
                             list_position($sources, source), file, ordinal) AS number
-        FROM documents LEFT JOIN held_out USING (source, text_hash) JOIN blocks USING (block))
+        FROM documents LEFT JOIN held_out USING (source, text_hash) JOIN blocks USING (block)
+        WHERE side IS NOT NULL OR NOT is_reserve)
     SELECT *, min(number) OVER (PARTITION BY "sum", sketch_hash, claim) AS original
     FROM placed"""
 

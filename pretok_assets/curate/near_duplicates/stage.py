@@ -24,17 +24,17 @@ from pretok_assets.engine import keys
 from pretok_assets.engine.relations import load_batches, plain_connection, register_rows, stream
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.mix.drops import DROP_LIST, write_drop_list
-from pretok_assets.mix.validation import TextTable, Validation
+from pretok_assets.mix.validation import TextTable, Validation, reading_history
 from pretok_assets.recipe.model import Recipe, seed_of_test
 from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import Table, UnitWriter, runs_of, tables_of
 from pretok_assets.store.paged import Paged
 from pretok_assets.store.runs import Run, read_segments
-from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, TEXTS, gists_of
+from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, RESERVE, TEXTS, gists_of
 from pretok_assets.store.tokens import as_lists
 from pretok_assets.tokenizer.resolve import Vocabulary
 
-_BLOCKS = pa.schema({"block": "string", "block_number": "int64"})
+_BLOCKS = pa.schema({"block": "string", "block_number": "int64", "is_reserve": "bool"})
 _REASON = LedgerItem("near_duplicate", "drops", "near-duplicates")
 _WITH_EVIDENCE = """
     SELECT *, format('a similarity of {:.2f} to {}: {}, line {}',
@@ -113,7 +113,7 @@ def _decide(settings: Settings, signed: _Signed, writer: UnitWriter) -> None:
         # Number the blocks by checksum, because the fingerprint knows nothing else about them.
         blocks = tuple(sorted(signed.blocks, key=lambda run: run.data.checksum))
         load_batches(connection, "documents", pairing.flat_schema(bands), flat())
-        numbers = ((block.data.checksum, number) for number, block in enumerate(blocks))
+        numbers = ((run.data.checksum, n, run.side == RESERVE) for n, run in enumerate(blocks))
         register_rows(connection, "blocks", _BLOCKS, numbers)
         pairing.find_shared_bands(connection, list(settings.sources), bands)
         shingles = Shingles(store, blocks)
@@ -136,6 +136,7 @@ STAGE = Stage(
     version=5,
     inputs={"sampled_subset": "all shards"},
     is_wanted=_is_wanted,
+    completed=reading_history,
     settings=_settings,
     plan=_plan_signing,
     later_plans=(_plan_deciding,),

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from pretok_assets.dataset.accounts import BENCHMARK_HEADER, PACKING, ledger_entries, train_shares
+from pretok_assets.dataset.accounts import PACKING, ledger_entries, tables_of, train_shares
 from pretok_assets.dataset.figures import Figures, length_bars
 from pretok_assets.dataset.text import CODE, printable
 from pretok_assets.dataset.trace import TracedRow
@@ -30,12 +30,13 @@ def render_report(
     rows: Sequence[TracedRow],
 ) -> str:
     names = [*manifest.ledger.sources, *(each.name for each in manifest.benchmarks)]
+    names += [each.name for each in manifest.removals]
     page = _template().render(
         recipe=recipe,
         manifest=manifest,
         figures=figures,
         rows=rows,
-        benchmark_header=BENCHMARK_HEADER,
+        tables=tables_of(recipe, manifest),
         packing=PACKING[recipe.pack.mode],
         shares=train_shares(manifest.ledger),
         validated={split: source for source, split in validation_sides(recipe).items()},

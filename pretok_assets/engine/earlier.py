@@ -1,0 +1,120 @@
+"""Settle, before any work, which build and rows `continue_from` means.
+
+A dataset carries the history of the run that it continues. So a store whose newest build continues
+the same rows reads that history instead, and the earlier build may be deleted.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.recipe.model import ContinueFrom, Recipe, locate
+from pretok_assets.recipe.public import public_recipe
+from pretok_assets.store.dataset import parse_location
+from pretok_assets.store.fetching import pinned
+from pretok_assets.store.files import Store
+from pretok_assets.store.sealed import DatasetManifest, RowFile, read_manifest
+from pretok_assets.tokenizer.resolve import Vocabulary
+
+
+@dataclass(frozen=True)
+class EarlierRows:
+    """Some rows of a file of provenance or of history. They become one file of the new history."""
+
+    identity: str
+    """It does not say where they are read from."""
+    file: RowFile
+    rows: range
+    split: str | None
+    """`None` in a file of history."""
+    folder: Store | None = None
+    """Added only when the task is sent, since its URL may hold a password."""
+
+
+@dataclass(frozen=True)
+class Earlier:
+    build: str
+    rows: int
+    folder: Store
+    manifest: DatasetManifest
+    is_carried: bool
+    """Whether the folder and the manifest are those of a build that continues these rows."""
+
+    def parts(self, spans: int) -> Iterator[EarlierRows]:
+        """Divide what has to be read into parts of about this many spans."""
+        for number, part in enumerate(self._parts(spans)):
+            yield EarlierRows(f"{self.build}/{self.rows}/{number}", *part)
+
+    def _parts(self, spans: int) -> Iterator[tuple[RowFile, range, str | None]]:
+        manifest, pin = self.manifest, self.manifest.continue_from if self.is_carried else None
+        for file in manifest.history[: pin.files] if pin else manifest.history:
+            yield file, range(file.rows), None
+        for name, split in () if pin else manifest.splits.items():
+            left = self.rows if name == "train" else split.rows
+            documents = manifest.ledger.documents.get(name, 0)
+            step = max(1, spans * split.rows // (split.rows + documents))
+            for file in split.provenance:
+                wanted, left = range(min(file.rows, left)), left - file.rows
+                yield from ((file, wanted[n : n + step], name) for n in wanted[::step])
+
+
+def find_earlier(recipe: Recipe, own: Store, vocabulary: Vocabulary) -> Earlier | None:
+    """`own` is the recipe's dataset folder."""
+    if not (setting := recipe.continue_from):
+        return None
+    folder, build = parse_location(locate(recipe, setting.dataset))
+    if not (earlier := _carried(recipe, setting, own, folder, build)):
+        try:
+            manifest = read_manifest(folder := pinned(folder, build), build)
+        except PretokError as error:
+            raise type(error)(f"continue_from.dataset: {error}") from None
+        rows = manifest.splits["train"].rows
+        if (setting.rows or 0) > rows:
+            raise RecipeError(
+                f"continue_from.rows: it is {setting.rows:,}, but the build {manifest.build} has "
+                f"only {rows:,} train rows.\nGive the steps trained on it times the batch size."
+            )
+        rows = rows if setting.rows is None else setting.rows
+        earlier = Earlier(manifest.build, rows, folder, manifest, is_carried=False)
+    _require_same_ids(recipe, vocabulary, earlier.manifest)
+    return earlier
+
+
+def _carried(
+    recipe: Recipe, setting: ContinueFrom, own: Store, folder: Store, build: str | None
+) -> Earlier | None:
+    newest = None
+    with suppress(PretokError):
+        newest = read_manifest(own)
+    if not (newest and (pin := newest.continue_from)):
+        return None
+    then = newest.recipe["continue_from"]
+    if not build and os.path.realpath(folder.url) == os.path.realpath(own.url):
+        if then != public_recipe(recipe)["continue_from"]:
+            raise RecipeError(
+                f"continue_from.dataset: its newest build, {newest.build}, itself continues "
+                f"{pin.build}, so either could be meant.\nAdd `@` and the name of the build that "
+                "the run has been reading."
+            )
+        build = pin.build
+    is_same = build == pin.build and setting.rows == then.get("rows")
+    return Earlier(pin.build, pin.rows, own, newest, is_carried=True) if is_same else None
+
+
+def _require_same_ids(recipe: Recipe, vocabulary: Vocabulary, earlier: DatasetManifest) -> None:
+    """Offsets in a text mean the same only if it is encoded to the same ids."""
+    then, spelled = earlier.tokenizer, "special_tokens_in_text"
+    compared = {
+        "tokenizer": (vocabulary.sha256, then.sha256, f"the one in its {earlier.tokenizer_path}"),
+        "eos": (vocabulary.eos_id, then.eos_id, f"the id {then.eos_id}"),
+        "bos": (vocabulary.bos_id, then.bos_id, f"the id {then.bos_id}"),
+        spelled: (getattr(recipe.tokenize, spelled), *[earlier.recipe["tokenize"][spelled]] * 2),
+    }
+    for key, (now, before, named) in compared.items():
+        if now != before:
+            raise RecipeError(
+                f"tokenize.{key}: it is not that of the dataset in `continue_from`, which has "
+                f"{'none' if before is None else named}.\nA run goes on only with the same ids."
+            )

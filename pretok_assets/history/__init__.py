@@ -1,0 +1,1 @@
+"""What the run that a recipe continues has trained on and held out."""
