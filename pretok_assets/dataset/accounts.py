@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pretok_assets.checking.dividing import Divider
 from pretok_assets.curate.contamination.checks import BY_BENCHMARK
 from pretok_assets.curate.removals.checks import BY_LIST
+from pretok_assets.engine.earlier import hash_of
 from pretok_assets.engine.state import State
 from pretok_assets.engine.wording import percent
 from pretok_assets.graph import graph_of
@@ -133,7 +134,7 @@ def list_removals(recipe: Recipe, divider: Divider) -> list[RemovalRecord]:
 
 
 def describe_continuation(state: State, whole: Ledger) -> ContinuedRecord | None:
-    if not (earlier := state.context.earlier):
+    if not ((earlier := state.context.earlier) and (key := state.context.recipe.continue_from)):
         return None
     sources = {}
     for name in (each.name for each in state.context.recipe.sources if each.role == "train"):
@@ -152,7 +153,9 @@ def describe_continuation(state: State, whole: Ledger) -> ContinuedRecord | None
             passes=[tokens[f"pass_{number}"] for number in range(last + 1)],
         )
     files = len(state[HISTORY_STAGE].manifests)
-    return ContinuedRecord(build=earlier.build, rows=earlier.rows, files=files, sources=sources)
+    return ContinuedRecord(
+        build=earlier.build, rows=earlier.rows, setting=hash_of(key), files=files, sources=sources
+    )
 
 
 def balances(recipe: Recipe, ledger: LedgerRecord) -> bool:

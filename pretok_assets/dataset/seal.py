@@ -128,7 +128,7 @@ def _fingerprint(state: State, results: list[Result]) -> str:
         [stage.manifests.ledger for stage in state.stages.values()],
         records_of(results),
         (public_recipe(recipe), recipe.release and recipe.release.repo, version("pretok")),
-        _pin(state),
+        (_pin(state), recipe.continue_from),
         [table.file.checksum for _, table in select_all(state).tables("lists")],
     )
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pretok_assets.errors import PretokError, RecipeError
+from pretok_assets.errors import PretokError, RecipeError, redacted
 from pretok_assets.recipe.model import ContinueFrom, Recipe, locate
-from pretok_assets.recipe.public import public_recipe
 from pretok_assets.store.dataset import parse_location
 from pretok_assets.store.fetching import pinned
 from pretok_assets.store.files import Store
+from pretok_assets.store.records import fingerprint
 from pretok_assets.store.sealed import DatasetManifest, RowFile, read_manifest
 from pretok_assets.tokenizer.resolve import Vocabulary
 
@@ -65,42 +65,51 @@ def find_earlier(recipe: Recipe, own: Store, vocabulary: Vocabulary) -> Earlier 
     if not (setting := recipe.continue_from):
         return None
     folder, build = parse_location(locate(recipe, setting.dataset))
-    if not (earlier := _carried(recipe, setting, own, folder, build)):
-        try:
-            manifest = read_manifest(folder := pinned(folder, build), build)
-        except PretokError as error:
-            raise type(error)(f"continue_from.dataset: {error}") from None
-        rows = manifest.splits["train"].rows
-        if (setting.rows or 0) > rows:
+    carried, is_unchanged = _carried(setting, own)
+    if carried and not build and os.path.realpath(folder.url) == os.path.realpath(own.url):
+        if not is_unchanged:
             raise RecipeError(
-                f"continue_from.rows: it is {setting.rows:,}, but the build {manifest.build} has "
-                f"only {rows:,} train rows.\nGive the steps trained on it times the batch size."
+                f"continue_from.dataset: its newest build, {carried.manifest.build}, itself "
+                f"continues {carried.build}, so either could be meant.\nAdd `@` and the name of the "
+                "build that the run has been reading."
             )
-        rows = rows if setting.rows is None else setting.rows
-        earlier = Earlier(manifest.build, rows, folder, manifest, is_carried=False)
+        earlier = carried
+    elif carried and (build, setting.rows) == (carried.build, carried.rows):
+        earlier = carried
+    else:
+        try:
+            earlier = _opened(pinned(folder, build), build, setting.rows)
+        except PretokError as error:
+            if not (carried and is_unchanged and build in (None, carried.build)):
+                raise type(error)(f"continue_from.dataset: {error}") from None
+            earlier = carried
+    if earlier.rows > (rows := earlier.manifest.splits["train"].rows) and not earlier.is_carried:
+        raise RecipeError(
+            f"continue_from.rows: it is {earlier.rows:,}, but the build {earlier.build} has only "
+            f"{rows:,} train rows.\nGive the steps trained on it times the batch size."
+        )
     _require_same_ids(recipe, vocabulary, earlier.manifest)
     return earlier
 
 
-def _carried(
-    recipe: Recipe, setting: ContinueFrom, own: Store, folder: Store, build: str | None
-) -> Earlier | None:
-    newest = None
+def _opened(folder: Store, build: str | None, rows: int | None) -> Earlier:
+    manifest = read_manifest(folder, build)
+    rows = manifest.splits["train"].rows if rows is None else rows
+    return Earlier(manifest.build, rows, folder, manifest, is_carried=False)
+
+
+def hash_of(setting: ContinueFrom) -> str:
+    """The published recipe hides a path, and so cannot show whether this key has changed."""
+    return fingerprint(redacted(setting.dataset), setting.rows)[:16]
+
+
+def _carried(setting: ContinueFrom, own: Store) -> tuple[Earlier | None, bool]:
+    """What the store's newest build continues, and whether it had the same `continue_from`."""
     with suppress(PretokError):
-        newest = read_manifest(own)
-    if not (newest and (pin := newest.continue_from)):
-        return None
-    then = newest.recipe["continue_from"]
-    if not build and os.path.realpath(folder.url) == os.path.realpath(own.url):
-        if then != public_recipe(recipe)["continue_from"]:
-            raise RecipeError(
-                f"continue_from.dataset: its newest build, {newest.build}, itself continues "
-                f"{pin.build}, so either could be meant.\nAdd `@` and the name of the build that "
-                "the run has been reading."
-            )
-        build = pin.build
-    is_same = build == pin.build and setting.rows == then.get("rows")
-    return Earlier(pin.build, pin.rows, own, newest, is_carried=True) if is_same else None
+        if pin := (newest := read_manifest(own)).continue_from:
+            is_same = pin.setting == hash_of(setting)
+            return Earlier(pin.build, pin.rows, own, newest, is_carried=True), is_same
+    return None, False
 
 
 def _require_same_ids(recipe: Recipe, vocabulary: Vocabulary, earlier: DatasetManifest) -> None:

@@ -38,6 +38,8 @@ def read_extended(
     settings, further = read_extended(model, base, chain)
     release = settings.get("release")
     repo = release.get("repo") if isinstance(release, dict) else None
+    if isinstance(earlier := own.get("continue_from"), dict) and "dataset" in earlier:
+        settings.pop("continue_from", None)  # its `rows` are those of another dataset
     merged = _merged(_moved(settings, base.parent, folder), without_empty_headings(model, own))
     return merged, (Base(base, settings.get("name"), repo), *further)
 

@@ -51,8 +51,8 @@ class Manifest:
 
     @property
     def source(self) -> str:
-        """The source of a unit that reads or encodes text. Such a unit has only one."""
-        return self.ledger.entries[0].source
+        """The source of a unit that reads or encodes text. It is empty if there was no record."""
+        return next((entry.source for entry in self.ledger.entries), "")
 
     def files(self) -> list[StoredFile]:
         in_runs = [file for run in self.runs for file in (run.data, run.index)]

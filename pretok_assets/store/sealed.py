@@ -145,6 +145,8 @@ class ContinuedSource(_Record):
 class ContinuedRecord(_Record):
     build: BuildName
     rows: Count
+    setting: str
+    """A hash of the recipe's key as it was written."""
     files: Count
     """How many of the first files of `history` describe the earlier run."""
     sources: dict[str, ContinuedSource]

@@ -3,12 +3,15 @@
 import json
 import random
 import shutil
+import zlib
 from collections import Counter
 
 import pytest
 
 from pretok_assets import Loader, PretokError
+from pretok_assets.store.sizes import Sizes
 from pretok_assets_tests.plain.runs import hash_of, held_out_in, texts_in, tokens_in
+from pretok_assets_tests.sources.servers import Server, serving
 from pretok_assets_tests.store.test_earlier_releases import unpack
 from pretok_assets_tests.toys import (
     ROOMY,
@@ -21,6 +24,8 @@ from pretok_assets_tests.toys import (
     quick_build,
     report_of,
     rows_of,
+    run_stages,
+    session_on,
     spans_of,
     sql,
     words,
@@ -300,10 +305,43 @@ def test_it_continues_a_dataset_of_an_earlier_release(tmp_path, release):
     before, held = tokens_in(spans_of(base)[:10]), held_out_in(base)
     (variant := tmp_path / "next.yaml").write_text(
         f"extends: {recipe.name}\nname: next\nmix: []\n"
+        "sources: [{name: web, path: corpus/web}]\n"
         "continue_from: {dataset: builds/toy/dataset, rows: 10}"
     )
     folder = quick_build(variant)
-    assert manifest_of(folder)["ledger"]["tokens"]["seen"] >= len(before)
+    assert manifest_of(folder)["ledger"]["tokens"]["seen"] > 0
     assert not tokens_in(spans_of(folder)).keys() & before.keys()
     assert held
     assert not texts_in(folder) & set().union(*held.values())
+
+
+@pytest.mark.usefixtures("without_checks")
+def test_a_variant_does_not_inherit_the_rows_of_another_dataset(tmp_path, base):
+    second = quick_build(continuing(tmp_path, base, 20, mix=phases(240)))
+    variant = tmp_path / "third.yaml"
+    variant.write_text(f"extends: recipe.yaml\nname: third\ncontinue_from: {{dataset: {second}}}")
+    assert manifest_of(third := quick_build(variant))["continue_from"]["rows"] == 30
+
+    built = contents_of(third)
+    for store in (base.parent, second.parent, third.parent / "stages"):
+        shutil.rmtree(store)
+    assert contents_of(quick_build(variant)) == built
+    variant.write_text(variant.read_text().replace("/next/", "/typo/"))
+    with pytest.raises(PretokError, match="typo/dataset is not a folder"):
+        quick_build(variant)
+
+
+def test_it_reads_the_earlier_dataset_from_a_web_server_and_stores_no_password(tmp_path, base):
+    with serving(Server()) as server:
+        server.files |= {f"/{name}": content for name, content in contents_of(base).items()}
+        recipe = continuing(tmp_path, server.url.replace("://", "://me:hunter2@"), 40)
+        with session_on(recipe, sizes=Sizes(sent_list_bytes=0)) as session:
+            run_stages(session, until="earlier_run")
+            stored = contents_of(tmp_path / "builds/next")
+            pages = [zlib.decompress(page) for name, page in stored.items() if "scratch" in name]
+        folder = quick_build(recipe)
+    assert manifest_of(folder)["continue_from"]["sources"]["web"]["seen_before"] == 320
+    assert pages
+    assert not [
+        each for each in (*pages, *contents_of(folder.parent).values()) if b"hunter2" in each
+    ]

@@ -70,5 +70,5 @@ def test_a_dataset_of_an_earlier_release_has_the_same_recipe_as_its_rebuild(tmp_
     recipe, folder = unpack(release, tmp_path)
     old = f"{folder}@{manifest_of(folder)['build']}"
     found = json.loads(run("diff", old, quick_build(recipe), "--json").out)
-    assert found["recipe"].keys() <= {"sources.books.path"}  # `unpack` changes it
+    assert all(key.endswith(".path") for key in found["recipe"])  # `unpack` changes those
     assert found["documents"]["same"] > found["documents"]["added"]

@@ -25,7 +25,7 @@ def sql(run):
 
 def test_a_copy_of_the_folder_gives_the_same_views_as_the_store(sealed, folder, sql):
     names = [row["name"] for row in sql(folder, "SHOW TABLES")]
-    assert names == ["ledger", "spans", "train_test_split"]
+    assert names == ["history", "ledger", "spans", "train_test_split"]
     recipe = sealed.parents[2] / "recipe.yaml"
     for view in names[1:]:
         stored = toys.sql(recipe, f"SELECT t::VARCHAR FROM {view} t ORDER BY 1", sizes=toys.TINY)

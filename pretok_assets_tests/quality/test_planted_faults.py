@@ -352,7 +352,7 @@ def mix_with(patch, folder, change):
 
 @plants("validation_sets", **VALIDATED)
 def too_much_is_held_out(patch, folder):
-    rewrite(patch, "_HOLD_OUT", "rank < ?", "rank < 2 * ?")
+    rewrite(patch, "_HOLD_OUT", "rank < ? AND (draw = 0 OR rank < texts // 10)", "rank < 2 * ?")
 
 
 @plants("validation_sets", **VALIDATED)

@@ -259,7 +259,7 @@ def test_every_view_holds_its_stage_wherever_the_store_is(tmp_path):
             **dict.fromkeys(["packed", "shuffled_shards", "train_test_split", "spans"], 3),
             "mixed": 2,
             "skipped": 1,
-            **dict.fromkeys(["skipped_files", "left_out", "dropped"], 0),
+            **dict.fromkeys(["skipped_files", "left_out", "dropped", "history"], 0),
         }
         assert ask("SELECT text FROM sampled_subset ORDER BY line") == [(texts[0],), (texts[2],)]
         assert ask("SELECT file, line, reason FROM skipped") == [("it's.jsonl", 1, "invalid_json")]
