@@ -3,7 +3,7 @@ VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-mixing bench-tokenizers bench-curation bench-accuracy bench-loading bench-counts bench-syncing bench-s3 bench-survival
+.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-mixing bench-tokenizers bench-curation bench-continuing bench-accuracy bench-loading bench-counts bench-syncing bench-s3 bench-survival
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -49,6 +49,10 @@ bench-tokenizers: $(VENV)/.installed-dev
 bench-curation: $(VENV)/.installed-dev $(PEERS_VENV)/.installed-peers
 	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/curation.py "$(CORPUS)" "$(TOKENIZER)" $(PEERS_VENV)/bin/python $(ARGS)
+
+bench-continuing: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
+	$(BIN)/python benchmarks/continuing.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
 bench-accuracy: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/accuracy.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)

@@ -18,6 +18,7 @@ from pretok_assets.engine.machine import usable_cores
 from pretok_assets.engine.relations import cursor_of, load_batches, start_engine
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
+from pretok_assets.store.ledger import FLOWING
 from pretok_assets.store.ranges import Ranges, RowReader
 from pretok_assets.store.sealed import DatasetManifest, read_manifest
 from pretok_assets.store.tables import ORIGIN
@@ -43,7 +44,7 @@ class Difference:
 
     builds: tuple[str, str]
     recipe: dict[str, tuple[Any, Any]]
-    ledger: dict[str, dict[str, tuple[int, int]]]
+    ledger: dict[str, dict[str, tuple[int, ...]]]
     """The documents and the tokens, by the item's label."""
     documents: dict[str, int]
     """How many distinct texts B's train has `added` and `removed`, and how many are the `same`."""
@@ -104,20 +105,12 @@ def _flat(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
-def _ledgers(*manifests: DatasetManifest) -> dict[str, dict[str, tuple[int, int]]]:
-    a, b = (
-        {
-            e.label: e.amounts
-            for e in ledger_entries(recipe_of(m), m.ledger.documents, m.ledger.tokens)
-        }
-        for m in manifests
-    )
+def _ledgers(*manifests: DatasetManifest) -> dict[str, dict[str, tuple[int, ...]]]:
+    columns = [getattr(each.ledger, quantity) for quantity in FLOWING for each in manifests]
+    entries = {e.label: e for m in manifests for e in ledger_entries(recipe_of(m), *columns)}
     return {
-        label: {
-            quantity: (a.get(label, (0, 0))[n], b.get(label, (0, 0))[n])
-            for n, quantity in enumerate(("documents", "tokens"))
-        }
-        for label in a | b
+        entry.label: {"documents": entry.amounts[:2], "tokens": entry.amounts[2:]}
+        for entry in sorted(entries.values(), key=lambda entry: entry.flow in ("ends", "aside"))
     }
 
 

@@ -70,8 +70,8 @@ def find_earlier(recipe: Recipe, own: Store, vocabulary: Vocabulary) -> Earlier 
         if not is_unchanged:
             raise RecipeError(
                 f"continue_from.dataset: its newest build, {carried.manifest.build}, itself "
-                f"continues {carried.build}, so either could be meant.\nAdd `@` and the name of the "
-                "build that the run has been reading."
+                f"continues {carried.build}, so either could be meant.\nAdd `@` and the name of "
+                "the build that the run has been reading."
             )
         earlier = carried
     elif carried and (build, setting.rows) == (carried.build, carried.rows):

@@ -320,7 +320,8 @@ def test_a_variant_does_not_inherit_the_rows_of_another_dataset(tmp_path, base):
     second = quick_build(continuing(tmp_path, base, 20, mix=phases(240)))
     variant = tmp_path / "third.yaml"
     variant.write_text(f"extends: recipe.yaml\nname: third\ncontinue_from: {{dataset: {second}}}")
-    assert manifest_of(third := quick_build(variant))["continue_from"]["rows"] == 30
+    third = quick_build(variant)
+    assert manifest_of(third)["continue_from"]["rows"] == 30
 
     built = contents_of(third)
     for store in (base.parent, second.parent, third.parent / "stages"):
@@ -345,3 +346,15 @@ def test_it_reads_the_earlier_dataset_from_a_web_server_and_stores_no_password(t
     assert not [
         each for each in (*pages, *contents_of(folder.parent).values()) if b"hunter2" in each
     ]
+
+
+@pytest.mark.slow
+def test_on_s3_it_continues_its_own_store_as_it_does_on_disk(tmp_path, s3_prefix):
+    (tmp_path / "gone.txt").write_text("part-3")
+    builds = []
+    for store in (s3_prefix, tmp_path / "store"):
+        quick_build(write_recipe(tmp_path, TEXTS, split={"validation_documents": 3}), store)
+        remove = [{"name": "gone", "path": "gone.txt"}]
+        quick_build(continuing(tmp_path, f"{store}/dataset", 30, "toy", remove=remove), store)
+        builds.append(Loader(f"{store}/dataset", 1).build)
+    assert builds[0] == builds[1]

@@ -254,3 +254,23 @@ def test_a_card_swapped_after_the_gate_is_not_published(hub, tmp_path, monkeypat
     monkeypatch.setattr(release, "require_releasable", swap_after_the_gate)
     assert "README.md is missing or damaged" in materialize_alone(recipe)
     assert not hub.repos
+
+
+@pytest.mark.usefixtures("without_checks")
+def test_a_chain_goes_on_from_a_release_and_gives_the_bytes_of_its_folder(
+    hub, pretok, tmp_path, run
+):
+    folder = toys.quick_build(write_recipe(tmp_path))
+    second = write_recipe(tmp_path, continue_from={"dataset": str(folder), "rows": 10})
+    assert pretok("release", second).code == 0
+    places = folder, f"hf://datasets/{REPO}"
+    local, remote = (
+        toys.quick_build(
+            write_recipe(tmp_path, continue_from={"dataset": str(place), "rows": 10}),
+            tmp_path / str(n),
+        )
+        for n, place in enumerate(places)
+    )
+    assert toys.published(local) == toys.published(remote)
+    assert toys.manifest_of(remote)["ledger"]["tokens"]["seen"] == 160
+    assert json.loads(run("diff", *places, "--json").out)["same_rows"] == len(toys.rows_of(folder))
