@@ -28,8 +28,8 @@ _BENCHMARKS = (
     "n-gram of its own, was not looked for."
 )
 _REMOVALS = (
-    "No split has a document whose id is in one of these lists, or another with the same text. The "
-    "hash is that of the ids in their order, each followed by a line feed."
+    "No split has a document that an id in these lists matched, or another with the same text. An "
+    "unmatched id removed nothing. The hash is that of the ids, each followed by a line feed."
 )
 
 

@@ -15,11 +15,12 @@ from pretok_assets.checking.dividing import Divider
 from pretok_assets.checking.summaries import SPANS_BY_TEXT
 from pretok_assets.dataset.published import select_published
 from pretok_assets.engine.check import Query
+from pretok_assets.engine.context import Context
 from pretok_assets.engine.session import Session
 from pretok_assets.engine.wording import counted
 from pretok_assets.errors import PretokError, redacted
 from pretok_assets.recipe.model import locate
-from pretok_assets.store.sealed import read_manifest
+from pretok_assets.store.sealed import DatasetManifest, read_manifest
 
 _MOVED = Query(
     summaries=(SPANS_BY_TEXT,),
@@ -32,34 +33,41 @@ _MOVED = Query(
 
 def warn_of_moved_texts(session: Session, previous: str | None) -> bool:
     """Return whether there are any. The new build is sealed, whatever is wrong with the old one."""
-    context, moved = session.context, 0
-    if previous and not (context.earlier and context.earlier.build == previous):
-        with suppress(PretokError, OSError, duckdb.Error):
-            moved = _count_moved(session, previous)
-    if moved:
-        folder = context.folder
-        shown = (
-            os.path.relpath(folder.url, locate(context.recipe, "."))
-            if folder.is_local
-            else folder.url
-        )
-        session.pool.observer.note(
-            f"Warning: train now has {counted(moved, 'text')} that the build {previous} held out, "
-            "so their losses cannot be compared.\nTo keep that build's held-out sets, set this in "
-            "the recipe and build again:\n"
-            f"  continue_from: {{dataset: {json.dumps(redacted(f'{shown}@{previous}'))}, rows: 0}}"
-        )
-    return moved > 0
-
-
-def _count_moved(session: Session, previous: str) -> int:
     context = session.context
-    before, now = read_manifest(context.folder, previous), read_manifest(context.folder)
-    held_out = {name: before.splits[name] for name in before.splits_held_out_by_text()}
-    if not held_out or now.build == previous:
+    if not previous or (context.earlier and context.earlier.build == previous):
+        return False
+    with suppress(PretokError, OSError, duckdb.Error):
+        before, now = read_manifest(context.folder, previous), read_manifest(context.folder)
+        if now.build != previous and (moved := _count_moved(session, before, now)):
+            session.pool.observer.note(
+                f"Warning: train now has {counted(moved, 'text')} that the build {previous} held "
+                f"out, so their losses cannot be compared.\n{_advice(context, before, now)}"
+            )
+            return True
+    return False
+
+
+def _count_moved(session: Session, before: DatasetManifest, now: DatasetManifest) -> int:
+    if not (held_out := {name: before.splits[name] for name in before.splits_held_out_by_text()}):
         return 0
+    context = replace(session.context, store=session.context.folder)
     both = now.model_copy(update={"splits": held_out | {"train": now.splits["train"]}})
-    selection = select_published(both, context.graph.last.name)
-    run = partial(session.run, "dataset")
-    divider = Divider(replace(context, store=context.folder), selection, session.state.scratch, run)
+    selection, run = (
+        select_published(both, context.graph.last.name),
+        partial(session.run, "dataset"),
+    )
+    divider = Divider(context, selection, session.state.scratch, run)
     return sum(row["texts"] for row in divider.rows(_MOVED))
+
+
+def _advice(context: Context, before: DatasetManifest, now: DatasetManifest) -> str:
+    folder, split = context.folder.url, context.recipe.split
+    if context.folder.is_local:
+        folder = os.path.relpath(folder, locate(context.recipe, "."))
+    needs = ["that build's tokenizer"] * (before.tokenizer.sha256 != now.tokenizer.sha256)
+    needs += ["`split.by: document`"] * (split.by == "row" and split.test_fraction > 0)
+    return (
+        "To keep that build's held-out sets, build again with "
+        f"{''.join(f'{each} and ' for each in needs)}this in the recipe:\n"
+        f"  continue_from: {{dataset: {json.dumps(redacted(f'{folder}@{before.build}'))}, rows: 0}}"
+    )

@@ -1,7 +1,7 @@
 """Settle, before any work, which build and rows `continue_from` means.
 
-A dataset carries the history of the run that it continues. So a store whose newest build continues
-the same rows reads that history instead, and the earlier build may be deleted.
+A store keeps the build that it first chose, until the key changes. Its dataset carries the history
+of that run, so the earlier build is then not read again, and may be replaced or deleted.
 """
 
 import os
@@ -65,37 +65,26 @@ def find_earlier(recipe: Recipe, own: Store, vocabulary: Vocabulary) -> Earlier 
     if not (setting := recipe.continue_from):
         return None
     folder, build = parse_location(locate(recipe, setting.dataset))
-    carried, is_unchanged = _carried(setting, own)
-    if carried and not build and os.path.realpath(folder.url) == os.path.realpath(own.url):
-        if not is_unchanged:
+    newest = None
+    with suppress(PretokError):
+        newest = read_manifest(own)
+    if newest and (pin := newest.continue_from):
+        if pin.setting == hash_of(setting) or (build, setting.rows) == (pin.build, pin.rows):
+            _require_same_ids(recipe, vocabulary, newest)
+            return Earlier(pin.build, pin.rows, own, newest, is_carried=True)
+        if not build and os.path.realpath(folder.url) == os.path.realpath(own.url):
             raise RecipeError(
-                f"continue_from.dataset: its newest build, {carried.manifest.build}, itself "
-                f"continues {carried.build}, so either could be meant.\nAdd `@` and the name of "
-                "the build that the run has been reading."
+                f"continue_from.dataset: its newest build, {newest.build}, itself continues "
+                f"{pin.build}, so either could be meant.\nAdd `@` and the name of the build that "
+                "the run has been reading."
             )
-        earlier = carried
-    elif carried and (build, setting.rows) == (carried.build, carried.rows):
-        earlier = carried
-    else:
-        try:
-            earlier = _opened(pinned(folder, build), build, setting.rows)
-        except PretokError as error:
-            if not (carried and is_unchanged and build in (None, carried.build)):
-                raise type(error)(f"continue_from.dataset: {error}") from None
-            earlier = carried
-    if earlier.rows > (rows := earlier.manifest.splits["train"].rows) and not earlier.is_carried:
-        raise RecipeError(
-            f"continue_from.rows: it is {earlier.rows:,}, but the build {earlier.build} has only "
-            f"{rows:,} train rows.\nGive the steps trained on it times the batch size."
-        )
-    _require_same_ids(recipe, vocabulary, earlier.manifest)
-    return earlier
-
-
-def _opened(folder: Store, build: str | None, rows: int | None) -> Earlier:
-    manifest = read_manifest(folder, build)
-    rows = manifest.splits["train"].rows if rows is None else rows
-    return Earlier(manifest.build, rows, folder, manifest, is_carried=False)
+    try:
+        manifest = read_manifest(folder := pinned(folder, build), build)
+    except PretokError as error:
+        raise type(error)(f"continue_from.dataset: {error}") from None
+    _require_same_ids(recipe, vocabulary, manifest)
+    _require_removals(recipe, manifest)
+    return Earlier(manifest.build, _rows_of(setting, manifest), folder, manifest, is_carried=False)
 
 
 def hash_of(setting: ContinueFrom) -> str:
@@ -103,13 +92,22 @@ def hash_of(setting: ContinueFrom) -> str:
     return fingerprint(redacted(setting.dataset), setting.rows)[:16]
 
 
-def _carried(setting: ContinueFrom, own: Store) -> tuple[Earlier | None, bool]:
-    """What the store's newest build continues, and whether it had the same `continue_from`."""
-    with suppress(PretokError):
-        if pin := (newest := read_manifest(own)).continue_from:
-            is_same = pin.setting == hash_of(setting)
-            return Earlier(pin.build, pin.rows, own, newest, is_carried=True), is_same
-    return None, False
+def _rows_of(setting: ContinueFrom, earlier: DatasetManifest) -> int:
+    if (setting.rows or 0) > (rows := earlier.splits["train"].rows):
+        raise RecipeError(
+            f"continue_from.rows: it is {setting.rows:,}, but the build {earlier.build} has only "
+            f"{rows:,} train rows.\nGive the steps trained on it times the batch size."
+        )
+    return rows if setting.rows is None else setting.rows
+
+
+def _require_removals(recipe: Recipe, earlier: DatasetManifest) -> None:
+    """A dataset has no record of what it removed, which would therefore come back as unseen."""
+    if lacking := {each.name for each in earlier.removals} - {each.name for each in recipe.remove}:
+        raise RecipeError(
+            f"remove: the dataset in `continue_from` has the list {min(lacking)}, and this recipe "
+            "does not.\nAdd it. To train on those documents again, give that name to an empty list."
+        )
 
 
 def _require_same_ids(recipe: Recipe, vocabulary: Vocabulary, earlier: DatasetManifest) -> None:

@@ -53,7 +53,11 @@ def start_engine(threads: int, megabytes: int) -> DuckDBPyConnection:
 
 
 def load_batches(
-    connection: DuckDBPyConnection, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+    connection: DuckDBPyConnection,
+    name: str,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    query: str = "FROM batches",
 ) -> None:
     """Create a table, which DuckDB spills to disk if it is large."""
     failures = CallbackFailures()
@@ -64,7 +68,7 @@ def load_batches(
 
     connection.register("batches", pa.RecordBatchReader.from_batches(schema, read()))
     with failures.raising():
-        connection.execute(f"CREATE TEMP TABLE {name} AS FROM batches")
+        connection.execute(f"CREATE TEMP TABLE {name} AS {query}")
 
 
 def load_tables(

@@ -24,32 +24,28 @@ _BOTH = Summary(
 )
 
 _REPEATS = """
-    WITH spans AS (
+    WITH now AS NOT MATERIALIZED (
         SELECT *, document_offset AS start, document_offset + length AS stop FROM _both_runs
-        WHERE split = 'train'),
+        WHERE split = 'train' AND is_new),
     marks AS (
-        SELECT text_hash, start AS place, 1 AS step FROM spans WHERE NOT is_new
-        UNION ALL SELECT text_hash, stop, -1 FROM spans WHERE NOT is_new),
+        SELECT text_hash, unnest([document_offset, document_offset + length]) AS place,
+               unnest([1, -1]) AS step
+        FROM _both_runs WHERE split = 'train' AND NOT is_new),
     before AS (
-        SELECT text_hash, place, lead(place) OVER along AS next_place,
-               sum(sum(step)) OVER along AS times
-        FROM marks GROUP BY text_hash, place
-        WINDOW along AS (PARTITION BY text_hash ORDER BY place)),
-    now AS (
-        SELECT *, file <> '' AND start < lag(stop) OVER (
-            PARTITION BY text_hash, source, file, ordinal, copy ORDER BY start, idx) AS is_twice
-        FROM spans WHERE is_new)
+        SELECT text_hash AS seen_hash, place, lead(place) OVER along AS next_place,
+               sum(step) OVER along::INT AS times
+        FROM marks WINDOW along AS (PARTITION BY text_hash ORDER BY place, step)
+        QUALIFY times > 0 AND next_place > place)
     SELECT shard, idx, source, file, line, CASE
-        WHEN is_twice THEN 'is there twice as the same copy'
-        WHEN copy >= passes THEN 'comes more often than `repeat` asks'
-        WHEN EXISTS (
-            FROM before WHERE before.text_hash = now.text_hash
-                AND place < stop AND next_place > start AND times > copy)
-            THEN 'was trained on more often than its provenance says'
+        WHEN times IS NOT NULL THEN 'was trained on more often than its provenance says'
+        WHEN copy >= ($passes::BIGINT[])[list_position($sources::VARCHAR[], source)]
+            THEN 'comes more often than `repeat` asks'
     END AS fault
-    FROM now LEFT JOIN (
-        SELECT unnest($sources::VARCHAR[]) AS source, unnest($passes::BIGINT[]) AS passes)
-        USING (source)"""
+    FROM now LEFT JOIN before
+        ON seen_hash = text_hash AND place < stop AND next_place > start AND times > copy
+    UNION ALL SELECT shard, idx, source, file, line, 'is there twice as the same copy'
+    FROM now WHERE file <> '' QUALIFY start < lag(stop) OVER (
+        PARTITION BY text_hash, source, file, ordinal, copy ORDER BY start, idx)"""
 
 _HELD_OUT = """
     WITH before AS (

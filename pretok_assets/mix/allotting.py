@@ -33,7 +33,6 @@ class Allotting:
     """How many times each source is used if there is no mix."""
     validation: Validation
     pack: Pack
-    is_continued: bool
 
     def write(self, inputs: tuple[Paged[Lineup], dict[str, int]], writer: UnitWriter) -> None:
         lineups, chosen = inputs
@@ -104,8 +103,6 @@ class Allotting:
                 remedy = f"Give {source} more text"
             if tokens:
                 remedy += f", use `pack.mode: best_fit`, or lower `pack.length` to {tokens:,}"
-            if self.is_continued:
-                remedy += ". No text that the earlier run trained on can be in the set"
             yield (
                 f"{side} has {documents:,} documents and {tokens:,} tokens, too few for one row of "
                 f"{length:,}.\n{remedy}."

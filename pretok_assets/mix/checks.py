@@ -116,7 +116,7 @@ _VALIDATION_SETS = """
         SELECT split, source, sum(documents) AS documents, max(copy) AS copy
         FROM _traced GROUP BY ALL)
     SELECT split, source, documents, CASE
-        WHEN documents IS NULL AND (is_whole OR source IN (
+        WHEN documents IS NULL AND (is_whole OR NOT $is_continued AND source IN (
             SELECT source FROM found WHERE documents / (copy + 1) / 10 >= $documents))
             THEN 'has no rows'
         WHEN is_whole IS NULL AND starts_with(split, 'validation_') THEN 'is not in its own set'
@@ -154,7 +154,11 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
                 "pretok.",
             ),
             scope="all",
-            values={"sets": sets, "documents": recipe.split.validation_documents},
+            values={
+                "sets": sets,
+                "documents": recipe.split.validation_documents,
+                "is_continued": recipe.continue_from is not None,
+            },
             summaries=(TRACED,),
             query=_VALIDATION_SETS,
         )
@@ -165,7 +169,7 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
             wording=Wording(
                 unit="source",
                 found="{source}: it has no validation set, since a tenth of its texts would not "
-                "fill a row",
+                "fill a row" + ", without those of the earlier run" * bool(recipe.continue_from),
                 passed="Each source has a validation set",
                 advice="To get one, give it more text, or add a source with `role: validation`.",
             ),

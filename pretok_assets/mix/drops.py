@@ -12,9 +12,12 @@ from duckdb import DuckDBPyConnection
 
 from pretok_assets.engine import keys
 from pretok_assets.engine.relations import load_batches, stream
+from pretok_assets.engine.stage import Inputs
+from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import LedgerItem
-from pretok_assets.store.manifests import UnitWriter
-from pretok_assets.store.runs import Run
+from pretok_assets.store.manifests import UnitWriter, runs_of
+from pretok_assets.store.paged import Paged
+from pretok_assets.store.runs import Run, read_segments
 from pretok_assets.store.tables import HISTORY, KEY, ORIGIN
 
 DROP_LIST = pa.schema(
@@ -41,6 +44,18 @@ def write_by_text(
         with writer.run(schema, side, compression="lz4") as run:
             for batch in stream(connection, f"FROM {side} ORDER BY ALL"):
                 run.write(batch.cast(schema))
+
+
+def history_runs(inputs: Inputs) -> Paged[Run]:
+    return inputs.scratch.paged(runs_of(inputs.manifests.get(HISTORY_STAGE, ())))
+
+
+def load_history(
+    connection: DuckDBPyConnection, name: str, store: Store, runs: Paged[Run], query: str
+) -> None:
+    """Create a table from a query over the whole history, which it finds as `batches`."""
+    batches = (batch for run in runs for batch in read_segments(store, run, SEEN_TEXTS))
+    load_batches(connection, name, SEEN_TEXTS, batches, query)
 
 
 def write_drop_list(

@@ -20,7 +20,7 @@ from pretok_assets.engine.stage import Inputs, Made, Stage, Unit
 from pretok_assets.mix.allotting import CUT_PARTS, PASS, Allotting
 from pretok_assets.mix.checks import published_checks
 from pretok_assets.mix.copying import COPIES, COPY_COUNTS, NO_COPY, Copying
-from pretok_assets.mix.drops import BY_TEXT
+from pretok_assets.mix.drops import BY_TEXT, history_runs
 from pretok_assets.mix.gathering import TO_MATCH, Gathering, TokenizedBlock
 from pretok_assets.mix.lineups import LINED_UP, NOT_MIXED, PARTS, label_of, lineups_of, stretches_of
 from pretok_assets.mix.quotas import quotas_of
@@ -64,9 +64,7 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
             passes=passes if is_continued else None,
         ),
         tuple(Copying(name, repeat, recipe.seed) for name, repeat in curves.items()),
-        Allotting(
-            quotas_of(recipe), max_epochs, rates, Validation.of(recipe), recipe.pack, is_continued
-        ),
+        Allotting(quotas_of(recipe), max_epochs, rates, Validation.of(recipe), recipe.pack),
     )
 
 
@@ -79,7 +77,12 @@ def _plan_candidates(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 def _plan_choice(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     tables = tables_of(inputs.manifests[STAGE.name], "candidates")
     if candidates := inputs.scratch.paged((table.side, table) for table in tables):
-        yield Unit(0, settings.allotting.validation, candidates, make=Validation.write_choice)
+        yield Unit(
+            0,
+            settings.allotting.validation,
+            (candidates, history_runs(inputs)),
+            make=Validation.write_choice,
+        )
 
 
 def _plan_gathering(settings: Settings, inputs: Inputs) -> Iterator[Unit]:

@@ -2,7 +2,8 @@
 
 A set is the texts with the lowest draws, sampled or not, up to a tenth of its source. Ten times the
 set's size is therefore all that the choice needs to see of any part of a source: those are its
-candidates. A text that the continued dataset had in the set comes first, with a draw of 0.
+candidates. A text that the continued dataset had in the set comes first, with a draw of 0, and one
+that it had in train or test is passed over.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +15,13 @@ import pyarrow as pa
 from pretok_assets.engine import keys
 from pretok_assets.engine.relations import load_batches, plain_connection, register_rows, stream
 from pretok_assets.engine.stage import Inputs, Stage
-from pretok_assets.mix.drops import HISTORY_STAGE
+from pretok_assets.mix.drops import HISTORY_STAGE, load_history
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import validation_sides
 from pretok_assets.store.files import Store
 from pretok_assets.store.manifests import Table, UnitWriter, read_table, tables_of
 from pretok_assets.store.paged import Paged
+from pretok_assets.store.runs import Run
 from pretok_assets.store.tables import ORIGIN
 
 TextTable = tuple[str, Table]
@@ -35,9 +37,14 @@ _RANKED = """
     FROM (SELECT source, text_hash, min(draw) AS draw FROM draws GROUP BY ALL)
     JOIN sets USING (source)"""
 _CANDIDATES = "FROM ranked WHERE source = ? AND (is_whole OR rank // 10 < ?) ORDER BY rank"
+_TAKEN = """
+    SELECT DISTINCT text_hash FROM batches
+    WHERE split IN ('train', 'test') AND text_hash IN (SELECT text_hash FROM ranked)"""
 _HOLD_OUT = """
-    CREATE TEMP TABLE held_out AS SELECT source, text_hash, side, is_whole
-    FROM ranked WHERE is_whole OR rank < ? AND (draw = 0 OR rank < texts // 10)
+    CREATE TEMP TABLE held_out AS SELECT source, text_hash, side, is_whole FROM ranked
+    WHERE is_whole OR rank // 10 < $1 AND (draw = 0 OR text_hash NOT IN (FROM taken))
+    QUALIFY is_whole OR row_number() OVER (PARTITION BY source ORDER BY rank)
+        <= if(draw = 0, $1, least($1, texts // 10))
     ORDER BY source, rank"""
 
 
@@ -69,10 +76,15 @@ class Validation:
         yield from ((table.side, table) for table in pinned if table.side in validated)
 
     def choose(
-        self, connection: duckdb.DuckDBPyConnection, store: Store, texts: Iterable[TextTable]
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        store: Store,
+        texts: Iterable[TextTable],
+        history: Paged[Run],
     ) -> None:
         """Create the table `held_out`."""
         self._rank(connection, store, texts)
+        load_history(connection, "taken", store, history, _TAKEN)
         connection.execute(_HOLD_OUT, [self.documents])
 
     def write_candidates(self, texts: Paged[TextTable], writer: UnitWriter) -> None:
@@ -82,9 +94,9 @@ class Validation:
                 candidates = stream(connection, _CANDIDATES, source, self.documents)
                 writer.table("candidates", candidates, side=source)
 
-    def write_choice(self, candidates: Paged[TextTable], writer: UnitWriter) -> None:
+    def write_choice(self, inputs: tuple[Paged[TextTable], Paged[Run]], writer: UnitWriter) -> None:
         with plain_connection() as connection:
-            self.choose(connection, writer.store, candidates)
+            self.choose(connection, writer.store, *inputs)
             writer.table("held_out", stream(connection, "FROM held_out"))
             sizes = connection.execute("SELECT source, count(*) FROM held_out GROUP BY source")
             for source, texts in sizes.fetchall():

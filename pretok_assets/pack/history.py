@@ -8,13 +8,12 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from pretok_assets.engine.stage import Inputs, Unit
-from pretok_assets.mix.drops import HISTORY_STAGE, SEEN_TEXTS
+from pretok_assets.mix.drops import SEEN_TEXTS, history_runs
 from pretok_assets.store import dataset
 from pretok_assets.store.manifests import (
     Table,
     UnitWriter,
     read_table,
-    runs_of,
     tables_of,
     write_table,
 )
@@ -25,7 +24,7 @@ _ROW_GROUP_ROWS = 2**16
 
 
 def history_of(inputs: Inputs) -> Iterator[Run | Table]:
-    yield from runs_of(inputs.manifests.get(HISTORY_STAGE, ()))
+    yield from history_runs(inputs)
     yield from tables_of(inputs.manifests["mixed"], "validation_texts")
 
 

@@ -235,7 +235,8 @@ def _as_hashes(source: Source, texts: pa.RecordBatch, is_sampled: Any) -> pa.Rec
     said = pa.nulls(len(texts))
     if source.chat:
         said = list(map(xxhash.xxh3_128_digest, texts["gist"].cast(pa.binary()).to_pylist()))
-    return pa.record_batch([texts["id"], texts["text_hash"], said, is_sampled], TEXT_HASHES)
+    ids = pc.if_else(pc.equal(texts["id"], ""), texts["file"], texts["id"])
+    return pa.record_batch([ids, texts["text_hash"], said, is_sampled], TEXT_HASHES)
 
 
 def _as_texts(source: str, batch: list[LocatedRecord]) -> pa.RecordBatch:

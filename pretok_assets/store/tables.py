@@ -40,7 +40,7 @@ TEXTS = pa.schema(
 RESERVE = "reserve"
 """The `side` of a block whose documents were not sampled, and wait for a validation set."""
 TEXT_HASHES = pa.schema([*ORIGIN[-2:], ("said_hash", pa.binary(16)), ("is_sampled", pa.bool_())])
-"""Only a conversation has a `said_hash`."""
+"""Only a conversation has a `said_hash`. A document without an id has its file's name for one."""
 
 STEP_SAMPLE = pa.schema(
     [

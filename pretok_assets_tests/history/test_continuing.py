@@ -358,3 +358,44 @@ def test_on_s3_it_continues_its_own_store_as_it_does_on_disk(tmp_path, s3_prefix
         quick_build(continuing(tmp_path, f"{store}/dataset", 30, "toy", remove=remove), store)
         builds.append(Loader(f"{store}/dataset", 1).build)
     assert builds[0] == builds[1]
+
+
+@pytest.mark.usefixtures("without_checks")
+def test_a_rebuild_of_the_earlier_store_does_not_move_the_pin(tmp_path, base):
+    built = contents_of(quick_build(continuing(tmp_path, base, 40)))
+    quick_build(write_recipe(tmp_path, seed=1))
+    assert contents_of(quick_build(continuing(tmp_path, base, 40))) == built
+
+
+@pytest.mark.usefixtures("without_checks")
+def test_a_list_of_removals_cannot_be_forgotten(tmp_path):
+    (tmp_path / "gone.txt").write_text("part-3")
+    base = quick_build(
+        write_recipe(tmp_path, TEXTS, remove=[{"name": "asked", "path": "gone.txt"}])
+    )
+    with pytest.raises(PretokError, match="has the list asked, and this recipe does not"):
+        quick_build(continuing(tmp_path, base, 10))
+
+
+@pytest.mark.usefixtures("without_checks")
+def test_a_new_validation_set_is_filled_from_what_was_neither_in_train_nor_in_test(tmp_path):
+    settings = {"pack": {"mode": "best_fit", "length": 32}, "split": {"test_fraction": 0.3}}
+    base = quick_build(write_recipe(tmp_path, TEXTS, **settings))
+    write_jsonl(tmp_path / "data/new.jsonl", added := words(40, seed=1, shortest=6))
+    settings["split"]["validation_documents"] = 6
+    held = held_out_in(quick_build(continuing(tmp_path, base, **settings)))
+    assert len(held["validation_web"] & set(map(hash_of, added))) == 6
+    assert held["test"] >= texts_in(base, "test")
+
+
+def test_no_near_copy_takes_the_place_of_a_text_of_the_earlier_run(tmp_path):
+    long = words(40, shortest=100, longest=110)
+    settings = {"sample": {"near_dedup": 0.7}, "pack": {"mode": "best_fit", "length": 128}}
+    with checks_left_out():
+        base = quick_build(write_recipe(tmp_path, long, split={"test_fraction": 0.3}, **settings))
+    added = words(20, 1, 100, 110)
+    write_jsonl(tmp_path / "data/a-new.jsonl", [*(f"{text} a" for text in long), *added])
+    split = {"test_fraction": 0.3, "seed": 1, "validation_documents": 8}
+    folder = quick_build(continuing(tmp_path, base, split=split, **settings))
+    found = texts_in(folder).union(*held_out_in(folder).values())
+    assert found == set(map(hash_of, added)) | texts_in(base, "test")

@@ -57,6 +57,17 @@ def test_texts_kept_for_validation_change_nothing_of_the_sample_in_train(tmp_pat
 
 
 @pytest.mark.usefixtures("without_checks")
+def test_another_size_of_set_encodes_only_what_is_kept_for_it(tmp_path):
+    for documents in (3, 4):
+        split, watcher = {"validation_documents": documents}, Watcher()
+        recipe = write_recipe(
+            tmp_path, None if documents > 3 else TEXTS, sample={"fraction": 0.5}, split=split
+        )
+        quick_build(recipe, watcher=watcher)
+        assert watcher.stage_tasks["tokenized"] == (2 if documents == 3 else 1)
+
+
+@pytest.mark.usefixtures("without_checks")
 def test_conversations_are_held_out_alike_under_any_chat_template(tmp_path):
     chats = [{"id": n, "messages": [{"role": "user", "content": t}]} for n, t in enumerate(TEXTS)]
     write_records(tmp_path / "chats/chats.jsonl", chats)

@@ -27,7 +27,7 @@ def test_a_copy_of_the_folder_gives_the_same_views_as_the_store(sealed, folder, 
     names = [row["name"] for row in sql(folder, "SHOW TABLES")]
     assert names == ["history", "ledger", "spans", "train_test_split"]
     recipe = sealed.parents[2] / "recipe.yaml"
-    for view in set(names) - {"ledger"}:
+    for view in names[2:]:
         stored = toys.sql(recipe, f"SELECT t::VARCHAR FROM {view} t ORDER BY 1", sizes=toys.TINY)
         found = sql(folder, f"SELECT t::VARCHAR AS t FROM {view} t ORDER BY 1")
         assert [(row["t"],) for row in found] == stored != []

@@ -352,12 +352,12 @@ def mix_with(patch, folder, change):
 
 @plants("validation_sets", **VALIDATED)
 def too_much_is_held_out(patch, folder):
-    rewrite(patch, "_HOLD_OUT", "rank < ? AND (draw = 0 OR rank < texts // 10)", "rank < 2 * ?")
+    rewrite(patch, "_HOLD_OUT", "least($1, texts // 10)", "2 * $1")
 
 
 @plants("validation_sets", **VALIDATED)
 def a_large_source_gets_no_set(patch, folder):
-    rewrite(patch, "_HOLD_OUT", "rank < ?", "rank < 0 * ?")
+    rewrite(patch, "_HOLD_OUT", "least($1,", "least(0,")
 
 
 @plants(

@@ -118,7 +118,7 @@ def test_a_list_is_read_however_it_was_saved(tmp_path):
     [
         ("a.jsonl", '{"id": 1}\n{"url": 2}', 'a.jsonl, line 2 has no "id" \\(it has: url\\)'),
         ("a.jsonl", '{"id": 1}\n{"id": ', "a.jsonl, line 2 is"),
-        ("a.csv", "part-1\npart-2\n", 'a.csv.* no .*"id"'),
+        ("a.csv", "part-1\npart-2\n", 'a.csv.* no .*"id".*\nA list is'),
         ("a.txt", None, r"remove\[0\].path: cannot use a.txt"),
     ],
 )
@@ -136,3 +136,11 @@ def test_a_list_that_matches_nothing_changes_no_row_and_warns_unless_empty(tmp_p
     manifest = manifest_of(quick_build(write_recipe(tmp_path, remove=removing())))
     (check,) = (check for check in manifest["checks"] if check["name"] == "ids_matched")
     assert (manifest["build"], check["passed"]) == (build, not content)
+
+
+@pytest.mark.usefixtures("without_checks")
+def test_a_document_without_an_id_goes_by_its_files_name(tmp_path):
+    recipe = write_recipe(tmp_path, TEXTS, remove=removing(), pack=WHOLE)
+    (tmp_path / "data/book.txt").write_text(TEXTS[0])
+    (tmp_path / "gone.txt").write_text("book.txt\npart.jsonl")
+    assert texts_in(quick_build(recipe)) == set(map(hash_of, TEXTS[1:]))

@@ -43,20 +43,28 @@ _MET_IN_A_BAND, _MET_IN_A_CROWD, _CONFIRMED = 32, 2**14, 8
 _MARGIN = 0.1
 """Three standard deviations of a similarity that is estimated from two sketches."""
 
+EARLIER = "SELECT text_hash, bool_or(split <> 'train') AS was_held_out FROM batches GROUP BY 1"
+"""What an earlier run held out comes first, and then what it trained on. So no near-copy of either
+can take its place, or reach the other side of the split."""
+
 _WHERE = [*ORIGIN_NAMES, "block", "position"]
 # Of texts with the same 5-grams only the first, their `original`, is compared. `claim` is the
-# number of the document's validation set, or 0 if it is in none.
+# number of the document's validation set, or 0 if it is in none, or -1 if only an earlier run held it
+# out.
 _NUMBER = f"""
     CREATE TEMP TABLE numbered AS
     WITH placed AS (
         SELECT {", ".join(_WHERE)}, (block_number << 32) + position AS key,
                "sum", hash(sketch) AS sketch_hash,
-               if(side IS NULL, 0, list_position($sources, source)) AS claim,
-               side IS NOT NULL OR is_test AS is_held_out, row_number() OVER (
-                   ORDER BY is_whole DESC NULLS LAST, is_test AND side IS NULL DESC,
+               if(side IS NULL, if(was_held_out, -1, 0), list_position($sources, source)) AS claim,
+               coalesce(was_held_out, side IS NOT NULL OR is_test) AS is_held_out,
+               row_number() OVER (
+                   ORDER BY was_held_out DESC NULLS LAST, is_whole DESC NULLS LAST,
+                            is_held_out AND side IS NULL DESC,
                             list_position($sources, source), file, ordinal) AS number
         FROM documents LEFT JOIN held_out USING (source, text_hash) JOIN blocks USING (block)
-        WHERE side IS NOT NULL OR NOT is_reserve)
+        LEFT JOIN earlier USING (text_hash)
+        WHERE if(side IS NULL, NOT is_reserve, was_held_out IS NOT false))
     SELECT *, min(number) OVER (PARTITION BY "sum", sketch_hash, claim) AS original
     FROM placed"""
 
@@ -101,7 +109,8 @@ def flat_schema(bands: int) -> pa.Schema:
 def find_shared_bands(connection: DuckDBPyConnection, sources: list[str], bands: int) -> None:
     """Fill the table `members` with the documents that share a band, one bucket for each value.
 
-    The connection must have the flat signatures as `documents`, and `held_out` and `blocks`.
+    The connection must have the flat signatures as `documents`, and `held_out`, `earlier` and
+    `blocks`.
     """
     connection.execute(_NUMBER, {"sources": sources})
     connection.execute(_ORIGINALS)
@@ -145,8 +154,13 @@ def decide(
                     document = _Document._make(
                         [*facts, np.frombuffer(buckets.read(8 * count), np.int64).tolist()]
                     )
-                    match = held_out.offer(document, may_keep=is_held_out) if held else None
-                    if match := match if match or is_held_out else others.offer(document):
+                    if is_held_out:  # so far, `others` has only what an earlier run trained on
+                        unclaimed = document._replace(claim=0)
+                        match = others.offer(unclaimed, may_keep=False) or held_out.offer(document)
+                    else:
+                        match = held_out.offer(document, may_keep=False) if held else None
+                        match = match or others.offer(document)
+                    if match:
                         found.append({"later": document.number, **match})
                 beaten.write_batch(pa.RecordBatch.from_pylist(found, _BEATEN))
         spill.seek(0)
@@ -231,8 +245,10 @@ class _Kept:
         return np.asarray(met[is_likely][np.argsort(differing[is_likely], kind="stable")])
 
     def _may_win(self, others: Ints, claim: int) -> Any:
-        """A validation document can be dropped only in favour of another in the same set."""
-        return (self._documents["claim"][others] == claim) | (not claim)
+        """A validation document can be dropped only in favour of another in the same set, or of
+        one that an earlier run held out."""
+        claims = self._documents["claim"][others]
+        return (claims == claim) | (claims < 0) | (claim <= 0)
 
     def _confirm(self, key: int, likeliest: Ints) -> dict[str, Any] | None:
         for number, other, *_ in self._documents[likeliest[:_CONFIRMED]].tolist():

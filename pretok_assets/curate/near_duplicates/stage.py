@@ -23,7 +23,7 @@ from pretok_assets.curate.words import WordHashes, text_bytes
 from pretok_assets.engine import keys
 from pretok_assets.engine.relations import load_batches, plain_connection, register_rows, stream
 from pretok_assets.engine.stage import Inputs, Stage, Unit
-from pretok_assets.mix.drops import DROP_LIST, write_drop_list
+from pretok_assets.mix.drops import DROP_LIST, history_runs, load_history, write_drop_list
 from pretok_assets.mix.validation import TextTable, Validation, reading_history
 from pretok_assets.recipe.model import Recipe, seed_of_test
 from pretok_assets.store.ledger import LedgerItem
@@ -56,6 +56,7 @@ class _Signed:
     signatures: Paged[Table]
     texts: Paged[TextTable]
     blocks: Paged[Run]
+    history: Paged[Run]
 
 
 def _is_wanted(recipe: Recipe) -> bool:
@@ -81,7 +82,7 @@ def _plan_deciding(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     signatures = inputs.scratch.paged(tables_of(inputs.manifests[STAGE.name], "signatures"))
     texts = inputs.scratch.paged(settings.validation.tables_in(inputs))
     blocks = inputs.scratch.paged(_blocks(inputs))
-    yield Unit(0, settings, _Signed(signatures, texts, blocks), make=_decide)
+    yield Unit(0, settings, _Signed(signatures, texts, blocks, history_runs(inputs)), make=_decide)
 
 
 def _sign(rows_per_band: int, block: Run, writer: UnitWriter) -> None:
@@ -109,7 +110,8 @@ def _decide(settings: Settings, signed: _Signed, writer: UnitWriter) -> None:
                 yield pairing.flattened(batch, is_test)
 
     with plain_connection() as connection:
-        settings.validation.choose(connection, store, signed.texts)
+        settings.validation.choose(connection, store, signed.texts, signed.history)
+        load_history(connection, "earlier", store, signed.history, pairing.EARLIER)
         # Number the blocks by checksum, because the fingerprint knows nothing else about them.
         blocks = tuple(sorted(signed.blocks, key=lambda run: run.data.checksum))
         load_batches(connection, "documents", pairing.flat_schema(bands), flat())
@@ -133,7 +135,7 @@ STAGE = Stage(
     name="near_duplicates",
     description="The documents to drop as near-duplicates, each with the kept document that it "
     "resembles. All of them are in shard 0.",
-    version=5,
+    version=6,
     inputs={"sampled_subset": "all shards"},
     is_wanted=_is_wanted,
     completed=reading_history,
