@@ -49,14 +49,15 @@ can take its place, or reach the other side of the split."""
 
 _WHERE = [*ORIGIN_NAMES, "block", "position"]
 # Of texts with the same 5-grams only the first, their `original`, is compared. `claim` is the
-# number of the document's validation set, or 0 if it is in none, or -1 if only an earlier run held it
-# out.
+# number of the document's validation set, or 0 if it is in none, or -1 if only an earlier run
+# held it out.
 _NUMBER = f"""
     CREATE TEMP TABLE numbered AS
     WITH placed AS (
         SELECT {", ".join(_WHERE)}, (block_number << 32) + position AS key,
                "sum", hash(sketch) AS sketch_hash,
-               if(side IS NULL, if(was_held_out, -1, 0), list_position($sources, source)) AS claim,
+               if(side IS NULL, if(was_held_out, -1, 0), list_position($sources, source))
+                   AS claim,
                coalesce(was_held_out, side IS NOT NULL OR is_test) AS is_held_out,
                row_number() OVER (
                    ORDER BY was_held_out DESC NULLS LAST, is_whole DESC NULLS LAST,
