@@ -94,6 +94,10 @@ def test_checks_find_the_same_when_each_task_sees_one_file(tmp_path, monkeypatch
     write_jsonl(tmp_path / "quiz.jsonl", texts[1:3])
     if "decontaminate" in settings:
         settings = settings | {"decontaminate": [{"name": "quiz", "path": "quiz.jsonl"}]}
+    if "continue_from" in settings:
+        (tmp_path / "gone.txt").write_text("1-7")
+        earlier = quick_build(write_recipe(tmp_path), tmp_path / "earlier", sizes=IN_PARTS)
+        settings = settings | {"continue_from": {"dataset": str(earlier), "rows": 300}}
     if "mix" in settings:
         settings = settings | {"sources": [{"name": "web", "path": "data"}]}
     recipe = write_recipe(tmp_path, output={"files": 2}, **settings)

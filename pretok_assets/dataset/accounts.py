@@ -13,6 +13,7 @@ from pretok_assets.engine.earlier import hash_of
 from pretok_assets.engine.state import State
 from pretok_assets.engine.wording import percent
 from pretok_assets.graph import graph_of
+from pretok_assets.mix.allotting import passes_in
 from pretok_assets.mix.drops import HISTORY_STAGE
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.sides import PHASE, splits_of
@@ -138,19 +139,14 @@ def describe_continuation(state: State, whole: Ledger) -> ContinuedRecord | None
         return None
     sources = {}
     for name in (each.name for each in state.context.recipe.sources if each.role == "train"):
-        tokens, now = (
-            whole.items("tokens", source=name),
-            whole.items("tokens", source=name, side="train"),
-        )
-        last = max(
-            (int(item.rpartition("_")[2]) for item in tokens if item.startswith("pass_")), default=0
-        )
+        tokens = whole.items("tokens", source=name)
+        now, passes = whole.items("tokens", source=name, side="train")["written"], passes_in(tokens)
         sources[name] = ContinuedSource(
             seen_before=tokens["seen"],
-            seen_now=now["written"],
-            still_unseen=max(0, tokens["pass_0"] - now["written"]),
+            seen_now=now,
+            still_unseen=max(0, passes[0] - now),
             trained_before=tokens["trained"],
-            passes=[tokens[f"pass_{number}"] for number in range(last + 1)],
+            passes=passes,
         )
     files = len(state[HISTORY_STAGE].manifests)
     return ContinuedRecord(

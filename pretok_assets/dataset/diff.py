@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
 from pretok_assets.dataset.accounts import ledger_entries
 from pretok_assets.dataset.published import recipe_of
@@ -59,38 +60,38 @@ def diff(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> Difference:
     located = [dataset.locate(each) for each in (a, b)]
     sides = [(folder, read_manifest(folder, build)) for folder, build in located]
     (_, first), (_, second) = sides
-    keys = [dict(_flat("", recipe_of(m).model_dump(mode="json"))) for m in (first, second)]
-    pairs = {key: (keys[0].get(key), keys[1].get(key)) for key in keys[0] | keys[1]}
-    unshared = tuple(f"sources.{name}." for name in {*keys[0]["sources"]} ^ {*keys[1]["sources"]})
     cores = usable_cores()
     with start_engine(cores, _MEGABYTES * cores) as engine, cursor_of(engine) as connection:
         texts = chain(*(_texts(bool(number), *side) for number, side in enumerate(sides)))
         load_batches(connection, "texts", _TEXTS, texts)
-        whole, sources = (
-            {
-                name: dict(zip(_KINDS, counts, strict=True))
-                for name, *counts in connection.execute(query).fetchall()
-            }
-            for query in (_CHANGES.format("is_train"), _CHANGES.format("source"))
-        )
-        of_a, of_b = (
-            connection.execute(_CROSSED, [is_b]).fetchall()[0][0] for is_b in (False, True)
-        )
+        (whole,) = _changes(connection, by="is_train").values()
+        sources = _changes(connection, by="source")
+        ((of_a,),) = connection.execute(_CROSSED, [False]).fetchall()
+        ((of_b,),) = connection.execute(_CROSSED, [True]).fetchall()
     return Difference(
         builds=(first.build, second.build),
-        recipe={
-            key: pair
-            for key, pair in pairs.items()
-            if pair[0] != pair[1] and not key.startswith(unshared)
-        },
+        recipe=_keys_that_differ(first, second),
         ledger=_ledgers(first, second),
-        documents=whole[True],
+        documents=whole,
         sources=sources,
         rows=(first.splits["train"].rows, second.splits["train"].rows),
         same_rows=_count_same_rows(sides),
         held_out_to_train=of_a + of_b,
         held_out_in_other_train=(of_a, of_b),
     )
+
+
+def _changes(connection: DuckDBPyConnection, by: str) -> dict[str, dict[str, int]]:
+    rows = connection.execute(_CHANGES.format(by)).fetchall()
+    return {name: dict(zip(_KINDS, counts, strict=True)) for name, *counts in rows}
+
+
+def _keys_that_differ(*manifests: DatasetManifest) -> dict[str, tuple[Any, Any]]:
+    """A source that only one recipe has shows under `sources`, and not with each of its keys."""
+    a, b = (dict(_flat("", recipe_of(each).model_dump(mode="json"))) for each in manifests)
+    unshared = tuple(f"sources.{name}." for name in {*a["sources"]} ^ {*b["sources"]})
+    pairs = {key: (a.get(key), b.get(key)) for key in a | b if not key.startswith(unshared)}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def _flat(key: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -25,6 +25,7 @@ from pretok_assets.dataset.published import context_of, hash_prefixes, row_files
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.pool import Observer, open_pool
 from pretok_assets.errors import PretokError
+from pretok_assets.mix.allotting import PASS
 from pretok_assets.pack.checks.scan import scan
 from pretok_assets.pack.columns import dataset_schema, extra_columns
 from pretok_assets.recipe import Recipe
@@ -173,7 +174,7 @@ def _stated_ledger(manifest: DatasetManifest, recipe: Recipe) -> Ledger:
         entries.append(Entry(name, "", "tokens", "not_mixed", source.tokens.get("not_mixed", 0)))
     for name, continued in manifest.continue_from.sources.items() if manifest.continue_from else ():
         passes = enumerate(continued.passes)
-        entries += [Entry(name, "", "tokens", f"pass_{n}", tokens) for n, tokens in passes]
+        entries += [Entry(name, "", "tokens", f"{PASS}_{n}", tokens) for n, tokens in passes]
     for split in dict.fromkeys([*splits_of(recipe), *manifest.splits]):
         entries.append(Entry("", split, "rows", "written", ledger.rows.get(split, 0)))
         for name, source in ledger.sources.items():

@@ -83,7 +83,7 @@ def find_earlier(recipe: Recipe, own: Store, vocabulary: Vocabulary) -> Earlier 
     except PretokError as error:
         raise type(error)(f"continue_from.dataset: {error}") from None
     _require_same_ids(recipe, vocabulary, manifest)
-    _require_removals(recipe, manifest)
+    _require_lists(recipe, manifest)
     return Earlier(manifest.build, _rows_of(setting, manifest), folder, manifest, is_carried=False)
 
 
@@ -101,9 +101,10 @@ def _rows_of(setting: ContinueFrom, earlier: DatasetManifest) -> int:
     return rows if setting.rows is None else setting.rows
 
 
-def _require_removals(recipe: Recipe, earlier: DatasetManifest) -> None:
+def _require_lists(recipe: Recipe, earlier: DatasetManifest) -> None:
     """A dataset has no record of what it removed, which would therefore come back as unseen."""
-    if lacking := {each.name for each in earlier.removals} - {each.name for each in recipe.remove}:
+    names = {each["name"] for each in earlier.recipe.get("remove", ())}
+    if lacking := names - {each.name for each in recipe.remove}:
         raise RecipeError(
             f"remove: the dataset in `continue_from` has the list {min(lacking)}, and this recipe "
             "does not.\nAdd it. To train on those documents again, give that name to an empty list."

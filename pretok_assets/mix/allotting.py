@@ -3,6 +3,7 @@
 This is arithmetic on the lineups' totals. It reads only the documents in which a stretch ends.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -107,6 +108,12 @@ class Allotting:
                 f"{side} has {documents:,} documents and {tokens:,} tokens, too few for one row of "
                 f"{length:,}.\n{remedy}."
             )
+
+
+def passes_in(tokens: Counter[str]) -> list[int]:
+    """The tokens of each pass, from a source's ledger items. The ledger omits an empty pass."""
+    numbers = (int(item.removeprefix(f"{PASS}_")) for item in tokens if item.startswith(f"{PASS}_"))
+    return [tokens[f"{PASS}_{number}"] for number in range(max(numbers, default=0) + 1)]
 
 
 def _count(writer: UnitWriter, item: str, lineup: Lineup, offsets: range, side: str = "") -> None:

@@ -51,6 +51,7 @@ _WITH_DROP_LISTS = """
                min({'reason': reason, 'evidence': evidence}) FILTER (NOT spares_held_out)
                    AS in_held_out
         FROM drop_lists GROUP BY ALL) USING (source, file, ordinal)"""
+_BY_TEXT_KEY = "FROM documents ORDER BY key, source, file, ordinal"
 
 # Each stretch that was trained on adds 1 where it begins, and takes 1 off where it ends.
 _MATCH = """
@@ -83,7 +84,8 @@ _UNMATCHED = """
 _PLACE = """
     WITH placed AS (
         SELECT *, coalesce(side, if(
-            seen IS NULL AND (is_test OR was_in = 'test' AND $1), 'test', 'train')) AS place,
+            seen IS NULL AND (is_test OR was_in = 'test' AND getvariable('has_test')),
+            'test', 'train')) AS place,
         CASE WHEN listed IS NOT NULL THEN listed
             WHEN side IS NOT NULL THEN NULL
             WHEN is_reserve THEN {'reason': 'not_sampled', 'evidence': 'no validation set took it'}
@@ -125,20 +127,15 @@ class Gathering:
             load_batches(connection, "drawn", _DRAWN, self._drawn(store, blocks))
             load_tables(connection, "drop_lists", DROP_LIST, store, lists)
             connection.execute(_WITH_DROP_LISTS)
-            if not self.matches:
-                return self._place(connection, _UNMATCHED, writer)
-            with writer.run(_LISTED, TO_MATCH, compression="lz4") as run:
-                for batch in stream(
-                    connection, "FROM documents ORDER BY key, source, file, ordinal"
-                ):
-                    run.write(batch.select(_LISTED.names).cast(_LISTED))
-        return None
+            if self.matches:
+                _write_run(connection, _BY_TEXT_KEY, _LISTED, writer, TO_MATCH)
+            else:
+                self._place(connection, _UNMATCHED, writer)
 
     def write_matched(self, texts: KeyRange, writer: UnitWriter) -> None:
         with plain_connection() as connection:
-            load_batches(
-                connection, "documents", _LISTED, texts.read(writer.store, _LISTED, TO_MATCH)
-            )
+            documents = texts.read(writer.store, _LISTED, TO_MATCH)
+            load_batches(connection, "documents", _LISTED, documents)
             for side, schema in BY_TEXT.items():
                 load_batches(connection, side, schema, texts.read(writer.store, schema, side))
             self._place(connection, _MATCH, writer)
@@ -146,10 +143,8 @@ class Gathering:
     def _place(self, connection: DuckDBPyConnection, matching: str, writer: UnitWriter) -> None:
         load_tables(connection, "held_out", HELD_OUT, writer.store, self.held_out)
         connection.execute(matching)
-        has_test, rows = self.test_fraction > 0, writer.sizes.batch_documents
-        with writer.run(GATHERED, compression="lz4") as run:
-            for batch in stream(connection, _PLACE, has_test, rows=rows):
-                run.write(batch.select(GATHERED.names).cast(GATHERED))
+        connection.execute("SET VARIABLE has_test = ?", [self.test_fraction > 0])
+        _write_run(connection, _PLACE, GATHERED, writer)
 
     def _drawn(self, store: Store, blocks: Paged[TokenizedBlock]) -> Iterator[pa.RecordBatch]:
         def read(block: TokenizedBlock) -> pa.Table:
@@ -166,3 +161,15 @@ class Gathering:
             yield batch.append_column("key", pa.array(keys.text_keys(batch))).append_column(
                 "is_test", pa.array(is_test)
             )
+
+
+def _write_run(
+    connection: DuckDBPyConnection,
+    query: str,
+    schema: pa.Schema,
+    writer: UnitWriter,
+    side: str = "",
+) -> None:
+    with writer.run(schema, side, compression="lz4") as run:
+        for batch in stream(connection, query, rows=writer.sizes.batch_documents):
+            run.write(batch.select(schema.names).cast(schema))
