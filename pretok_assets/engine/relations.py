@@ -15,7 +15,7 @@ from duckdb import DuckDBPyConnection
 
 from pretok_assets.errors import CallbackFailures
 from pretok_assets.store.files import Store
-from pretok_assets.store.manifests import Table, read_table
+from pretok_assets.store.manifests import Table, UnitWriter, read_table
 
 _STAGE_MB = 256
 
@@ -94,3 +94,12 @@ def stream(
 ) -> Iterator[pa.RecordBatch]:
     reader: Any = connection.sql(query, params=values).to_arrow_reader(rows)
     yield from reader
+
+
+def write_results(
+    writer: UnitWriter, schema: pa.Schema, side: str, results: Iterable[pa.RecordBatch]
+) -> None:
+    """Store a query's results, which are in key order, as a run."""
+    with writer.run(schema, side, compression="lz4") as run:
+        for batch in results:
+            run.write(batch.select(schema.names).cast(schema))

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
+from pretok_assets.checking.summaries import SPANS_BY_TEXT
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
@@ -16,10 +17,8 @@ _BOTH = Summary(
     "both_runs",
     is_by_text=True,
     divides=("provenance", "history"),
-    query="""
-        SELECT true AS is_new, shard, split, idx, source, file, line, ordinal, text_hash, copy,
-               "offset" AS document_offset, length
-        FROM (SELECT shard, split, idx, unnest(spans, recursive := true) FROM _provenance)
+    query=f"""
+        SELECT true AS is_new, * EXCLUDE id FROM ({SPANS_BY_TEXT.query})
         UNION ALL BY NAME SELECT false AS is_new, * FROM _history""",
 )
 

@@ -12,7 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from pretok_assets.engine import keys
-from pretok_assets.engine.relations import load_batches, load_tables, plain_connection, stream
+from pretok_assets.engine.relations import (
+    load_batches,
+    load_tables,
+    plain_connection,
+    stream,
+    write_results,
+)
 from pretok_assets.mix import scores
 from pretok_assets.mix.gathering import GATHERED
 from pretok_assets.mix.ranges import KeyRange
@@ -75,9 +81,8 @@ class Copying:
             percentiles = scores.look_up_percentiles(connection, self.repeat)
             expanded = self._expanded(documents.read(store, GATHERED), percentiles)
             load_batches(connection, "expanded", _EXPANDED, expanded)
-            with writer.run(GATHERED, COPIES, compression="lz4") as run:
-                for batch in stream(connection, _IN_KEY_ORDER, rows=writer.sizes.batch_documents):
-                    run.write(batch.select(GATHERED.names).cast(GATHERED))
+            copies = stream(connection, _IN_KEY_ORDER, rows=writer.sizes.batch_documents)
+            write_results(writer, GATHERED, COPIES, copies)
             writer.table("copy_counts", stream(connection, _COUNTS))
             ((added, tokens),) = connection.execute(_REPEATED).fetchall()
         writer.count("documents", "repeated", added, self.source)

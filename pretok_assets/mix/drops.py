@@ -11,7 +11,7 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from pretok_assets.engine import keys
-from pretok_assets.engine.relations import load_batches, stream
+from pretok_assets.engine.relations import load_batches, stream, write_results
 from pretok_assets.engine.stage import Inputs
 from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import LedgerItem
@@ -41,9 +41,7 @@ def write_by_text(
     keyed = (batch.append_column("key", pa.array(keys.text_keys(batch))) for batch in batches)
     load_batches(connection, side, schema, keyed)
     if connection.execute(f"FROM {side} LIMIT 1").fetchall():
-        with writer.run(schema, side, compression="lz4") as run:
-            for batch in stream(connection, f"FROM {side} ORDER BY ALL"):
-                run.write(batch.cast(schema))
+        write_results(writer, schema, side, stream(connection, f"FROM {side} ORDER BY ALL"))
 
 
 def history_runs(inputs: Inputs) -> Paged[Run]:

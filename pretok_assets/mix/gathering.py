@@ -14,7 +14,13 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from pretok_assets.engine import keys
-from pretok_assets.engine.relations import load_batches, load_tables, plain_connection, stream
+from pretok_assets.engine.relations import (
+    load_batches,
+    load_tables,
+    plain_connection,
+    stream,
+    write_results,
+)
 from pretok_assets.mix.drops import BY_TEXT, DROP_LIST
 from pretok_assets.mix.lineups import COPY
 from pretok_assets.mix.ranges import KeyRange
@@ -128,7 +134,8 @@ class Gathering:
             load_tables(connection, "drop_lists", DROP_LIST, store, lists)
             connection.execute(_WITH_DROP_LISTS)
             if self.matches:
-                _write_run(connection, _BY_TEXT_KEY, _LISTED, writer, TO_MATCH)
+                by_text = stream(connection, _BY_TEXT_KEY, rows=writer.sizes.batch_documents)
+                write_results(writer, _LISTED, TO_MATCH, by_text)
             else:
                 self._place(connection, _UNMATCHED, writer)
 
@@ -144,7 +151,8 @@ class Gathering:
         load_tables(connection, "held_out", HELD_OUT, writer.store, self.held_out)
         connection.execute(matching)
         connection.execute("SET VARIABLE has_test = ?", [self.test_fraction > 0])
-        _write_run(connection, _PLACE, GATHERED, writer)
+        placed = stream(connection, _PLACE, rows=writer.sizes.batch_documents)
+        write_results(writer, GATHERED, "", placed)
 
     def _drawn(self, store: Store, blocks: Paged[TokenizedBlock]) -> Iterator[pa.RecordBatch]:
         def read(block: TokenizedBlock) -> pa.Table:
@@ -161,15 +169,3 @@ class Gathering:
             yield batch.append_column("key", pa.array(keys.text_keys(batch))).append_column(
                 "is_test", pa.array(is_test)
             )
-
-
-def _write_run(
-    connection: DuckDBPyConnection,
-    query: str,
-    schema: pa.Schema,
-    writer: UnitWriter,
-    side: str = "",
-) -> None:
-    with writer.run(schema, side, compression="lz4") as run:
-        for batch in stream(connection, query, rows=writer.sizes.batch_documents):
-            run.write(batch.select(schema.names).cast(schema))

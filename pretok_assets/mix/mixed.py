@@ -61,7 +61,7 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
             sources=keys.by_precedence(recipe),
             longest=recipe.pack.length if is_cut else None,
             scored=tuple(curves),
-            passes=passes if is_continued else None,
+            passes=passes if is_continued else 0,
         ),
         tuple(Copying(name, repeat, recipe.seed) for name, repeat in curves.items()),
         Allotting(quotas_of(recipe), max_epochs, rates, Validation.of(recipe), recipe.pack),

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from pretok_assets.engine.relations import load_batches, plain_connection, stream
+from pretok_assets.engine.relations import load_batches, plain_connection, stream, write_results
 from pretok_assets.mix.gathering import GATHERED
 from pretok_assets.mix.lineups import LINED_UP, LINEUP, label_of
 from pretok_assets.mix.ranges import KeyRange
@@ -91,8 +91,8 @@ class Sorting:
     """How many tokens of a training document can be used."""
     scored: tuple[str, ...]
     """The sources whose training documents wait for their `repeat` expression, each in a run."""
-    passes: int | None
-    """If an earlier run is continued, how many passes over a source the two may make together."""
+    passes: int
+    """How many passes over a source this dataset and the earlier run may make, or 0 without one."""
 
     def write(self, keys: KeyRange, writer: UnitWriter) -> None:
         with plain_connection() as connection:
@@ -102,13 +102,12 @@ class Sorting:
             connection.execute("SET VARIABLE scored = ?::VARCHAR[]", [list(self.scored)])
             connection.execute(_VIEWS)
             for source in self.scored:
-                with writer.run(GATHERED, label_of(source, TO_SCORE), compression="lz4") as run:
-                    for batch in stream(connection, _TO_SCORE, source):
-                        run.write(batch.cast(GATHERED))
+                to_score = stream(connection, _TO_SCORE, source)
+                write_results(writer, GATHERED, label_of(source, TO_SCORE), to_score)
             for item, source, split, documents, tokens in connection.execute(_COUNTS).fetchall():
                 writer.count("documents", item, documents, source, split)
                 writer.count("tokens", item, tokens, source, split)
-                of_passes = [source, (self.passes or 0) * (split == "train")]
+                of_passes = [source, self.passes if split == "train" else 0]
                 for (number,) in connection.execute(_PASSES, of_passes).fetchall() if split else ():
                     _write_pass(connection, source, split, number, writer)
             in_order = 'FROM dropped ORDER BY source, file, ordinal, copy, "offset"'

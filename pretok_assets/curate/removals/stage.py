@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from pretok_assets.curate.removals.checks import list_checks, published_checks
 from pretok_assets.curate.removals.lists import read_ids
-from pretok_assets.engine.relations import load_batches, plain_connection, stream
+from pretok_assets.engine.relations import load_batches, plain_connection, stream, write_results
 from pretok_assets.engine.stage import Inputs, Stage, Unit
 from pretok_assets.mix.drops import write_by_text
 from pretok_assets.mix.ranges import KeyRange, in_groups, in_ranges
@@ -101,11 +101,10 @@ def _sort_documents(settings: None, tables: Paged[Table], writer: UnitWriter) ->
 def _write_by_id(writer: UnitWriter, side: str, batches: Iterable[pa.RecordBatch]) -> None:
     """The key is not DuckDB's own `hash`, which may change while stored runs are reused."""
     schema = _BY_ID[side]
-    query = "SELECT (md5_number(id) >> 64)::UBIGINT, * FROM ids WHERE id <> '' ORDER BY ALL"
-    with plain_connection() as connection, writer.run(schema, side, compression="lz4") as run:
+    query = "SELECT (md5_number(id) >> 64)::UBIGINT AS key, * FROM ids WHERE id <> '' ORDER BY ALL"
+    with plain_connection() as connection:
         load_batches(connection, "ids", schema.remove(0), batches)
-        for batch in stream(connection, query):
-            run.write(batch.rename_columns(schema.names).cast(schema))
+        write_results(writer, schema, side, stream(connection, query))
 
 
 def _match(settings: None, ids: KeyRange, writer: UnitWriter) -> None:
