@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
+TRL_TEMPLATES := $(VENV)/trl/trl/chat_templates
 
-.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-mixing bench-tokenizers bench-curation bench-continuing bench-accuracy bench-loading bench-counts bench-syncing bench-s3 bench-survival
+.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-mixing bench-tokenizers bench-curation bench-continuing bench-masks bench-accuracy bench-loading bench-counts bench-syncing bench-s3 bench-survival
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -54,6 +55,10 @@ bench-continuing: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/continuing.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
+bench-masks: $(VENV)/.installed-dev $(TRL_TEMPLATES)
+	$(BIN)/python -m compileall -q pretok_assets
+	$(BIN)/python benchmarks/masks.py "$(CORPUS)" "$(TOKENIZER)" $(TRL_TEMPLATES) $(ARGS)
+
 bench-accuracy: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/accuracy.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
@@ -88,6 +93,9 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+$(TRL_TEMPLATES): | $(VENV)/.installed
+	$(BIN)/pip install --quiet --no-deps --target $(VENV)/trl trl==1.21.0
 
 $(PEERS_VENV)/.installed-peers: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS_VENV)

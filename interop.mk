@@ -3,7 +3,7 @@ OTHERS := readers trainer bare frameworks
 
 .PHONY: test-interop
 
-test-interop: $(VENV)/.installed-dev $(OTHERS:%=$(VENV)-%/.installed-other)
+test-interop: $(VENV)/.installed-dev $(TRL_TEMPLATES) $(OTHERS:%=$(VENV)-%/.installed-other)
 	$(VENV)-trainer/bin/pip install --quiet --no-deps .
 	$(VENV)-bare/bin/pip install --quiet --no-deps .
 	$(VENV)-frameworks/bin/pip install --quiet --no-deps .

@@ -33,8 +33,8 @@ class RecipeError(PretokError):
     exit_code = 2
 
 
-class BadConversation(Exception):
-    """A conversation cannot be used. Its arguments are a ledger name, and the rest of the sentence
+class BadRecord(Exception):
+    """A record cannot be used. Its arguments are a ledger name, and the rest of the sentence
     "line 12 ..."."""
 
 

@@ -137,6 +137,10 @@ def show_estimate(estimate: "Estimate", as_json: bool) -> None:
         ("dataset on disk", _size(estimate.dataset_bytes)),
         ("stages on disk", _size(estimate.stage_bytes)),
         *((f"source {name}", f"{share:.1%} of tokens") for name, share in estimate.shares.items()),
+        *(
+            (f"{name} under loss", f"{n:,} tokens")
+            for name, n in estimate.tokens_under_loss.items()
+        ),
         *((name, f"{t.text!r}, id {t.id}" if t else "none") for name, t in marks.items()),
         ("tokenizer engine", estimate.engine),
     ]
@@ -253,11 +257,15 @@ def show_trace(rows: Sequence["TracedRow"], as_json: bool) -> None:
             ]
             origin += [span.id and f"id {span.id}", f"copy {span.copy + 1}" if span.copy else ""]
             last, offset = span.length - 1, span.document_offset
+            pieces = (f"⟦{p.text}⟧" if p.has_loss else p.text for p in span.pieces)
+            trained = sum(piece.length for piece in span.pieces if piece.has_loss)
             _say(
                 "--- " + ", ".join(filter(None, origin)).replace("\n", "\\n"),
                 f"--- row tokens {span.start}-{span.start + last}, document tokens "
-                f"{offset}-{offset + last} of {span.document_tokens}",
-                span.text,
+                f"{offset}-{offset + last} of {span.document_tokens}"
+                + f", {trained} under loss in ⟦ ⟧"
+                * bool(span.pieces),
+                "".join(pieces) or span.text,
             )
     return None
 

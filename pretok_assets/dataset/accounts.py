@@ -202,6 +202,7 @@ def tables_of(recipe: Recipe, manifest: DatasetManifest) -> dict[str, TextTable]
     """The tables that this build has, by title, for the terminal, the card and Dagster alike."""
     tables = {
         "ledger": _ledger_table(recipe, manifest.ledger),
+        "loss": _loss_table(manifest.ledger),
         "benchmarks": _record_table(BENCHMARK_HEADER, manifest.benchmarks),
         "removals": _record_table(("list", "ids", "ids unmatched", "SHA-256"), manifest.removals),
         "phases": _phase_table(manifest.phases),
@@ -216,6 +217,14 @@ def _ledger_table(recipe: Recipe, ledger: LedgerRecord) -> TextTable:
         for entry in ledger_entries(recipe, ledger.documents, ledger.tokens, ledger.rows)
     ]
     return TextTable((" ", "documents", "tokens", "rows"), lines)
+
+
+def _loss_table(ledger: LedgerRecord) -> TextTable:
+    lines: list[tuple[str, ...]] = []
+    for name, source in ledger.sources.items() if "masked" in ledger.tokens else ():
+        train, masked = (source.tokens.get(item, 0) for item in ("train", "masked"))
+        lines.append((name, f"{train:,}", f"{train - masked:,}"))
+    return TextTable(("source", "train tokens", "tokens under loss"), lines)
 
 
 def _record_table(header: tuple[str, ...], records: Sequence[BaseModel]) -> TextTable:

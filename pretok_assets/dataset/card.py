@@ -22,6 +22,10 @@ _PHASES = (
     "The train split holds these phases one after the other, each shuffled within itself. No "
     "text comes again before all of its source has come."
 )
+_LOSS = (
+    "Train on `labels`. In a source with `loss: assistant` they are -100 except on the assistant's "
+    "turns, and no conversation is cut."
+)
 _BENCHMARKS = (
     "No training document holds half of an item's word 13-grams, other than those that many "
     "items share, or the whole of an item of 8 to 12 words. An item that is shorter, or has no "
@@ -50,6 +54,7 @@ def render_card(recipe: Recipe, manifest: DatasetManifest) -> str:
         _usage(recipe, manifest),
         "## Sources",
         _sources(manifest),
+        *(["## Loss", _LOSS, tables["loss"]] if "loss" in tables else []),
         *(["## Phases", _PHASES, tables["phases"]] if manifest.phases else []),
         *(["## Benchmarks", _BENCHMARKS, tables["benchmarks"]] if manifest.benchmarks else []),
         *(["## Removed documents", _REMOVALS, tables["removals"]] if manifest.removals else []),
@@ -118,10 +123,12 @@ def _overview(manifest: DatasetManifest) -> str:
     ids = {"EOS": tokenizer.eos_id, "BOS": tokenizer.bos_id}
     ids["padding"] = tokenizer.pad_id if "padding" in manifest.ledger.tokens else None
     marks = "".join(f"; {role} is {id_}" for role, id_ in ids.items() if id_ is not None)
+    added = ", ".join(map(inline, manifest.recipe["tokenize"].get("add_tokens", ())))
     return (
         f"Tokenized, shuffled rows of {manifest.row_length:,} tokens, ready to train on in the "
         f"order they come.\n\n{table}\n\nThe tokenizer is {inline(tokenizer.name)} "
-        f"({tokenizer.vocab_size:,} ids{marks})."
+        f"({tokenizer.vocab_size:,} ids{marks}). A model's embedding needs at least "
+        f"{tokenizer.vocab_size:,} rows{added and f', which include the added tokens {added}'}."
     )
 
 
@@ -146,7 +153,7 @@ def _usage(recipe: Recipe, manifest: DatasetManifest) -> str:
         "resumes at any step.\n\n"
         "The exact tokenizer is among the dataset's files. This gives a `text` the ids that it "
         f"would have here:\n\n{fenced(encoding, 'python')}"
-        + (chats and f"\n\nThe conversations of {chats} have the ids of the model's chat template.")
+        + (chats and f"\n\nThe conversations of {chats} have the ids of its chat template.")
     )
 
 

@@ -147,9 +147,8 @@ def _write(session: Session, results: list[Result]) -> Seal:
     benchmarks = list_benchmarks(context.recipe, _whole_ledger(state), divider)
     removals = list_removals(context.recipe, divider)
     manifest = manifest.model_copy(update={"benchmarks": benchmarks, "removals": removals})
-    train = manifest.splits["train"]
-    shown = range(min(_ROWS_SHOWN, train.rows))
-    rows = trace_rows(context.folder, train, "train", shown, context.reference())
+    shown = range(min(_ROWS_SHOWN, manifest.splits["train"].rows))
+    rows = trace_rows(context.folder, manifest, "train", shown, context.reference())
     report = render_report(context.recipe, manifest, figures, rows)
 
     session.lock_handle.confirm()

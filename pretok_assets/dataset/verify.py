@@ -172,6 +172,7 @@ def _stated_ledger(manifest: DatasetManifest, recipe: Recipe) -> Ledger:
         available = next((round(each.tokens / each.epochs) for each in own if each.epochs), 0)
         entries.append(Entry(name, "train", "tokens", "available", available))
         entries.append(Entry(name, "", "tokens", "not_mixed", source.tokens.get("not_mixed", 0)))
+        entries.append(Entry(name, "train", "tokens", "masked", source.tokens.get("masked", 0)))
     for name, continued in manifest.continue_from.sources.items() if manifest.continue_from else ():
         passes = enumerate(continued.passes)
         entries += [Entry(name, "", "tokens", f"{PASS}_{n}", tokens) for n, tokens in passes]

@@ -48,6 +48,7 @@ class Query:
             "vocabulary": vocabulary.size,
             "auto_disagreement": disagreement and asdict(disagreement),
             "chat_eos": vocabulary.chat_eos_id,
+            "token_templates": list(vocabulary.templates),
         }
         return {**facts, **self.values}
 

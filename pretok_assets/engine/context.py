@@ -94,12 +94,14 @@ class Context:
         """The dataset folder."""
         return self.store.child(dataset.FOLDER)
 
-    def reference(self, *, for_chat: bool = False) -> Reference:
-        if for_chat:
-            return load_reference(self.reference().definition)
-        splits_special = self.recipe.tokenize.special_tokens_in_text == "text"
+    def reference(self, *, splits_special: bool | None = None) -> Reference:
+        """By default it treats a special token in a text as the recipe says."""
+        if splits_special is not None:
+            return load_reference(self.reference().definition, split_special=splits_special)
         file = tokenizer_file(self.vocabulary)
-        return self.resolved or stored_reference(self.store, file, splits_special)
+        return self.resolved or stored_reference(
+            self.store, file, self.recipe.tokenize.splits_special
+        )
 
 
 def tokenizer_file(vocabulary: Vocabulary) -> StoredFile:

@@ -4,6 +4,7 @@ A store keeps the build that it first chose, until the key changes. Its dataset 
 of that run, so the earlier build is then not read again, and may be replaced or deleted.
 """
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,9 @@ from pretok_assets.store.fetching import pinned
 from pretok_assets.store.files import Store
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.sealed import DatasetManifest, RowFile, read_manifest
+from pretok_assets.tokenizer.amendments import with_tokens
+from pretok_assets.tokenizer.published import find_published
+from pretok_assets.tokenizer.reference import load_reference
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 
@@ -114,8 +118,13 @@ def _require_lists(recipe: Recipe, earlier: DatasetManifest) -> None:
 def _require_same_ids(recipe: Recipe, vocabulary: Vocabulary, earlier: DatasetManifest) -> None:
     """Offsets in a text mean the same only if it is encoded to the same ids."""
     then, spelled = earlier.tokenizer, "special_tokens_in_text"
+    sha256, count = vocabulary.sha256, len(earlier.recipe["tokenize"].get("add_tokens", ()))
+    # Special tokens that are added later change no text's ids, unless a text may spell them.
+    if recipe.tokenize.add_tokens[count:] and recipe.tokenize.splits_special:
+        fewer = with_tokens(find_published(recipe).definition, recipe.tokenize.add_tokens[:count])
+        sha256 = hashlib.sha256(load_reference(fewer).definition).hexdigest()
     compared = {
-        "tokenizer": (vocabulary.sha256, then.sha256, f"the one in its {earlier.tokenizer_path}"),
+        "tokenizer": (sha256, then.sha256, f"the one in its {earlier.tokenizer_path}"),
         "eos": (vocabulary.eos_id, then.eos_id, f"the id {then.eos_id}"),
         "bos": (vocabulary.bos_id, then.bos_id, f"the id {then.bos_id}"),
         spelled: (getattr(recipe.tokenize, spelled), *[earlier.recipe["tokenize"][spelled]] * 2),

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import accumulate, pairwise
 
 import pyarrow as pa
 
@@ -15,6 +16,7 @@ from pretok_assets.mix.lineups import NOT_MIXED, Lineup
 from pretok_assets.mix.quotas import ALL_SEEN, Quotas, shortages
 from pretok_assets.mix.validation import Validation
 from pretok_assets.recipe.model import Pack
+from pretok_assets.recipe.sides import PHASE
 from pretok_assets.store.files import Store
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.paged import Paged
@@ -34,6 +36,8 @@ class Allotting:
     """How many times each source is used if there is no mix."""
     validation: Validation
     pack: Pack
+    masked: tuple[str, ...]
+    """The sources whose documents are never cut."""
 
     def write(self, inputs: tuple[Paged[Lineup], dict[str, int]], writer: UnitWriter) -> None:
         lineups, chosen = inputs
@@ -41,7 +45,7 @@ class Allotting:
         problems = [*self._shortages(trained)]
         if problems := problems or [*self._small_sets(lineups, chosen)]:
             raise InputError("\n".join(problems))
-        cuts = []
+        cuts, empty = [], dict(self.quotas)
         for lineup in lineups:
             start = 0
             for side, tokens in self._shares(lineup, writer.store):
@@ -49,10 +53,16 @@ class Allotting:
                     cuts.append(first | {"document_offset": first["offset"] + start - first["key"]})
                 _count(writer, "mixed", lineup, range(start, start + tokens), side)
                 start += tokens
+                empty.pop(side, None)
             _count(writer, "repeated", lineup, range(lineup.unseen, start))
             _count(writer, NOT_MIXED, lineup, range(start, lineup.unseen))
             for number, each in enumerate(lineup.passes if lineup.split == "train" else ()):
                 writer.count("tokens", f"{PASS}_{number}", each.tokens, lineup.source)
+        if empty:
+            name = next(iter(empty)).removeprefix(PHASE)
+            raise InputError(
+                f"The phase {name} has no room for a whole conversation.\nRaise its `tokens`."
+            )
         writer.table("cut_parts", pa.Table.from_pylist(cuts, CUT_PARTS).to_batches())
         writer.table("validation_texts", self._validation_texts(lineups, writer.store))
 
@@ -72,11 +82,15 @@ class Allotting:
         if lineup.split != "train":
             return [(lineup.split, lineup.available)]
         if self.quotas:
-            return [(side, n) for side, quota in self.quotas if (n := quota.get(lineup.source))]
+            ends = list(accumulate(quota.get(lineup.source, 0) for _, quota in self.quotas))
+            if lineup.source in self.masked:
+                ends = [end and _last_boundary(lineup, end, store) for end in ends]
+            sizes = zip(self.quotas, pairwise([0, *ends]), strict=True)
+            return [(side, stop - start) for (side, _), (start, stop) in sizes if stop > start]
         # A `repeat` cuts no document, and so ends at the nearest boundary between two.
         if (wanted := self._wanted(lineup)) and self.rates[lineup.source] % 1:
             last = lineup.document_at(store, wanted - 1)
-            ends = last["key"], last["key"] + last["length"]
+            ends = [last["key"], last["key"] + last["length"]]
             wanted = min(ends, key=lambda end: abs(end - wanted))
         return [("train", wanted)]
 
@@ -108,6 +122,12 @@ class Allotting:
                 f"{side} has {documents:,} documents and {tokens:,} tokens, too few for one row of "
                 f"{length:,}.\n{remedy}."
             )
+
+
+def _last_boundary(lineup: Lineup, offset: int, store: Store) -> int:
+    """Where the last document that is whole by this offset ends."""
+    last = lineup.document_at(store, offset - 1)
+    return offset if last["key"] + last["length"] == offset else int(last["key"])
 
 
 def passes_in(tokens: Counter[str]) -> list[int]:

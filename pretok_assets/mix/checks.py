@@ -8,6 +8,7 @@ from pretok_assets.checking.summaries import SPANS_BY_TEXT, TRACED
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.model import masked_sources
 
 # The ledger says where each phase ends, and the spans say what is in it.
 _PHASES = """
@@ -31,7 +32,8 @@ _PHASE_ROWS = f"""{_PHASES}
     SELECT phase, found_rows, found_tokens, due, CASE
         WHEN phase IS NULL THEN 'these rows are in no phase'
         WHEN found_rows IS NULL OR found_rows <> rows THEN 'has other rows than the ledger says'
-        WHEN found_tokens <> due THEN 'has ' || found_tokens || ' tokens'
+        WHEN abs(found_tokens - due) > ($slack::BIGINT[])[number]
+            THEN 'has ' || found_tokens || ' tokens'
         WHEN $is_concat AND found_rows * $length <> due THEN 'has ' || found_rows || ' rows'
     END AS fault
     FROM phases FULL JOIN (
@@ -48,10 +50,12 @@ _SHARES = f"""{_PHASES},
         LEFT JOIN phases USING (phase))"""
 
 # A share is rounded to whole tokens, so it may be off by one. The 0.01 allows for float error.
+# A masked source ends with a whole conversation, which is at most a row.
 _PHASE_SHARES = f"""{_SHARES}
     SELECT phase, source, tokens, share, CASE
         WHEN weight IS NULL THEN 'has no weight in this phase'
-        WHEN abs(tokens - share) > 1.01 THEN 'is off its share'
+        WHEN abs(tokens - share) > if(list_contains($masked::VARCHAR[], source), $length, 1) + 0.01
+            THEN 'is off its share'
         WHEN tokens <> (
             SELECT coalesce(sum(amount), 0) FROM _ledger l WHERE l.source = shares.source
                 AND side = 'phase_' || phase AND item = 'shuffled' AND quantity = 'tokens')
@@ -185,6 +189,7 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
 
 
 def _mix_checks(recipe: Recipe) -> Iterator[Check]:
+    masked = masked_sources(recipe)
     sizes = {
         "phases": [phase.name for phase in recipe.mix],
         "tokens": [phase.tokens for phase in recipe.mix],
@@ -196,6 +201,11 @@ def _mix_checks(recipe: Recipe) -> Iterator[Check]:
         for phase in recipe.mix
         for source, weight in phase.weights.items()
     ]
+    slack = [
+        (recipe.pack.length - 1) * sum(bool(phase.weights.get(name)) for name in masked)
+        for phase in recipe.mix
+    ]
+    within = "one token" + ", or with `loss: assistant` one row," * bool(masked)
     # Only without a `repeat` expression does a span's `copy` say which epoch it is in.
     in_epochs = {"in_epochs": [s.name for s in recipe.sources if s.repeat == 1]}
     limits = in_epochs | {
@@ -218,22 +228,24 @@ def _mix_checks(recipe: Recipe) -> Iterator[Check]:
             unit="phase",
             found="The phase {phase:code} has {found_tokens:token} in {found_rows:row}, which "
             "does not fit the {due:token} that `mix` asks for or the rows in the ledger",
-            passed="Each phase has exactly the rows and tokens that `mix` asks for",
+            passed="Each phase has exactly the rows and tokens that `mix` asks for"
+            + ", to the nearest whole conversation" * bool(masked),
         ),
+        values=sizes | {"slack": slack},
         query=_PHASE_ROWS,
     )
     yield whole(
         name="phase_shares",
-        description="In each phase, each source is within one token of the share that its weight "
+        description=f"In each phase, each source is within {within} of the share that its weight "
         "asks for.",
         wording=Wording(
             unit="share",
             found="{source}: it has {tokens:token} in the phase {phase:code}, which does not fit "
             "the {share} that its weight asks for or the count in the ledger",
-            passed="In each phase, each source is within one token of the share that its weight "
+            passed=f"In each phase, each source is within {within} of the share that its weight "
             "asks for",
         ),
-        values=sizes | {"weights": weights},
+        values=sizes | {"weights": weights, "masked": masked},
         query=_PHASE_SHARES,
     )
     yield whole(

@@ -73,7 +73,11 @@ _MATCH = """
         WINDOW along AS (PARTITION BY text_hash ORDER BY start))
     SELECT text_hash, list({'start': start, 'stop': stop, 'times': times}) AS seen
     FROM stretches GROUP BY text_hash;
-    CREATE TEMP VIEW matched AS FROM documents LEFT JOIN trained USING (text_hash)
+    CREATE TEMP VIEW matched AS SELECT * REPLACE (if(
+        seen IS NULL OR NOT list_contains(getvariable('seen_whole'), source), seen,
+        [{'start': 0, 'stop': 1::BIGINT << 31, 'times': list_max([s.times FOR s IN seen])}]
+    ) AS seen)
+    FROM documents LEFT JOIN trained USING (text_hash)
     LEFT JOIN (
         SELECT text_hash, min(split) AS was_in FROM seen_texts WHERE split <> 'train' GROUP BY 1)
         USING (text_hash)
@@ -93,6 +97,9 @@ _PLACE = """
             seen IS NULL AND (is_test OR was_in = 'test' AND getvariable('has_test')),
             'test', 'train')) AS place,
         CASE WHEN listed IS NOT NULL THEN listed
+            WHEN tokens > getvariable('longest') AND list_contains(getvariable('masked'), source)
+                AND (side IS NOT NULL OR NOT is_reserve)
+                THEN {'reason': 'too_long', 'evidence': 'a length of ' || tokens}
             WHEN side IS NOT NULL THEN NULL
             WHEN is_reserve THEN {'reason': 'not_sampled', 'evidence': 'no validation set took it'}
             WHEN source IN (SELECT source FROM held_out WHERE is_whole)
@@ -123,6 +130,11 @@ class TokenizedBlock(NamedTuple):
 class Gathering:
     test_fraction: float
     test_seed: int
+    masked: tuple[str, ...]
+    """The sources whose documents are never cut, and are dropped if they are over `longest`."""
+    longest: int
+    seen_whole: tuple[str, ...]
+    """The sources in which a text counts as seen if any of it was. `fim` changes the offsets."""
     held_out: tuple[Table, ...] = ()
     matches: bool = False
     """Whether there are lists of texts, which the documents must meet before they are placed."""
@@ -149,8 +161,11 @@ class Gathering:
 
     def _place(self, connection: DuckDBPyConnection, matching: str, writer: UnitWriter) -> None:
         load_tables(connection, "held_out", HELD_OUT, writer.store, self.held_out)
-        connection.execute(matching)
         connection.execute("SET VARIABLE has_test = ?", [self.test_fraction > 0])
+        connection.execute("SET VARIABLE longest = ?", [self.longest])
+        connection.execute("SET VARIABLE masked = ?::VARCHAR[]", [list(self.masked)])
+        connection.execute("SET VARIABLE seen_whole = ?::VARCHAR[]", [list(self.seen_whole)])
+        connection.execute(matching)
         placed = stream(connection, _PLACE, rows=writer.sizes.batch_documents)
         write_results(writer, GATHERED, "", placed)
 

@@ -28,7 +28,7 @@ from pretok_assets.mix.ranges import KeyRange, in_groups, in_ranges
 from pretok_assets.mix.scores import SCORES, SUMMARY
 from pretok_assets.mix.sorting import TO_SCORE, Sorting
 from pretok_assets.mix.validation import CANDIDATES, HELD_OUT, Validation, reading_history
-from pretok_assets.recipe.model import Recipe, seed_of_test
+from pretok_assets.recipe.model import Recipe, masked_sources, seed_of_test
 from pretok_assets.recipe.repeat import repeat_of
 from pretok_assets.recipe.sides import sides_of
 from pretok_assets.store.ledger import LedgerItem
@@ -54,8 +54,15 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
     max_epochs = {source.name: source.max_epochs for source in recipe.sources}
     passes = math.ceil(max((max_epochs if recipe.mix else rates).values()))
     curves = {s.name: repeat_of(s.repeat) for s in recipe.sources if isinstance(s.repeat, str)}
+    masked = tuple(masked_sources(recipe))
     return Settings(
-        Gathering(recipe.split.document_fraction, seed_of_test(recipe)),
+        Gathering(
+            recipe.split.document_fraction,
+            seed_of_test(recipe),
+            masked,
+            longest=recipe.pack.length if masked else 0,
+            seen_whole=(*masked, *(source.name for source in recipe.sources if source.has_fim)),
+        ),
         Sorting(
             dedup=recipe.sample.dedup,
             sources=keys.by_precedence(recipe),
@@ -64,7 +71,7 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
             passes=passes if is_continued else 0,
         ),
         tuple(Copying(name, repeat, recipe.seed) for name, repeat in curves.items()),
-        Allotting(quotas_of(recipe), max_epochs, rates, Validation.of(recipe), recipe.pack),
+        Allotting(quotas_of(recipe), max_epochs, rates, Validation.of(recipe), recipe.pack, masked),
     )
 
 
@@ -194,6 +201,7 @@ def _with_drop_lists(stage: Stage, earlier: Sequence[Stage]) -> Stage:
     ledger = (
         LedgerItem("tokenized", "receives"),
         LedgerItem("not_sampled", "drops", "not sampled"),
+        LedgerItem("too_long", "drops", "masked conversations longer than a row"),
         LedgerItem("duplicate", "drops", "exact duplicates"),
         LedgerItem("held_out", "drops", "copies of a validation text"),
         *reasons.values(),
@@ -214,7 +222,7 @@ STAGE = Stage(
     name="mixed",
     description="Which parts of which documents go to each phase and split. It stores only these "
     "decisions, all in shard 0, and no tokens.",
-    version=6,
+    version=7,
     inputs={"sampled_subset": "all shards", "tokenized": "all shards"},
     completed=_with_drop_lists,
     settings=_settings,

@@ -159,7 +159,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="packed",
     description="Rows of equal length, packed from documents shuffled across the whole corpus.",
-    version=3,
+    version=4,
     inputs={"mixed": "all shards"},
     settings=_settings,
     plan=_plan,
@@ -169,6 +169,7 @@ STAGE = Stage(
     meanings={
         "packed_as": "The row's bucket times 2^32, plus its number in that bucket.",
         "spans": "The documents in the row, and where each lies.",
+        "masked": "Where each stretch that is not trained on begins and ends.",
     },
     tables={
         "packed_rows": pa.schema([*tables.ROW, *tables.integers("width", "filled")]),

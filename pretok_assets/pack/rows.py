@@ -18,6 +18,7 @@ from pretok_assets.store.tokens import (
     TokenTable,
     as_lists,
     edges_of,
+    flat_ids,
     ranges,
 )
 
@@ -47,6 +48,7 @@ def fill_rows(
         if pad_id is not None:
             ids, lengths = _pad(ids, lengths, row_length, pad_id)
         columns = [row_keys[rows], packed_as[rows], as_lists(describe(spans), span_counts[rows])]
+        columns.append(describe.masked(spans, span_counts[rows]))
         yield pa.record_batch([*columns, as_lists(ids, lengths)], schema=rows_schema(ids.dtype))
 
 
@@ -64,6 +66,7 @@ class _SpanMaker:
         self._document_tokens = table.records["document_tokens"].to_numpy().astype(np.int64)
         self._layout, self._offset = layout, layout.offset + part_offset[layout.document]
         self._origins = table.records.select([*ORIGIN_NAMES, "copy"])
+        self._masked = table.records["masked"]
         ends = np.cumsum(layout.length)
         self._start = ends - layout.length
         self._start -= self._start[layout.row.searchsorted(layout.row)]
@@ -84,3 +87,9 @@ class _SpanMaker:
         )
         columns = [*self._origins.take(documents).columns, *(n.astype(np.int32) for n in numbers)]
         return pa.StructArray.from_arrays(columns, fields=list(SPAN))
+
+    def masked(self, spans: Ints, per_row: Ints) -> pa.ListArray:
+        """The rows' column `masked`. A document that has a mask is never cut."""
+        offsets, counts = flat_ids(self._masked.take(self._layout.document[spans]))
+        moved = offsets + np.repeat(self._start[spans], counts)
+        return as_lists(moved.astype(np.int32), np.add.reduceat(counts, edges_of(per_row)[:-1]))

@@ -25,7 +25,7 @@ from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import UnitWriter, runs_of
 from pretok_assets.store.paged import Paged
 from pretok_assets.store.runs import KEY_SPACE, Run
-from pretok_assets.store.tables import ROW, SPAN, integers, rows_schema
+from pretok_assets.store.tables import MASKED, ROW, SPAN, integers, rows_schema
 from pretok_assets.store.tokens import TokenTable, flat_ids, row_hashes
 from pretok_assets.tokenizer.resolve import Vocabulary
 
@@ -79,7 +79,7 @@ def _write_bucket(rows: TokenTable, side: str, bucket: int, writer: UnitWriter) 
         "bucket": np.full(len(rows), bucket),
         "position": np.arange(len(rows)),
         "hash": np.concatenate(hashes),
-        **{name: rows.records[name] for name in ("key", "packed_as", "spans")},
+        **{name: rows.records[name] for name in ("key", "packed_as", "spans", "masked")},
     }
     writer.table("shuffled_rows", [pa.record_batch(columns)], side)
 
@@ -133,7 +133,7 @@ _POSITION = [("side", pa.string()), *integers("bucket", "position")]
 STAGE = Stage(
     name="shuffled_shards",
     description="The rows in their final order.",
-    version=3,
+    version=4,
     inputs={"packed": "all shards"},
     settings=_settings,
     plan=_plan,
@@ -142,7 +142,7 @@ STAGE = Stage(
     checks=checks,
     columns=_columns,
     records=_records,
-    tables={"shuffled_rows": pa.schema([*ROW, *_POSITION, ("spans", pa.list_(SPAN))])},
+    tables={"shuffled_rows": pa.schema([*ROW, *_POSITION, ("spans", pa.list_(SPAN)), MASKED])},
     views={"shuffled_shards": "SELECT tokens AS input_ids FROM _shuffled_shards"},
     ledger=(LedgerItem("packed", "receives"), LedgerItem("shuffled", "passes")),
 )

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pretok_assets.engine.counting import count_spans
+from pretok_assets.engine.counting import count_by_source, count_spans
 from pretok_assets.engine.stage import Inputs, Stage, Unit, in_shard_order
 from pretok_assets.pack.checks.scan import FACTS, scan
 from pretok_assets.pack.checks.train_test_split import checks
@@ -47,7 +47,7 @@ from pretok_assets.store.runs import cut
 from pretok_assets.store.shards import Manifests
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tables import HISTORY, ORIGIN_SQL, PROVENANCE, SPAN, rows_schema
-from pretok_assets.store.tokens import as_lists, flat_ids
+from pretok_assets.store.tokens import as_lists, flat_ids, is_masked
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 _PROVENANCE_GROUP_SPANS = 2**14
@@ -81,7 +81,8 @@ class Settings:
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
     rows = recipe.pack.length, extra_columns(recipe), vocabulary.width
     ids = vocabulary.eos_id, vocabulary.bos_id, vocabulary.pad_id
-    return Settings(recipe.split, recipe.output, *rows, vocabulary.sha256, *ids, sides_of(recipe))
+    tokenizer = vocabulary.sha256 + (fingerprint(vocabulary.chat) if vocabulary.chat else "")
+    return Settings(recipe.split, recipe.output, *rows, tokenizer, *ids, sides_of(recipe))
 
 
 def _build_name(settings: Settings, inputs: Inputs) -> str:
@@ -200,7 +201,16 @@ def _row_group(
     row, flat = pc.list_parent_indices(spans).to_numpy(), spans.flatten()
     filled = np.bincount(row, flat.field("length")).astype(np.int64)
     starts, widths = (row, flat.field("start").to_numpy()), np.full(len(matrix), matrix.shape[1])
-    extras = [derive(name, matrix, filled, starts) for name in settings.extra_columns]
+    masked = None
+    if len(rows["masked"].flatten()):
+        masked = is_masked(rows["masked"], widths).reshape(matrix.shape)
+        tokens = np.add.reduceat(masked.ravel(), row * settings.length + starts[1], dtype=np.int64)
+        if split == "train":
+            no_documents = np.zeros(len(tokens), bool)
+            count_by_source(
+                writer, "masked", split, flat.field("source"), tokens=tokens, documents=no_documents
+            )
+    extras = [derive(name, matrix, filled, starts, masked) for name in settings.extra_columns]
     columns = [as_lists(ids, widths), np.arange(start, start + len(matrix))]
     columns += [as_lists(extra.ravel(), widths) for extra in extras]
     return pa.record_batch(columns, schema=schema_with(settings.extra_columns))
@@ -235,7 +245,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="train_test_split",
     description="The published Parquet files of each split, and their provenance.",
-    version=1,
+    version=2,
     inputs={"shuffled_shards": "all shards"},
     settings=_settings,
     plan=_plan,
@@ -248,7 +258,7 @@ STAGE = Stage(
         "input_ids": "the row's token ids",
         "idx": "the row's place in its split, from 0",
         "attention_mask": "1 on tokens and 0 on padding",
-        "labels": "the same ids, with -100 on padding",
+        "labels": "the same ids, with -100 on padding and on what `loss: assistant` masks",
         "position_ids": "restart at 0 at each document in the row; 0 on padding",
         "segment_ids": "count the row's documents from 1; 0 on padding",
     },
@@ -267,5 +277,6 @@ STAGE = Stage(
         LedgerItem("shuffled", "receives", quantities=(*FLOWING, "rows")),
         LedgerItem("beyond_train_rows", "leaves", "beyond train_rows", (*FLOWING, "rows")),
         LedgerItem("written", "passes", quantities=(*FLOWING, "rows")),
+        LedgerItem("masked", "aside", "in train, but masked"),
     ),
 )

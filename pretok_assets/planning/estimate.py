@@ -24,8 +24,8 @@ from pretok_assets.planning.samples import FileHead, take_samples
 from pretok_assets.planning.seen import SeenTokens
 from pretok_assets.planning.spread import Budget, inspect_mix, spread
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.model import source_named, validation_sides
-from pretok_assets.recipe.sides import sides_of
+from pretok_assets.recipe.model import masked_sources, source_named, validation_sides
+from pretok_assets.recipe.sides import sides_of, split_of
 from pretok_assets.tokenizer.engines import encoder_for
 
 _DOCUMENTS_PACKED = 50_000
@@ -51,6 +51,8 @@ class Estimate:
     dataset_bytes: int
     stage_bytes: int
     shares: dict[str, float]
+    tokens_under_loss: dict[str, int]
+    """Each source's in train, if any source has `loss: assistant`."""
     mix: dict[str, Budget]
     continue_from: dict[str, SeenTokens]
     eos: Token | None
@@ -145,6 +147,7 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         dataset_bytes=round(parquet * sum(rows.values()) / max(packed.sum(), 1)),
         stage_bytes=round(sum(getattr(volume, s.stores) for s in context.graph if s.stores)),
         shares=shares,
+        tokens_under_loss=_tokens_under_loss(recipe, samples, weights),
         mix=expected.budgets,
         continue_from=expected.seen,
         eos=eos,
@@ -154,6 +157,18 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         warnings=[finding.message for finding in findings],
         would_stop=any(finding.stops for finding in findings),
     )
+
+
+def _tokens_under_loss(
+    recipe: Recipe, samples: list[FileHead], weights: NDArray[np.float64]
+) -> dict[str, int]:
+    found = dict.fromkeys((source.name for source in recipe.sources), 0)
+    longest = recipe.pack.length if recipe.pack.mode == "truncate" else None
+    in_train = weights @ [split_of(side) == "train" for side in sides_of(recipe)]
+    for sample, copies in zip(samples, in_train, strict=True):
+        tokens = sample.lengths.clip(0, longest).sum()
+        found[sample.source.name] += round(copies * tokens * sample.loss_share)
+    return found if masked_sources(recipe) else {}
 
 
 def _split(

@@ -24,6 +24,11 @@ def inspect_input(context: Context, listing: Listing, samples: list[FileHead]) -
     for source in context.recipe.sources:
         own = [sample for sample in samples if sample.source.name == source.name]
         yield from _inspect_files(source, own, sum(f.source == source.name for f in listing.files))
+        if too_long := sum(sample.too_long for sample in own):
+            yield Notice(
+                f"{source.name}: about {too_long:,} of the {sum(s.records for s in own):,} "
+                "conversations sampled are longer than a row, and would be dropped."
+            )
         if not (first := next((sample.problem for sample in own if sample.problem), None)):
             continue
         bad, read = sum(s.bad_records for s in own), sum(s.records for s in own)

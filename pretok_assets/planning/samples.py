@@ -7,6 +7,7 @@ Cost: a file whose start is unlike the rest of it skews the estimate.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +50,8 @@ class FileHead:
     """The fields that were seen, where the source names any."""
     documents: pa.RecordBatch
     """What a `repeat` expression needs to know of each."""
+    too_long: int
+    loss_share: float
     fault: str | None = None
     """Why the file would be skipped."""
     is_copies: bool = False
@@ -56,13 +59,14 @@ class FileHead:
 
 
 def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[FileHead]:
-    recipe, chat = context.recipe, context.vocabulary.chat
+    recipe = context.recipe
     encoder = encoder_for(context.reference())
     stored_bytes = max(_STORED_BYTES // len(recipe.sources), 2 * _MIN_HEAD_BYTES)
     head_bytes = max(_HEAD_BYTES // len(recipe.sources), _MIN_HEAD_BYTES)
     for source in recipe.sources:
         chosen = _choose([f for f in files if f.source == source.name], stored_bytes, head_bytes)
-        own = encoder_for(context.reference(for_chat=True)) if source.chat else encoder
+        composer = context.vocabulary.composer_of(source)
+        own = encoder_for(context.reference(splits_special=False)) if composer else encoder
         budget = (_FAST_BYTES if encoder.is_fast else _REFERENCE_BYTES) // len(recipe.sources)
         codes, max_bytes = codes_of(recipe, source), recipe.sample.max_document_bytes
         calls = {name: partial(call_step, source, name, code) for name, code in codes.items()}
@@ -81,7 +85,7 @@ def take_samples(context: Context, files: Sequence[SourceFile]) -> Iterator[File
                     fewer,
                     share * sum(map(size_of, fewer)) / sum(map(size_of, records)),
                 )
-            records = sources.shape_head(file, records, source, chat, max_bytes, calls)
+            records = sources.shape_head(file, records, source, composer, max_bytes, calls)
             head = _measure(context, own, file, records, weight / share, budget // len(chosen))
             yield replace(head, fault=fault)
 
@@ -130,6 +134,8 @@ def _measure(
     text, ids = b"".join(excerpts), encoded.ids.astype(np.int32).tobytes()
     bad = [f"{r.file or file.name}, line {r.line} {r.problem.detail}" for r in records if r.problem]
     is_kept = lengths >= context.recipe.tokenize.min_tokens
+    is_too_long = (lengths > context.recipe.pack.length) & (source.loss != "all")
+    is_kept &= ~is_too_long
     documents = {
         "source": pa.repeat(source.name, len(good)),
         "file": [record.file or file.name for record in good],
@@ -151,4 +157,17 @@ def _measure(
         names=tuple(name for record in records for name in record.noted),
         problem=bad[0] if bad else None,
         documents=pa.record_batch(documents).filter(is_kept),
+        too_long=int(is_too_long.sum()),
+        loss_share=_loss_share(encoder, list(compress(good, is_kept))[::stride]),
     )
+
+
+def _loss_share(encoder: Encoder, records: list[sources.Record]) -> float:
+    """The share of these records' tokens that is trained on, by encoding the replies alone."""
+    masked = [(r.text, r.notes.loss_at) for r in records if r.notes.loss_at]
+    replies = [text[i:j] for text, at in masked for i, j in zip(at[::2], at[1::2], strict=True)]
+    trained, whole = (
+        len(encoder.encode([text.decode() for text in texts]).ids)
+        for texts in (replies, [text for text, _ in masked])
+    )
+    return trained / whole if masked else 1.0

@@ -13,11 +13,11 @@ from pretok_assets.engine.keys import name_hash
 from pretok_assets.errors import BadFile, InputError
 from pretok_assets.recipe import Source
 from pretok_assets.sources import Piece, Record, Slice, SourceFile
+from pretok_assets.sources.composing import Composer
 from pretok_assets.sources.fields import size_of
 from pretok_assets.sources.mapping import Call
 from pretok_assets.sources.memory import out_of_memory
 from pretok_assets.store.sizes import Sizes
-from pretok_assets.tokenizer.chat import ChatTemplate
 
 _RECORD_BYTES = 256
 
@@ -34,7 +34,7 @@ class LocatedRecord(NamedTuple):
 class PieceReader:
     source: Source
     max_bytes: int
-    chat: ChatTemplate | None
+    composer: Composer | None
     sizes: Sizes
     note: Callable[[str], None]
     bad_files: list[BadFile] = field(default_factory=list)
@@ -48,7 +48,9 @@ class PieceReader:
     def read(self, piece: Piece, calls: Mapping[str, Call]) -> Iterator[LocatedRecord]:
         """Yield the piece's records. After a fatal bad file, read on only to report the others."""
         source, file, fatal = self.source, piece.files[0], self._with_bad_record
-        records = sources.shaped(self._unshaped(piece), source, self.chat, self.max_bytes, calls)
+        records = sources.shaped(
+            self._unshaped(piece), source, self.composer, self.max_bytes, calls
+        )
         try:
             for record in records:
                 file, file_hash, ordinal = self._origins.popleft()

@@ -29,20 +29,22 @@ from pretok_assets.read.reserve import Reserve
 from pretok_assets.recipe.model import Recipe, codes_of
 from pretok_assets.recipe.source import Source, as_read
 from pretok_assets.sources import Piece
+from pretok_assets.sources.composing import Composer
 from pretok_assets.sources.mapping import call_step
 from pretok_assets.sources.memory import memory_limit
+from pretok_assets.sources.model import Notes
 from pretok_assets.steps.code import Code
 from pretok_assets.store.ledger import LedgerItem, named
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.runs import RunWriter
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tables import ORIGIN, ORIGIN_SQL, RESERVE, STEP_SAMPLE, TEXT_HASHES, TEXTS
-from pretok_assets.tokenizer.chat import ChatTemplate
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 _MAX_READ_PER_BLOCK = 16
 """With a small `fraction`, a block also ends after this many blocks' worth has been read."""
 
+_NO_NOTES = Notes()
 _SKIPPED = pa.schema([*ORIGIN[:3], ("reason", pa.string())])
 _SKIPPED_FILES = pa.schema([*ORIGIN[:2], ("problem", pa.string())])
 
@@ -64,7 +66,7 @@ class Settings:
     """The share of each source's documents to keep."""
     sources: tuple[Source, ...]
     """The sources without their paths, which enter no fingerprint. A unit has only its own."""
-    chat: ChatTemplate | None
+    composers: dict[str, Composer]
     codes: dict[str, dict[str, Code]]
     """The code of the `map` steps, by source and step."""
     unsampled: Unsampled
@@ -85,7 +87,7 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
         sample.max_document_bytes,
         shares,
         sources,
-        vocabulary.chat,
+        {s.name: own for s in recipe.sources if (own := vocabulary.composer_of(s))},
         codes,
         Unsampled(
             bool(validated or recipe.remove), validated, validated and (recipe.split.seed or 0)
@@ -99,7 +101,7 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
             settings,
             shares={source.name: settings.shares[source.name]},
             sources=(source,),
-            chat=settings.chat if source.chat else None,
+            composers={n: each for n, each in settings.composers.items() if n == source.name},
             codes={source.name: settings.codes[source.name]},
             unsampled=settings.unsampled if settings.shares[source.name] < 1 else Unsampled(),
         )
@@ -116,7 +118,8 @@ def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 @memory_limit()
 def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
     (source,), sizes = settings.sources, writer.sizes
-    reader = PieceReader(source, settings.max_document_bytes, settings.chat, sizes, writer.note)
+    composer = settings.composers.get(source.name)
+    reader = PieceReader(source, settings.max_document_bytes, composer, sizes, writer.note)
     calls = {
         name: KeptResults(
             partial(call_step, source, name, settings.codes[source.name][name]),
@@ -196,6 +199,7 @@ def _write_block(
             counts.update(f"changed_{name}" for *_, record in batch for name in record.changed_by)
             counts["empty"] += len(batch) - len(texts) - len(bad) - len(filtered)
             counts["repaired"] += sum(record.repaired for *_, record in batch)
+            counts["fim"] += len(sampled) - sampled["original"].null_count
             counts["not_sampled"] += int((~kept).sum())
             for name in (name for *_, record in batch for name in record.noted):
                 writer.count("fields", named(name), 1, source.name)
@@ -242,7 +246,7 @@ def _as_hashes(source: Source, texts: pa.RecordBatch, is_sampled: Any) -> pa.Rec
 def _as_texts(source: str, batch: list[LocatedRecord]) -> pa.RecordBatch:
     """The batch's documents, without its empty and its bad records."""
     good = [each for each in batch if each.record.text]
-    texts = [record.text for *_, record in good]
+    texts, notes = [each.record.text for each in good], [each.record.notes for each in good]
     columns = {
         "key": np.zeros(len(good), np.uint64),
         "source": pa.repeat(source, len(good)),
@@ -250,11 +254,18 @@ def _as_texts(source: str, batch: list[LocatedRecord]) -> pa.RecordBatch:
         "line": [each.record.line for each in good],
         "ordinal": [each.ordinal for each in good],
         "id": [each.record.id for each in good],
-        "text_hash": [xxhash.xxh3_128_digest(text) for text in texts],
+        "text_hash": [xxhash.xxh3_128_digest(r.notes.original or r.text) for *_, r in good],
         "file_hash": [each.file_hash for each in good],
         "text": pa.array(texts, pa.binary()).view(pa.string()),
-        "gist": pa.array([record.gist for *_, record in good], pa.binary()).view(pa.string()),
     }
+    noted = (
+        zip(*notes, strict=True)
+        if any(n != _NO_NOTES for n in notes)
+        else (None,) * len(Notes._fields)
+    )
+    for name, values in zip(Notes._fields, noted, strict=True):
+        kind = TEXTS.field(name).type
+        columns[name] = pa.array(values, kind) if values else pa.nulls(len(good), kind)
     return pa.record_batch(columns, TEXTS)
 
 
@@ -269,7 +280,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="sampled_subset",
     description="The documents that the sample keeps, in compressed blocks.",
-    version=5,
+    version=6,
     inputs={"raw_corpus": "all shards"},
     settings=_settings,
     plan=_plan,
@@ -285,6 +296,10 @@ STAGE = Stage(
         "file_hash": "A hash of the file's name within its source.",
         "text": "The document.",
         "gist": "The text without its template's wording or system messages, if it has any.",
+        "original": "The text before `fim`, if that changed it. `text_hash` is then of this.",
+        "written_at": "The bytes of the template's special tokens, if a field spells others.",
+        "loss_at": "The bytes at which each reply begins and ends, under `loss: assistant`.",
+        "excerpts": "A few words of each message, by which a check confirms the mask.",
     },
     tables={
         "skipped": _SKIPPED,
@@ -310,6 +325,7 @@ STAGE = Stage(
         LedgerItem("reserved", "aside"),
         LedgerItem("repaired", "aside", "had a lone surrogate mended"),
         LedgerItem("changed", "aside", "had their text changed by a step"),
+        LedgerItem("fim", "aside", "rearranged for fill-in-the-middle"),
     ),
     stores="text",
 )

@@ -80,7 +80,8 @@ def _moved(settings: dict[str, Any], old: Path, new: Path) -> dict[str, Any]:
                 with_steps(within(entry, "path", "urls", "attributes")) for entry in entries
             ]
     moved |= {key: within(settings[key], "dataset") for key in {"continue_from"} & settings.keys()}
-    # A tokenizer that is not a file or folder is a name on the Hub, and must stay as it is.
-    if isinstance(tokenize, dict) and os.path.exists(old / str(tokenize.get("tokenizer"))):
-        moved["tokenize"] = within(tokenize, "tokenizer")
+    if isinstance(tokenize, dict):
+        # A tokenizer that is not a file or folder is a name on the Hub, and must stay as it is.
+        is_local = os.path.exists(old / str(tokenize.get("tokenizer")))
+        moved["tokenize"] = within(tokenize, "chat_template", *["tokenizer"] * is_local)
     return moved

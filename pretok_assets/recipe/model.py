@@ -70,6 +70,10 @@ class Tokenize(Section):
     """Drops documents with fewer tokens than this, counting BOS and EOS."""
     special_tokens_in_text: Literal["text", "token"] = "text"
     """Whether a special token written in a document is encoded as `text` or as that `token`."""
+    chat_template: Location | None = None
+    """A local file with a Jinja chat template, which replaces the tokenizer's own."""
+    add_tokens: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
+    """Special tokens to add, in this order, after the tokenizer's last id."""
 
     @property
     def splits_special(self) -> bool:
@@ -289,6 +293,12 @@ class Recipe(Section):
                 "continue_from: a split by row could hold out text that was trained on. "
                 "Set `split.by: document`"
             )
+        if (masked := masked_sources(self)) and not self.pack.pads:
+            raise ValueError(
+                f"pack.mode: `concat` would cut the conversations of {masked[0]}, which has "
+                "`loss: assistant`. Set `pack.mode: best_fit`"
+            )
+        _require_distinct("tokenize.add_tokens", self.tokenize.add_tokens)
         _require_split_names(self)
         if self.mix:
             _require_mixable(self)
@@ -315,6 +325,10 @@ def validation_sides(recipe: Recipe) -> dict[str, str]:
         for source in recipe.sources
         if source.role == "validation" or recipe.split.validation_documents
     }
+
+
+def masked_sources(recipe: Recipe) -> list[str]:
+    return [source.name for source in recipe.sources if source.loss != "all"]
 
 
 def _require_distinct(key: str, names: Iterable[str]) -> None:

@@ -36,13 +36,18 @@ def public_recipe(recipe: Recipe) -> dict[str, Any]:
             source["urls"] = show(source["urls"])
     for source, own in zip(shown["sources"], recipe.sources, strict=True):
         del source["attributes"], source["steps"]
+        if own.loss == "all":
+            del source["loss"]
         lists = {"attributes": list(map(show, own.attributes)), "steps": _steps(recipe, own)}
         source |= {key: values for key, values in lists.items() if values}
     for removal in shown["remove"] or shown.pop("remove"):
         removal["path"] = list(map(show, removal["path"]))
     if earlier := shown.get("continue_from"):
         earlier["dataset"] = show(earlier["dataset"])
-    shown["tokenize"]["tokenizer"] = public_location(recipe.tokenize.tokenizer)
+    for key in shown["tokenize"].keys() & {"tokenizer", "chat_template"}:
+        shown["tokenize"][key] = public_location(shown["tokenize"][key])
+    if not recipe.tokenize.add_tokens:
+        del shown["tokenize"]["add_tokens"]
     if recipe.output.files:
         del shown["output"]["rows_per_file"]
     for check in shown["checks"]["sql"]:

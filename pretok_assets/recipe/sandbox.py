@@ -88,6 +88,21 @@ def joined(pieces: Iterator[str], max_length: int) -> str:
     return "".join(taken)
 
 
+class Composed(NamedTuple):
+    """What a template made of a record. Offsets count characters, in pairs of start and stop."""
+
+    text: str
+    gist: str | None = None
+    original: str | None = None
+    """The text without `fim`, if that changed it."""
+    written_at: list[int] | None = None
+    """The special tokens that the template wrote, if a field spells others."""
+    loss_at: list[int] | None = None
+    """What is trained on, if not all is. One past the text's end stands for the EOS."""
+    excerpts: str | None = None
+    is_repaired: bool = False
+
+
 class _RecordSandbox(Sandbox):
     def getattr(self, obj: Any, attribute: str) -> Any:
         """`choices.items` is the field of that name, if there is one, and not the method."""
@@ -121,16 +136,28 @@ class RecordTemplate(NamedTuple):
     """The fields that the template reads from the record."""
     names: tuple[str, ...]
     """Every name that may be a field, even one that is also a Jinja global, like `namespace`."""
+    has_fim: bool
+
+
+def parsed(text: str) -> tuple[Sandbox, nodes.Template]:
+    """A source's `template` as a tree, in a sandbox in which `fim` changes nothing."""
+    sandbox = _RecordSandbox(undefined=Absent, finalize=_printable, keep_trailing_newline=True)
+    sandbox.globals[_FIELD] = pass_context(lambda context, name: context.resolve(name))
+    sandbox.filters["fim"] = lambda text, *args, **kwargs: text
+    tree = sandbox.parse(text)
+    for call in tree.find_all(nodes.Call):
+        # The function is renamed, since a record may also have a field called `field`.
+        if isinstance(call.node, nodes.Name) and call.node.name == "field":
+            call.node.name = _FIELD
+    return sandbox, tree
 
 
 @lru_cache(maxsize=256)
 def record_template(text: str) -> RecordTemplate:
     """Compile a source's `template`. Raises `ValueError` if it is invalid or names no field."""
-    sandbox = _RecordSandbox(undefined=Absent, finalize=_printable, keep_trailing_newline=True)
-    sandbox.globals[_FIELD] = pass_context(lambda context, name: context.resolve(name))
     with _as_value_errors():
-        tree, bare = sandbox.parse(text), sandbox.parse(text)
-        quoted = _quoted_fields(tree) | _quoted_fields(bare)
+        (sandbox, tree), (_, bare) = parsed(text), parsed(text)
+        quoted = _quoted_fields(tree)
         fields, used = meta.find_undeclared_variables(tree), list(tree.find_all(nodes.Name))
         wording = "".join(each.data for each in bare.find_all(nodes.TemplateData))
         for each in bare.find_all(nodes.TemplateData):
@@ -144,21 +171,18 @@ def record_template(text: str) -> RecordTemplate:
         sandbox.compiled(bare) if len("".join(wording.split()).encode()) > _SHORT_WORDING else None,
         tuple(sorted(fields)),
         tuple(sorted(names)),
+        any(f.name == "fim" or nodes.Const("fim") in f.args for f in tree.find_all(nodes.Filter)),
     )
 
 
 def _quoted_fields(tree: nodes.Template) -> set[str]:
-    """The names in calls like `field("Best Answer")`.
-
-    The function is renamed in the tree, since a record may also have a field called `field`.
-    """
+    """The names in calls like `field("Best Answer")`."""
     names = set()
     for call in tree.find_all(nodes.Call):
-        if isinstance(call.node, nodes.Name) and call.node.name == "field":
+        if isinstance(call.node, nodes.Name) and call.node.name == _FIELD:
             match call.args:
                 case [nodes.Const(value=str(name))]:
                     names.add(name)
-                    call.node.name = _FIELD
                 case _:
                     raise ValueError('should give `field` a name in quotes, as in field("a b")')
     return names

@@ -153,6 +153,8 @@ class Source(_Reading):
     """Replaces `path`: a file, local or remote, with one URL on each line."""
     chat: Text | None = None
     """Replaces `text_field`: a field of messages to put through the tokenizer's chat template."""
+    loss: Literal["all", "assistant"] = "all"
+    """With `chat`, `assistant` masks all but the assistant's turns in the column `labels`."""
     attributes: _Locations = ()
     """Folders whose files mirror the source's, record for record, and add fields to them."""
     steps: tuple[Step, ...] = ()
@@ -174,6 +176,8 @@ class Source(_Reading):
     def _is_consistent(self) -> Self:
         if bool(self.path) == bool(self.urls):
             raise ValueError("needs either `path` or `urls`")
+        if self.loss != "all" and not self.chat:
+            raise ValueError("takes `loss: assistant` only with `chat`")
         if self.role == "validation" and self.repeat != 1:
             raise ValueError("is held out whole and once, so it takes no `repeat`")
         if len({step.name for step in self.steps}) < len(self.steps):
@@ -183,6 +187,10 @@ class Source(_Reading):
     @property
     def reads_every_field(self) -> bool:
         return any(not step.where for step in self.steps)
+
+    @property
+    def has_fim(self) -> bool:
+        return bool(self.template and record_template(self.template).has_fim)
 
     @property
     def fixed_repeat(self) -> float:

@@ -139,6 +139,17 @@ class Problem(NamedTuple):
     """Continues the sentence "line 12 ...", and goes on to say what to change."""
 
 
+class Notes(NamedTuple):
+    """What a template says of a text, as in `Composed`. Here the offsets count bytes."""
+
+    gist: bytes | None = None
+    """What the record itself contributed to a text that has a template's wording around it."""
+    original: bytes | None = None
+    written_at: list[int] | None = None
+    loss_at: list[int] | None = None
+    excerpts: str | None = None
+
+
 class Record(NamedTuple):
     """One document, or the place where a broken one was. Blank lines are not records."""
 
@@ -152,8 +163,7 @@ class Record(NamedTuple):
     """Whether a lone surrogate became U+FFFD."""
     file: str = ""
     """The name of the archive's member that holds it. For a `map` step, any file's name."""
-    gist: bytes | None = None
-    """What the record itself contributed to a text that has a template's wording around it."""
+    notes: Notes = Notes()
     fields: dict[str, Any] | None = None
     """At least the fields that the source names. A format sets this, and `shaped` consumes it."""
     columns: tuple[str, ...] = ()

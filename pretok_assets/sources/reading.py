@@ -10,7 +10,7 @@ from pretok_assets.io import storage
 from pretok_assets.recipe import Source
 from pretok_assets.sources.archives import Note, members
 from pretok_assets.sources.attributes import Attributes, joined
-from pretok_assets.sources.composing import Chat
+from pretok_assets.sources.composing import Composer
 from pretok_assets.sources.faults import FileFault, SettingFault, TarFault
 from pretok_assets.sources.formats import ARCHIVE, FORMATS
 from pretok_assets.sources.memory import is_out_of_memory, memory_limit, out_of_memory
@@ -24,13 +24,13 @@ def read(
     source: Source,
     max_bytes: int,
     part: Slice | None = None,
-    chat: Chat | None = None,
+    composer: Composer | None = None,
     note: Note = lambda message: None,
 ) -> Iterator[Record]:
     """Read and shape the records of one file, for a source that has no `map` step."""
     try:
         yield from shaped(
-            read_unshaped(file, source, max_bytes, part, note), source, chat, max_bytes
+            read_unshaped(file, source, max_bytes, part, note), source, composer, max_bytes
         )
     except MemoryError:
         raise out_of_memory(file) from None

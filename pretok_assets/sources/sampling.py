@@ -13,7 +13,7 @@ from pretok_assets.io import storage
 from pretok_assets.io.disk import address
 from pretok_assets.recipe import Source
 from pretok_assets.sources.archives import is_candidate, is_zip, open_zip
-from pretok_assets.sources.composing import Chat
+from pretok_assets.sources.composing import Composer
 from pretok_assets.sources.fields import size_of
 from pretok_assets.sources.formats import FORMATS, TABLES
 from pretok_assets.sources.formats.json_records import value_limit
@@ -58,12 +58,12 @@ def shape_head(
     file: SourceFile,
     records: list[Record],
     source: Source,
-    chat: Chat | None,
+    composer: Composer | None,
     max_bytes: int,
     calls: Mapping[str, Call],
 ) -> list[Record]:
     try:
-        return list(shaped(iter(records), source, chat, max_bytes, calls))
+        return list(shaped(iter(records), source, composer, max_bytes, calls))
     except MemoryError:
         raise out_of_memory(file) from None
 

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from pretok_assets.recipe import Source
 from pretok_assets.recipe.source import Step, steps_of
 from pretok_assets.recipe.where import paths_required
-from pretok_assets.sources.composing import Chat, composed
+from pretok_assets.sources.composing import Composer, composed
 from pretok_assets.sources.expressions import Expression
 from pretok_assets.sources.faults import NAMES_SHOWN, FileFault, shown_names
 from pretok_assets.sources.fields import (
@@ -40,7 +40,7 @@ _Apply = Callable[[list[Record]], Iterator[Record]]
 def shaped(
     records: Iterator[Record],
     source: Source,
-    chat: Chat | None,
+    composer: Composer | None,
     max_bytes: int,
     calls: Mapping[str, Call] = MappingProxyType({}),
 ) -> Iterator[Record]:
@@ -58,7 +58,9 @@ def shaped(
     of_repeat = fields_of_repeat(source)
     records = _noting_fields(records, [*named_by_template(source), *of_repeat])
     if text_field_of(source) is None:
-        records = (r if r.fields is None else composed(r, source, chat, max_bytes) for r in records)
+        records = (
+            r if r.fields is None else composed(r, source, composer, max_bytes) for r in records
+        )
     return (_finished(record, of_repeat) for record in records)
 
 
@@ -98,7 +100,7 @@ def _filtered(step: Step, where: Expression, records: list[Record]) -> Iterator[
 def _finished(record: Record, of_repeat: list[str]) -> Record:
     """A record that was dropped never counts as a bad one."""
     if record.dropped_as:
-        dropped = {"dropped_text": record.text, "text": b"", "gist": None, "repaired": False}
+        dropped = {"dropped_text": record.text, "text": b"", "repaired": False}
         return record._replace(fields=None, problem=None, **dropped)  # type: ignore[arg-type]
     saved = save_fields(record.fields, of_repeat) if of_repeat and record.fields else ""
     if len(saved) > _REPEAT_BYTES and record.text:

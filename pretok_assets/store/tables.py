@@ -33,8 +33,16 @@ SPAN = pa.struct(
 
 KEY = pa.field("key", pa.uint64())
 
+OFFSETS = pa.list_(pa.int32())
 TEXTS = pa.schema(
-    [KEY, *ORIGIN, ("file_hash", pa.uint64()), ("text", pa.string()), ("gist", pa.string())]
+    [
+        KEY,
+        *ORIGIN,
+        ("file_hash", pa.uint64()),
+        *((name, pa.string()) for name in ("text", "gist", "original")),
+        *((name, OFFSETS) for name in ("written_at", "loss_at")),
+        ("excerpts", pa.string()),
+    ]
 )
 """A block of `sampled_subset`. The key is the document's position in the block."""
 RESERVE = "reserve"
@@ -55,7 +63,7 @@ STEP_SAMPLE = pa.schema(
 
 def gists_of(texts: pa.RecordBatch) -> pa.Array:
     """What near-duplicates are compared by: each document's gist, or else its text."""
-    return pc.coalesce(texts["gist"], texts["text"])
+    return pc.coalesce(texts["gist"], texts["original"], texts["text"])
 
 
 PROVENANCE = pa.schema(
@@ -75,6 +83,8 @@ DROPPED = pa.schema(
     [*ORIGIN, ("reason", pa.string()), ("evidence", pa.string()), *integers("offset", "length")]
 )
 """What a stage dropped of a document: all of it, unless it has an `offset`."""
+MASKED = pa.field("masked", OFFSETS)
+"""Where each stretch of tokens that is not trained on begins and ends, in a document or a row."""
 ROW = [KEY, ("packed_as", pa.int64()), ("hash", pa.uint64())]
 
 
@@ -83,12 +93,14 @@ def documents_schema(dtype: DTypeLike) -> pa.Schema:
 
     `eos_in_text` lists where the text itself encoded to EOS.
     """
-    return pa.schema([KEY, *ORIGIN, ("eos_in_text", pa.list_(pa.int32())), _tokens(dtype)])
+    return pa.schema([KEY, *ORIGIN, ("eos_in_text", OFFSETS), MASKED, _tokens(dtype)])
 
 
 def rows_schema(dtype: DTypeLike) -> pa.Schema:
     """A run of `packed`. `packed_as` is the row's bucket times 2^32 plus its ordinal there."""
-    return pa.schema([KEY, ("packed_as", pa.int64()), ("spans", pa.list_(SPAN)), _tokens(dtype)])
+    return pa.schema(
+        [KEY, ("packed_as", pa.int64()), ("spans", pa.list_(SPAN)), MASKED, _tokens(dtype)]
+    )
 
 
 def _tokens(dtype: DTypeLike) -> Any:

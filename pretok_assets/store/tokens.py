@@ -111,3 +111,10 @@ def row_hashes(ids: Ids, lengths: Ints) -> NDArray[np.uint64]:
 def ranges(counts: Ints) -> Ints:
     """Concatenate `arange(count)` for each count."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def is_masked(masked: pa.ListArray, lengths: Ints) -> NDArray[np.bool_]:
+    """For the tokens of these records end to end, whether the column `masked` covers each."""
+    (offsets, counts), starts = flat_ids(masked), edges_of(lengths)
+    runs = np.diff(offsets + np.repeat(starts[:-1], counts), prepend=0, append=starts[-1])
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs)

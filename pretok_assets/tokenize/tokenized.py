@@ -7,6 +7,7 @@ Memory: one block's token ids.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,14 @@ from pretok_assets.store import tables
 from pretok_assets.store.ledger import LedgerItem
 from pretok_assets.store.manifests import UnitWriter
 from pretok_assets.store.runs import Run, read_segments
-from pretok_assets.store.tables import ORIGIN_NAMES, ORIGIN_SQL, TEXTS, documents_schema
+from pretok_assets.store.tables import MASKED, ORIGIN_NAMES, ORIGIN_SQL, TEXTS, documents_schema
 from pretok_assets.store.tokens import Ids, Ints, TokenTable, as_lists, edges_of
 from pretok_assets.tokenize.checks.ids import checks
+from pretok_assets.tokenize.composed import as_conversations, as_documents
+from pretok_assets.tokenize.masks import masked_stretches
 from pretok_assets.tokenize.measures import find, measure_documents
 from pretok_assets.tokenizer.encoded import Encoded
 from pretok_assets.tokenizer.engines import encoder_for
-from pretok_assets.tokenizer.reference import Reference
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 
@@ -39,8 +41,9 @@ class Settings:
     min_tokens: int
     splits_special: bool
     vocabulary: Vocabulary
-    chats: tuple[str, ...]
-    """The sources whose texts are conversations. A unit has at most its own."""
+    composed_by: dict[str, str]
+    """`chat` or `template`, for each source whose special tokens are written by one. A unit has
+    at most its own source."""
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
@@ -49,16 +52,24 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
         dedup=recipe.sample.dedup,
         min_tokens=recipe.tokenize.min_tokens,
         splits_special=recipe.tokenize.splits_special,
-        vocabulary=replace(vocabulary, pad_id=None, auto_disagreement=None, chat=None),
-        chats=tuple(source.name for source in recipe.sources if source.chat),
+        vocabulary=replace(
+            vocabulary, pad_id=None, auto_disagreement=None, chat=None, templates={}
+        ),
+        composed_by={
+            s.name: "chat" if s.chat else "template"
+            for s in recipe.sources
+            if vocabulary.composer_of(s)
+        },
     )
 
 
 def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     for manifest in inputs.manifests["sampled_subset"]:
         for block in (run for run in manifest.runs if run.records):
-            chats = tuple(source for source in settings.chats if source == manifest.source)
-            yield Unit(inputs.shard, replace(settings, chats=chats), block, block.data.size)
+            own = {
+                name: key for name, key in settings.composed_by.items() if name == manifest.source
+            }
+            yield Unit(inputs.shard, replace(settings, composed_by=own), block, block.data.size)
 
 
 def _make(settings: Settings, block: Run, writer: UnitWriter) -> None:
@@ -83,19 +94,25 @@ def _make(settings: Settings, block: Run, writer: UnitWriter) -> None:
 
 
 def _encode_block(block: Run, settings: Settings, writer: UnitWriter) -> Iterator[pa.RecordBatch]:
-    vocabulary, store = settings.vocabulary, writer.store
-    splits_special = settings.splits_special and not settings.chats
-    reference = stored_reference(store, tokenizer_file(vocabulary), splits_special)
-    marks = replace(vocabulary, eos_id=None) if settings.chats else vocabulary
-    for texts in read_segments(store, block, TEXTS):
-        encoded = encoder_for(reference).encode(strings := texts["text"].to_pylist())
+    vocabulary, kind = settings.vocabulary, "".join(settings.composed_by.values())
+    load = partial(stored_reference, writer.store, tokenizer_file(vocabulary))
+    reference = load(settings.splits_special and not kind)
+    marks = replace(vocabulary, eos_id=None) if kind == "chat" else vocabulary
+    for texts in read_segments(writer.store, block, TEXTS):
+        whole = encoded = encoder_for(reference).encode(strings := texts["text"].to_pylist())
         if encoded.fallback_reason:
             writer.note(
                 f"{encoded.fallback_reason}, so the reference engine stepped in. "
                 "The ids are the same; it is only slower."
             )
-        if settings.chats:
-            encoded = _as_conversations(encoded, strings, vocabulary, reference)
+        if kind == "chat":
+            encoded = as_conversations(encoded, strings, vocabulary, reference)
+        elif kind:
+            encoded = as_documents(encoded, texts, vocabulary, load)
+        ids, lengths = frame(encoded, marks)
+        masked = pa.nulls(len(texts), MASKED.type)
+        if texts["loss_at"].null_count < len(texts):
+            masked = masked_stretches(texts, whole, reference, vocabulary.bos_id, lengths)
         columns = {
             **{name: texts[name] for name in ORIGIN_NAMES},
             "sort_key": keys.draw_documents(settings.seed, "order", texts, settings.dedup),
@@ -105,7 +122,8 @@ def _encode_block(block: Run, settings: Settings, writer: UnitWriter) -> Iterato
             "bos_in_text": pc.list_value_length(
                 _offsets_of(vocabulary.bos_id, encoded, vocabulary)
             ),
-            "tokens": as_lists(*frame(encoded, marks)),
+            "masked": masked,
+            "tokens": as_lists(ids, lengths),
         }
         yield pa.record_batch(columns)
 
@@ -124,29 +142,6 @@ def frame(encoded: Encoded, vocabulary: Vocabulary) -> tuple[Ids, Ints]:
     joined = pc.binary_join_element_wise(first, documents, last, between).buffers()[2]
     lengths = encoded.lengths + len(bos) + len(eos)
     return np.frombuffer(joined, vocabulary.dtype, lengths.sum()), lengths
-
-
-def _as_conversations(
-    encoded: Encoded, texts: list[str], vocabulary: Vocabulary, reference: Reference
-) -> Encoded:
-    """Strip each conversation's BOS, and add an EOS unless the template already ended with one.
-
-    `frame` puts the BOS back. The template may put a newline after its EOS, so an EOS need not be
-    the last token, and every EOS in a conversation is counted as part of its text.
-    """
-    eos, conversations = (
-        vocabulary.chat_eos_id,
-        np.split(encoded.ids, edges_of(encoded.lengths)[1:-1]),
-    )
-    ending = None if eos is None else reference.name_of(eos)
-    marked = []
-    for text, ids in zip(texts, conversations, strict=False):
-        ids = ids[1:] if len(ids) and ids[0] == vocabulary.bos_id else ids
-        is_open = ending and not (
-            eos in ids[-1:] or (text.rstrip().endswith(ending) and eos in ids)
-        )
-        marked.append(np.append(ids, np.uint32(eos or 0)) if is_open else ids)
-    return Encoded.of(marked, encoded.fallback_reason)
 
 
 def _offsets_of(id_: int | None, encoded: Encoded, vocabulary: Vocabulary) -> pa.ListArray:
@@ -194,7 +189,7 @@ _MEASURES = tables.integers(
 STAGE = Stage(
     name="tokenized",
     description="Each document's token ids, with BOS and EOS, sorted for the document shuffle.",
-    version=3,
+    version=4,
     inputs={"sampled_subset": "same shard"},
     settings=_settings,
     plan=_plan,
@@ -203,6 +198,7 @@ STAGE = Stage(
     columns=_columns,
     meanings={
         "eos_in_text": "Where the text itself encoded to EOS.",
+        "masked": "Where each stretch that is not trained on begins and ends.",
         "tokens": "Token ids: 16 bits each where the vocabulary allows, else 32.",
     },
     tables={

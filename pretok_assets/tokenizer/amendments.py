@@ -1,4 +1,4 @@
-"""Apply the settings in `tokenizer_config.json` to a tokenizer's definition.
+"""Apply `tokenizer_config.json`, and the recipe's added tokens, to a tokenizer's definition.
 
 If the settings change nothing, the publisher's exact bytes are kept. Throughout, `auto` is the
 tokenizer as `AutoTokenizer` loads it.
@@ -10,7 +10,8 @@ from typing import Any
 
 from tokenizers import Tokenizer, processors
 
-from pretok_assets.tokenizer.reference import JsonReference
+from pretok_assets.errors import RecipeError
+from pretok_assets.tokenizer.reference import JSON_FILE, JsonReference, is_sentencepiece
 
 Settings = Mapping[str, Any]
 
@@ -19,6 +20,26 @@ _BERT_OPTIONS = {
     "strip_accents": "strip_accents",
     "tokenize_chinese_chars": "handle_chinese_chars",
 }
+
+
+def with_tokens(definition: bytes, tokens: tuple[str, ...]) -> bytes:
+    """Add special tokens after the last id. An added token that is there already keeps its id."""
+    if not tokens:
+        return definition
+    if is_sentencepiece(definition):
+        raise RecipeError(f"tokenize.add_tokens: it needs the model's {JSON_FILE}.")
+    tokenizer = Tokenizer.from_buffer(definition)
+    added = {token.content: token for token in tokenizer.get_added_tokens_decoder().values()}
+    due = max(tokenizer.get_vocab().values()) + 1
+    for name in (name for name in tokens if name not in added or not added[name].special):
+        tokenizer.add_special_tokens([name])
+        if name not in added and (id_ := tokenizer.token_to_id(name)) != due:
+            raise RecipeError(
+                f"tokenize.add_tokens: {name!r} would get the id {id_}, which is not after the "
+                "last.\nIf it is an ordinary token of the tokenizer, choose another text."
+            )
+        due += name not in added
+    return str(tokenizer.to_str()).encode()
 
 
 def amend_json(definition: bytes, settings: Settings, auto: Any, stated: Any) -> bytes:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from pretok_assets.errors import BadConversation
+from pretok_assets.errors import BadRecord
 
 Message = dict[str, Any]
 REASONING = ("reasoning_content", "thinking", "reasoning")
@@ -74,8 +74,8 @@ def texts_in(value: Any) -> list[str]:
     return found
 
 
-def _not_a_chat(detail: str) -> BadConversation:
-    return BadConversation("not_a_chat", f"{detail}.")
+def _not_a_chat(detail: str) -> BadRecord:
+    return BadRecord("not_a_chat", f"{detail}.")
 
 
 def _parsed(value: Any) -> Any:

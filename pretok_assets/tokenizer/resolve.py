@@ -3,12 +3,16 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from pretok_assets.errors import RecipeError
-from pretok_assets.recipe import Recipe
+from pretok_assets.recipe import Recipe, Source
+from pretok_assets.recipe.model import locate
+from pretok_assets.tokenizer.amendments import with_tokens
 from pretok_assets.tokenizer.chat import ChatTemplate, compiled
 from pretok_assets.tokenizer.configured import Published
 from pretok_assets.tokenizer.probe import Disagreement
@@ -20,6 +24,7 @@ from pretok_assets.tokenizer.reference import (
     is_sentencepiece,
     load_reference,
 )
+from pretok_assets.tokenizer.token_template import TokenTemplate
 
 # A bare `tokenizer.json` does not say what its special tokens are for, but their names do.
 _USUAL_NAMES = {
@@ -54,7 +59,14 @@ class Vocabulary:
     chat_eos_id: int | None = None
     """Ends a conversation. Under `eos: auto` it may end a turn, and so differ from `eos_id`."""
     chat: ChatTemplate | None = None
-    """The chat template, which is set only if a source has `chat`."""
+    """The chat template, which is set only if the recipe has `chat` or `chat_template`."""
+    templates: dict[str, TokenTemplate] = field(default_factory=dict)
+    """By source, each `template` that writes special tokens."""
+
+    def composer_of(self, source: Source) -> ChatTemplate | TokenTemplate | None:
+        if source.chat and self.chat:
+            return replace(self.chat, masks=source.loss == "assistant")
+        return self.templates.get(source.name)
 
     @property
     def dtype(self) -> type[np.uint16] | type[np.uint32]:
@@ -69,9 +81,8 @@ class Vocabulary:
 def resolve_tokenizer(recipe: Recipe) -> tuple[Vocabulary, Reference]:
     published = find_published(recipe)
     try:
-        reference = load_reference(
-            published.definition, split_special=recipe.tokenize.splits_special
-        )
+        definition = with_tokens(published.definition, recipe.tokenize.add_tokens)
+        reference = load_reference(definition, split_special=recipe.tokenize.splits_special)
     except ValueError as error:
         kind = "whole SentencePiece model" if is_sentencepiece(published.definition) else JSON_FILE
         raise RecipeError(f"tokenize.tokenizer: this is not a {kind}: {error}") from None
@@ -112,6 +123,8 @@ def resolve_tokenizer(recipe: Recipe) -> tuple[Vocabulary, Reference]:
         eos_id = _end_of_documents(reference, eos_id)
     own_bos = before[0] if len(before) == 1 and before[0] >= 0 else None
     bos_id = None if bos == "none" else choose("tokenize.bos", bos, own_bos, needed=bool(before))
+    marks = {"bos_token": bos_id, "eos_token": chat_eos_id}
+    named = {name: reference.name_of(id_) for name, id_ in marks.items() if id_ is not None}
     vocabulary = Vocabulary(
         sha256=hashlib.sha256(reference.definition).hexdigest(),
         size=max(ids.values(), default=0) + 1,
@@ -124,34 +137,60 @@ def resolve_tokenizer(recipe: Recipe) -> tuple[Vocabulary, Reference]:
         file=reference.file,
         auto_disagreement=published.auto_disagreement,
         chat_eos_id=chat_eos_id,
-        chat=_chat_template(recipe, published, reference),
+        chat=_chat_template(recipe, published, reference, named),
+        templates=dict(_token_templates(recipe, reference)),
     )
     return vocabulary, reference
 
 
 def _chat_template(
-    recipe: Recipe, published: Published, reference: Reference
+    recipe: Recipe, published: Published, reference: Reference, named: dict[str, str]
 ) -> ChatTemplate | None:
-    if not (numbers := [n for n, source in enumerate(recipe.sources) if source.chat]):
+    """`named` gives a template its `bos_token` and `eos_token` if the tokenizer has no settings."""
+    text, with_tools = map(published.chat_templates.get, ("default", "tool_use"))
+    if path := recipe.tokenize.chat_template:
+        key, whose, with_tools = "tokenize.chat_template", path, None
+        try:
+            text = Path(locate(recipe, path)).read_text(encoding="utf-8-sig")
+        except (OSError, ValueError) as error:
+            raise RecipeError(f"{key}: cannot read it as a UTF-8 file: {error}") from None
+    elif numbers := [n for n, source in enumerate(recipe.sources) if source.chat]:
+        key, whose = f"sources[{numbers[0]}].chat", "the tokenizer"
+    else:
         return None
-    wrong = f"sources[{numbers[0]}].chat: the tokenizer"
-    if not (text := published.chat_templates.get("default")):
+    if not text:
         raise RecipeError(
-            f"{wrong} has no chat template.\nUse its instruct model's tokenizer, put a "
-            "chat_template.jinja beside its tokenizer_config.json, or write a `template` instead."
+            f"{key}: {whose} has no chat template.\nUse its instruct model's tokenizer, name a "
+            "file in `tokenize.chat_template`, or write a `template` instead."
         )
-    if reference.file != JSON_FILE:
-        raise RecipeError(
-            f"{wrong} is a SentencePiece model, which does not define the ids next to a special "
-            f"token.\nUse the same model's {JSON_FILE}."
-        )
-    with_tools = published.chat_templates.get("tool_use")
+    _require_json(key, reference)
     try:
         compiled(text)
     except ValueError as error:
-        raise RecipeError(f"{wrong}'s chat template {error}.") from None
-    chat = ChatTemplate(text, published.named_tokens, tuple(reference.special), with_tools)
+        raise RecipeError(f"{key}: the chat template {error}.") from None
+    chat = ChatTemplate(text, published.named_tokens or named, tuple(reference.special), with_tools)
     return chat.with_turn_marks(reference.added)
+
+
+def _token_templates(recipe: Recipe, reference: Reference) -> Iterator[tuple[str, TokenTemplate]]:
+    for number, source in enumerate(recipe.sources):
+        key = f"sources[{number}].template"
+        try:
+            template = source.template and TokenTemplate.of(source.template, reference)
+        except ValueError as error:
+            raise RecipeError(f"{key}: {error}.") from None
+        if template and (source.has_fim or reference.splits_special):
+            _require_json(key, reference)
+        if template and reference.file == JSON_FILE:
+            yield source.name, template
+
+
+def _require_json(key: str, reference: Reference) -> None:
+    if reference.file != JSON_FILE:
+        raise RecipeError(
+            f"{key}: the tokenizer is a SentencePiece model, which does not define the ids next to "
+            f"a special token.\nUse the same model's {JSON_FILE}."
+        )
 
 
 def _spelled_by(reference: Reference, text: str) -> int | None:

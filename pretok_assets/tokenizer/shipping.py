@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from pretok_assets.tokenizer.chat import ChatTemplate
 from pretok_assets.tokenizer.reference import JSON_FILE, Reference
 from pretok_assets.tokenizer.resolve import Vocabulary
 
@@ -20,10 +21,24 @@ def shipped_files(vocabulary: Vocabulary, reference: Reference) -> dict[str, byt
         }
     ids = {"eos": vocabulary.eos_id, "bos": vocabulary.bos_id, "pad": vocabulary.pad_id}
     settings |= {f"{k}_token": reference.name_of(id_) for k, id_ in ids.items() if id_ is not None}
+    if chat := vocabulary.chat:
+        settings["chat_template"] = _shipped_templates(chat, settings)
     return {
         reference.file: reference.definition,
         SETTINGS_FILE: json.dumps(settings, indent=2).encode(),
     }
+
+
+def _shipped_templates(chat: ChatTemplate, settings: dict[str, Any]) -> Any:
+    """A template may know another token as `eos_token`, say, than the one that ends documents."""
+    texts = {}
+    for name, text in {"default": chat.text, "tool_use": chat.text_with_tools}.items():
+        for key in (k for k in {**settings, **chat.tokens} if k.endswith("_token")):
+            if text and key in text and (own := chat.tokens.get(key, "")) != settings.get(key, ""):
+                text = f"{{% set {key} = {json.dumps(own, ensure_ascii=False)} +%}}{text}"
+        texts[name] = text
+    listed = [{"name": name, "template": text} for name, text in texts.items()]
+    return listed if chat.text_with_tools else texts["default"]
 
 
 def encoding_example(

@@ -78,7 +78,8 @@ def _make(settings: None, inputs: tuple[Run, _Benchmarks], writer: UnitWriter) -
     index, items = _load(writer.store, benchmarks)
 
     def leaks_in(texts: pa.RecordBatch) -> pa.RecordBatch:
-        text, item, scores = index.leaks(words_to_search(text_bytes(texts["text"])))
+        whole = pc.coalesce(texts["original"], texts["text"])
+        text, item, scores = index.leaks(words_to_search(text_bytes(whole)))
         leaking, leaked = texts.select(["key", *ORIGIN_NAMES]).take(text), items.take(item)
         columns = {name: leaking[name] for name in ORIGIN_NAMES}
         columns |= {"block": pa.repeat(block.data.checksum, len(text)), "position": leaking["key"]}

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from pretok_assets.checking.notes import measured_before_the_cut
+from pretok_assets.checking.summaries import dropped_share
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.wording import Wording, counted
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.model import masked_sources
 
 _ROW_SUMS = Summary(
     "row_sums",
@@ -147,3 +149,20 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         at_most=recipe.checks.max_lost_share,
         query=_TOKEN_SHARE.format(part="'tail', 'truncated'"),
     )
+    if masked_sources(recipe):
+        yield Check(
+            name="too_long_share",
+            description="Few masked conversations are longer than a row (`checks.max_lost_share`).",
+            wording=Wording(
+                unit="source",
+                scale="share",
+                found="{source}: the build dropped {documents} of {sampled:conversation} "
+                "({figure:%}) as longer than a row, {limit}",
+                passed="No masked conversation is longer than a row",
+                advice="Raise `pack.length` to keep them, or `checks.max_lost_share` to accept it.",
+            ),
+            blocking=False,
+            scope="all",
+            at_most=recipe.checks.max_lost_share,
+            query=dropped_share("too_long"),
+        )

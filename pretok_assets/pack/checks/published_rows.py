@@ -6,6 +6,7 @@ from pretok_assets.checking.marks import IS_CHAT, chats_of, without_marks
 from pretok_assets.engine.check import Check
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.model import masked_sources
 
 # A row is matched to its provenance by its place in the files, since its `idx` column may be wrong.
 _PLACED = """(
@@ -97,10 +98,12 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             passed="Any mask, labels, positions and segments agree with the tokens and documents "
             "in {all}",
         ),
+        values={"has_masks": bool(masked_sources(recipe))},
         query=f"""
             SELECT {_ROW}, CASE
                 WHEN f.filled <> p.filled THEN 'has a mask that differs from its spans'
                 WHEN f.starts <> p.starts THEN 'marks other boundaries than its spans'
-                WHEN NOT columns_agree THEN 'has a column that does not follow from its tokens'
+                WHEN NOT columns_agree OR len(masked) > 0 AND NOT $has_masks
+                    THEN 'has a column that does not follow from its tokens'
             END AS fault FROM {_with_provenance(extents)}""",
     )

@@ -2,9 +2,11 @@
 
 A large document is encoded only at its start, so a random row from it can seldom be compared. The
 sample therefore also takes the spans nearest to the starts of the longest documents. With a mix, it
-also takes each span in which a phase continues a document that the phase before it cut.
+also takes each span in which a phase continues a document that the phase before it cut. With
+loss masks it takes some conversations, however few rows have one.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
 
@@ -13,11 +15,13 @@ import pyarrow as pa
 from pretok_assets.checking import encoding
 from pretok_assets.checking.database import Database
 from pretok_assets.checking.encoding import MAX_DOCUMENTS, WHERE, SourceTexts, compared
-from pretok_assets.engine.check import Summary
+from pretok_assets.engine.check import Row, Summary
+from pretok_assets.recipe.model import Recipe, masked_sources
 from pretok_assets.store.dataset import FOLDER
 from pretok_assets.store.ranges import RowReader
 from pretok_assets.store.row_groups import ListedFile
 
+SAMPLED = [*WHERE, ("split", pa.string()), ("idx", pa.int64())]
 _ROWS = 24
 _NEAREST = "ORDER BY document_offset, document_tokens DESC, split, idx, start LIMIT 2"
 _CHOSEN_ROWS = Summary(
@@ -34,25 +38,30 @@ _CHOSEN_SPANS = f"""
         <= {MAX_DOCUMENTS // _ROWS})
     UNION ALL (SELECT *, 0, true FROM _spans {_NEAREST})
     UNION ALL SELECT *, 0, false FROM _spans
-    SEMI JOIN _cut_parts USING (text_hash, copy, document_offset)"""
+    SEMI JOIN _cut_parts USING (text_hash, copy, document_offset)
+    UNION ALL (SELECT *, hash(idx, start) AS sort_key, false FROM _spans
+     WHERE list_contains($masked::VARCHAR[], source) ORDER BY hash(text_hash, idx) LIMIT 8)"""
 _SAMPLE = f"""
     WITH sampled AS (
         FROM _chosen_spans WHERE NOT is_nearest
         UNION ALL (FROM _chosen_spans WHERE is_nearest {_NEAREST}))
     FROM sampled JOIN _chosen_positions USING (split, idx) LEFT JOIN (
-        SELECT text_hash, unnest(first(found)) FROM _chosen_texts GROUP BY 1) USING (text_hash)
-    WHERE coalesce(bytes, 0) <= $largest OR document_offset / document_tokens * bytes < $largest
+        SELECT source, text_hash, unnest(first(found)) FROM _chosen_texts GROUP BY 1, 2)
+        USING (source, text_hash)
+    WHERE (coalesce(bytes, 0) <= $largest OR document_offset / document_tokens * bytes < $largest)
+        AND coalesce(list_contains($sources::VARCHAR[], source), true)
     QUALIFY sum(least(coalesce(bytes, 0), $largest)) OVER (ORDER BY sort_key, split, idx, start)
         <= $budget
     ORDER BY path, row, start"""
 
 
-def sampled_spans() -> tuple[Summary, ...]:
+def sampled_spans(recipe: Recipe) -> tuple[Summary, ...]:
     """Three summaries: the sampled spans, where their rows are, and where their texts are."""
     spans = Summary(
         "chosen_spans",
         divides="provenance",
         summaries=(_CHOSEN_ROWS,),
+        values={"masked": masked_sources(recipe)},
         query=_CHOSEN_SPANS,
     )
     positions = Summary(
@@ -68,16 +77,18 @@ def sampled_spans() -> tuple[Summary, ...]:
         divides="documents",
         summaries=(spans,),
         query="""
-            SELECT text_hash, first(struct_pack(bytes, block, position)) AS found FROM _documents
-            SEMI JOIN _chosen_spans USING (text_hash) GROUP BY text_hash""",
+            SELECT source, text_hash, first(struct_pack(bytes, block, position)) AS found
+            FROM _documents SEMI JOIN _chosen_spans USING (text_hash) GROUP BY source, text_hash""",
     )
     return spans, positions, texts
 
 
-def encode_rows_again(database: Database) -> pa.Table:
+def read_sample(
+    database: Database, sources: list[str] | None, *columns: str
+) -> Iterator[tuple[Row, SourceTexts, list[list[int]]]]:
+    """Yield each sampled span of these sources, or of all, with its part of each column."""
     limits = {"largest": encoding.MAX_DOCUMENT_BYTES, "budget": encoding.BUDGET_BYTES}
-    sample = database.rows(_SAMPLE, limits)
-    folder = database.context.folder
+    sample = database.rows(_SAMPLE, limits | {"sources": sources})
     texts = SourceTexts(database, {span["block"] for span in sample})
     tables = {table.file.path: table for _, table in database.selection.tables("data")}
 
@@ -85,18 +96,25 @@ def encode_rows_again(database: Database) -> pa.Table:
     def reader_of(path: str) -> RowReader:
         table = tables[f"{FOLDER}/{path}"]
         file = ListedFile(path, table.file.size, table.file.checksum, table.rows, table.row_groups)
-        return RowReader(folder, [file], ("input_ids",))
+        return RowReader(database.context.folder, [file], columns)
 
     for (path, row), spans in groupby(sample, lambda span: (span["path"], span["row"])):
-        (ids,) = reader_of(path).values(range(row, row + 1), "input_ids")
+        values = [reader_of(path).values(range(row, row + 1), name)[0] for name in columns]
         for span in spans:
-            if not span["block"]:
-                span["differs"] = True
-                continue
-            for fresh, _, is_whole in texts.stretches(
-                span, encoding.MAX_DOCUMENT_BYTES, start_only=True
-            ):
-                fresh = fresh[span["document_offset"] :][: span["length"]]
-                stored = ids[span["start"] :][: span["length"] if is_whole else len(fresh)]
-                span["differs"] = stored != fresh if stored or fresh else None
-    return compared(sample, [*WHERE, ("split", pa.string()), ("idx", pa.int64())])
+            yield span, texts, [each[span["start"] :][: span["length"]] for each in values]
+
+
+def encode_rows_again(database: Database) -> pa.Table:
+    sample = []
+    for span, texts, (ids,) in read_sample(database, None, "input_ids"):
+        sample.append(span)
+        if not span["block"]:
+            span["differs"] = True
+            continue
+        for fresh, _, is_whole in texts.stretches(
+            span, encoding.MAX_DOCUMENT_BYTES, start_only=True
+        ):
+            fresh = fresh[span["document_offset"] :][: span["length"]]
+            stored = ids if is_whole else ids[: len(fresh)]
+            span["differs"] = stored != fresh if stored or fresh else None
+    return compared(sample, SAMPLED)

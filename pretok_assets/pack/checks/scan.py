@@ -28,6 +28,7 @@ FACTS = pa.schema(
         ("eos_at", pa.list_(pa.int32())),
         ("bos_at", pa.list_(pa.int32())),
         ("starts", pa.list_(pa.int32())),  # null unless a column marks document boundaries
+        ("masked", pa.list_(pa.list_(pa.int32()))),  # where tokens without loss start and stop
         ("columns_agree", pa.bool_()),
     ]
 )
@@ -102,6 +103,11 @@ def _measure(
         begins = columns["position_ids"] == 0
     if begins is not None:
         facts["starts"] = listed(positions(begins))
+    if "labels" in columns:
+        is_masked = (columns["labels"] < 0) & (np.arange(length) < filled[:, None])
+        row, edge = np.nonzero(np.diff(is_masked, prepend=False, append=False))
+        pairs = as_lists(edge.astype(np.int32), np.full(len(edge) // 2, 2))
+        facts["masked"] = as_lists(pairs, np.bincount(row[::2], minlength=len(rows)))
     agree = np.ones(len(rows), bool)
     for name, found in columns.items():
         is_token = np.arange(length) < filled[:, None]
@@ -126,6 +132,6 @@ def _expected(name: str, found: Ids, rows: Ids, begins: Any) -> tuple[Any, int]:
     if name == "attention_mask":
         return 1, 0
     if name == "labels":
-        return rows, -100
+        return np.where(found == -100, found, rows), -100
     before = np.pad(found[:, :-1], ((0, 0), (1, 0)))
     return (before + begins if name == "segment_ids" else np.where(begins, 0, before + 1)), 0

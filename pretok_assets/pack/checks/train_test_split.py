@@ -7,15 +7,16 @@ from pretok_assets.checking.own import own_checks
 from pretok_assets.checking.summaries import SPANS_BY_TEXT, TRACED
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.wording import Wording
-from pretok_assets.pack.checks import published_rows, published_settings
+from pretok_assets.pack.checks import loss_masks, published_rows, published_settings
 from pretok_assets.pack.checks.sampled_rows import encode_rows_again, sampled_spans
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.model import validation_sides
+from pretok_assets.recipe.model import masked_sources, validation_sides
 
 
 def checks(recipe: Recipe) -> Iterator[Check]:
     yield from published_rows.checks(recipe)
     yield from _dataset_checks(recipe)
+    yield from loss_masks.checks(recipe)
     yield from published_settings.checks(recipe)
     yield from own_checks(recipe)
 
@@ -25,7 +26,8 @@ _FILE_FACTS = Summary(
     divides="facts",
     query="""
         SELECT split, path, count(*) AS found, count(*) FILTER (same) AS same_rows,
-               count(same) AS judged_rows, min(idx) FILTER (same) AS first_same
+               count(same) AS judged_rows, min(idx) FILTER (same) AS first_same,
+               coalesce(sum(list_sum([m[2] - m[1] FOR m IN masked])), 0)::BIGINT AS masked
         FROM (SELECT *, min_id = max_id AND filled > 2 AS same FROM _facts) GROUP BY ALL""",
 )
 _TRACED_ROWS = Summary(
@@ -70,6 +72,10 @@ _LEDGER_MATCHES = """
             SELECT coalesce(sum(found), 0) FROM _file_facts WHERE split = side)
         FROM stated WHERE quantity = 'rows'
         UNION ALL
+        SELECT 'train', '', 'masked tokens', coalesce(sum(amount), 0), (
+            SELECT coalesce(sum(masked), 0) FROM _file_facts WHERE split = 'train')
+        FROM _ledger WHERE item = 'masked' HAVING $has_masks
+        UNION ALL
         SELECT '', '', 'shuffled rows', sum(amount), (
             SELECT coalesce(sum(found), 0) FROM _file_facts)
         FROM _ledger WHERE item = 'shuffled' AND quantity = 'rows' HAVING $train_rows IS NULL)
@@ -101,7 +107,7 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
             found="The ledger does not match the files in {some} of documents, tokens and rows",
             passed="The files hold exactly the documents, tokens and rows that the ledger lists",
         ),
-        values={"train_rows": output.train_rows},
+        values={"train_rows": output.train_rows, "has_masks": bool(masked_sources(recipe))},
         summaries=(_FILE_FACTS, TRACED, _TRACED_ROWS),
         query=_LEDGER_MATCHES,
     )
@@ -157,7 +163,7 @@ def _dataset_checks(recipe: Recipe) -> Iterator[Check]:
         ),
         needs_store=True,
         evidence=encode_rows_again,
-        summaries=sampled_spans(),
+        summaries=sampled_spans(recipe),
         query="""
             SELECT shard, split, idx, source, line, CASE WHEN differs
                 THEN 'differs from its source text' END AS fault FROM evidence""",

@@ -60,4 +60,5 @@ FORMAT = ExportFormat(
     suffixes=(".arrow",),
     configuration=_configuration,
     listings=_listings,
+    mask_files=lambda stem: [],  # the column `labels` is the mask
 )

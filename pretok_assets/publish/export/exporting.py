@@ -39,6 +39,7 @@ from pretok_assets.publish.export.format import (
 )
 from pretok_assets.publish.gate import require_releasable
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.model import masked_sources
 from pretok_assets.store import dataset
 from pretok_assets.store.files import Store
 from pretok_assets.store.read_only import ReadOnlyError, ReadOnlyStore
@@ -60,6 +61,12 @@ def export(
     recipe: Recipe, options: RunOptions, observer: Observer, name: str, to: str | os.PathLike[str]
 ) -> Export:
     target, context = Store.at(to), prepare(recipe, options)
+    if (masked := masked_sources(recipe)) and not FORMATS[name].mask_files:
+        able = " or ".join(f"`{each}`" for each in FORMATS if FORMATS[each].mask_files)
+        raise RecipeError(
+            f"Cannot export as {name}: it has no place for the loss mask of {masked[0]}.\n"
+            f"Export as {able}, or read the dataset with `Loader`."
+        )
     if refusal := FORMATS[name].refusal(context):
         raise RecipeError(f"Cannot export as {name}: {refusal}")
     require_apart(target, context)
@@ -113,13 +120,16 @@ def _write(session: Session, seal: Seal, name: str, job: Job) -> Export:
     for path, content in small.items():
         job.target.write(path, content)
     stems = dict.fromkeys(stem for of_folder in written.values() for stem in of_folder)
+    files = [stem + suffix for stem in stems for suffix in format_.suffixes]
+    if format_.mask_files and masked_sources(job.context.recipe):
+        files += [path for stem in stems for path in format_.mask_files(stem)]
     record = Export(
         format=name,
         build=job.build,
         folder=job.folder.url,
         tokens=sum((Counter({split_in(f): n}) for f, n in plan.tokens.items()), Counter[str]()),
         configuration=format_.configuration(job, written),
-        files=[*(stem + suffix for stem in stems for suffix in format_.suffixes), *small],
+        files=[*files, *small],
     )
     record.save(job.target)
     return record

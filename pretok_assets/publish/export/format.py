@@ -81,6 +81,8 @@ class ExportFormat(Generic[P]):
     """Why the format cannot express this recipe."""
     listings: Callable[[Job, Written], dict[str, object]] = lambda job, written: {}
     """Gives the JSON files that list the parts."""
+    mask_files: Callable[[str], list[str]] | None = None
+    """Names the files that a stem's loss mask adds. Without it, the format cannot hold a mask."""
 
 
 def folders_of(recipe: Recipe) -> dict[str, str]:

@@ -10,7 +10,7 @@ from pretok_assets.checking.summaries import length_quantiles
 from pretok_assets.engine.check import Check, Summary
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
-from pretok_assets.tokenize.checks import tokenizer_fit
+from pretok_assets.tokenize.checks import fim, tokenizer_fit
 
 _warning = partial(Check, blocking=False, scope="all")
 _DOCUMENT = "shard, source, file, line, id"
@@ -68,6 +68,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
             SELECT {_DOCUMENT}, CASE WHEN differs
                 THEN 'differs from what the reference engine gives' END AS fault FROM evidence""",
     )
+    yield from fim.checks(recipe)
     yield from _length_warnings(recipe)
     yield from tokenizer_fit.checks(recipe)
 

@@ -39,7 +39,10 @@ def checks(recipe: Recipe) -> Iterator[Check]:
                    sum(unknown_ids)::BIGINT AS unknown_ids,
                    count(*) FILTER (inside) AS with_special,
                    first(file || ', line ' || line) FILTER (inside) AS first_special
-            FROM (SELECT *, special_ids > {marks} AND NOT {IS_CHAT} AS inside FROM _documents)
+            FROM (
+                SELECT *, special_ids > {marks} AND NOT {IS_CHAT}
+                    AND NOT list_contains($token_templates::VARCHAR[], source) AS inside
+                FROM _documents)
             GROUP BY source""",
     )
     yield _warning(
@@ -87,7 +90,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     yield _warning(
         name="special_ids_in_text",
         description="Few documents have a special token, such as EOS, inside their text "
-        "(`checks.max_special_share`). Conversations are not counted.",
+        "(`checks.max_special_share`). Those that a template writes are not counted.",
         wording=Wording(
             unit="source",
             scale="share",

@@ -27,7 +27,7 @@ from pretok_assets.tokenizer.rewrites.rewrite import (
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
-_ALPHABET = [chr(b if b in _PRINTABLE else 256 + _UNPRINTABLE.index(b)) for b in range(256)]
+ALPHABET = [chr(b if b in _PRINTABLE else 256 + _UNPRINTABLE.index(b)) for b in range(256)]
 """The letter that a byte-level vocabulary writes for each byte."""
 # These separators encode to the bytes 0xFE and 0xFF, which never occur in UTF-8.
 _BETWEEN_HALVES, _BETWEEN_PIECES = "\udcfe", "\udcff"
@@ -74,8 +74,8 @@ def _byte_level_model(pieces: Pieces) -> tuple[Json, list[list[int]]]:
     """Return the byte-level model, and the byte tokens that each of its new ids stands for."""
     names = _spell_all(pieces.vocabulary)
     vocabulary = dict(zip(names, pieces.vocabulary.values(), strict=True))
-    byte_ids = {letter: vocabulary[p] for letter, p in zip(_ALPHABET, BYTE_PIECES, strict=True)}
-    for letter, piece in zip(_ALPHABET, BYTE_PIECES, strict=True):
+    byte_ids = {letter: vocabulary[p] for letter, p in zip(ALPHABET, BYTE_PIECES, strict=True)}
+    for letter, piece in zip(ALPHABET, BYTE_PIECES, strict=True):
         if letter not in vocabulary:
             vocabulary[letter] = vocabulary.pop(piece)
 
@@ -92,7 +92,7 @@ def _byte_level_model(pieces: Pieces) -> tuple[Json, list[list[int]]]:
 def _spell_all(pieces: Iterable[str]) -> list[str]:
     """Spell pieces in the byte-level alphabet, all in one string since Gemma has 800,000."""
     text = _BETWEEN_PIECES.join(pieces).translate(_RESPELL)
-    letters = [*_ALPHABET[:-2], " ", "\n"]
+    letters = [*ALPHABET[:-2], " ", "\n"]
     return text.encode(errors="surrogateescape").decode("latin-1").translate(letters).split("\n")
 
 

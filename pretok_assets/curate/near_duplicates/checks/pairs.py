@@ -40,7 +40,8 @@ def compare_again(database: Database, threshold: float) -> pa.Table:
     for pair in sample:
         kept = {"block": pair["kept_block"], "position": pair["kept_position"]}
         both = [
-            r["text"] if r["gist"] is None else r["gist"] for r in map(texts.record, (pair, kept))
+            (r["original"] or r["text"]) if r["gist"] is None else r["gist"]
+            for r in map(texts.record, (pair, kept))
         ]
         if (size := sum(map(len, both))) <= left:
             left, found = left - size, _similarity(*map(shingles_in, both))

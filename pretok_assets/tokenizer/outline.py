@@ -1,7 +1,7 @@
-"""Notice any text of a conversation that a chat template leaves out.
+"""A conversation's outline is its rendering with a numbered mark in place of each text.
 
-That can depend on a message's position and on the other messages, so the whole conversation is
-rendered, with a numbered mark in place of each text.
+It shows which texts the chat template leaves out, and where it puts the others. Both can depend on
+a message's position and on the other messages, so the whole conversation is rendered.
 """
 
 import re
@@ -22,23 +22,37 @@ _MARK = "Qzqzq{}q"
 _END_OF_THOUGHT = "</think>"
 
 
-def left_out(
-    conversation: Conversation, render: Callable[[Conversation], str | None]
-) -> str | None:
-    """Describe the first text that is left out. `render` gives None if the template fails."""
+class Place(NamedTuple):
+    message: int | None
+    """The number of the message that the text is from. A tool's definition is from none."""
+    start: int
+    stop: int
+
+
+class Outline(NamedTuple):
+    text: str = ""
+    places: tuple[Place, ...] = ()
+    """Where each mark first stands, in order."""
+    left_out: str | None = None
+    """Describes the first text that the template leaves out."""
+
+
+def outline_of(conversation: Conversation, render: Callable[[Conversation], str]) -> Outline:
+    """`render` gives "" if the template fails, and the outline is then empty."""
     marks = _Marks()
-    if (text := render(marked := marks.put_in(conversation))) is None:
-        return None
+    if not (text := render(marked := marks.put_in(conversation))):
+        return Outline()
     shown = _shown(text)
     for number, label in enumerate(marks.labels):
         # A template that knows no parts may print the list of them, as Python would.
         is_shown = number in shown and not (label.is_part and f"'{_MARK.format(number)}'" in text)
         if not is_shown and label.last_turn:
             up_to_it = replace(marked, messages=marked.messages[: label.last_turn])
-            is_shown = number in _shown(render(up_to_it) or "")
+            is_shown = number in _shown(render(up_to_it))
         if not is_shown:
-            return label.name
-    return None
+            return Outline(left_out=label.name)
+    owners = dict(enumerate(marks.owners))
+    return Outline(text, tuple(Place(owners.get(n), *span) for n, span in shown.items()))
 
 
 class _Label(NamedTuple):
@@ -54,9 +68,14 @@ class _Marks:
 
     def __init__(self) -> None:
         self.labels: list[_Label] = []
+        self.owners: list[int] = []
+        """The number of each mark's message. The marks of the tools come after these."""
 
     def put_in(self, conversation: Conversation) -> Conversation:
-        messages = [self._message(each, n) for n, each in enumerate(conversation.messages, 1)]
+        messages = []
+        for number, message in enumerate(conversation.messages):
+            messages.append(self._message(message, number + 1))
+            self.owners += [number] * (len(self.labels) - len(self.owners))
         prompts = [
             m.get("content") for m in conversation.messages if m["role"] in ("system", "user")
         ]
@@ -107,5 +126,8 @@ class _Marks:
         return self._put(value, _Label(f'{what} without a "name"'))
 
 
-def _shown(text: str) -> set[int]:
-    return set(map(int, re.findall(_MARK.format(r"(\d+)"), text)))
+def _shown(text: str) -> dict[int, tuple[int, int]]:
+    shown: dict[int, tuple[int, int]] = {}
+    for found in re.finditer(_MARK.format(r"(\d+)"), text):
+        shown.setdefault(int(found[1]), found.span())
+    return shown
