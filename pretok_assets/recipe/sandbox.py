@@ -19,13 +19,15 @@ from jinja2 import (
     nodes,
     pass_context,
 )
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 _MAX_LENGTH, _MAX_BITS = 10_000_000, 100_000
 _PADDING = ("center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice")
 _FIELD = "_field"
 _SHORT_WORDING = 40
+_OF_A_DICT = frozenset(dir(dict))
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -35,6 +37,17 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(extensions=["jinja2.ext.loopcontrols", *extensions], **options)
         del self.filters["random"], self.globals["lipsum"]
         self.filters |= {n: _bounded(self.filters[n]) for n in _PADDING if n in self.filters}
+
+    # These two give the sandbox's own answers for the commonest cases, which took most of its time.
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute not in _OF_A_DICT:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if type(obj) in (str, LoopContext, Namespace):
+            return not attr.startswith("_")
+        return super().is_safe_attribute(obj, attr, value)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         for value, times in ((left, right), (right, left)) if operator == "*" else ():

@@ -1,6 +1,7 @@
 """Turn a list of messages into the text that `apply_chat_template` gives, without transformers."""
 
 import json
+import pickle
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +22,7 @@ from pretok_assets.tokenizer.turns import Delimiters, any_of, excerpts_of, no_tu
 
 TODAY = datetime(2024, 7, 26)
 """A fixed date, so that the text is the same every day. It is the default in Llama's templates."""
+_SMALL_BYTES = 10_000
 _PARAMETERS = {"type": "object", "properties": {}, "required": []}
 _ANY_TOOLS = [
     {"type": "function", "function": {"name": "a", "description": "a", "parameters": _PARAMETERS}}
@@ -56,7 +58,7 @@ class ChatTemplate:
         loss_at: list[int] = []
         pieces = self._render(conversation)
         text = joined(_noting_generated(pieces, loss_at) if self.masks else pieces, max_length)
-        if (outline := outline_of(conversation, self._attempt)).left_out:
+        if (outline := outline_of(conversation, self._recalled)).left_out:
             detail = f"has text that the chat template leaves out: {outline.left_out}."
             raise BadRecord("not_a_chat", f"{detail}\nUse a template that has a place for it.")
         if not self.masks or len(text) > max_length:
@@ -99,15 +101,26 @@ class ChatTemplate:
             return "".join(self._render(conversation, prompts))
         return ""
 
+    def _recalled(self, marked: Conversation) -> str:
+        """Without their texts, most conversations are the same as many others."""
+        pickled = pickle.dumps(marked)
+        return _rendered(self, pickled) if len(pickled) < _SMALL_BYTES else self._attempt(marked)
+
     def spelled_in(self, value: Any) -> str | None:
         """Return a special token that occurs in any string inside the value, or None."""
-        found = _as_in_json(self.special).search(json.dumps(value, ensure_ascii=False, default=str))
-        return json.loads(f'"{found[0]}"') if found else None
+        # A pickle holds each string's own bytes, and is several times as quick to make as JSON.
+        found = _as_bytes(self.special).search(pickle.dumps(value))
+        return found[0].decode() if found else None
 
 
 @lru_cache(maxsize=1)
-def _as_in_json(tokens: tuple[str, ...]) -> re.Pattern[str]:
-    return any_of({json.dumps(token, ensure_ascii=False)[1:-1] for token in tokens})
+def _as_bytes(tokens: tuple[str, ...]) -> re.Pattern[bytes]:
+    return re.compile(any_of({*tokens}).pattern.encode())
+
+
+@lru_cache(maxsize=256)
+def _rendered(chat: ChatTemplate, pickled: bytes) -> str:
+    return chat._attempt(pickle.loads(pickled))
 
 
 @lru_cache(maxsize=16)
