@@ -3,6 +3,7 @@
 import gzip
 import math
 import random
+import re
 import shutil
 
 import numpy as np
@@ -11,6 +12,7 @@ import yaml
 from huggingface_hub import hf_hub_download
 
 from pretok_assets import Loader
+from pretok_assets_tests import chats
 from pretok_assets_tests.plain.percentiles import copies_in, percentiles
 from pretok_assets_tests.toys import (
     EOS,
@@ -204,3 +206,27 @@ def test_two_phase_mix(tmp_path, run, load_dataset):
     ]
     names = ["web", "code", "wiki", "held_out"]
     assert list(load_dataset(str(folder))) == ["train", *(f"validation_{name}" for name in names)]
+
+
+def test_mid_training(tmp_path, shipped):
+    chats.write_tokenizer(tmp_path / "bytes.json")
+    (tmp_path / "chat.jinja").write_text(chats.CHATML)
+    talk, code = list(chats.conversations(200)), chats.texts(400, 1, 40)
+    write_records(tmp_path / "data/talk/0.jsonl", talk)
+    write_jsonl(tmp_path / "data/prose/0.jsonl", chats.texts(300, 2, 200))
+    files = [{"path": f"{n}.py", "content": text} for n, text in enumerate(code)]
+    repositories = ({"id": n, "repo": "a/b", "files": files[n::200]} for n in range(200))
+    write_records(tmp_path / "data/code/0.jsonl", repositories)
+    recipe = yaml.safe_load(shipped("mid-training").read_text())
+    tokenize = {"tokenizer": "bytes.json", "chat_template": "chat.jinja"}
+    tokenize["add_tokens"] = recipe["tokenize"]["add_tokens"] + chats.TOKENS
+    sizes = {"mix": [recipe["mix"][0] | {"tokens": "40k"}], "pack": {"length": 512}}
+    folder = quick_build(shipped("mid-training", tokenize=tokenize, **sizes))
+
+    tokenizer, found = chats.tokenizer_of(folder), {"code": [], "prose": [], "talk": []}
+    for span, _, labels in chats.labelled(folder):
+        found[span["source"]].append(trained := chats.under_loss(tokenizer, labels))
+        assert span["source"] != "talk" or trained == talk[int(span["id"])]["trained"]
+    assert any("<call>" in trained[0] for trained in found["talk"])
+    start = r"<\|repo_name\|>a/b\n<\|file_sep\|>\d+\.py\n<\|fim_prefix\|>"
+    assert any(re.match(start, text) for (text,) in found["code"])

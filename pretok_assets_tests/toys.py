@@ -56,6 +56,19 @@ ROOMY = Sizes(geometry=TINY.geometry)
 """Sizes that give the same rows as TINY, but divide the work as usual."""
 IN_PARTS = Sizes(Geometry(min_bucket_rows=3), check_part_files=1)
 """Each shard has a bucket, and the checks across shards take one file at a time."""
+CHAT_AND_CODE = {
+    "sources": [
+        {"name": "talk", "path": "data", "chat": "messages", "loss": "assistant"}
+        | {"steps": [{"name": "as_chat", "map": "pretok_assets_tests.plain.steps:as_chat"}]},
+        {"name": "code", "path": "data", "template": "{{ text | fim(0.9) }}"},
+    ],
+    "tokenize": {
+        "chat_template": "toy.jinja",
+        "add_tokens": ["<u>", "<a>", "<fim_prefix>", "<fim_middle>", "<fim_suffix>"],
+    },
+    "pack": {"mode": "best_fit", "length": 96},
+}
+_TEMPLATE = "{% for m in messages %}<{{ m.role[0] }}>{{ m.content }}{{ eos_token }}{% endfor %}"
 WITH_EVERY_CHECK = [
     {"split": {"test_fraction": 0.3}},
     {"sample": {"dedup": True}, "pack": {"mode": "best_fit"}},
@@ -75,6 +88,7 @@ WITH_EVERY_CHECK = [
         "remove": [{"name": "gone", "path": "gone.txt"}],
         "continue_from": {"dataset": "builds/toy/dataset", "rows": 10},
     },
+    CHAT_AND_CODE,
 ]
 """Recipe settings that, taken together, turn on every check."""
 PLAIN_STAGES = (
@@ -152,6 +166,8 @@ def write_recipe(folder, texts=None, **settings):
         write_jsonl(folder / "data" / "part.jsonl", texts)
     if not (folder / "toy.json").exists():
         write_tokenizer(folder / "toy.json")
+    if settings.get("tokenize", {}).get("chat_template") == "toy.jinja":
+        (folder / "toy.jinja").write_text(_TEMPLATE)
     recipe = {
         "name": "toy",
         "shards": 2,

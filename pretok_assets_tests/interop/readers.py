@@ -155,6 +155,21 @@ def olmo_phases(folder):
     return found
 
 
+def olmo_masks(folder):
+    """The ids and the labels that OLMo-core's own trainer would make of each packed instance."""
+    from olmo_core.data.utils import get_labels
+
+    names = {}
+    exec(configuration(folder), names)
+    names["train"].work_dir = tempfile.mkdtemp(dir=folder.parent)
+    dataset = names["train"].build()
+    dataset.prepare()
+    batches = (
+        {k: dataset[n][k][None] for k in ("input_ids", "label_mask")} for n in range(len(dataset))
+    )
+    return [[b["input_ids"][0].tolist(), get_labels(b)[0].tolist()] for b in batches]
+
+
 def datasets(folder):
     names = {}
     exec(configuration(folder), names)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from tokenizers import Tokenizer, models
 
-from pretok_assets_tests import toys
+from pretok_assets_tests import chats, toys
 from pretok_assets_tests.interop.environments import run_in
 from pretok_assets_tests.publish.test_export_layouts import (
     MIXED,
@@ -154,3 +154,18 @@ def test_the_readers_take_each_phase_of_a_mix_in_turn(read, tmp_path):
         ((_, found),) = read(reader, [build])
         expected = [[id_ for row in own for id_ in row] for own in (rows[:50], rows[50:])]
         assert list(map(sorted, found)) == list(map(sorted, expected)), reader
+
+
+def test_olmo_core_and_datasets_train_on_the_replies_of_whole_conversations(read, tmp_path):
+    recipe = chats.write_chat_recipe(tmp_path / "talk", list(chats.conversations(60)))
+    build = SimpleNamespace(recipe=recipe, dataset=toys.quick_build(recipe))
+    ((_, instances),) = read("olmo_masks", [build], None)
+    packed = [str([*zip(ids[1:], shifted, strict=False)]) for ids, shifted in instances]
+    for _, ids, labels in chats.labelled(build.dataset):
+        assert any(str([*zip(ids, labels, strict=True)][1:])[1:-1] in each for each in packed)
+    labels = toys.rows_of(build.dataset, column="labels")
+    assert sum(i >= 0 for _, row in instances for i in row) == sum(
+        i >= 0 for r in labels for i in r
+    )
+    ((_, found),) = read("datasets", [build], None)
+    assert [row["labels"] for row in found["train"]] == labels

@@ -13,3 +13,8 @@ def by_chance(record):
 
 def extended(record, word="a"):
     return {"text": f"{record['text']} {word}"}
+
+
+def as_chat(record):
+    roles = {"user": record["text"][::-1], "assistant": record["text"]}
+    return {"messages": [{"role": role, "content": text} for role, text in roles.items()]}

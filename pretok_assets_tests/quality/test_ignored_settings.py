@@ -135,6 +135,7 @@ CHOOSE_FILES = {"sources", "sources.name", "sources.path", "sources.urls", "toke
 CHOOSE_FILES |= {"decontaminate.name", "decontaminate.path"}
 ONLY_NAMES = {"mix.name"}
 WITH_OWN_TESTS = ("sources.steps.", "remove", "continue_from.")
+WITH_OWN_TESTS += ("sources.loss", "tokenize.chat_template", "tokenize.add_tokens")
 
 
 @pytest.fixture

@@ -22,11 +22,14 @@ from pretok_assets.sources.expressions import Expression
 from pretok_assets.store.sizes import Sizes
 from pretok_assets.store.tokens import as_lists, flat_ids
 from pretok_assets.tokenize import tokenized
+from pretok_assets.tokenizer import turns
 from pretok_assets.tokenizer.engines import Encoder
+from pretok_assets.tokenizer.token_template import TokenTemplate
 from pretok_assets_tests.plain.leaks import misscored
 from pretok_assets_tests.plain.rereading import misread
 from pretok_assets_tests.toys import (
     BOS,
+    CHAT_AND_CODE,
     EOS,
     GPT2,
     WITH_EVERY_CHECK,
@@ -612,6 +615,68 @@ def the_earlier_test_split_is_forgotten(patch, folder):
 def trained_text_is_held_out(patch, folder):
     after_a_run(folder)
     rewrite(patch, "_PLACE", "seen IS NULL AND", "")
+
+
+def with_masks(patch, change):
+    """Change the edges of every conversation's mask: 0, its reply's start and stop, its length."""
+
+    def changed(masked):
+        edges, counts = flat_ids(masked)
+        return as_lists(change(edges.reshape(-1, 4)).astype(np.int32).ravel(), counts)
+
+    after(patch, tokenized, "masked_stretches", changed)
+
+
+@plants("masks_match_messages", **CHAT_AND_CODE)
+def the_end_of_a_turn_is_masked(patch, folder):
+    with_masks(patch, lambda edges: edges - [0, 0, 1, 0])
+
+
+@plants("masks_match_messages", **CHAT_AND_CODE)
+def the_question_is_taken_for_the_reply(patch, folder):
+    patch.setattr(turns.Delimiters, "replies_in", lambda _, text, *more: [3, text.index("<a>")])
+
+
+@plants("loss_masks", **CHAT_AND_CODE)
+def a_mask_is_empty(patch, folder):
+    with_masks(patch, lambda edges: edges[:, [0, 2, 2, 3]])
+
+
+@plants("loss_masks", **CHAT_AND_CODE | {"pack": {"mode": "best_fit", "length": 24}})
+def a_long_conversation_is_cut(patch, folder):
+    patch.setattr(gathering, "_PLACE", gathering._PLACE.replace("tokens > get", "0 > get"))
+    with_masks(patch, lambda edges: edges.clip(max=2) * [0, 1, 1, 1])
+
+
+@plants("loss_masks", **CHAT_AND_CODE)
+@plants("extra_columns", output={"columns": ["labels"]})
+def a_letter_is_masked_everywhere(patch, folder):
+    in_final_files(patch, lambda labels: np.where(labels == 1, -100, labels), "labels")
+
+
+@plants("ledger_matches_files", **CHAT_AND_CODE)
+def the_labels_lose_their_mask(patch, folder):
+    patch.setattr(train_test_split, "derive", lambda *given: columns.derive(*given[:-1], None))
+
+
+@plants("too_long_share", **CHAT_AND_CODE | {"pack": {"mode": "best_fit", "length": 24}})
+def rows_are_too_short_for_the_conversations(patch, folder):
+    pass
+
+
+@plants("fim_reassembles", **CHAT_AND_CODE)
+def the_prefix_and_the_suffix_change_places(patch, folder):
+    def swapped(made):
+        _, prefix, suffix, middle = re.split("<fim_.{6}>", made.text)
+        return made._replace(text=f"<fim_prefix>{suffix}<fim_suffix>{prefix}<fim_middle>{middle}")
+
+    after(patch, TokenTemplate, "compose", lambda made: swapped(made) if made.original else made)
+
+
+@plants("fim_reassembles", "matches_reference", **CHAT_AND_CODE)
+def the_sentinels_are_encoded_as_text(patch, folder):
+    original = tokenized.stored_reference
+    patch.setattr(tokenized, "stored_reference", lambda store, file, _: original(store, file, True))
 
 
 def result_of(recipe, wanted, **options):

@@ -9,6 +9,7 @@ from transformers import PreTrainedTokenizerFast
 
 from pretok_assets import sources
 from pretok_assets.tokenizer.chat import ChatTemplate
+from pretok_assets_tests.chats import calling, reply, user
 from pretok_assets_tests.plain.rereading import compare_with_files
 from pretok_assets_tests.sources.corpus import LIMIT, listed, parquet, recipe, write
 
@@ -22,19 +23,6 @@ PRINTS, JOINS = EACH % "{{ m.content }}", EACH % "{{ '' + m.content }}"
 PARTS = EACH % "{% for part in m.content %}{{ part.text }}{% endfor %}"
 CALLS = EACH % "{% for c in m.tool_calls %}{{ c.function.name + c.function.arguments }}{% endfor %}"
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"default": None}}}]
-
-
-def user(content="Hi"):
-    return {"role": "user", "content": content}
-
-
-def reply(content="Hello", **more):
-    return {"role": "assistant", "content": content, **more}
-
-
-def calling(arguments, content=None):
-    call = {"type": "function", "function": {"name": "weather", "arguments": arguments}}
-    return reply(content, tool_calls=[call])
 
 
 def parts(*texts, key="text"):
@@ -58,7 +46,7 @@ def read(tmp_path):
         )
         (source,), (file,) = recipe(path, chat="messages").sources, listed(path).files
         chat = ChatTemplate(template, {}, ("<end>",), **settings)
-        if (record := next(sources.read(file, source, LIMIT, chat=chat))).problem:
+        if (record := next(sources.read(file, source, LIMIT, composer=chat))).problem:
             return record.problem.detail
         stored = {"file": name, "ordinal": 0, "text": record.text.decode(), "id": ""}
         assert list(compare_with_files([stored], [file], source, chat)) == [stored]
