@@ -90,7 +90,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
     yield _warning(
         name="special_ids_in_text",
         description="Few documents have a special token, such as EOS, inside their text "
-        "(`checks.max_special_share`). Those that a template writes are not counted.",
+        "(`checks.max_special_share`). A source whose template writes some is not examined.",
         wording=Wording(
             unit="source",
             scale="share",
