@@ -45,7 +45,7 @@ def test_the_recipe_page_lists_every_key_as_the_model_declares_it():
 
 def test_the_checks_page_lists_every_check_and_view(tmp_path):
     text, checks = page("docs/reference/checks.md"), {}
-    for settings in (WITH_EVERY_CHECK[1], WITH_EVERY_CHECK[0], *WITH_EVERY_CHECK[2:]):
+    for settings in (WITH_EVERY_CHECK[n] for n in (4, 1, 0, 2, 3)):
         recipe = Recipe.load(write_recipe(tmp_path, **settings))
         graph = graph_of(recipe)
         checks |= {

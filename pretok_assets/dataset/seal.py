@@ -207,6 +207,7 @@ def _manifest(state: State, results: list[Result]) -> DatasetManifest:
             eos_id=vocabulary.eos_id,
             bos_id=vocabulary.bos_id,
             pad_id=vocabulary.pad_id,
+            chat_template=vocabulary.chat_hash,
         ),
         row_length=recipe.pack.length,
         columns=dataset_schema(recipe).names,

@@ -75,6 +75,7 @@ def find_earlier(recipe: Recipe, own: Store, vocabulary: Vocabulary) -> Earlier 
     if newest and (pin := newest.continue_from):
         if pin.setting == hash_of(setting) or (build, setting.rows) == (pin.build, pin.rows):
             _require_same_ids(recipe, vocabulary, newest)
+            _require_same_conversations(recipe, vocabulary, newest)
             return Earlier(pin.build, pin.rows, own, newest, is_carried=True)
         if not build and os.path.realpath(folder.url) == os.path.realpath(own.url):
             raise RecipeError(
@@ -87,6 +88,7 @@ def find_earlier(recipe: Recipe, own: Store, vocabulary: Vocabulary) -> Earlier 
     except PretokError as error:
         raise type(error)(f"continue_from.dataset: {error}") from None
     _require_same_ids(recipe, vocabulary, manifest)
+    _require_same_conversations(recipe, vocabulary, manifest)
     _require_lists(recipe, manifest)
     return Earlier(manifest.build, _rows_of(setting, manifest), folder, manifest, is_carried=False)
 
@@ -112,6 +114,21 @@ def _require_lists(recipe: Recipe, earlier: DatasetManifest) -> None:
         raise RecipeError(
             f"remove: the dataset in `continue_from` has the list {min(lacking)}, and this recipe "
             "does not.\nAdd it. To train on those documents again, give that name to an empty list."
+        )
+
+
+def _require_same_conversations(
+    recipe: Recipe, vocabulary: Vocabulary, earlier: DatasetManifest
+) -> None:
+    """Before version 0.3.0, a manifest had no hash, and a template could not be replaced."""
+    then = earlier.tokenizer.chat_template
+    is_other = vocabulary.chat_hash != then if then else recipe.tokenize.chat_template
+    names = {each["name"] for each in earlier.recipe["sources"] if each.get("chat")}
+    if is_other and (shared := names & {each.name for each in recipe.sources if each.chat}):
+        raise RecipeError(
+            f"tokenize.chat_template: the dataset in `continue_from` has {min(shared)} with "
+            "another template, so what it held out would come back as new text.\nUse that "
+            "template. If these are other conversations, give their source another name."
         )
 
 

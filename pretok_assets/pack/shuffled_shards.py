@@ -18,7 +18,7 @@ from pretok_assets.pack.buckets import Buckets, assign_buckets
 from pretok_assets.pack.checks.shuffled_shards import checks
 from pretok_assets.pack.shuffled_rows import RowRange, number_buckets
 from pretok_assets.recipe import Recipe
-from pretok_assets.recipe.model import validation_sides
+from pretok_assets.recipe.model import masked_sources, validation_sides
 from pretok_assets.recipe.source import steps_of
 from pretok_assets.store.exchange import read_buckets
 from pretok_assets.store.ledger import LedgerItem
@@ -96,6 +96,8 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
         remedies.append("loosen `where`")
     if any(isinstance(source.repeat, str) for source in recipe.sources):
         remedies.append("make `repeat` above 0 for more documents")
+    if masked_sources(recipe):
+        remedies.append("raise `pack.length`, as a longer conversation is dropped")
     if recipe.sample.near_dedup:
         remedies.append("raise `sample.near_dedup`")
     if recipe.decontaminate:

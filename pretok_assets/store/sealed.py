@@ -62,6 +62,8 @@ class TokenizerRecord(_Record):
     eos_id: Count | None
     bos_id: Count | None
     pad_id: Count | None
+    chat_template: str | None = None
+    """A hash of it, if the recipe uses one."""
 
 
 class CheckRecord(_Record):

@@ -94,7 +94,7 @@ def _make(settings: Settings, block: Run, writer: UnitWriter) -> None:
 
 
 def _encode_block(block: Run, settings: Settings, writer: UnitWriter) -> Iterator[pa.RecordBatch]:
-    vocabulary, kind = settings.vocabulary, "".join(settings.composed_by.values())
+    vocabulary, kind = settings.vocabulary, next(iter(settings.composed_by.values()), None)
     load = partial(stored_reference, writer.store, tokenizer_file(vocabulary))
     reference = load(settings.splits_special and not kind)
     marks = replace(vocabulary, eos_id=None) if kind == "chat" else vocabulary

@@ -18,7 +18,7 @@ from pretok_assets.errors import BadRecord
 from pretok_assets.recipe.sandbox import Composed, Sandbox, joined
 from pretok_assets.tokenizer.conversation import Conversation, Message
 from pretok_assets.tokenizer.outline import outline_of
-from pretok_assets.tokenizer.turns import Delimiters, any_of, excerpts_of, no_turn
+from pretok_assets.tokenizer.turns import Delimiters, any_of, excerpts_of, no_turn, tags_among
 
 TODAY = datetime(2024, 7, 26)
 """A fixed date, so that the text is the same every day. It is the default in Llama's templates."""
@@ -69,6 +69,8 @@ class ChatTemplate:
             delimiters = _delimiters(self, settings)
             loss_at = list(delimiters.replies_in(text, outline, conversation.messages))
             excerpts = excerpts_of(conversation)
+        elif any(message.get("weight") == 0 for message in conversation.messages):
+            raise no_turn("it has `weight: 0`, which a template's own marks do not follow")
         if not loss_at:
             raise no_turn("it has no reply to train on")
         return Composed(text, conversation.said(), loss_at=loss_at, excerpts=excerpts)
@@ -93,8 +95,9 @@ class ChatTemplate:
         """
         messages = [{"role": role, "content": "Hi"} for role in ("user", "assistant") * 2]
         text = self._attempt(Conversation(messages, [], {}))
-        marks = (t for t in added if t[:1] in "<[" and t in text and "think" not in t)
-        return replace(self, special=tuple(dict.fromkeys([*self.special, *marks])))
+        marks = sorted(token for token in tags_among(added) if token in text)
+        special = (t for t in (*self.special, *marks) if t not in ("<think>", "</think>"))
+        return replace(self, special=tuple(dict.fromkeys(special)))
 
     def _attempt(self, conversation: Conversation, prompts: bool = False) -> str:
         with suppress(Exception):  # a template may raise anything on input it does not expect

@@ -92,6 +92,8 @@ class _Marks:
 
     def _message(self, message: Message, number: int) -> Message:
         which, own = f'message {number} (role "{message["role"][:60]}")', dict(message)
+        if message["role"] == "tool" and str(message.get("content")).strip() == "":
+            message = message | {"content": "An empty result needs a place too."}
         thought = _Label(f"the reasoning of {which}", last_turn=number)
         if REASONING[0] in message:
             own |= dict.fromkeys(message.keys() & REASONING, self._put(own[REASONING[0]], thought))

@@ -69,6 +69,11 @@ class Vocabulary:
         return self.templates.get(source.name)
 
     @property
+    def chat_hash(self) -> str | None:
+        texts = self.chat and json.dumps([self.chat.text, self.chat.text_with_tools])
+        return hashlib.sha256(texts.encode()).hexdigest()[:16] if texts else None
+
+    @property
     def dtype(self) -> type[np.uint16] | type[np.uint32]:
         return np.uint16 if self.size <= 2**16 else np.uint32
 

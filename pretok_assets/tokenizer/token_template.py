@@ -16,11 +16,13 @@ from jinja2 import Template, nodes
 
 from pretok_assets.errors import BadRecord
 from pretok_assets.recipe.sandbox import Composed, joined, parsed, record_template
-from pretok_assets.tokenizer.reference import Reference
-from pretok_assets.tokenizer.turns import any_of
+from pretok_assets.tokenizer.reference import JSON_FILE, Reference
+from pretok_assets.tokenizer.turns import any_of, tags_among
 
 _PARTS = ("prefix", "suffix", "middle")
 _USUAL_SENTINELS = ("<fim_{}>", "<|fim_{}|>", "<fim-{}>")
+_WRITING = ("join", "default", "d", "format", "indent")
+"""The filters and methods whose arguments end up in the text."""
 _FIRST_STAND_IN = 0xD800
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -66,7 +68,16 @@ class TokenTemplate:
         """`None` if the template writes no token. Raises `ValueError`."""
         tree = parsed(text)[1]
         sentinels = _sentinels(tree, reference.added) if record_template(text).has_fim else ()
-        tokens = any_of({*reference.special, *sentinels})
+        tags = tags_among(reference.added) if reference.file == JSON_FILE else ()
+        tokens = any_of({*reference.special, *tags, *sentinels})
+        for const in (
+            c for each in tree.find_all(nodes.Assign) for c in each.find_all(nodes.Const)
+        ):
+            if found := tokens.search(str(const.value)):
+                raise ValueError(
+                    f"`set` leaves open whether {found[0]} is written or looked for. "
+                    "Put it where it is used"
+                )
         written = {t for node, key in _literals(tree) for t in tokens.findall(getattr(node, key))}
         if not (written := written | {*sentinels}):
             return None
@@ -106,7 +117,7 @@ def _compiled(
     text: str, written: tuple[str, ...], sentinels: tuple[str, ...], special: tuple[str, ...]
 ) -> tuple[Template, re.Pattern[str]]:
     """The template with stand-ins for its tokens, and a pattern for any token."""
-    (sandbox, tree), tokens = parsed(text), any_of({*special, *sentinels})
+    (sandbox, tree), tokens = parsed(text), any_of({*special, *written})
     for node, key in _literals(tree):
         setattr(node, key, tokens.sub(lambda t: _stand_in(written, t[0]), getattr(node, key)))
     named: Any = {part: _stand_in(written, t) for part, t in zip(_PARTS, sentinels, strict=False)}
@@ -116,11 +127,14 @@ def _compiled(
 
 def _literals(tree: nodes.Template) -> Iterator[tuple[nodes.Node, str]]:
     """The template's own texts, apart from those that it looks for in a field."""
-    sought = [each for test in tree.find_all(nodes.Compare) for each in test.find_all(nodes.Expr)]
-    sought += [f.args[0] for f in tree.find_all(nodes.Filter) if f.name == "replace" and f.args]
+    tests: list[nodes.Node] = [*tree.find_all((nodes.Compare, nodes.Test))]
+    for use in tree.find_all(nodes.Filter):
+        if use.name not in _WRITING:
+            tests += use.args[:1] if use.name == "replace" else use.args
     for call in tree.find_all(nodes.Call):
-        if type(call.node) is nodes.Getattr and call.node.attr != "format":
-            sought += call.args[:1]
+        if type(call.node) is nodes.Getattr and call.node.attr not in _WRITING:
+            tests += call.args[:1]
+    sought = [*tests, *(const for test in tests for const in test.find_all(nodes.Const))]
     yield from ((node, "data") for node in tree.find_all(nodes.TemplateData))
     for node in tree.find_all(nodes.Const):
         if type(node.value) is str and not any(node is each for each in sought):
@@ -130,7 +144,9 @@ def _literals(tree: nodes.Template) -> Iterator[tuple[nodes.Node, str]]:
 def _sentinels(tree: nodes.Template, added: list[str]) -> tuple[str, ...]:
     """Find the three tokens, and try each use of `fim` whose arguments are constants."""
     given: dict[str, Any] = {}
-    uses: Any = (each for each in tree.find_all(nodes.Filter) if each.name == "fim")
+    uses: Any = [each for each in tree.find_all(nodes.Filter) if each.name == "fim"]
+    if any(each.node is use for each in tree.find_all(nodes.Filter) for use in uses):
+        raise ValueError("`fim` must be the last filter, so that the parts stay as they were cut")
     for use in uses:
         for key, value in ((each.key, each.value) for each in use.kwargs if each.key in _PARTS):
             if type(value) is not nodes.Const or given.setdefault(key, value.value) != value.value:

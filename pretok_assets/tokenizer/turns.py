@@ -1,6 +1,6 @@
 """Find the assistant's turns in a rendered conversation, for a template that does not mark them.
 
-Two made-up conversations show which headers the template puts before a reply, and which special
+A few made-up conversations show which headers the template puts before a reply, and which special
 tokens end one. A conversation's outline then shows which of those belong to its replies. They are
 found in its real text by counting, and if the counts differ, nothing is guessed.
 """
@@ -20,17 +20,17 @@ from pretok_assets.tokenizer.outline import Outline
 _THOUGHT = re.compile(r"</?think>|<\|channel>thought")
 _OPEN_THOUGHT = re.compile(r"\s*<think>\n?")
 _EMPTY_THOUGHT = re.compile(r"\s*((<think>\s*)?</think>|<\|channel>thought\s*<channel\|>)\n*")
+_WORDS = re.compile(r"\w[\w ]{6,}\w")
 _ASKED, _SAID, _TOLD, _LAST, _ID = "Qzaq", "Qzbq", "Qzcq", "Qzdq", "abcdefghi"
 _QUESTION = {"role": "user", "content": _ASKED}
 _CALL = {"type": "function", "id": _ID, "function": {"name": _SAID, "arguments": "{}"}}
-_EXCHANGES: tuple[tuple[Message, Message], ...] = (
-    ({"role": "assistant", "content": _SAID}, {"role": "user", "content": _TOLD}),
-    (
-        {"role": "assistant", "content": "", "tool_calls": [_CALL]},
-        {"role": "tool", "content": _TOLD, "tool_call_id": _ID},
-    ),
+_REPLY = {"role": "assistant", "content": _SAID}
+_CALLING: Message = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
+_RESULT = {"role": "tool", "content": _TOLD, "tool_call_id": _ID}
+_REMEDY = (
+    ".\nList the template's tokens in `tokenize.add_tokens` if the tokenizer lacks them, or give "
+    "`tokenize.chat_template` a template that marks replies with {% generation %}"
 )
-"""A plain reply and a tool call, each with the message that follows it."""
 
 Render = Callable[[list[Message], bool], str]
 """Takes messages, and whether to add the generation prompt. Gives "" if the template fails."""
@@ -52,28 +52,30 @@ class Delimiters:
     @classmethod
     def of(cls, render: Render, special: re.Pattern[str]) -> Self:
         asked, prompt = (render([_QUESTION], adds).partition(_ASKED)[2] for adds in (False, True))
-        headers, ends, is_open_ended = {_header(render, [_QUESTION], special)}, set[str](), False
+        headers = {
+            _header(render, [_QUESTION, *more], special) for more in ([], [_CALLING, _RESULT])
+        }
         # Whoever spoke last, some templates go on with an EOS, and some with the next header.
-        is_prompted = render([_QUESTION, _EXCHANGES[0][0]], False).endswith(tuple(headers - {""}))
         closing = len(special.findall(commonprefix([asked, prompt])))
-        epilogue = len(special.findall(asked)) - (min(closing, 1) if is_prompted else closing)
-        for number, (reply, answer) in enumerate(_EXCHANGES):
-            so_far = [_QUESTION, reply, answer]
-            _, is_shown, ending = render(so_far[:2], False).partition(_SAID)
-            if not is_shown:
-                continue
-            own = special.findall(ending)
-            own = own[: len(own) - epilogue]
-            is_open_ended |= not (own or number)
-            between = render(so_far, False).partition(_SAID)[2].partition(_TOLD)[0]
-            last = len(own) - (not is_open_ended)
-            ends.update(own[last:], special.findall(between)[last : last + 1])
-            headers.add(_header(render, so_far, special))
+        if render([_QUESTION, _REPLY], False).endswith(tuple(headers - {""})):
+            closing = min(closing, 1)
+        epilogue = len(special.findall(asked)) - closing
+
+        def tokens_after(reply: Message, *following: Message) -> list[str]:
+            after = render([_QUESTION, reply, *following], False).partition(_SAID)[2]
+            found = special.findall(after.partition(_TOLD)[0])
+            return found if following else found[: len(found) - epilogue]
+
+        # A turn that has n tokens after its text at the conversation's end has n elsewhere too,
+        # though the last may be another. If it has none, the next message's first token ends it.
+        is_open_ended, ends = not tokens_after(_REPLY), set[str]()
+        roles = ("user", "system", "assistant") if is_open_ended else ("user",)
+        exchanges = [(_REPLY, {"role": role, "content": _TOLD}) for role in roles]
+        for reply, following in [*exchanges, (_CALLING, _RESULT)]:
+            last = len(own := tokens_after(reply)) - (0 if is_open_ended else 1)
+            ends.update(own[last:], tokens_after(reply, following)[last : last + 1])
         if not ends:
-            raise no_turn(
-                "no special token ends a reply in the chat template.\nPut the token that should "
-                "do so in `tokenize.add_tokens`, or mark the replies with {% generation %}"
-            )
+            raise no_turn(f"no special token ends a reply in the chat template{_REMEDY}")
         return cls(any_of(headers), any_of(ends), "<think>" in prompt, is_open_ended)
 
     def replies_in(self, text: str, outline: Outline, messages: list[Message]) -> Iterator[int]:
@@ -81,16 +83,19 @@ class Delimiters:
         (starts, stops), (due_starts, due_stops) = self._edges(text), self._edges(outline.text)
         if (len(starts), len(stops)) != (len(due_starts), len(due_stops)):
             raise no_turn("one of its messages has text that looks like the edge of a turn")
-        missing = {n for n, message in enumerate(messages) if message["role"] == "assistant"}
+        missing, done = {n for n, message in enumerate(messages) if is_trained(message)}, None
         for number, before, first, last, after in _gaps(outline, messages):
             ended = due_stops[: bisect_right(due_stops, first)]
-            header = bisect_left(due_starts, max([before, *ended[-1:]]) + 1)
+            header = bisect_left(due_starts, max([before, *ended[-1:]]))
             end = bisect_right(due_stops, last)
             is_begun = header < len(starts) and due_starts[header] <= first
-            if not (is_begun and end < len(stops) and due_stops[end] <= after):
-                raise no_turn(f"the edges of message {number + 1} are not certain{_MARK_IT}")
+            is_ended = end < len(stops) and due_stops[end] <= after
+            if not (is_begun and is_ended) or any(last < n < due_stops[end] for n in due_starts):
+                raise no_turn(f"the edges of message {number + 1} are not certain{_REMEDY}")
             missing.discard(number)
-            yield from (self._after_prompt(text, starts[header], messages[number]), stops[end])
+            if end != done:  # a template may join two replies into one turn
+                yield from (self._after_prompt(text, starts[header], messages[number]), stops[end])
+            done = end
         if missing:
             raise no_turn(f"message {min(missing) + 1} is an empty reply")
 
@@ -107,7 +112,16 @@ class Delimiters:
         return found.end() if found else start
 
 
-_MARK_IT = ".\nGive `tokenize.chat_template` a template that marks replies with {% generation %}"
+def is_trained(message: Message) -> bool:
+    """In OpenAI's format for fine-tuning, a reply with `weight: 0` is only context."""
+    if message["role"] in ("model", "gpt", "function_call"):
+        raise no_turn(f'it has the role "{message["role"]}". Call that "assistant"')
+    return bool(message["role"] == "assistant" and message.get("weight") != 0)
+
+
+def tags_among(added: list[str]) -> set[str]:
+    """The added tokens that look like control tokens, though they may not be declared special."""
+    return {token for token in added if token[:1] in "<[" and "think" not in token}
 
 
 def any_of(texts: set[str]) -> re.Pattern[str]:
@@ -121,24 +135,28 @@ def _header(render: Render, messages: list[Message], special: re.Pattern[str]) -
     That is the generation prompt. If it adds nothing, it is all that comes before a plain reply.
     """
     said = messages[-1]["content"]
-    without, prompt = (render(messages, adds).rpartition(said)[2] for adds in (False, True))
+    without, prompt = (render(messages, adds).partition(said)[2] for adds in (False, True))
+    prompt = _THOUGHT.split(prompt)[0]
     if (shared := len(commonprefix([without, prompt]))) == len(prompt):
         answered = render([*messages, {"role": "assistant", "content": _LAST}], False)
-        prompt, shared = answered.rpartition(said)[2].rpartition(_LAST)[0], 0
-    prompt = _THOUGHT.split(prompt)[0].rstrip(" ")
+        prompt, shared = _THOUGHT.split(answered.partition(said)[2].rpartition(_LAST)[0])[0], 0
+    prompt = prompt.rstrip(" ")
     tokens = (found.start() for found in special.finditer(prompt) if found.end() > shared)
     return prompt[max(tokens, default=shared) :]
 
 
 def _gaps(outline: Outline, messages: list[Message]) -> Iterator[tuple[int, int, int, int, int]]:
     """For each unbroken run of a reply's texts in the outline, yield the message's number, the end
-    of the text before, the run's own start and end, and the start of the text after."""
+    of the masked text before, the run's start and end, and the start of the masked one after."""
     runs = [list(run) for _, run in groupby(outline.places, lambda place: place.message)]
-    for at, run in enumerate(runs):
-        if (number := run[0].message) is not None and messages[number]["role"] == "assistant":
-            before = runs[at - 1][-1].stop if at else 0
-            after = runs[at + 1][0].start if at + 1 < len(runs) else len(outline.text) + 1
-            yield number, before, run[0].start, run[-1].stop, after
+    before, waiting = 0, list[tuple[int, int, int, int]]()
+    for run in runs:
+        if (number := run[0].message) is not None and is_trained(messages[number]):
+            waiting.append((number, before, run[0].start, run[-1].stop))
+        else:
+            yield from ((*each, run[0].start) for each in waiting)
+            before, waiting = run[-1].stop, []
+    yield from ((*each, len(outline.text) + 1) for each in waiting)
 
 
 def excerpts_of(conversation: Conversation) -> str:
@@ -150,9 +168,6 @@ def excerpts_of(conversation: Conversation) -> str:
     lines = []
     for message in conversation.messages:
         if type(text := message.get("content")) is str and "tool_calls" not in message:
-            sign, text = "-+"[message["role"] == "assistant"], text.rpartition("</think>")[2]
+            sign, text = "+" if is_trained(message) else "-", text.rpartition("</think>")[2]
             lines += [sign + w for w in (*_WORDS.findall(text[:30]), *_WORDS.findall(text[-30:]))]
     return "\n".join(lines)
-
-
-_WORDS = re.compile(r"\w[\w ]{6,}\w")

@@ -166,6 +166,16 @@ def test_the_eos_that_is_added_ends_a_reply_that_nothing_else_does(tmp_path):
     assert trained == ["Köln<|im_start|>", "日本語<|endoftext|>"]
 
 
+def test_reasoning_tags_may_be_added_and_equal_texts_may_have_other_masks(tmp_path):
+    template = CHATML.replace("{{ m.content }}", "{{ m.content.split('</think>')[-1] }}")
+    records = [{"messages": [user(), reply(text)]} for text in ("A", "<think></think>A")]
+    tokens = {"add_tokens": [*chats.TOKENS, "<think>", "</think>"]}
+    dataset = quick_build(chats.write_chat_recipe(tmp_path, records, template, tokenize=tokens))
+    tokenizer = chats.tokenizer_of(dataset)
+    found = {span["line"]: under_loss(tokenizer, labels) for span, _, labels in labelled(dataset)}
+    assert found == {1: ["A<|im_end|>"], 2: ["<think>\n\n</think>\n\nA<|im_end|>"]}
+
+
 def test_a_run_goes_on_with_more_tokens_and_takes_no_half_seen_conversation(tmp_path):
     earlier = {"talk": {"loss": "all"}, "pack": {"mode": "concat", "length": 64}}
     first = quick_build(chats.write_chat_recipe(tmp_path, RECORDS, **earlier), tmp_path / "first")
@@ -175,6 +185,10 @@ def test_a_run_goes_on_with_more_tokens_and_takes_no_half_seen_conversation(tmp_
     dataset = quick_build(chats.write_chat_recipe(tmp_path, RECORDS, tokenize=tokens, **settings))
     found = [span["id"] for span, *_ in labelled(dataset)]
     assert sorted(found) == sorted({record["id"] for record in RECORDS} - seen)
+    with pytest.raises(PretokError, match="has talk with another template"):
+        quick_build(
+            chats.write_chat_recipe(tmp_path, RECORDS, "Hi" + CHATML, tokenize=tokens, **settings)
+        )
     tokens = {"add_tokens": ["<new>", *chats.TOKENS]}
     with pytest.raises(PretokError, match="only with the same ids"):
         quick_build(chats.write_chat_recipe(tmp_path, RECORDS, tokenize=tokens, **settings))

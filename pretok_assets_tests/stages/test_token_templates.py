@@ -108,6 +108,14 @@ def test_no_field_can_make_a_token(compose, template, fields, written):
 
 def test_a_template_that_only_looks_for_a_token_writes_none(compose):
     assert compose("{{ a | replace('<s>', '') }}{{ a.split('<file_sep>')[0] }}") is None
+    assert compose("{{ a.endswith(('<s>', 'b')) }}{{ a | select('eq', '<s>') | join }}") is None
+    with pytest.raises(ValueError, match="whether <s> is written or looked for"):
+        compose("{% set mark = '<s>' %}{{ a.split(mark)[0] }}")
+
+
+def test_a_field_may_not_spell_a_written_token_that_is_not_special(compose):
+    with pytest.raises(Exception, match=r"spells <file_sep>.*add_tokens"):
+        compose("<file_sep>{{ a }}", [], TOKENS)(a="<file_sep>")
 
 
 @pytest.mark.parametrize(
@@ -160,6 +168,7 @@ def test_sentinels_are_found_by_their_usual_names_or_given(compose):
         ("0.5, prefix='<P>'", FIM, "lacks: <P>"),
         ("50", FIM, "from 0 to 1"),
         ("0.5, layout='starcoder'", FIM, "`megatron` or `dolma`"),
+        ("0.5) | trim(", FIM, "must be the last filter"),
         ("", FIM, "wrong arguments"),
         ("0.5, prefix=a", FIM, "written in quotes"),
     ],

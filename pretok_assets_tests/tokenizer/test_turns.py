@@ -99,6 +99,26 @@ def test_text_that_repeats_or_is_missing_moves_no_edge():
     )
 
 
+def test_a_reply_of_weight_zero_is_masked():
+    text = marked(EACH % (HEADED + "<e>", "<a>"), [user("Q"), reply("A", weight=0), *TWO[2:]])
+    assert text == "<u>Q<e><a>A<e><u>R<e><a>⟦B<e>⟧"
+
+
+def test_a_header_ends_a_reply_that_has_no_end_of_its_own():
+    assert marked(EACH % (HEADED, "<a>"), [*TWO[:2], reply("B")]) == "<u>Q<a>⟦A<a>⟧⟦B$⟧"
+
+
+@pytest.mark.parametrize("result", ["21", ""])
+def test_a_result_inside_the_assistants_turn_is_masked(result):
+    """As in Gemma 4, the text beside a call comes after its result, and the next reply joins it."""
+    turn = """{% if m.tool_calls %}<a>{{ m.tool_calls[0].function.name }}<call>
+{%- if loop.nextitem %}({{ loop.nextitem.content }})<t>{% endif %}{{ m.content }}
+{%- elif m.role != 'tool' %}{{ '<%s>' % m.role[0] if loop.first or loop.previtem.role != 'tool' }}
+{{- m.content }}<e>{% endif %}"""
+    messages = [user("Q"), calling({}, "So"), RESULT | {"content": result}, reply("A")]
+    assert marked(EACH % (turn, ""), messages) == f"<u>Q<e><a>⟦weather<call>⟧({result})<t>⟦SoA<e>⟧"
+
+
 def test_an_example_that_the_template_writes_is_not_trained_on():
     template = "<u>1+1<e><a>2<e>" + EACH % (HEADED + "<e>", "<a>")
     assert marked(template, TWO[:2]) == "<u>1+1<e><a>2<e><u>Q<e><a>⟦A<e>⟧"
@@ -130,7 +150,12 @@ PLAIN_HEADER = EACH % ("{{ m.role }}: {{ m.content }}</s>", "assistant:")
         (EACH % ("{{ m.role }}: {{ m.content }}\n", "assistant:"), TWO, "no special token ends"),
         (PLAIN_HEADER, [user("Say assistant: no"), reply()], "looks like the edge of a turn"),
         (EACH % (HEADED + "<e>", "<a><thinking>"), TWO, "edges of message 2 are not certain"),
-        (EACH % (HEADED, "<a>"), [user(), reply(), reply()], "edges of message 2 are not certain"),
+        (CHATML, [*TWO[:3], reply(role="model")], 'the role "model"'),
+        (
+            EACH % ("{% generation %}" + HEADED + "{% endgeneration %}", ""),
+            [reply(weight=0)],
+            "weight",
+        ),
     ],
 )
 def test_a_turn_that_is_not_certain_makes_a_bad_record(template, messages, why):

@@ -46,8 +46,8 @@ _SAMPLE = f"""
         FROM _chosen_spans WHERE NOT is_nearest
         UNION ALL (FROM _chosen_spans WHERE is_nearest {_NEAREST}))
     FROM sampled JOIN _chosen_positions USING (split, idx) LEFT JOIN (
-        SELECT source, text_hash, unnest(first(found)) FROM _chosen_texts GROUP BY 1, 2)
-        USING (source, text_hash)
+        SELECT source, line, text_hash, unnest(first(found)) FROM _chosen_texts GROUP BY 1, 2, 3)
+        USING (source, line, text_hash)
     WHERE (coalesce(bytes, 0) <= $largest OR document_offset / document_tokens * bytes < $largest)
         AND coalesce(list_contains($sources::VARCHAR[], source), true)
     QUALIFY sum(least(coalesce(bytes, 0), $largest)) OVER (ORDER BY sort_key, split, idx, start)
@@ -77,8 +77,8 @@ def sampled_spans(recipe: Recipe) -> tuple[Summary, ...]:
         divides="documents",
         summaries=(spans,),
         query="""
-            SELECT source, text_hash, first(struct_pack(bytes, block, position)) AS found
-            FROM _documents SEMI JOIN _chosen_spans USING (text_hash) GROUP BY source, text_hash""",
+            SELECT source, line, text_hash, first(struct_pack(bytes, block, position)) AS found
+            FROM _documents SEMI JOIN _chosen_spans USING (text_hash, line) GROUP BY 1, 2, 3""",
     )
     return spans, positions, texts
 
