@@ -77,8 +77,8 @@ def init(
         Option(
             "--from",
             metavar="NAME",
-            help="The recipe to print: starter, two-phase-mix, pico-dolma, gpt2-clm or "
-            "maxtext-chunk.",
+            help="The recipe to print: starter, two-phase-mix, mid-training, olmo3-quality, "
+            "apertus-top-tenth, pico-dolma, gpt2-clm or maxtext-chunk.",
         ),
     ] = "starter",
 ) -> None:

@@ -57,7 +57,8 @@ class Delimiters:
         }
         # Whoever spoke last, some templates go on with an EOS, and some with the next header.
         closing = len(special.findall(commonprefix([asked, prompt])))
-        if render([_QUESTION, _REPLY], False).endswith(tuple(headers - {""})):
+        last_words = render([_QUESTION, _REPLY], False).rstrip()
+        if any(header and last_words.endswith(header.rstrip()) for header in headers):
             closing = min(closing, 1)
         epilogue = len(special.findall(asked)) - closing
 
@@ -137,10 +138,12 @@ def _header(render: Render, messages: list[Message], special: re.Pattern[str]) -
     said = messages[-1]["content"]
     without, prompt = (render(messages, adds).partition(said)[2] for adds in (False, True))
     prompt = _THOUGHT.split(prompt)[0]
+    answered = render([*messages, {"role": "assistant", "content": _LAST}], False)
+    answered = _THOUGHT.split(answered.partition(said)[2].rpartition(_LAST)[0])[0]
     if (shared := len(commonprefix([without, prompt]))) == len(prompt):
-        answered = render([*messages, {"role": "assistant", "content": _LAST}], False)
-        prompt, shared = _THOUGHT.split(answered.partition(said)[2].rpartition(_LAST)[0])[0], 0
-    prompt = prompt.rstrip(" ")
+        prompt, shared = answered, 0
+    # Blank lines at the end of a template's file follow the prompt, but come before no reply.
+    prompt = max(prompt.rstrip(), commonprefix([prompt, answered]), key=len).rstrip(" ")
     tokens = (found.start() for found in special.finditer(prompt) if found.end() > shared)
     return prompt[max(tokens, default=shared) :]
 

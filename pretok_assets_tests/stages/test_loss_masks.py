@@ -76,6 +76,7 @@ def test_the_card_the_report_and_the_plan_give_the_tokens_under_loss(mixed, run)
         assert f">{tokens:,}<" in report_of(dataset).partition('id="loss"')[2]
         assert planned["tokens_under_loss"][name] == pytest.approx(tokens, rel=0.05)
     assert f"{trained.total():,} under loss" in report_of(dataset)
+    assert re.search(r"<mark>[^<>]+&lt;\|im_end\|&gt;</mark>", report_of(dataset))
     assert "embedding needs at least 332 rows" in card
     assert "1 of the 61 conversations sampled are longer than a row" in str(planned["warnings"])
 

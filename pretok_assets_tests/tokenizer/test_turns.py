@@ -99,6 +99,10 @@ def test_text_that_repeats_or_is_missing_moves_no_edge():
     )
 
 
+def test_blank_lines_at_the_end_of_the_template_change_no_mask():
+    assert marked(CHATML + "\n\n\n", TWO).rstrip() == marked(CHATML, TWO).rstrip()
+
+
 def test_a_reply_of_weight_zero_is_masked():
     text = marked(EACH % (HEADED + "<e>", "<a>"), [user("Q"), reply("A", weight=0), *TWO[2:]])
     assert text == "<u>Q<e><a>A<e><u>R<e><a>⟦B<e>⟧"
