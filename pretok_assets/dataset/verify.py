@@ -36,8 +36,10 @@ from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import Entry, Ledger
 from pretok_assets.store.manifests import Manifest, Table, UnitWriter
 from pretok_assets.store.paged import Scratch
+from pretok_assets.store.pages import WRITER
+from pretok_assets.store.ranges import RowReader
 from pretok_assets.store.records import fingerprint
-from pretok_assets.store.row_groups import list_row_groups
+from pretok_assets.store.row_groups import ListedFile, list_row_groups
 from pretok_assets.store.sealed import (
     DatasetFile,
     DatasetManifest,
@@ -148,12 +150,28 @@ def _inspect(
                         fetched, split, file.path, extra_columns(recipe), recipe.pack.length, *ids
                     ),
                 )
+            listed = ListedFile(name, size, file.sha256, file.rows, found)
+            if not _reads_alike(scratch, listed, recipe.pack.length):
+                raise PretokError(f"{file.path} gives the loader other rows than it gives Arrow.")
             scratch.remove([name])
         elif not pq.read_schema(scratch.path(name)).equals(stage.tables[kind]):
             raise PretokError(f"{file.path} does not have the columns of {kind}.")
     except (pa.ArrowException, OSError) as error:
         raise PretokError(f"{file.path} cannot be read as Parquet: {error}") from None
     return file.shard, writer.save(finished=True)
+
+
+def _reads_alike(folder: Store, file: ListedFile, length: int) -> bool:
+    """The loader finds pages by a table in the footer, which the scan does not use."""
+    parquet = pq.ParquetFile(folder.path(file.path))
+    if parquet.metadata.created_by != WRITER:
+        return True
+    reader, first = RowReader(folder, [file]), 0
+    for batch in parquet.iter_batches(max(1, 2**20 // length), use_threads=False):
+        found = pa.Table.from_batches(reader.read(range(first, first := first + len(batch))))
+        if not found.equals(pa.table(batch)):
+            return False
+    return True
 
 
 def _stated_ledger(manifest: DatasetManifest, recipe: Recipe) -> Ledger:

@@ -1,10 +1,11 @@
 """A whole build or release from one call: one Dagster run, of the assets that the UI shows.
 
-Nothing is made before that run exists. While Dagster loads, the workers only warm up.
+Nothing is made before that run exists. While Dagster loads, the workers only warm up. A build that
+finds nothing to do records no run, and so never loads Dagster.
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -12,12 +13,13 @@ from typing import NamedTuple
 
 from pretok_assets import sources
 from pretok_assets.checking.database import load_engine
+from pretok_assets.checking.verdicts import stored_results
 from pretok_assets.dataset.queries import require_valid_checks, skipped_files
-from pretok_assets.dataset.seal import is_sealed_for
+from pretok_assets.dataset.seal import current_seal, is_sealed_for, seal_dataset
 from pretok_assets.engine.context import Context, RunOptions
 from pretok_assets.engine.pool import Observer, Pool, open_pool
 from pretok_assets.engine.session import claim_store, open_session
-from pretok_assets.errors import BadFile, explaining_os_errors
+from pretok_assets.errors import BadFile, PretokError, explaining_os_errors
 from pretok_assets.graph import graph_of, prepare
 from pretok_assets.io.markers import STORE_MARKER
 from pretok_assets.publish.gate import require_untouched
@@ -41,7 +43,7 @@ class Built(NamedTuple):
 
 def build(recipe: Recipe, options: RunOptions, observer: Observer) -> Built:
     with _prepared(recipe, options, observer) as (context, pool):
-        units = _run(context, pool, options, "build")
+        units = _units_if_done(context, pool) or _run(context, pool, options, "build")
         return Built(context.folder.url, units, skipped_files(context))
 
 
@@ -85,6 +87,23 @@ def _prepared(
                 Path(copy.name).write_bytes(context.reference().definition)
                 pool.warm_up(partial(_load_tools, recipe, Path(copy.name)))
             yield context, pool
+
+
+def _units_if_done(context: Context, pool: Pool) -> dict[str, dict[str, int]] | None:
+    """Any fault is left for the run to meet again, so that Dagster shows it."""
+    if not is_sealed_for(context):
+        return None
+    with open_session(context, pool) as session, suppress(PretokError):
+        state = session.state
+        if state.corpus and not state.first_missing():
+            results = [result for name in state.stages for result in stored_results(state, name)]
+            if not any(result.is_pending for result in results) and current_seal(state, results):
+                seal_dataset(session, may_grow=False)
+                return {
+                    name: {"made": 0, "reused": sum(len(s.units) for s in stage.shards.values())}
+                    for name, stage in state.stages.items()
+                }
+    return None
 
 
 def _load_tools(recipe: Recipe, tokenizer: Path) -> None:

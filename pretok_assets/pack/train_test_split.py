@@ -4,6 +4,7 @@ They go under a folder named for the build, to which no card points until the da
 Each file is then read back, so that its checks examine the bytes that a trainer will get.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -41,6 +42,7 @@ from pretok_assets.store.manifests import (
     runs_of,
     write_table,
 )
+from pretok_assets.store.page_writer import PageWriter
 from pretok_assets.store.paged import Paged
 from pretok_assets.store.records import content_fingerprint, fingerprint
 from pretok_assets.store.runs import cut
@@ -71,6 +73,7 @@ class Settings:
     length: int
     extra_columns: list[str]
     width: int
+    vocabulary_size: int
     tokenizer: str
     eos_id: int | None
     bos_id: int | None
@@ -79,7 +82,7 @@ class Settings:
 
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    rows = recipe.pack.length, extra_columns(recipe), vocabulary.width
+    rows = recipe.pack.length, extra_columns(recipe), vocabulary.width, vocabulary.size
     ids = vocabulary.eos_id, vocabulary.bos_id, vocabulary.pad_id
     tokenizer = vocabulary.sha256 + (fingerprint(vocabulary.chat) if vocabulary.chat else "")
     return Settings(recipe.split, recipe.output, *rows, tokenizer, *ids, sides_of(recipe))
@@ -174,14 +177,21 @@ def _write_provenance(settings: Settings, file: _File, writer: UnitWriter) -> No
 def _write_file(settings: Settings, inputs: tuple[_File, RowCursor], writer: UnitWriter) -> None:
     file, rows = inputs
     name, extras = f"{dataset.FOLDER}/{file.path}", settings.extra_columns
-    per_group = max(1, writer.sizes.geometry.row_group_tokens // settings.length)
-    groups = (
-        _row_group(list(rows.take(stop - start)), file.split, start, settings, writer)
-        for start, stop in pairwise([*range(file.start, file.stop, per_group), file.stop])
+    geometry, length = writer.sizes.geometry, settings.length
+    # Pages begin at multiples of a power of two, so a rank's rows are usually whole pages.
+    per_page = 2 ** max(0, round(math.log2(geometry.page_tokens / length)))
+    per_group = max(1, geometry.row_group_tokens // length)
+    per_batch = min(per_page * geometry.pages_per_read, per_group)
+    aligned = range(file.start + -file.start % min(per_page, per_batch), file.stop, per_batch)
+    batches = (
+        _as_published(list(rows.take(stop - start)), file.split, start, settings, writer)
+        for start, stop in pairwise(sorted({file.start, *aligned, file.stop}))
     )
-    indexes = {"write_statistics": ["idx"], "write_page_index": True}
+    is_large = (file.stop - file.start) * length >= geometry.dictionary_tokens
+    dictionary_size = settings.vocabulary_size if is_large and settings.width == 2 else 0
+    pages = PageWriter(per_page, round(per_group / per_batch), dictionary_size)
     if written := write_table(
-        writer.store, name, groups, "data", file.split, is_published=True, **indexes
+        writer.store, name, batches, "data", file.split, is_published=True, write=pages
     ):
         writer.add(replace(written, first_idx=file.start))
     with writer.store.open(name) as stored:
@@ -190,7 +200,7 @@ def _write_file(settings: Settings, inputs: tuple[_File, RowCursor], writer: Uni
         writer.table("facts", facts, file.split)
 
 
-def _row_group(
+def _as_published(
     batches: list[pa.RecordBatch], split: str, start: int, settings: Settings, writer: UnitWriter
 ) -> pa.RecordBatch:
     rows = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
@@ -245,7 +255,7 @@ def _columns(recipe: Recipe, dtype: Any) -> pa.Schema:
 STAGE = Stage(
     name="train_test_split",
     description="The published Parquet files of each split, and their provenance.",
-    version=2,
+    version=3,
     inputs={"shuffled_shards": "all shards"},
     settings=_settings,
     plan=_plan,

@@ -4,17 +4,17 @@ Everything is named by the unit's fingerprint, so a name only ever holds one con
 writer, or a task that a cluster ran twice, can do no harm.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, SupportsInt
+from typing import SupportsInt
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pretok_assets.store.durable import DurableStore
-from pretok_assets.store.files import Store, StoredFile
+from pretok_assets.store.files import Sink, Store, StoredFile
 from pretok_assets.store.ledger import FLOWING, Entry, Ledger, LedgerItem, Quantity
 from pretok_assets.store.records import load_record, save_record
 from pretok_assets.store.row_groups import list_row_groups
@@ -173,6 +173,14 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield pa.concat_batches(held)
 
 
+def _write_with_arrow(sink: Sink, batches: Iterator[pa.RecordBatch]) -> None:
+    """Each batch is a row group."""
+    first = next(batches)
+    with pq.ParquetWriter(sink, first.schema, compression="zstd", use_dictionary=False) as writer:
+        for batch in chain([first], batches):
+            writer.write_batch(batch)
+
+
 def write_table(
     store: Store,
     name: str,
@@ -181,18 +189,20 @@ def write_table(
     side: str,
     *,
     is_published: bool = False,
-    **options: Any,
+    write: Callable[[Sink, Iterator[pa.RecordBatch]], None] = _write_with_arrow,
 ) -> Table | None:
-    """Stream batches into a Parquet file, one row group each. `options` go to `ParquetWriter`."""
-    remaining, rows = iter(batches), 0
+    """Stream batches into a Parquet file, unless there are none."""
+    remaining, rows = iter(batches), list[int]()
     if (first := next(remaining, None)) is None:
         return None
-    options |= {"compression": "zstd", "use_dictionary": False}
+
+    def counted() -> Iterator[pa.RecordBatch]:
+        for batch in chain([first], remaining):
+            rows.append(len(batch))
+            yield batch
+
     target = DurableStore(store.url) if is_published else store
     with target.create(name, "sha256" if is_published else "xxh3") as sink:
-        with pq.ParquetWriter(sink, first.schema, **options) as writer:
-            for batch in chain([first], remaining):
-                writer.write_batch(batch)
-                rows += len(batch)
+        write(sink, counted())
         row_groups = list_row_groups(sink.read_back, sink.tell()) if is_published else ""
-    return Table(kind, sink.stored, rows, side, row_groups=row_groups)
+    return Table(kind, sink.stored, sum(rows), side, row_groups=row_groups)

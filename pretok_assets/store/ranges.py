@@ -1,4 +1,4 @@
-"""The one reader of a split's rows by number. It fetches only the row groups that hold them."""
+"""The one reader of a split's rows by number. It fetches only the parts that hold them."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -50,7 +50,7 @@ class Ranges:
 
 class _Group(NamedTuple):
     file: RowGroups
-    number: int
+    parts: range
     first: int
     stop: int
 
@@ -87,13 +87,13 @@ class RowReader:
         return [value for batch in self.read(rows) for value in batch[column].to_pylist()]
 
     def read(self, rows: range) -> Iterator[pa.RecordBatch]:
-        """Read rows, and cache the last row group, since the next call often wants more of it."""
+        """Read rows, and cache the last parts, since the next call often wants more of them."""
         wanted = Ranges.of(rows)
         for group in _holding(wanted, map(self._recent_file, wanted.parts(self._edges))):
             yield from wanted.select(self._recent_group(group), group.first, group.stop)
 
     def read_ahead(self, wanted: Ranges) -> Iterator[pa.RecordBatch]:
-        """Read rows while threads decode the next row groups. No batch spans two ranges."""
+        """Read rows while threads decode the next parts. No batch spans two ranges."""
 
         def selected(group: _Group) -> list[pa.RecordBatch]:
             return list(wanted.select(self._decode(group), group.first, group.stop))
@@ -102,14 +102,15 @@ class RowReader:
         return chain.from_iterable(read_ahead(selected, _holding(wanted, files)))
 
     def _open(self, number: int) -> tuple[RowGroups, list[int]]:
-        """Open a file, and return it with the row numbers at which its row groups start and end."""
+        """Open a file, and return it with the row numbers at which its parts start and end."""
         file = RowGroups(self._folder, self._files[number])
         return file, [self._edges[number] + edge for edge in file.edges]
 
     def _decode(self, group: _Group) -> Iterator[pa.RecordBatch]:
-        return group.file.read(group.number, self._columns)
+        return group.file.read(group.parts, self._columns)
 
 
 def _holding(wanted: Ranges, files: Iterable[tuple[RowGroups, list[int]]]) -> Iterator[_Group]:
     for file, edges in files:
-        yield from (_Group(file, n, edges[n], edges[n + 1]) for n in wanted.parts(edges))
+        for parts in file.together(wanted.parts(edges)):
+            yield _Group(file, parts, edges[parts.start], edges[parts.stop])

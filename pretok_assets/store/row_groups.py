@@ -1,14 +1,15 @@
-"""Read one row group of a published file, and prove that it holds the bytes that were sealed.
+"""Read a part of a published file, and prove that it holds the bytes that were sealed.
 
 A file's SHA-256 cannot verify a part of it. So the manifest also lists its row groups, and then its
-footer, each as `size:crc32`. Together they cover every byte.
+footer, each as `size:crc32`. Together they cover every byte. A part is a row group, or a page if
+the footer lists those.
 Cost: a file of the first release has no such list, and is read whole once to make it.
 """
 
 import hashlib
 import zlib
-from collections.abc import Callable, Iterator
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from pretok_assets.errors import PretokError
 from pretok_assets.io.base import Ranged
 from pretok_assets.store.fetching import fetch_range
 from pretok_assets.store.files import Store
+from pretok_assets.store.pages import WRITER, Pages
 
 _BATCH_VALUES = 2**18
 
@@ -62,27 +64,42 @@ class RowGroups:
             self._offsets = list(accumulate(sizes, initial=0))
             footer = self._checked(len(self._entries) - 1)
             self._metadata = pq.read_metadata(pa.BufferReader(footer))
-        except (OSError, ValueError, pa.ArrowException):
+            has_pages = self._metadata.created_by == WRITER
+            self._pages = Pages(self._metadata, self._fetch) if has_pages else None
+        except (OSError, LookupError, TypeError, ValueError, zlib.error, pa.ArrowException):
             raise self._damaged() from None
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
-        self.edges = list(accumulate((group.num_rows for group in groups), initial=0))
-        """The first row of each group, and then the number of rows."""
-        if (self.edges[-1], len(self.edges)) != (file.rows, len(self._entries)):
+        edges = list(accumulate((group.num_rows for group in groups), initial=0))
+        self.edges = self._pages.edges if self._pages else edges
+        """The first row of each part, and then the number of rows."""
+        if (self.edges[-1], len(edges)) != (file.rows, len(self._entries)):
             raise self._damaged()
 
-    def read(self, number: int, columns: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
-        """Yield a row group in small batches, to save memory. Empty `columns` means all of them."""
+    def together(self, parts: Iterable[int]) -> Iterator[range]:
+        """Join those of these rising numbers whose parts can be fetched at once."""
+        batches = self._pages.batches if self._pages else range(len(self.edges))
+        for _, run in groupby(enumerate(parts), lambda at: (at[1] - at[0], batches[at[1]])):
+            numbers = [number for _, number in run]
+            yield range(numbers[0], numbers[-1] + 1)
+
+    def read(self, parts: range, columns: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
+        """Read parts that are together. Empty `columns` means all of them."""
+        try:
+            if self._pages:
+                yield self._pages.read(parts, columns)
+            else:
+                yield from self._read_group(parts.start, columns)
+        except (OSError, ValueError):
+            raise self._damaged() from None
+
+    def _read_group(self, number: int, columns: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
+        """Yield a row group in small batches, to save memory."""
         window = _Window(self._checked(number), self._offsets[number], self._file.size)
         group = self._metadata.row_group(number)
         values = sum(group.column(n).num_values for n in range(group.num_columns))
         rows = max(1, group.num_rows * _BATCH_VALUES // max(1, values))
-        try:
-            parquet = pq.ParquetFile(window, metadata=self._metadata, pre_buffer=False)
-            yield from parquet.iter_batches(
-                rows, [number], list(columns) or None, use_threads=False
-            )
-        except (OSError, pa.ArrowInvalid):
-            raise self._damaged() from None
+        parquet = pq.ParquetFile(window, metadata=self._metadata, pre_buffer=False)
+        yield from parquet.iter_batches(rows, [number], list(columns) or None, use_threads=False)
 
     def _list(self) -> str:
         digest, hashed = hashlib.sha256(), 0

@@ -13,7 +13,11 @@ class Geometry:
     bucket_spans: int = 2**18
     min_bucket_rows: int = 1000
     window_documents: int = 1024
-    row_group_tokens: int = 2**20
+    row_group_tokens: int = 2**23
+    page_tokens: int = 2**15
+    pages_per_read: int = 32
+    dictionary_tokens: int = 2**20
+    """In a file with fewer tokens, a dictionary of all ids would take more room than it saves."""
 
     def buckets(self, tokens: int, documents: int, row_length: int, shards: int) -> int:
         """Enough buckets that each fits in memory, and one per shard if each has many rows."""

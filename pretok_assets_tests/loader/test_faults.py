@@ -1,9 +1,11 @@
 """Whatever happens to the files or to the network, the loader gives the right rows or an error."""
 
 import multiprocessing
+import re
 import shutil
 import threading
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -35,14 +37,18 @@ def folder(folder, request):
     return folder
 
 
-def test_a_change_to_any_byte_is_found(folder):
-    path = toys.files_of(folder)[0]
-    intact = path.read_bytes()
+def test_a_change_to_any_byte_is_found_unless_the_loader_does_not_use_that_byte(folder):
+    """It takes nothing from a page's header, or from the column `idx`."""
+    path, found = toys.files_of(folder)[0], 0
+    intact, right = path.read_bytes(), Loader(folder, 11)[0]
     assert rows_in(Loader(folder, 1)) == toys.rows_of(folder)
-    for place in [*range(0, len(intact), 37), *range(len(intact) - 8, len(intact))]:
+    for place in (places := [*range(0, len(intact), 13), *range(len(intact) - 8, len(intact))]):
         path.write_bytes(intact[:place] + bytes([intact[place] ^ 4]) + intact[place + 1 :])
-        with pytest.raises(PretokError, match=f"{path.name} in .* is damaged"):
-            Loader(folder, 11)[0]
+        try:
+            np.testing.assert_equal(Loader(folder, 11)[0], right)
+        except PretokError as error:
+            found += bool(re.search(f"{path.name} in .* is damaged", str(error)))
+    assert found > 0.7 * len(places)
 
 
 @pytest.mark.parametrize(

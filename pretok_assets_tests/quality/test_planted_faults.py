@@ -67,7 +67,7 @@ def with_ids(batch, column, change):
 
 
 def in_final_files(patch, change, column="input_ids"):
-    after(patch, train_test_split, "_row_group", lambda batch: with_ids(batch, column, change))
+    after(patch, train_test_split, "_as_published", lambda batch: with_ids(batch, column, change))
 
 
 def corpus(folder, texts, name="part"):
@@ -209,7 +209,7 @@ def idx_starts_at_one(patch, folder):
     def shift(batch):
         return batch.set_column(1, "idx", pa.array(batch["idx"].to_numpy() + 1))
 
-    after(patch, train_test_split, "_row_group", shift)
+    after(patch, train_test_split, "_as_published", shift)
 
 
 @plants("row_hashes")
