@@ -13,6 +13,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
 from measure import (
     PRETOK,
     Measured,
@@ -93,8 +94,11 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(QUICK))
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--runs", type=int, default=3, help="the slow peers run once")
+    parser.add_argument("--free-gb", type=float, help="hold all the memory but this much")
     args = parser.parse_args()
 
+    spare = psutil.virtual_memory().available - args.free_gb * 1e9 if args.free_gb else 0
+    _held = b"\1" * max(0, int(spare))
     with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
         corpus, results = take_turns(args, Path(scratch))
 
