@@ -13,7 +13,7 @@ class Geometry:
     bucket_spans: int = 2**18
     min_bucket_rows: int = 1000
     window_documents: int = 1024
-    row_group_tokens: int = 2**23
+    row_group_tokens: int = 2**22
     page_tokens: int = 2**15
     pages_per_read: int = 32
     dictionary_tokens: int = 2**20
