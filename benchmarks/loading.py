@@ -23,6 +23,7 @@ READERS = {
 def main() -> None:
     parser = corpus_parser(__doc__)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--layouts", type=int, help="run only this many of the layouts")
     args = parser.parse_args()
     results = defaultdict(list)
 
@@ -32,7 +33,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
         work = Path(scratch)
-        for layout, settings in LAYOUTS.items():
+        for layout, settings in list(LAYOUTS.items())[: args.layouts]:
             measure(build_command(write_recipe(work, args.corpus, args.tokenizer, **settings), 2))
             for _ in range(args.runs):  # in turns, since a machine's speed drifts
                 for name, options in READERS.items():

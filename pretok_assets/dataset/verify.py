@@ -168,7 +168,8 @@ def _reads_alike(folder: Store, file: ListedFile, length: int) -> bool:
         return True
     reader, first = RowReader(folder, [file]), 0
     for batch in parquet.iter_batches(max(1, 2**20 // length), use_threads=False):
-        found = pa.Table.from_batches(reader.read(range(first, first := first + len(batch))))
+        found = pa.Table.from_batches(reader.read(range(first, first + len(batch))))
+        first += len(batch)
         if not found.equals(pa.table(batch)):
             return False
     return True

@@ -99,6 +99,7 @@ def _units_if_done(context: Context, pool: Pool) -> dict[str, dict[str, int]] | 
             results = [result for name in state.stages for result in stored_results(state, name)]
             if not any(result.is_pending for result in results) and current_seal(state, results):
                 seal_dataset(session, may_grow=False)
+                session.pin_corpus()  # which warns of the files that were passed over
                 return {
                     name: {"made": 0, "reused": sum(len(s.units) for s in stage.shards.values())}
                     for name, stage in state.stages.items()

@@ -131,7 +131,7 @@ def _measure(
         first = encoded.ids[: encoded.lengths[0]].tolist()
         marks -= (vocabulary.bos_id in first[:1]) + (vocabulary.chat_eos_id in first[-2:])
     lengths = np.rint(sizes * ratios).astype(np.int64) + marks
-    text, ids = b"".join(excerpts), encoded.ids.astype(np.int32).tobytes()
+    text, ids = b"".join(excerpts), encoded.ids.astype(vocabulary.dtype).tobytes()
     bad = [f"{r.file or file.name}, line {r.line} {r.problem.detail}" for r in records if r.problem]
     is_kept = lengths >= context.recipe.tokenize.min_tokens
     is_too_long = (lengths > context.recipe.pack.length) & (source.loss != "all")

@@ -63,6 +63,12 @@ def fetch(
 
 def fetch_range(folder: Store, name: str, size: int, start: int, stop: int) -> bytes:
     """Fetch a byte range of a file. `size` is the file's size in the manifest."""
+    content = fetch_at_least(folder, name, start, stop)
+    return content[start:stop] if len(content) == size else content
+
+
+def fetch_at_least(folder: Store, name: str, start: int, stop: int) -> bytes:
+    """Fetch a byte range, or the whole file from a web server that does not support ranges."""
     content = fetch(folder, name, start, stop)
     # Try once more after a short answer, in case the connection and not the file was cut short.
     if content is not None and len(content) < stop - start:
@@ -72,8 +78,7 @@ def fetch_range(folder: Store, name: str, size: int, start: int, stop: int) -> b
             f"{name} is missing from {folder.url}. If its build is an older one, "
             "`keep_versions` or `pretok clean --versions` may have removed it."
         )
-    # A web server that does not support ranges sends the whole file.
-    return content[start:stop] if len(content) == size else content
+    return content
 
 
 def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

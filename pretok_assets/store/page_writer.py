@@ -16,12 +16,15 @@ import numpy as np
 import pyarrow as pa
 
 from pretok_assets.store.files import Sink
-from pretok_assets.store.pages import INDEX, KEY, WRITER, Entry, encode_table
+from pretok_assets.store.pages import INDEX, KEY, WRITER, PageEntry, encode_table
 from pretok_assets.store.thrift import Long, Struct, encode, varint
 
 _MAGIC, _ZSTD, _OPTIONAL, _REPEATED = b"PAR1", 6, 1, 2
 _INT32, _INT64, _LIST, _INT_8 = 1, 2, 3, 15
 _PLAIN, _RLE, _DICTIONARY = 0, 3, 8
+_DATA_PAGE, _DICTIONARY_PAGE = 0, 2
+_OFFSET_INDEX, _COLUMN_INDEX = 4, 6
+"""The fields of a column chunk that say where these are. The next field has their length."""
 _CODEC = pa.Codec("zstd", 1)
 
 
@@ -32,7 +35,7 @@ class _Chunk:
     name: str
     dictionary_size: int
     pages: list[bytes] = field(default_factory=list)
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[PageEntry] = field(default_factory=list)
     """Their offsets count from the chunk's start."""
     locations: list[tuple[int, int, int]] = field(default_factory=list)
     """Each data page's offset with its header, its size and its first row."""
@@ -44,7 +47,7 @@ class _Chunk:
     def __post_init__(self) -> None:
         if self.dictionary_size:
             ids = np.arange(self.dictionary_size, dtype="<i4").tobytes()
-            self._append(2, {7: {1: self.dictionary_size, 2: _PLAIN}}, ids)
+            self._append(_DICTIONARY_PAGE, {7: {1: self.dictionary_size, 2: _PLAIN}}, ids)
 
     def add_page(self, values: Any) -> None:
         """Add a matrix of rows or, for `idx`, an array."""
@@ -61,11 +64,11 @@ class _Chunk:
                 parts.append(values.astype("<i4", copy=False).data)
         encoding = _DICTIONARY if self.dictionary_size else _PLAIN
         header = {5: {1: count, 2: encoding, 3: _RLE, 4: _RLE}}
-        self.entries.append(self._append(0, header, b"".join(parts)))
+        self.entries.append(self._append(_DATA_PAGE, header, b"".join(parts)))
         self.locations.append((start, self.size - start, self.rows))
         self.rows, self.values = self.rows + rows, self.values + count
 
-    def _append(self, kind: int, described: Struct, raw: bytes) -> Entry:
+    def _append(self, kind: int, described: Struct, raw: bytes) -> PageEntry:
         content = _CODEC.compress(raw, asbytes=True)
         crc = zlib.crc32(content)
         signed_crc = crc - (crc >> 31 << 32)
@@ -73,7 +76,7 @@ class _Chunk:
         self.pages += header, content
         self.size += len(header) + len(content)
         self.raw_size += len(header) + len(raw)
-        return Entry(self.size - len(content), len(content), len(raw), crc)
+        return PageEntry(self.size - len(content), len(content), len(raw), crc)
 
     def described(self, start: int) -> Struct:
         is_index, name = self.name == INDEX, self.name.encode()
@@ -124,7 +127,7 @@ class PageWriter:
             raw_size = sum(chunk.raw_size for chunk in chunks)
             groups.append({1: columns, 2: Long(raw_size), 3: Long(len(idx))})
             table += pages
-        for column, number, index in sorted(indexes, key=lambda each: -each[1]):
+        for column, number, index in sorted(indexes, key=lambda each: each[1] == _OFFSET_INDEX):
             column |= {number: Long(sink.tell()), number + 1: sink.write(encode(index))}
         for group in groups:
             group[1] = [dict(sorted(column.items())) for column in group[1]]
@@ -166,12 +169,14 @@ def _write_chunk(
         chunk.add_page(idx)
         least, most = (int(n).to_bytes(8, "little", signed=True) for n in (idx.min(), idx.max()))
         column[3] = chunk.described(start) | {12: {3: Long(0), 5: most, 6: least}}
-        indexes.append((column, 6, {1: [False], 2: [least], 3: [most], 4: 1, 5: [Long(0)]}))
+        indexes.append(
+            (column, _COLUMN_INDEX, {1: [False], 2: [least], 3: [most], 4: 1, 5: [Long(0)]})
+        )
     else:
         column[3] = chunk.described(start)
         for page, entry in zip(pages, chunk.entries, strict=True):
-            page += entry._replace(offset=start + entry.offset)
-    indexes.append((column, 4, chunk.offset_index(start)))
+            page.extend(entry._replace(offset=start + entry.offset))
+    indexes.append((column, _OFFSET_INDEX, chunk.offset_index(start)))
     sink.write(b"".join(chunk.pages))
     return column
 

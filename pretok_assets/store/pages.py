@@ -1,7 +1,7 @@
 """Read only some pages of a file of rows, so that a rank fetches little more than its own.
 
 The file's footer has a table with a line for each page of rows: the number of its batch, its rows,
-and then an `Entry` for each column of lists. The pages of one batch lie together in each column.
+and then an `PageEntry` for each column of lists. The pages of one batch lie together in each column.
 The manifest has the footer's checksum, and so vouches for each page.
 """
 
@@ -19,7 +19,7 @@ WRITER = "pretok"
 """The `created_by` of a file that has the table. Arrow would copy the table into its own files."""
 
 
-class Entry(NamedTuple):
+class PageEntry(NamedTuple):
     """A page's compressed content, without its header. Its values are at its end."""
 
     offset: int
@@ -41,19 +41,22 @@ class Pages:
         names, group = self._schema.names, metadata.row_group(0)
         lists = [name for name in names if name != INDEX]
         content = zlib.decompress(base64.b64decode(metadata.metadata[KEY]))
-        table = np.frombuffer(content, "<i8").reshape(2 + len(Entry._fields) * len(lists), -1)
+        table = np.frombuffer(content, "<i8").reshape(2 + len(PageEntry._fields) * len(lists), -1)
         self.batches: list[int] = table[0].tolist()
         self.edges: list[int] = [0, *table[1].cumsum().tolist()]
         self._entries = dict(zip(lists, np.split(table[2:], len(lists)), strict=True))
         self._first_idx = group.column(names.index(INDEX)).statistics.min
         self._length = group.column(0).num_values // group.num_rows
         self._narrow = {name for n, name in enumerate(names) if group.column(n).has_dictionary_page}
+        raw_sizes = table[2 + PageEntry._fields.index("raw_size") :: len(PageEntry._fields)]
+        if table[1].min() < 1 or (raw_sizes > table[1] * (4 * self._length + 16) + 64).any():
+            raise ValueError("a page has an impossible size")
 
     def read(self, pages: range, columns: tuple[str, ...]) -> pa.RecordBatch:
         """Read consecutive pages of one batch, with one request for each column of lists."""
         edges = self.edges[pages.start : pages.stop + 1]
         idx = np.arange(edges[0], edges[-1], dtype=np.int64) + self._first_idx
-        fields = [field for field in self._schema if field.name in (columns or self._schema.names)]
+        fields = [self._schema.field(name) for name in columns or self._schema.names]
         arrays = [
             _array(field.type, idx) if field.name == INDEX else self._lists(field, pages, edges)
             for field in fields
@@ -61,14 +64,12 @@ class Pages:
         return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
     def _lists(self, field: pa.Field, pages: range, edges: list[int]) -> pa.Array:
-        entries = [*map(Entry._make, self._entries[field.name].T[pages].tolist())]
+        entries = [*map(PageEntry._make, self._entries[field.name].T[pages].tolist())]
         first, is_narrow = entries[0].offset, field.name in self._narrow
         fetched = memoryview(self._fetch(first, entries[-1].offset + entries[-1].size))
         ends = (np.array(edges) - edges[0]) * self._length
-        values, stored = (
-            np.empty(ends[-1], str(field.type.value_type)),
-            "<u2" if is_narrow else "<i4",
-        )
+        values = np.empty(ends[-1], str(field.type.value_type))
+        stored = "<u2" if is_narrow else "<i4"
         for entry, start, stop in zip(entries, ends.tolist(), ends[1:].tolist(), strict=False):
             content = fetched[entry.offset - first :][: entry.size]
             if zlib.crc32(content) != entry.crc32:

@@ -17,11 +17,15 @@ import pyarrow.parquet as pq
 
 from pretok_assets.errors import PretokError
 from pretok_assets.io.base import Ranged
-from pretok_assets.store.fetching import fetch_range
+from pretok_assets.store.fetching import fetch_at_least
 from pretok_assets.store.files import Store
 from pretok_assets.store.pages import WRITER, Pages
 
 _BATCH_VALUES = 2**18
+_OF_A_BAD_FOOTER = (
+    *(OSError, ValueError, pa.ArrowException, zlib.error),
+    *(ArithmeticError, AttributeError, LookupError, TypeError),
+)
 
 Read = Callable[[int, int], bytes]
 """Returns a file's bytes from a start offset to a stop offset."""
@@ -57,7 +61,7 @@ class RowGroups:
     """An open file. Any number of threads may read it."""
 
     def __init__(self, folder: Store, file: ListedFile) -> None:
-        self._folder, self._file = folder, file
+        self._folder, self._file, self._whole = folder, file, b""
         try:
             self._entries = (file.row_groups or self._list()).split()
             sizes = (int(entry.partition(":")[0]) for entry in self._entries)
@@ -66,7 +70,7 @@ class RowGroups:
             self._metadata = pq.read_metadata(pa.BufferReader(footer))
             has_pages = self._metadata.created_by == WRITER
             self._pages = Pages(self._metadata, self._fetch) if has_pages else None
-        except (OSError, LookupError, TypeError, ValueError, zlib.error, pa.ArrowException):
+        except _OF_A_BAD_FOOTER:
             raise self._damaged() from None
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         edges = list(accumulate((group.num_rows for group in groups), initial=0))
@@ -78,8 +82,10 @@ class RowGroups:
     def together(self, parts: Iterable[int]) -> Iterator[range]:
         """Join those of these rising numbers whose parts can be fetched at once."""
         batches = self._pages.batches if self._pages else range(len(self.edges))
-        for _, run in groupby(enumerate(parts), lambda at: (at[1] - at[0], batches[at[1]])):
-            numbers = [number for _, number in run]
+        # Consecutive numbers have the same distance from their places in the list.
+        keyed = ((number - place, batches[number], number) for place, number in enumerate(parts))
+        for _, run in groupby(keyed, lambda each: each[:2]):
+            numbers = [number for *_, number in run]
             yield range(numbers[0], numbers[-1] + 1)
 
     def read(self, parts: range, columns: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
@@ -126,7 +132,11 @@ class RowGroups:
     def _fetch(self, start: int, stop: int) -> bytes:
         if not 0 <= start < stop <= self._file.size:
             raise self._damaged()
-        return fetch_range(self._folder, self._file.path, self._file.size, start, stop)
+        content = self._whole or fetch_at_least(self._folder, self._file.path, start, stop)
+        if len(content) != self._file.size:
+            return content
+        self._whole = content  # or the server would send it again for each page
+        return content[start:stop]
 
     def _damaged(self) -> PretokError:
         return PretokError(

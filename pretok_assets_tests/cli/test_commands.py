@@ -39,7 +39,12 @@ def test_build_is_one_recorded_run_and_ends_with_a_line_that_loads_it(tmp_path, 
             expected = [{"input_ids": r, "idx": n} for n, r in enumerate(rows_of(folder, split))]
             assert list(loaded[split]) == expected
 
-    with dg.DagsterInstance.from_config(str(tmp_path / "home")) as instance:
+    (tmp_path / "data" / "more.jsonl.7z").write_text("")
+    again = pretok("build", recipe, env=os.environ | {"DAGSTER_HOME": str(tmp_path / "home")})
+    assert re.search(r"^tokenized +0 +1$", again.stdout, re.MULTILINE)
+    assert "Passed over, as not corpus text: web: more.jsonl.7z" in again.stderr
+
+    with dg.DagsterInstance.from_config(str(tmp_path / "home")) as instance:  # only the first run
         assert [run.status for run in instance.get_runs()] == [dg.DagsterRunStatus.SUCCESS]
         assert instance.get_materialized_partitions(dg.AssetKey("packed")) == {"0", "1"}
 

@@ -92,3 +92,26 @@ def test_verify_finds_a_table_of_pages_that_leads_to_other_rows(build, monkeypat
     monkeypatch.setattr(page_writer, "encode_table", swapped)
     with pytest.raises(PretokError, match="gives the loader other rows"):
         verify(build(pages_per_read=1), workers=1)
+
+
+def test_a_file_that_arrives_whole_is_not_fetched_again_for_each_page(build, monkeypatch):
+    def whole(store, name, *bounds):
+        fetched.append(name)
+        return read(store, name)
+
+    dataset, fetched, read = build(), [], Store.read
+    loader = Loader(dataset, 32, rank=3, world_size=8)
+    expected = [batch["input_ids"].tolist() for batch in loader]
+    monkeypatch.setattr(Store, "read", whole)
+    assert [batch["input_ids"].tolist() for batch in loader] == expected
+    assert len(fetched) == 3
+
+
+def test_a_page_of_an_impossible_size_is_damage(tmp_path, monkeypatch):
+    encode = page_writer.encode_table
+    monkeypatch.setattr(
+        page_writer, "encode_table", lambda t: encode([[*t[0][:4], 2**50, *t[0][5:]]])
+    )
+    _, file = write_rows(tmp_path, *SHAPES[0])
+    with pytest.raises(PretokError, match="is damaged"):
+        RowReader(Store.at(tmp_path), [file]).values(range(1), "input_ids")
