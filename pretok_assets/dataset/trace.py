@@ -1,4 +1,4 @@
-"""Lead rows back to their documents. Each row costs a few small reads, whatever the dataset's size."""
+"""Lead rows back to their documents. Each row costs a few reads, whatever the dataset's size."""
 
 import os
 from collections.abc import Iterator

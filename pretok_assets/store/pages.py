@@ -1,7 +1,7 @@
 """Read only some pages of a file of rows, so that a rank fetches little more than its own.
 
 The file's footer has a table with a line for each page of rows: the number of its batch, its rows,
-and then an `PageEntry` for each column of lists. The pages of one batch lie together in each column.
+and then a `PageEntry` for each column of lists. In each column, a batch's pages lie together.
 The manifest has the footer's checksum, and so vouches for each page.
 """
 
