@@ -24,6 +24,7 @@ from pretok_assets.store.row_groups import ListedFile
 SAMPLED = [*WHERE, ("split", pa.string()), ("idx", pa.int64())]
 _ROWS = 24
 _NEAREST = "ORDER BY document_offset, document_tokens DESC, split, idx, start LIMIT 2"
+_FIRST_BY_HASH = "ORDER BY hash(text_hash, idx), split, idx, start LIMIT 16"
 _CHOSEN_ROWS = Summary(
     "chosen_rows",
     divides="facts",
@@ -32,19 +33,20 @@ _CHOSEN_ROWS = Summary(
         ORDER BY sort_key LIMIT {_ROWS}""",
 )
 _CHOSEN_SPANS = f"""
-    (SELECT *, hash(text_hash, idx) AS sort_key, false AS is_nearest FROM _spans
+    (SELECT *, hash(text_hash, idx) AS sort_key, 'any' AS kind FROM _spans
      SEMI JOIN (FROM _chosen_rows ORDER BY sort_key LIMIT {_ROWS}) USING (split, idx)
      QUALIFY row_number() OVER (PARTITION BY split, idx ORDER BY sort_key, start)
         <= {MAX_DOCUMENTS // _ROWS})
-    UNION ALL (SELECT *, 0, true FROM _spans {_NEAREST})
-    UNION ALL SELECT *, 0, false FROM _spans
+    UNION ALL (SELECT *, 0, 'nearest' FROM _spans {_NEAREST})
+    UNION ALL SELECT *, 0, 'any' FROM _spans
     SEMI JOIN _cut_parts USING (text_hash, copy, document_offset)
-    UNION ALL (SELECT *, hash(idx, start) AS sort_key, false FROM _spans
-     WHERE list_contains($masked::VARCHAR[], source) ORDER BY hash(text_hash, idx) LIMIT 8)"""
+    UNION ALL (SELECT *, hash(idx, start) AS sort_key, 'masked' FROM _spans
+     WHERE list_contains($masked::VARCHAR[], source) {_FIRST_BY_HASH})"""
 _SAMPLE = f"""
     WITH sampled AS (
-        FROM _chosen_spans WHERE NOT is_nearest
-        UNION ALL (FROM _chosen_spans WHERE is_nearest {_NEAREST}))
+        FROM _chosen_spans WHERE kind = 'any'
+        UNION ALL (FROM _chosen_spans WHERE kind = 'masked' {_FIRST_BY_HASH})
+        UNION ALL (FROM _chosen_spans WHERE kind = 'nearest' {_NEAREST}))
     FROM sampled JOIN _chosen_positions USING (split, idx) LEFT JOIN (
         SELECT source, line, text_hash, unnest(first(found)) FROM _chosen_texts GROUP BY 1, 2, 3)
         USING (source, line, text_hash)
