@@ -74,8 +74,13 @@ def find_earlier(recipe: Recipe, own: Store, vocabulary: Vocabulary) -> Earlier 
         newest = read_manifest(own)
     if newest and (pin := newest.continue_from):
         if pin.setting == hash_of(setting) or (build, setting.rows) == (pin.build, pin.rows):
-            _require_same_ids(recipe, vocabulary, newest)
-            _require_same_conversations(recipe, vocabulary, newest)
+            try:
+                _require_same_ids(recipe, vocabulary, newest)
+            except RecipeError:  # the difference may be only in what the newest build added
+                earlier = newest
+                with suppress(PretokError):
+                    earlier = read_manifest(pinned(folder, pin.build), pin.build)
+                _require_same_ids(recipe, vocabulary, earlier)
             return Earlier(pin.build, pin.rows, own, newest, is_carried=True)
         if not build and os.path.realpath(folder.url) == os.path.realpath(own.url):
             raise RecipeError(
@@ -88,7 +93,6 @@ def find_earlier(recipe: Recipe, own: Store, vocabulary: Vocabulary) -> Earlier 
     except PretokError as error:
         raise type(error)(f"continue_from.dataset: {error}") from None
     _require_same_ids(recipe, vocabulary, manifest)
-    _require_same_conversations(recipe, vocabulary, manifest)
     _require_lists(recipe, manifest)
     return Earlier(manifest.build, _rows_of(setting, manifest), folder, manifest, is_carried=False)
 
@@ -152,3 +156,4 @@ def _require_same_ids(recipe: Recipe, vocabulary: Vocabulary, earlier: DatasetMa
                 f"tokenize.{key}: it is not that of the dataset in `continue_from`, which has "
                 f"{'none' if before is None else named}.\nA run goes on only with the same ids."
             )
+    _require_same_conversations(recipe, vocabulary, earlier)

@@ -24,6 +24,7 @@ from pretok_assets_tests.toys import (
     spans_of,
     sql,
     write_jsonl,
+    write_recipe,
 )
 
 RECORDS = list(conversations(60))
@@ -175,6 +176,18 @@ def test_reasoning_tags_may_be_added_and_equal_texts_may_have_other_masks(tmp_pa
     tokenizer = chats.tokenizer_of(dataset)
     found = {span["line"]: under_loss(tokenizer, labels) for span, _, labels in labelled(dataset)}
     assert found == {1: ["A<|im_end|>"], 2: ["<think>\n\n</think>\n\nA<|im_end|>"]}
+
+
+def test_a_continuation_may_change_the_template_and_tokens_that_it_brought(
+    tmp_path, without_checks
+):
+    first = write_recipe(tmp_path, chats.texts(30))
+    chats.write_tokenizer(tmp_path / "toy.json")
+    settings = {"continue_from": {"dataset": str(quick_build(first, tmp_path / "first"))}}
+    quick_build(chats.write_chat_recipe(tmp_path, RECORDS[:3], **settings))
+    settings["tokenize"] = {"add_tokens": chats.TOKENS[::-1]}
+    dataset = quick_build(chats.write_chat_recipe(tmp_path, RECORDS[:3], "Hi" + CHATML, **settings))
+    assert chats.tokenizer_of(dataset).decode(rows_of(dataset)[0]).startswith("Hi")
 
 
 def test_a_run_goes_on_with_more_tokens_and_takes_no_half_seen_conversation(tmp_path):
