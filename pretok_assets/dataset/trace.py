@@ -69,7 +69,7 @@ def trace_rows(
     tokens, described = data.values(rows, "input_ids"), provenance.values(rows, "spans")
     if not len(tokens) == len(described) == len(rows):
         raise PretokError(f"The files of {split} lack some of its rows. Run `pretok verify`.")
-    labelled = data.values(rows, columns[-1])
+    labelled = data.values(rows, "labels") if "labels" in columns else tokens
     for idx, ids, labels, spans in zip(rows, tokens, labelled, described, strict=True):
         parts = [
             TracedSpan(

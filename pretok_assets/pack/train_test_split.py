@@ -214,8 +214,9 @@ def _as_published(
     masked = None
     if len(rows["masked"].flatten()):
         masked = is_masked(rows["masked"], widths).reshape(matrix.shape)
-        tokens = np.add.reduceat(masked.ravel(), row * settings.length + starts[1], dtype=np.int64)
         if split == "train":
+            firsts = row * settings.length + starts[1]
+            tokens = np.add.reduceat(masked.ravel(), firsts, dtype=np.int64)
             no_documents = np.zeros(len(tokens), bool)
             count_by_source(
                 writer, "masked", split, flat.field("source"), tokens=tokens, documents=no_documents

@@ -258,14 +258,10 @@ def _as_texts(source: str, batch: list[LocatedRecord]) -> pa.RecordBatch:
         "file_hash": [each.file_hash for each in good],
         "text": pa.array(texts, pa.binary()).view(pa.string()),
     }
-    noted = (
-        zip(*notes, strict=True)
-        if any(n != _NO_NOTES for n in notes)
-        else (None,) * len(Notes._fields)
-    )
-    for name, values in zip(Notes._fields, noted, strict=True):
-        kind = TEXTS.field(name).type
-        columns[name] = pa.array(values, kind) if values else pa.nulls(len(good), kind)
+    if any(each != _NO_NOTES for each in notes):
+        columns |= dict(zip(Notes._fields, zip(*notes, strict=True), strict=True))
+    else:
+        columns |= {name: pa.nulls(len(good), TEXTS.field(name).type) for name in Notes._fields}
     return pa.record_batch(columns, TEXTS)
 
 

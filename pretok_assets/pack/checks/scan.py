@@ -103,14 +103,14 @@ def _measure(
         begins = columns["position_ids"] == 0
     if begins is not None:
         facts["starts"] = listed(positions(begins))
+    is_token: Any = np.arange(length) < filled[:, None] if columns else None
     if "labels" in columns:
-        is_masked = (columns["labels"] < 0) & (np.arange(length) < filled[:, None])
+        is_masked = (columns["labels"] < 0) & is_token
         row, edge = np.nonzero(np.diff(is_masked, prepend=False, append=False))
         pairs = as_lists(edge.astype(np.int32), np.full(len(edge) // 2, 2))
         facts["masked"] = as_lists(pairs, np.bincount(row[::2], minlength=len(rows)))
     agree = np.ones(len(rows), bool)
     for name, found in columns.items():
-        is_token = np.arange(length) < filled[:, None]
         on_tokens, on_padding = _expected(name, found, rows, begins)
         agree &= np.where(is_token, found == on_tokens, found == on_padding).all(axis=1)
     for name, id_ in (("eos_at", eos_id), ("bos_at", bos_id)):
