@@ -4,7 +4,7 @@ PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 TRL_TEMPLATES := $(VENV)/trl/trl/chat_templates
 
-.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-mixing bench-tokenizers bench-curation bench-continuing bench-masks bench-accuracy bench-loading bench-counts bench-syncing bench-s3 bench-survival
+.PHONY: demo test test-slow test-ui lint bench bench-scaling bench-cores bench-curated bench-mixing bench-tokenizers bench-curation bench-continuing bench-masks bench-accuracy bench-loading bench-counts bench-syncing bench-s3 bench-survival
 
 demo: $(VENV)/.installed
 	$(BIN)/pretok demo
@@ -37,6 +37,10 @@ bench-scaling: $(VENV)/.installed-dev
 bench-cores: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets
 	$(BIN)/python benchmarks/many_cores.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
+
+bench-curated: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q pretok_assets
+	$(BIN)/python benchmarks/curated.py "$(CORPUS)" "$(TOKENIZER)" $(ARGS)
 
 bench-mixing: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q pretok_assets

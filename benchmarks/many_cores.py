@@ -7,8 +7,10 @@ the replay can be trusted.
 import json
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
+from curated import write_curated
 from measure import (
     PRETOK,
     build_command,
@@ -43,19 +45,39 @@ def print_phases(steps: list[Step], workers: int) -> None:
         print_row(label, len(tasks), *(f"{each:.2f} s" for each in seconds))
 
 
+def print_lone_work(steps: list[Step]) -> None:
+    """Print the share of all the work that nothing else can run beside."""
+    tasks = [step for step in steps if step.task_seconds is not None]
+    sizes, total = Counter(step.batch for step in tasks), replay(steps, 1).seconds
+    print_row("A step that is one task", "Time", "Share")
+    print_row(*["---"] * 3)
+    alone = [(step.label, step.task_seconds or 0) for step in tasks if sizes[step.batch] == 1]
+    alone.append(("All of them", sum(seconds for _, seconds in alone)))
+    alone.append(("The driver", sum(step.driver_seconds for step in steps)))
+    for label, seconds in alone:
+        print_row(label, f"{seconds:.2f} s", f"{seconds / total:.1%}")
+
+
 def main() -> None:
     parser = corpus_parser(__doc__, copies=True)
     parser.add_argument("--workers", type=int, default=64, help="that the recorded build assumes")
     parser.add_argument("--real", type=int, nargs="*", default=[1, 2], help="workers of real runs")
+    parser.add_argument("--curated", type=int, help="build a mix, with documents of so many bytes")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
         work = Path(scratch)
-        recipe = write_recipe(work, copy_corpus(args.corpus, args.copies, work), args.tokenizer)
+        if args.curated:
+            sizes = args.copies, args.curated, args.copies * 300_000_000
+            recipe = write_curated(work, args.corpus, args.tokenizer, *sizes)
+        else:
+            recipe = write_recipe(work, copy_corpus(args.corpus, args.copies, work), args.tokenizer)
         steps = record(recipe, args.workers)
         real = {n: measure(build_command(recipe, n), work / "out") for n in args.real}
 
     print_phases(steps, args.workers)
+    print()
+    print_lone_work(steps)
     print()
     print_row("Workers", "Simulated", "x one simulated worker", "Real")
     print_row(*["---"] * 4)

@@ -58,13 +58,13 @@ def load_history(
 
 def write_drop_list(
     writer: UnitWriter,
-    block: Run,
+    block: str,
     documents: Iterable[pa.RecordBatch],
     reason: LedgerItem,
     *,
     spares_held_out: bool = False,
 ) -> None:
-    """List some documents of a block of `sampled_subset`, given their origin and `evidence`.
+    """List some documents of the block with this checksum, given their origin and `evidence`.
 
     With `spares_held_out`, they are dropped only from train. A document that is listed for several
     reasons is counted under the first in the alphabet.
@@ -75,4 +75,4 @@ def write_drop_list(
         )
         for batch in filter(len, documents)
     )
-    writer.table("drop_list", batches, side=block.data.checksum)
+    writer.table("drop_list", batches, side=block)

@@ -20,7 +20,7 @@ from pretok_assets.engine.stage import Inputs, Made, Stage, Unit
 from pretok_assets.mix.allotting import CUT_PARTS, PASS, Allotting
 from pretok_assets.mix.checks import published_checks
 from pretok_assets.mix.copying import COPIES, COPY_COUNTS, NO_COPY, Copying
-from pretok_assets.mix.drops import BY_TEXT, history_runs
+from pretok_assets.mix.drops import BY_TEXT
 from pretok_assets.mix.gathering import TO_MATCH, Gathering, TokenizedBlock
 from pretok_assets.mix.lineups import LINED_UP, NOT_MIXED, PARTS, label_of, lineups_of, stretches_of
 from pretok_assets.mix.quotas import quotas_of
@@ -76,20 +76,11 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
 
 
 def _plan_candidates(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    validation = settings.allotting.validation
-    for texts in in_groups(validation.tables_in(inputs), lambda each: each[1], inputs):
-        yield Unit(0, validation, texts)
+    return settings.allotting.validation.plan_candidates(inputs)
 
 
 def _plan_choice(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    tables = tables_of(inputs.manifests[STAGE.name], "candidates")
-    if candidates := inputs.scratch.paged((table.side, table) for table in tables):
-        yield Unit(
-            0,
-            settings.allotting.validation,
-            (candidates, history_runs(inputs)),
-            make=Validation.write_choice,
-        )
+    return settings.allotting.validation.plan_choice(STAGE.name, inputs)
 
 
 def _plan_gathering(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
@@ -119,7 +110,8 @@ def _plan_gathering(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 
 def _plan_matching(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     if (gathering := _with_choice(settings, inputs)).matches:
-        for texts in in_ranges(chain(_labelled(TO_MATCH, inputs), _listed_texts(inputs)), inputs):
+        documents = runs_of(inputs.manifests[STAGE.name], TO_MATCH)
+        for texts in in_ranges(chain(documents, _listed_texts(inputs)), inputs):
             yield Unit(0, gathering, texts, make=Gathering.write_matched)
 
 
@@ -169,7 +161,9 @@ def _plan_sorting_copies(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 
 def _plan_allotting(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     made, sets = inputs.manifests[STAGE.name], settings.allotting.validation.sets
-    chosen = {name: made.ledger.items("documents", source=name)["chosen"] for name, *_ in sets}
+    chosen = {
+        name: sum(t.rows for t in _tables_about(name, "held_out", inputs)) for name, *_ in sets
+    }
     lineups = inputs.scratch.paged(lineups_of(made))
     yield Unit(0, settings.allotting, (lineups, chosen), make=Allotting.write)
 
@@ -178,12 +172,8 @@ def _tables_about(source: str, kind: str, inputs: Inputs) -> Iterator[Table]:
     return (each for each in tables_of(inputs.manifests[STAGE.name], kind) if each.side == source)
 
 
-def _labelled(label: str, inputs: Inputs) -> Iterator[Run]:
-    return (run for run in runs_of(inputs.manifests[STAGE.name]) if run.side == label)
-
-
 def _in_ranges(label: str, inputs: Inputs) -> Iterator[KeyRange]:
-    return in_ranges(_labelled(label, inputs), inputs)
+    return in_ranges(runs_of(inputs.manifests[STAGE.name], label), inputs)
 
 
 def _parts(made: Made) -> Iterator[pa.RecordBatch]:
@@ -211,7 +201,7 @@ def _with_drop_lists(stage: Stage, earlier: Sequence[Stage]) -> Stage:
         LedgerItem("repeated", "adds", "added as repeats"),
         LedgerItem(NOT_MIXED, "drops", "not needed by the mix"),
         LedgerItem("mixed", "passes"),
-        *(LedgerItem(name, "aside") for name in ("available", "chosen", LINED_UP, PASS)),
+        *(LedgerItem(name, "aside") for name in ("available", LINED_UP, PASS)),
     )
     stage = replace(stage, inputs=dict.fromkeys([*stage.inputs, *reasons], "all shards"))
     return replace(reading_history(stage, earlier), ledger=ledger)
@@ -222,7 +212,7 @@ STAGE = Stage(
     name="mixed",
     description="Which parts of which documents go to each phase and split. It stores only these "
     "decisions, all in shard 0, and no tokens.",
-    version=7,
+    version=8,
     inputs={"sampled_subset": "all shards", "tokenized": "all shards"},
     completed=_with_drop_lists,
     settings=_settings,

@@ -13,7 +13,7 @@ from pretok_assets.store.paged import Paged
 from pretok_assets.store.runs import KEY_SPACE, Run, read_range
 
 T = TypeVar("T")
-_TABLES_PER_TASK = 1000
+_TABLES_PER_TASK, _FEWEST = 1000, 1 / 16
 
 
 class KeyRange(NamedTuple):
@@ -33,10 +33,13 @@ class KeyRange(NamedTuple):
         return (batch for some in store.each(read_run, runs) for batch in some)
 
 
-def in_ranges(runs: Iterable[Run], inputs: Inputs) -> Iterator[KeyRange]:
+def in_ranges(
+    runs: Iterable[Run], inputs: Inputs, fewest: float = _FEWEST, most: float = 1
+) -> Iterator[KeyRange]:
+    """`fewest` and `most` limit a task's records, as multiples of `Sizes.range_documents`."""
     paged = inputs.scratch.paged(runs)
     records = sum(run.records for run in paged)
-    tasks = -(-records // _records_per_task(records, inputs))
+    tasks = -(-records // _records_per_task(records, inputs, fewest, most))
     edges = (KEY_SPACE * n // max(tasks, 1) for n in range(tasks + 1))
     return (KeyRange(paged, start, stop) for start, stop in pairwise(edges))
 
@@ -55,7 +58,9 @@ def in_groups(
         yield inputs.scratch.paged(group)
 
 
-def _records_per_task(records: int, inputs: Inputs) -> int:
+def _records_per_task(
+    records: int, inputs: Inputs, fewest: float = _FEWEST, most: float = 1
+) -> int:
     """A task for each shard, as long as that makes them neither large nor very small."""
-    most = inputs.scratch.sizes.range_documents
-    return min(max(-(-records // inputs.shards), most // 16, 1), most)
+    usual = inputs.scratch.sizes.range_documents
+    return int(min(max(-(-records // inputs.shards), usual * fewest, 1), usual * most))

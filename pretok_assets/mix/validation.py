@@ -14,8 +14,9 @@ import pyarrow as pa
 
 from pretok_assets.engine import keys
 from pretok_assets.engine.relations import load_batches, plain_connection, register_rows, stream
-from pretok_assets.engine.stage import Inputs, Stage
-from pretok_assets.mix.drops import HISTORY_STAGE, load_history
+from pretok_assets.engine.stage import Inputs, Stage, Unit
+from pretok_assets.mix.drops import HISTORY_STAGE, history_runs, load_history
+from pretok_assets.mix.ranges import in_groups
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import validation_sides
 from pretok_assets.store.files import Store
@@ -67,25 +68,23 @@ class Validation:
         sets = tuple((name, side, name in whole) for name, side in validation_sides(recipe).items())
         return cls(sets, recipe.split.validation_documents, recipe.split.seed or 0)
 
-    def tables_in(self, inputs: Inputs) -> Iterator[TextTable]:
+    def plan_candidates(self, inputs: Inputs) -> Iterator[Unit]:
+        for texts in in_groups(self._tables_in(inputs), lambda each: each[1], inputs):
+            yield Unit(0, self, texts, make=Validation.write_candidates)
+
+    def plan_choice(self, stage: str, inputs: Inputs) -> Iterator[Unit]:
+        """The choice is a table `held_out` for each source."""
+        tables = tables_of(inputs.manifests[stage], "candidates")
+        if candidates := inputs.scratch.paged((table.side, table) for table in tables):
+            yield Unit(0, self, (candidates, history_runs(inputs)), make=Validation.write_choice)
+
+    def _tables_in(self, inputs: Inputs) -> Iterator[TextTable]:
         validated = {source for source, *_ in self.sets}
         for manifest in inputs.manifests["sampled_subset"] if validated else ():
             if (source := manifest.source) in validated:
                 yield from ((source, table) for table in tables_of([manifest], "text_hashes"))
         pinned = tables_of(inputs.manifests.get(HISTORY_STAGE, ()), "candidates")
         yield from ((table.side, table) for table in pinned if table.side in validated)
-
-    def choose(
-        self,
-        connection: duckdb.DuckDBPyConnection,
-        store: Store,
-        texts: Iterable[TextTable],
-        history: Paged[Run],
-    ) -> None:
-        """Create the table `held_out`."""
-        self._rank(connection, store, texts)
-        load_history(connection, "taken", store, history, _TAKEN)
-        connection.execute(_HOLD_OUT, [self.documents])
 
     def write_candidates(self, texts: Paged[TextTable], writer: UnitWriter) -> None:
         with plain_connection() as connection:
@@ -95,12 +94,14 @@ class Validation:
                 writer.table("candidates", candidates, side=source)
 
     def write_choice(self, inputs: tuple[Paged[TextTable], Paged[Run]], writer: UnitWriter) -> None:
+        candidates, history = inputs
         with plain_connection() as connection:
-            self.choose(connection, writer.store, *inputs)
-            writer.table("held_out", stream(connection, "FROM held_out"))
-            sizes = connection.execute("SELECT source, count(*) FROM held_out GROUP BY source")
-            for source, texts in sizes.fetchall():
-                writer.count("documents", "chosen", texts, source)
+            self._rank(connection, writer.store, candidates)
+            load_history(connection, "taken", writer.store, history, _TAKEN)
+            connection.execute(_HOLD_OUT, [self.documents])
+            for source, *_ in self.sets:
+                own = stream(connection, "FROM held_out WHERE source = ?", source)
+                writer.table("held_out", own, side=source)
 
     def _rank(
         self, connection: duckdb.DuckDBPyConnection, store: Store, texts: Iterable[TextTable]

@@ -71,8 +71,8 @@ def manifest_name(stage: str, fingerprint: str) -> str:
     return f"{STAGES}/{stage}/{fingerprint}.json"
 
 
-def runs_of(manifests: Iterable[Manifest]) -> Iterator[Run]:
-    return (run for manifest in manifests for run in manifest.runs)
+def runs_of(manifests: Iterable[Manifest], side: str | None = None) -> Iterator[Run]:
+    return (run for manifest in manifests for run in manifest.runs if side in (None, run.side))
 
 
 def tables_of(manifests: Iterable[Manifest], kind: str) -> Iterator[Table]:

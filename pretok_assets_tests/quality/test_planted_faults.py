@@ -417,7 +417,7 @@ def a_share_is_too_small_for_a_token(patch, folder):
 @plants("ledger_balances", **MIX)
 def what_the_mix_leaves_goes_unreported(patch, folder):
     mix_with(patch, folder, list)
-    patch.setattr(allotting, "NOT_MIXED", "chosen")
+    patch.setattr(allotting, "NOT_MIXED", "available")
 
 
 @plants("sources_mixed", **MIX, pack={"mode": "chunk"})

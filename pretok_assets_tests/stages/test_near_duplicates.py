@@ -2,15 +2,17 @@
 
 import random
 import shutil
+from dataclasses import replace
 from itertools import combinations, pairwise
 
+import duckdb
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pretok_assets import verify
-from pretok_assets.curate.near_duplicates import crowds, minhash, pairing
+from pretok_assets.curate.near_duplicates import components, crowds, minhash, pairing
 from pretok_assets.curate.near_duplicates.checks.plain_words import (
     ngrams_in,
     shingles_in,
@@ -249,6 +251,43 @@ def test_workers_and_sizes_change_no_byte_and_the_work_is_shared(tmp_path):
     quick_build(variant, sizes=ROOMY, watcher=(watcher := Watcher()))
     assert next(iter(watcher.stage_tasks)) == "tokenized"
     assert "near_duplicates" not in watcher.tasks
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), max_size=12)))
+def test_a_root_is_the_lowest_number_that_any_chain_of_links_reaches(batches):
+    forest, lowest = components.Forest(np.zeros(30, np.int64)), list(range(30))
+    for links in batches:
+        forest.join(*np.array(links, np.int64).reshape(-1, 2).T)
+        for link in links:
+            ends = {lowest[end] for end in link}
+            lowest = [min(ends) if each in ends else each for each in lowest]
+    assert forest.roots(np.arange(30)).tolist() == lowest
+
+
+def test_components_are_decided_apart_and_as_if_together(tmp_path, monkeypatch):
+    monkeypatch.setattr(pairing, "_MET_IN_A_CROWD", 8)
+    rng, texts = random.Random(0), []
+    for form, values in zip(words(6, 0, 200, 200), words(6, 1, 200, 200), strict=True):
+        for _ in range(40):
+            own = form.split()
+            for place in rng.sample(range(5, 200, 25), 3):
+                own[place] = values.split()[place]
+            texts.append(" ".join(own))
+    rng.shuffle(texts)
+    found, tasks = [], []
+    for name, sizes in {"together": ROOMY, "apart": replace(ROOMY, range_documents=40)}.items():
+        (tmp_path / name).mkdir()
+        recipe = write_recipe(tmp_path / name, texts, **NEAR | {"sample": {"near_dedup": 0.9}})
+        folder = quick_build(recipe, sizes=replace(sizes, block_documents=50)).parent
+        manifests = (folder / "stages" / "near_duplicates").glob("*.json")
+        tasks.append(sum('"dropped"' in path.read_text() for path in manifests))
+        lists = (folder / "stages" / "near_duplicates").glob("*near_duplicates-*.parquet")
+        found.append(
+            sorted(duckdb.read_parquet([*map(str, lists)])["line", "kept_line"].fetchall())
+        )
+    assert tasks[0] < tasks[1] > 3
+    assert found[0] == found[1]
+    assert len(found[0]) > 50
 
 
 def test_a_mix_is_solved_on_what_is_left(tmp_path):

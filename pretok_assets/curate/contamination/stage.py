@@ -88,7 +88,8 @@ def _make(settings: None, inputs: tuple[Run, _Benchmarks], writer: UnitWriter) -
 
     leaks = [*filter(len, map(leaks_in, read_segments(writer.store, block, TEXTS)))]
     writer.table("contamination", leaks)
-    write_drop_list(writer, block, map(_with_evidence, leaks), _REASON, spares_held_out=True)
+    listed = map(_with_evidence, leaks)
+    write_drop_list(writer, block.data.checksum, listed, _REASON, spares_held_out=True)
 
 
 def _with_evidence(leaks: pa.RecordBatch) -> pa.RecordBatch:

@@ -18,7 +18,7 @@ _SKETCHES, _BITS = 4, 2048
 
 
 class Crowd:
-    """The most recent members of all crowds, in a ring buffer of 1 kB for each.
+    """The most recent members of a component's crowds, in a ring buffer of 1 kB for each.
 
     `zeros` makes an array of a type and a length, which need not be in memory.
     """
@@ -29,6 +29,9 @@ class Crowd:
         self._documents, self._sizes = zeros(np.int64, 2 * members).reshape(2, members)
         self._joined = 0
         self._share_that_may_differ = (1 - threshold) / (1 + threshold) + 1e-12
+
+    def clear(self) -> None:
+        self._joined = 0
 
     def add(self, document: int, shingles: Hashes) -> None:
         slot = self._joined % len(self._sizes)

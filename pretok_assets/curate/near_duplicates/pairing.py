@@ -9,11 +9,10 @@ which `crowds.py` searches more finely. Held-out documents have lists and a crow
 from which none is ever pushed out.
 """
 
-import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
-from typing import IO, Any, NamedTuple
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +21,7 @@ from duckdb import DuckDBPyConnection
 from pretok_assets.curate.near_duplicates import minhash
 from pretok_assets.curate.near_duplicates.crowds import Crowd
 from pretok_assets.curate.near_duplicates.minhash import BINS, SKETCH_BITS, differing_bins
+from pretok_assets.curate.near_duplicates.scratch import zeros
 from pretok_assets.curate.words import Hashes
 from pretok_assets.engine.relations import stream
 from pretok_assets.store.tables import ORIGIN, ORIGIN_NAMES, integers
@@ -30,20 +30,20 @@ from pretok_assets.store.tokens import Ints
 WHERE = [*ORIGIN, ("block", pa.string()), *integers("position")]
 """The columns that give a document's origin and its place in `sampled_subset`."""
 _SKETCH = ("sketch", pa.binary(BINS * SKETCH_BITS // 8))
-_SIGNED = [*WHERE, _SKETCH, ("sum", pa.uint64())]
-SIGNATURES = pa.schema([*_SIGNED, ("bands", pa.list_(pa.uint64()))])
 _SIMILARITY = ("similarity", pa.float64())
 _KEPT = [(f"kept_{field.name}", field.type) for field in pa.schema(WHERE)]
 NEAR_DUPLICATES = pa.schema([*WHERE, *_KEPT, _SIMILARITY])
 _BEATEN = pa.schema([*integers("later", "earlier"), _SIMILARITY])
 
 ShinglesOf = Callable[[int], Hashes]
-"""Returns a document's 5-grams, given its block's number times 2^32 plus its position there."""
+"""Returns a document's 5-grams, given its key."""
 _MET_IN_A_BAND, _MET_IN_A_CROWD, _CONFIRMED = 32, 2**14, 8
 _MARGIN = 0.1
 """Three standard deviations of a similarity that is estimated from two sketches."""
 
-EARLIER = "SELECT text_hash, bool_or(split <> 'train') AS was_held_out FROM batches GROUP BY 1"
+EARLIER = """
+    SELECT text_hash, bool_or(split <> 'train') AS was_held_out FROM batches
+    WHERE text_hash IN (SELECT text_hash FROM documents) GROUP BY 1"""
 """What an earlier run held out comes first, and then what it trained on. So no near-copy of either
 can take its place, or reach the other side of the split."""
 
@@ -54,25 +54,24 @@ _WHERE = [*ORIGIN_NAMES, "block", "position"]
 _NUMBER = f"""
     CREATE TEMP TABLE numbered AS
     WITH placed AS (
-        SELECT {", ".join(_WHERE)}, (block_number << 32) + position AS key,
-               "sum", hash(sketch) AS sketch_hash,
+        SELECT {", ".join(_WHERE)}, component, key, "sum", hash(sketch) AS sketch_hash,
                if(side IS NULL, if(was_held_out, -1, 0), list_position($sources, source))
                    AS claim,
                coalesce(was_held_out, side IS NOT NULL OR is_test) AS is_held_out,
                row_number() OVER (
-                   ORDER BY was_held_out DESC NULLS LAST, is_whole DESC NULLS LAST,
+                   ORDER BY component, was_held_out DESC NULLS LAST, is_whole DESC NULLS LAST,
                             is_held_out AND side IS NULL DESC,
                             list_position($sources, source), file, ordinal) AS number
-        FROM documents LEFT JOIN held_out USING (source, text_hash) JOIN blocks USING (block)
+        FROM documents LEFT JOIN held_out USING (source, text_hash)
         LEFT JOIN earlier USING (text_hash)
-        WHERE if(side IS NULL, NOT is_reserve, was_held_out IS NOT false))
+        WHERE side IS NULL OR was_held_out IS NOT false)
     SELECT *, min(number) OVER (PARTITION BY "sum", sketch_hash, claim) AS original
     FROM placed"""
 
 _ORIGINALS = """
     CREATE TEMP TABLE originals AS
-    SELECT number, key, claim, is_held_out, sketch, COLUMNS('^band_')
-    FROM documents JOIN numbered USING (block, position) WHERE number = original;
+    SELECT component, number, key, claim, is_held_out, sketch, COLUMNS('^band_')
+    FROM documents JOIN numbered USING (component, key) WHERE number = original;
     DROP TABLE documents;
     CREATE TEMP TABLE members (number BIGINT, bucket BIGINT)"""
 
@@ -82,36 +81,30 @@ _SHARE_BAND = """
         FROM (SELECT {band} FROM originals GROUP BY ALL HAVING count(*) > 1)) USING ({band})"""
 
 _CONTENDERS = """
-    SELECT is_held_out, number, key, claim, sketch, buckets
+    SELECT component, is_held_out, number, key, claim, sketch, buckets
     FROM (SELECT number, count(*) AS buckets FROM members GROUP BY ALL)
     JOIN originals USING (number)
     ORDER BY number"""
 
 _LIST_DROPPED = f"""
     CREATE TEMP TABLE dropped AS
-    SELECT own.*, {", ".join(f"kept.{name} AS kept_{name}" for name in _WHERE)},
+    SELECT own.* EXCLUDE (key), {", ".join(f"kept.{name} AS kept_{name}" for name in _WHERE)},
            coalesce(similarity, 1) AS similarity
     FROM numbered own LEFT JOIN beaten ON own.original = later
     JOIN numbered kept ON kept.number = coalesce(earlier, own.original)
-    WHERE kept.number <> own.number ORDER BY own.key"""
+    WHERE kept.number <> own.number"""
 
 
-def flattened(signatures: pa.RecordBatch, is_test: Any) -> pa.RecordBatch:
-    """Spread the list of bands into one column for each band."""
-    bands = signatures["bands"].flatten().to_numpy().reshape(len(signatures), -1)
-    return pa.record_batch([*signatures.columns[:-1], is_test, *bands.T], flat_schema(len(bands.T)))
-
-
-def flat_schema(bands: int) -> pa.Schema:
+def documents_schema(bands: int) -> pa.Schema:
+    signature = [_SKETCH, ("sum", pa.uint64()), ("is_test", pa.bool_())]
     of_bands = ((f"band_{number}", pa.uint64()) for number in range(bands))
-    return pa.schema([*_SIGNED, ("is_test", pa.bool_()), *of_bands])
+    return pa.schema([("component", pa.uint64()), *WHERE, *integers("key"), *signature, *of_bands])
 
 
 def find_shared_bands(connection: DuckDBPyConnection, sources: list[str], bands: int) -> None:
     """Fill the table `members` with the documents that share a band, one bucket for each value.
 
-    The connection must have the flat signatures as `documents`, and `held_out`, `earlier` and
-    `blocks`.
+    The connection must have `documents`, `held_out` and `earlier`.
     """
     connection.execute(_NUMBER, {"sources": sources})
     connection.execute(_ORIGINALS)
@@ -130,28 +123,25 @@ def decide(
     connection: DuckDBPyConnection, threshold: float, shingles_of: ShinglesOf, scratch: str
 ) -> None:
     """Create the table `dropped`, which has each near-duplicate with the kept one it is near."""
-    with ExitStack() as stack:
-
-        def temporary() -> IO[bytes]:
-            return stack.enter_context(tempfile.TemporaryFile(dir=scratch))
-
-        def zeros(dtype: Any, count: int) -> Any:
-            return np.memmap(temporary(), dtype, "w+", shape=count).view(np.ndarray)
-
-        buckets, spill = temporary(), temporary()
+    with TemporaryFile(dir=scratch) as buckets, TemporaryFile(dir=scratch) as spill:
         for batch in stream(connection, "SELECT bucket FROM members ORDER BY number"):
             buckets.write(batch["bucket"].to_numpy())
         buckets.seek(0)
         ((held,),) = connection.execute(
             "SELECT count(*) FROM originals WHERE is_held_out"
         ).fetchall()
-        kept = partial(_Kept, zeros, *_sizes(connection), threshold, shingles_of)
+        kept = partial(_Kept, partial(zeros, scratch), *_sizes(connection), threshold, shingles_of)
         held_out, others = kept(held + 1, forgets_none=True), kept(_MET_IN_A_CROWD)
+        latest = None
         with pa.ipc.new_stream(spill, _BEATEN) as beaten:
             for batch in stream(connection, _CONTENDERS):
                 found = []
                 columns = (column.to_pylist() for column in batch.columns)
-                for is_held_out, *facts, count in zip(*columns, strict=True):
+                for component, is_held_out, *facts, count in zip(*columns, strict=True):
+                    if component != latest:  # so that it does not matter what else a task has
+                        held_out.crowd.clear()
+                        others.crowd.clear()
+                        latest = component
                     document = _Document._make(
                         [*facts, np.frombuffer(buckets.read(8 * count), np.int64).tolist()]
                     )
@@ -201,7 +191,7 @@ class _Kept:
         self._documents = zeros([*facts, ("sketch", f"V{_SKETCH[1].byte_width}")], members + 1)
         self._entry = self._document = 0
         self._threshold, self._shingles_of = threshold, shingles_of
-        self._crowd, self._forgets_none = Crowd(threshold, crowd_members, zeros), forgets_none
+        self.crowd, self._forgets_none = Crowd(threshold, crowd_members, zeros), forgets_none
         self._most_differing = BINS * (1 - threshold + _MARGIN) * (1 - 2**-SKETCH_BITS)
 
     def offer(self, document: _Document, may_keep: bool = True) -> dict[str, Any] | None:
@@ -212,7 +202,7 @@ class _Kept:
         match, is_crowded = self._confirm(key, likely), is_cut or len(likely) > _CONFIRMED
         if is_crowded and not match:
             self._join_crowd(met if is_cut else likely)
-            nearest = self._crowd.likeliest(self._shingles_of(key))
+            nearest = self.crowd.likeliest(self._shingles_of(key))
             match = self._confirm(key, nearest[self._may_win(nearest, claim)])
         if match or not may_keep:
             return match
@@ -261,5 +251,5 @@ class _Kept:
     def _join_crowd(self, documents: Ints) -> None:
         has_joined, keys = self._documents["has_joined"], self._documents["key"]
         for document in np.sort(documents[~has_joined[documents]]).tolist():
-            self._crowd.add(document, self._shingles_of(int(keys[document])))
+            self.crowd.add(document, self._shingles_of(int(keys[document])))
             has_joined[document] = True

@@ -33,7 +33,7 @@ def make(least, block, writer):
         return texts.filter(pc.less(texts["evidence"], least))
 
     texts = read_segments(writer.store, block, TEXTS)
-    write_drop_list(writer, block, map(short_ones, texts), REASON)
+    write_drop_list(writer, block.data.checksum, map(short_ones, texts), REASON)
 
 
 def checks(recipe):
