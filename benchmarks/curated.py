@@ -7,7 +7,6 @@ so that the copies are no near-duplicates, and one document in twenty comes agai
 import gzip
 import json
 import random
-import shutil
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
@@ -65,7 +64,7 @@ def write_curated(
 def main() -> None:
     parser = corpus_parser(__doc__, copies=True)
     parser.add_argument("--tokens", type=int, default=10**10, help="of the mix")
-    parser.set_defaults(copies=20)
+    parser.set_defaults(copies=15)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory(prefix="pretok-bench-") as scratch:
@@ -74,12 +73,10 @@ def main() -> None:
         for case in ("The build", "Again, with nothing to do"):
             run = measure(build_command(recipe, 2))
             print_row(case, run, f"{run.peak_mb:.0f} MB")
-        print(run.printed)
+        ledger = json.loads(run.printed)["ledger"]
+        print(ledger["documents"], ledger["tokens"], sep="\n")
         for folder in (*sorted((work / "out" / "stages").iterdir()), work / "out" / "dataset"):
             print_row(folder.name, f"{size_mb(folder):,.0f} MB")
-        shutil.rmtree(work / "out" / "stages")
-        run = measure([*build_command(recipe, 2)[:3], "verify", work / "out" / "dataset"])
-        print_row("`pretok verify`", run, f"{run.peak_mb:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -48,6 +48,7 @@ TINY = Sizes(
     segment_bytes=300,
     min_read_bytes=40,
     range_documents=160,
+    range_tasks=4,
     page_bytes=4000,
     sent_list_bytes=600,
 )

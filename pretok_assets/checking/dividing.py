@@ -6,6 +6,7 @@ fits in one task is made by the task that reads it.
 """
 
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -41,15 +42,19 @@ class Divider:
         self._sent = self.whole.paged(self.scratch)
 
     def tasks_of(self, checks: Mapping[str, Check]) -> list[Task[dict[str, Finding]]]:
-        """Return one task for all the undivided checks, and one for each part of the others."""
+        """Return a task for each part of a divided check. The others share one if there is little
+        data, and otherwise only if they begin with the same summary."""
         self._prepare(list(checks.values()))
-        tasks, undivided = list[Task[dict[str, Finding]]](), {}
+        size = sum(selected.shard.size for selected in self.whole.shards)
+        tasks, groups = list[Task[dict[str, Finding]]](), defaultdict[str, dict[str, Check]](dict)
         for key, check in checks.items():
             if (selections := self.selections(check))[1:]:
                 tasks += [partial(examine, self.context, each, {key: check}) for each in selections]
             else:
-                undivided[key] = check
-        return [partial(examine, self.context, self.selections(Query())[0], undivided), *tasks]
+                name = check.summaries[0].name if check.summaries else key
+                groups[name if size > self.context.sizes.check_part_bytes else ""][key] = check
+        whole = self.selections(Query())[0]
+        return [*(partial(examine, self.context, whole, own) for own in groups.values()), *tasks]
 
     def rows(self, query: Query) -> list[Row]:
         """Run a query whose result is small. If it is divided, each part gives its own rows."""

@@ -61,6 +61,6 @@ def in_groups(
 def _records_per_task(
     records: int, inputs: Inputs, fewest: float = _FEWEST, most: float = 1
 ) -> int:
-    """A task for each shard, as long as that makes them neither large nor very small."""
-    usual = inputs.scratch.sizes.range_documents
-    return int(min(max(-(-records // inputs.shards), usual * fewest, 1), usual * most))
+    """Enough tasks for a large machine, as long as that makes them neither large nor tiny."""
+    usual, tasks = inputs.scratch.sizes.range_documents, inputs.scratch.sizes.range_tasks
+    return int(min(max(-(-records // tasks), usual * fewest, 1), usual * most))

@@ -45,7 +45,8 @@ class Sizes:
     segment_bytes: int = 2**18
     min_read_bytes: int = 2**18
     range_documents: int = 2**20
-    """The most documents that a task of `mixed` is meant to get."""
+    range_tasks: int = 64
+    """An exchange of documents has this many tasks, unless one would get over `range_documents`."""
     page_bytes: int = 2**20
     sent_list_bytes: int = 2**11
     """A list that compresses to more than this goes to a task through a scratch file."""

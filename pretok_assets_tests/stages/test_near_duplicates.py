@@ -283,7 +283,7 @@ def test_components_are_decided_apart_and_as_if_together(tmp_path, monkeypatch):
         tasks.append(sum('"dropped"' in path.read_text() for path in manifests))
         lists = (folder / "stages" / "near_duplicates").glob("*near_duplicates-*.parquet")
         found.append(
-            sorted(duckdb.read_parquet([*map(str, lists)])["line", "kept_line"].fetchall())
+            sorted(duckdb.read_parquet([*map(str, lists)]).select("line, kept_line").fetchall())
         )
     assert tasks[0] < tasks[1] > 3
     assert found[0] == found[1]

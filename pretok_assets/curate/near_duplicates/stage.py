@@ -92,7 +92,7 @@ def _plan_texts(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
 
 def _plan_deciding(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
     held_out, history = tuple(_tables("held_out", inputs)), history_runs(inputs)
-    for some in in_ranges(_runs("linked", inputs), inputs, fewest=2**-10):
+    for some in in_ranges(_runs("linked", inputs), inputs, fewest=2**-9):
         yield Unit(0, settings.deciding, (some, held_out, history), make=Deciding.write)
 
 
