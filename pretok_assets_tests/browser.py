@@ -9,6 +9,11 @@ from playwright.sync_api import sync_playwright
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 180
 _ELSEWHERE = re.compile(rf"^(?!\w+://{re.escape(HOST)}[:/])")
+OVERFLOWING = """() => [...document.body.querySelectorAll("*")]
+    .filter(element => !element.closest(".description table"))
+    .filter(element => element.getBoundingClientRect().right > innerWidth)
+    .map(element => element.outerHTML.slice(0, 200))"""
+"""What reaches past the screen. A user's own table scrolls within its box."""
 _FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",

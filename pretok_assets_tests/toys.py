@@ -85,6 +85,7 @@ WITH_EVERY_CHECK = [
             | {"steps": [{"name": "same", "map": "pretok_assets_tests.plain.steps:same"}]}
         ],
         "sample": {"near_dedup": 0.8},
+        "split": {"test_fraction": 0.3},
         "decontaminate": [{"name": "quiz", "path": "quiz.jsonl", "action": "block"}],
         "remove": [{"name": "gone", "path": "gone.txt"}],
         "continue_from": {"dataset": "builds/toy/dataset", "rows": 10},

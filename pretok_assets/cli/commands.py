@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from pretok_assets.cli.options import Cluster, Dataset, Json, Out, RecipePath, Reuse, Workers
+from pretok_assets.cli.options import (
+    BatchSize,
+    Cluster,
+    Dataset,
+    Json,
+    Out,
+    RecipePath,
+    Reuse,
+    Target,
+    Workers,
+)
 from pretok_assets.errors import InputError, RecipeError
 
 if TYPE_CHECKING:
@@ -56,6 +66,18 @@ def _load(
     from pretok_assets.engine.context import RunOptions
 
     return recipe, RunOptions(out, workers, cluster, reuse=tuple(reuse or ()))
+
+
+def _is_dataset(target: str, out: str | None) -> bool:
+    from pretok_assets.store.dataset import parse_location
+
+    if "://" in target or os.path.isdir(parse_location(target)[0].url):
+        if out:
+            raise RecipeError("--out names a recipe's store, and a dataset is read without one.")
+        return True
+    if not os.path.exists(os.path.expanduser(target)):
+        raise RecipeError(f"{target} is neither a recipe nor a dataset folder: it does not exist.")
+    return False
 
 
 @app.command()
@@ -230,30 +252,64 @@ def trace(
         int | None,
         Option(min=0, help="Show the rows of this training step instead. Steps count from 0."),
     ] = None,
-    batch_size: Annotated[
-        int | None, Option(min=1, help="The rows in one step, on all GPUs together.")
-    ] = None,
+    batch_size: BatchSize = None,
     split: Annotated[str, Option(help="The split: train, test or validation_SOURCE.")] = "train",
     json: Json = False,
 ) -> None:
     """Show a row's text and the documents that it came from."""
-    if idx is not None and step is None and batch_size is None:
-        rows = range(idx, idx + 1)
-    elif idx is None and step is not None and batch_size is not None:
-        rows = range(step * batch_size, (step + 1) * batch_size)
-    else:
+    if (idx is None) == (step is None) or (step is None) != (batch_size is None):
         raise RecipeError("Give either `--idx`, or `--step` with `--batch-size`.")
-    from pretok_assets.cli import output
-    from pretok_assets.dataset.trace import trace
+    from pretok_assets.cli import looking
+    from pretok_assets.dataset.trace import Tracer
 
-    output.show_trace(trace(dataset, split, rows), json)
+    tracer = Tracer.at(dataset)
+    rows = tracer.rows_of(split, idx or step or 0, batch_size or 1)
+    if batch_size and not json:
+        looking.show_step(step or 0, tracer.summarise(split, rows))
+    looking.show_trace(tracer.trace(split, rows), json)
+
+
+@app.command()
+def find(
+    recipe: RecipePath,
+    text: Annotated[str | None, Argument(help="The exact text to look for.")] = None,
+    items: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Look for this benchmark's items, as `decontaminate` would."),
+    ] = None,
+    field: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="The field of an item's text. May be repeated. Default: text."),
+    ] = None,
+    batch_size: BatchSize = None,
+    out: Out = None,
+    workers: Workers = None,
+    json: Json = False,
+) -> None:
+    """Show which rows and steps hold a text, or which rule dropped it."""
+    if bool(text) == bool(items) or (field and not items):
+        raise RecipeError("Give either a text, or `--items` with any `--field`.")
+    from pretok_assets.cli import looking
+
+    looking.find(*_load(recipe, out, workers), text, items, field or ["text"], batch_size, json)
+
+
+@app.command()
+def browse(
+    target: Target,
+    port: Annotated[int, Option(min=0, max=65535, help="The port. 0 takes any free one.")] = 8300,
+    out: Out = None,
+    workers: Workers = None,
+) -> None:
+    """Serve a dataset's rows on 127.0.0.1. With a recipe, also search and see what was dropped."""
+    from pretok_assets.cli import looking
+
+    looking.browse(target if _is_dataset(target, out) else _load(Path(target), out, workers), port)
 
 
 @app.command()
 def sql(
-    target: Annotated[
-        str, Argument(metavar="RECIPE|DATASET", help="A recipe, or a dataset's folder or URL.")
-    ],
+    target: Target,
     query: Annotated[str, Argument(help="The SQL to run, such as: FROM ledger")],
     out: Out = None,
     full: Annotated[bool, Option("--full", help="Print every row, and long text whole.")] = False,
@@ -264,14 +320,9 @@ def sql(
     from pretok_assets.dataset import queries
     from pretok_assets.engine.state import pinned_corpus, read_state
     from pretok_assets.graph import prepare
-    from pretok_assets.store.dataset import parse_location
 
-    if "://" in target or os.path.isdir(parse_location(target)[0].url):
-        if out:
-            raise RecipeError("--out names a recipe's store, and a dataset is queried without one.")
+    if _is_dataset(target, out):
         result = queries.query_dataset(target, query)
-    elif not os.path.exists(os.path.expanduser(target)):
-        raise RecipeError(f"{target} is neither a recipe nor a dataset folder: it does not exist.")
     else:
         context = prepare(*_load(Path(target), out))
         output.show_gaps(state := read_state(context, pinned_corpus(context)))

@@ -43,3 +43,7 @@ Reuse = Annotated[
     list[str] | None,
     Option(metavar="STORE", help="Also reuse finished work from this store. May be repeated."),
 ]
+Target = Annotated[
+    str, Argument(metavar="RECIPE|DATASET", help="A recipe, or a dataset's folder or URL.")
+]
+BatchSize = Annotated[int | None, Option(min=1, help="The rows in one step, on all GPUs together.")]

@@ -1,4 +1,4 @@
-"""What the commands print. Everything passes through `_say`, so users' text stays text."""
+"""What the commands print. Everything passes through `say`, so users' text stays text."""
 
 import json
 import shlex
@@ -24,7 +24,6 @@ from pretok_assets.store.sealed import DatasetManifest, read_manifest
 if TYPE_CHECKING:
     from pretok_assets.dataset.clean import Freed
     from pretok_assets.dataset.diff import Difference
-    from pretok_assets.dataset.trace import TracedRow
     from pretok_assets.dataset.verify import Verification
     from pretok_assets.engine.state import State
     from pretok_assets.orchestration.building import Built
@@ -36,15 +35,15 @@ if TYPE_CHECKING:
 _ROWS_SHOWN, _CELL_WIDTH = 1000, 100
 
 
-def _say(*lines: str) -> None:
+def say(*lines: str) -> None:
     print(printable("\n".join(lines)))
 
 
-def _say_json(value: object) -> None:
+def say_json(value: object) -> None:
     print(as_json_text(value))
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table_of(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Columns of numbers are aligned right, and others left."""
     lines = [[printable(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
     columns = []
@@ -74,14 +73,14 @@ def show_dataset(recipe: "Recipe", built: "Built", as_json: bool) -> None:
             | {"removals", "continue_from"}
         )
         shown |= {"stages": units, "bad_files": [file._asdict() for file in skipped]}
-        return _say_json({"dataset": folder, "report": report, **shown, "older_builds": older})
+        return say_json({"dataset": folder, "report": report, **shown, "older_builds": older})
     work = [(stage, f"{n['made']:,}", f"{n['reused']:,}") for stage, n in units.items()]
-    _say("", _table(["units of work", "made", "reused"], work), "")
+    say("", table_of(["units of work", "made", "reused"], work), "")
     for table in tables_of(recipe, manifest).values():
-        _say(_table(*table), "")
+        say(table_of(*table), "")
     if not manifest.phases and len(shares := train_shares(manifest.ledger)) > 1:
-        _say("Share of train tokens: " + ", ".join(f"{n} {percent(s)}" for n, s in shares.items()))
-    _say(
+        say("Share of train tokens: " + ", ".join(f"{n} {percent(s)}" for n, s in shares.items()))
+    say(
         *(f"{check.name}: {check.summary}" for check in manifest.not_applicable),
         *manifest.warnings(),
         *_listing_commands(recipe, manifest, folder.removesuffix(f"/{dataset.FOLDER}")),
@@ -109,15 +108,16 @@ def _listing_commands(recipe: "Recipe", manifest: DatasetManifest, store: str) -
 
 
 def show_bad_files(error: InputError) -> None:
-    _say_json({"error": str(error), "bad_files": [file._asdict() for file in error.files]})
+    say_json({"error": str(error), "bad_files": [file._asdict() for file in error.files]})
 
 
 def show_next_steps(recipe: Path, store: str) -> None:
     pretok = program()
-    _say(
+    say(
         "",
         "Next, try:",
         "  " + shlex.join([pretok, "trace", f"{store}/{dataset.FOLDER}", "--idx", "0"]),
+        "  " + shlex.join([pretok, "browse", str(recipe), "--out", store]),
         "  " + shlex.join([pretok, "ui", str(recipe), "--out", store]),
         f"  {shlex.quote(pretok)} init > recipe.yaml",
     )
@@ -125,7 +125,7 @@ def show_next_steps(recipe: Path, store: str) -> None:
 
 def show_estimate(estimate: "Estimate", as_json: bool) -> None:
     if as_json:
-        return _say_json(asdict(estimate))
+        return say_json(asdict(estimate))
     marks = {"EOS": estimate.eos, "BOS": estimate.bos, "pad": estimate.pad}
     figures = [
         ("documents", f"{estimate.documents:,}"),
@@ -145,35 +145,35 @@ def show_estimate(estimate: "Estimate", as_json: bool) -> None:
         ("tokenizer engine", estimate.engine),
     ]
     title = f"from {_size(estimate.sample_bytes)} of text"
-    _say(_table(["Estimates", title], figures))
+    say(table_of(["Estimates", title], figures))
     budgets = [
         (name, f"{b.available:,}", f"{b.needed:,}", "" if b.epochs is None else f"{b.epochs:.3g}")
         for name, b in estimate.mix.items()
     ]
     if budgets:
-        _say("", _table(["source", "tokens available", "tokens needed", "epochs"], budgets), "")
+        say("", table_of(["source", "tokens available", "tokens needed", "epochs"], budgets), "")
     if estimate.continue_from:
-        _say("", _table(*seen_table(estimate.continue_from)), "")
-    return _say(*estimate.warnings) if estimate.warnings else None
+        say("", table_of(*seen_table(estimate.continue_from)), "")
+    return say(*estimate.warnings) if estimate.warnings else None
 
 
 def show_release(published: "Publication", dry_run: bool, as_json: bool) -> None:
     if as_json:
-        return _say_json(asdict(published))
+        return say_json(asdict(published))
     url, tag = published.url, published.tag
     if not dry_run:
         already = "" if published.commits else "Nothing had changed. "
-        return _say(f"{already}Released as {tag}: {url}")
+        return say(f"{already}Released as {tag}: {url}")
     changes = [f"add {path}" for path in published.added]
     changes += [f"delete {path}" for path in published.deleted]
-    return _say(*changes, f"A release would make {len(changes):,} changes to {url}, as {tag}.")
+    return say(*changes, f"A release would make {len(changes):,} changes to {url}, as {tag}.")
 
 
 def show_export(exported: "Export", as_json: bool) -> None:
     if as_json:
-        return _say_json(exported.model_dump())
+        return say_json(exported.model_dump())
     counts = " and ".join(f"{tokens:,} {split}" for split, tokens in exported.tokens.items())
-    return _say(
+    return say(
         f"Exported {counts} tokens to {exported.folder}, matching the ledger.",
         "Put this in your trainer's configuration:\n",
         exported.configuration,
@@ -182,10 +182,10 @@ def show_export(exported: "Export", as_json: bool) -> None:
 
 def show_versions(versions: Sequence[Version], as_json: bool) -> None:
     if as_json:
-        return _say_json([asdict(version) for version in versions])
+        return say_json([asdict(version) for version in versions])
     rows = [(v.build, v.time, f"{v.train_rows:,}", _size(v.bytes)) for v in versions]
-    return _say(
-        _table(["build", "sealed", "train rows", "size"], rows),
+    return say(
+        table_of(["build", "sealed", "train rows", "size"], rows),
         "",
         "from datasets import load_dataset",
         *(f"rows = {version.load}" for version in versions),
@@ -194,7 +194,7 @@ def show_versions(versions: Sequence[Version], as_json: bool) -> None:
 
 def show_difference(found: "Difference", as_json: bool) -> None:
     if as_json:
-        return _say_json(asdict(found))
+        return say_json(asdict(found))
     dumps = partial(json.dumps, ensure_ascii=False)
     keys = [f"{key}: {dumps(a)} in A, {dumps(b)} in B" for key, (a, b) in found.recipe.items()]
     ledger = [
@@ -207,14 +207,14 @@ def show_difference(found: "Difference", as_json: bool) -> None:
     if found.same_rows == min(found.rows):
         rows = f"The first {found.same_rows:,} train rows are the same."
     of_a, of_b = (counted(texts, "text") for texts in found.held_out_in_other_train)
-    return _say(
+    return say(
         "A is the build {}, and B is {}.".format(*found.builds),
         "",
         *(keys or ["The recipes are the same."]),
         "",
-        _table([" ", "documents in A", "in B", "tokens in A", "in B"], ledger),
+        table_of([" ", "documents in A", "in B", "tokens in A", "in B"], ledger),
         "",
-        _table(["texts in train", "added in B", "removed", "same"], texts),
+        table_of(["texts in train", "added in B", "removed", "same"], texts),
         "",
         "{} A has {:,}, and B has {:,}.".format(rows, *found.rows),
         f"B trains on {of_a} that A holds out, and A on {of_b} that B holds out.",
@@ -225,7 +225,7 @@ def show_verification(verification: "Verification", as_json: bool) -> None:
     records, others = records_of(verification.results)
     if as_json:
         checks = [record.model_dump() for record in records]
-        return _say_json(
+        return say_json(
             {
                 "files": verification.files,
                 "checks": checks,
@@ -235,39 +235,12 @@ def show_verification(verification: "Verification", as_json: bool) -> None:
         )
     rows = [(record.name, record.outcome, record.summary) for record in records]
     rows += [(check.name, "does not apply", check.summary) for check in others]
-    return _say(
-        _table(["check", "result", "what it found"], rows),
+    return say(
+        table_of(["check", "result", "what it found"], rows),
         "\nThese checks were not run again, because they need the store or are retired: "
         f"{', '.join(verification.not_run)}.",
         f"\nAll {verification.files:,} files agree with their provenance and the manifest.",
     )
-
-
-def show_trace(rows: Sequence["TracedRow"], as_json: bool) -> None:
-    if as_json:
-        return _say_json([asdict(row) for row in rows])
-    for row in rows:
-        padding = f", with {row.padding:,} tokens of padding" if row.padding else ""
-        _say(f"=== {row.split} row {row.idx}, in {row.file}{padding}")
-        for span in row.spans:
-            origin = [
-                f"source {span.source}",
-                span.file and f"file {span.file}",
-                f"line {span.line}",
-            ]
-            origin += [span.id and f"id {span.id}", f"copy {span.copy + 1}" if span.copy else ""]
-            last, offset = span.length - 1, span.document_offset
-            pieces = (f"⟦{p.text}⟧" if p.has_loss else p.text for p in span.pieces)
-            trained = sum(piece.length for piece in span.pieces if piece.has_loss)
-            _say(
-                "--- " + ", ".join(filter(None, origin)).replace("\n", "\\n"),
-                f"--- row tokens {span.start}-{span.start + last}, document tokens "
-                f"{offset}-{offset + last} of {span.document_tokens}"
-                + f", {trained} under loss in ⟦ ⟧"
-                * bool(span.pieces),
-                "".join(pieces) or span.text,
-            )
-    return None
 
 
 def show_gaps(state: "State") -> None:
@@ -279,11 +252,11 @@ def show_gaps(state: "State") -> None:
 def show_rows(cursor: Any, as_json: bool, full: bool) -> None:
     names = [column[0] for column in cursor.description]
     if as_json:
-        return _say_json([dict(zip(names, row, strict=True)) for row in cursor.fetchall()])
+        return say_json([dict(zip(names, row, strict=True)) for row in cursor.fetchall()])
     if full:
         for number, row in enumerate(iter(cursor.fetchone, None), 1):
             values = ("" if value is None else as_text(value) for value in row)
-            _say(f"=== {number:,}", *(f"{n}: {v}" for n, v in zip(names, values, strict=True)))
+            say(f"=== {number:,}", *(f"{n}: {v}" for n, v in zip(names, values, strict=True)))
         return None
     rows = cursor.fetchmany(_ROWS_SHOWN + 1)
     cells = [["" if value is None else as_text(value) for value in row] for row in rows]
@@ -293,11 +266,11 @@ def show_rows(cursor: Any, as_json: bool, full: bool) -> None:
     more = [f"Only {_ROWS_SHOWN:,} rows are shown. `--full` prints all."] * len(rows[_ROWS_SHOWN:])
     if short != cells:
         print("Long values are cut. `--full` prints them whole.", file=sys.stderr)
-    return _say(_table(names, short[:_ROWS_SHOWN]), *more)
+    return say(table_of(names, short[:_ROWS_SHOWN]), *more)
 
 
 def show_freed(freed: "Freed", as_json: bool) -> None:
     if as_json:
-        return _say_json(asdict(freed))
+        return say_json(asdict(freed))
     builds = (f"Removed the build {build}." for build in freed.builds)
-    return _say(*builds, f"Removed {freed.files:,} files, {_size(freed.bytes)}.")
+    return say(*builds, f"Removed {freed.files:,} files, {_size(freed.bytes)}.")

@@ -4,7 +4,7 @@ Every figure describes the published files: what was dropped on the way to them 
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,11 +12,13 @@ from pretok_assets.checking.database import Database, connect
 from pretok_assets.checking.dividing import Divider
 from pretok_assets.checking.examine import plain
 from pretok_assets.checking.selection import Selection
-from pretok_assets.checking.summaries import length_quantiles
+from pretok_assets.checking.summaries import SPANS_BY_TEXT, length_quantiles
 from pretok_assets.engine.check import Query, Summary
 from pretok_assets.engine.context import Context
 from pretok_assets.pack.checks.packed import ID_SUMS
+from pretok_assets.store.ledger import Ledger
 from pretok_assets.store.sealed import LedgerRecord
+from pretok_assets.tokenizer.spelling import spellings
 
 _STRETCHES = 20
 _COMMONEST = 20
@@ -54,6 +56,25 @@ _COPIES = """
     SELECT source, copies, sum(documents)::BIGINT AS documents, sum(tokens)::BIGINT AS tokens,
            min(lowest) AS lowest, max(highest) AS highest
     FROM _copy_counts GROUP BY ALL ORDER BY ALL"""
+MANY_TIMES = 4
+"""The default `max_epochs`."""
+# In order of their offsets, a part adds what lies beyond all the parts before it.
+_REPEATS = Query(
+    summaries=(SPANS_BY_TEXT,),
+    divides=SPANS_BY_TEXT.name,
+    query=f"""
+        WITH parts AS (
+            SELECT text_hash, length, document_offset AS start, start + length AS stop,
+                   max(document_offset + length) OVER (
+                       PARTITION BY text_hash ORDER BY document_offset
+                       ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached
+            FROM _spans_by_text WHERE split = 'train'),
+        texts AS (
+            SELECT sum(length) AS tokens, sum(greatest(0, stop - greatest(start, reached))) AS own
+            FROM parts GROUP BY text_hash)
+        SELECT sum(own), count(*) FILTER (tokens > {MANY_TIMES} * own),
+               sum(tokens) FILTER (tokens > {MANY_TIMES} * own), max(tokens / own) FROM texts""",
+)
 
 Bars = tuple[tuple[str, int], ...]
 
@@ -63,6 +84,16 @@ class TokenCount(NamedTuple):
     """The token's text, in quotes and with its line breaks escaped."""
     id: int
     amount: int
+
+
+class Repeats(NamedTuple):
+    """Of train. Equal texts are one, whether the corpus or the recipe repeated them."""
+
+    unique_tokens: int = 0
+    frequent_texts: int = 0
+    """Those that come more than `MANY_TIMES`."""
+    tokens_of_frequent: int = 0
+    most_times: float = 0
 
 
 @dataclass(frozen=True)
@@ -76,12 +107,15 @@ class Figures:
     """The commonest tokens. Padding is not counted."""
     copies: tuple[dict[str, Any], ...] = ()
     """For each `repeat` expression, the documents that get each number of copies in one pass."""
+    repeats: Repeats = Repeats()  # noqa: RUF009
+    available: dict[str, int] = field(default_factory=dict)
+    """The tokens of one pass over each source."""
 
     def shares_of(self, source: str) -> list[float]:
         return [stretch.get(source, 0) for stretch in self.source_mix]
 
 
-def measure_figures(divider: Divider, ledger: LedgerRecord) -> Figures:
+def measure_figures(divider: Divider, ledger: LedgerRecord, whole: Ledger) -> Figures:
     # `packed` has counted the ids of every row. Reading them again costs about a tenth of a
     # build, so it is done only when some of those rows were not published.
     ids = _PUBLISHED_IDS if "beyond_train_rows" in ledger.rows else ID_SUMS
@@ -91,7 +125,14 @@ def measure_figures(divider: Divider, ledger: LedgerRecord) -> Figures:
     figures: Figures = divider.run(
         [partial(_measure, divider.context, selection, read, ids, padding)]
     )[0]
-    return figures
+    *sums, times = zip(
+        *([n or 0 for n in row.values()] for row in divider.rows(_REPEATS)), strict=True
+    )
+    passes = {name: whole.items("tokens", source=name, side="train") for name in ledger.sources}
+    available = {name: items["available"] for name, items in passes.items()}
+    return replace(
+        figures, repeats=Repeats._make([*map(sum, sums), max(times)]), available=available
+    )
 
 
 def _measure(
@@ -136,11 +177,14 @@ def _top_tokens(database: Database, ids: Summary, padding: int) -> tuple[TokenCo
         ORDER BY amount_of_text DESC, id LIMIT {_COMMONEST}""",
         {"pad": database.context.vocabulary.pad_id, "padding": padding},
     )
-    tokenizer = database.context.reference()
-    return tuple(
-        TokenCount(json.dumps(tokenizer.decode([id_]), ensure_ascii=False), id_, amount)
-        for id_, amount in counts.fetchall()
-    )
+    spelled = spellings(database.context.reference())
+    return tuple(TokenCount(_quoted(spelled[id_].as_py()), id_, n) for id_, n in counts.fetchall())
+
+
+def _quoted(token: bytes) -> str:
+    """A part of a character is shown as its bytes, such as `\\xe4`."""
+    quoted = json.dumps(token.decode(errors="surrogateescape"), ensure_ascii=False)
+    return quoted.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _source_mix(database: Database) -> tuple[dict[str, float], ...]:

@@ -25,7 +25,7 @@ from pretok_assets.dataset.moved import warn_of_moved_texts
 from pretok_assets.dataset.published import hash_prefixes, prefixes_to_list
 from pretok_assets.dataset.report import render_report
 from pretok_assets.dataset.switch import as_listed, switch_to
-from pretok_assets.dataset.trace import trace_rows
+from pretok_assets.dataset.trace import Tracer
 from pretok_assets.dataset.versions import tidy_builds
 from pretok_assets.engine.context import Context
 from pretok_assets.engine.session import Session
@@ -142,13 +142,15 @@ def _write(session: Session, results: list[Result]) -> Seal:
         )
     run = partial(session.run, "dataset")
     divider = Divider(context, selection, state.scratch, run)
-    figures = measure_figures(divider, manifest.ledger)
+    figures = measure_figures(divider, manifest.ledger, _whole_ledger(state))
     prefix_hashes = hash_prefixes(divider, prefixes_to_list(manifest))
     benchmarks = list_benchmarks(context.recipe, _whole_ledger(state), divider)
     removals = list_removals(context.recipe, divider)
     manifest = manifest.model_copy(update={"benchmarks": benchmarks, "removals": removals})
-    shown = range(min(_ROWS_SHOWN, manifest.splits["train"].rows))
-    rows = trace_rows(context.folder, manifest, "train", shown, context.reference())
+    firsts = [phase.first_idx for phase in manifest.phases if phase.rows]
+    shown = firsts or range(min(_ROWS_SHOWN, manifest.splits["train"].rows))
+    tracer = Tracer(context.folder, manifest, context.reference())
+    rows = [row for idx in shown for row in tracer.trace("train", range(idx, idx + 1))]
     report = render_report(context.recipe, manifest, figures, rows)
 
     session.lock_handle.confirm()

@@ -89,12 +89,15 @@ class _Step:
         yield from self.checked(problem, results)
 
     def checked(self, problem: str | None, results: Sequence[Result]) -> Events:
-        """A check that does not apply gets no result, and Dagster shows it as skipped."""
+        """A check that does not apply or has no data gets no result, and shows as skipped."""
+        key, selected = self.pipeline.key(self.asset), self.selected_checks()
         for name, evaluation in evaluations.of_checks(problem, results).items():
-            key = dg.AssetCheckKey(self.pipeline.key(self.asset), name)
-            if key in self.context.selected_asset_check_keys:
-                yield dg.AssetCheckResult(asset_key=key.asset_key, check_name=name, **evaluation)
+            if name in selected:
+                yield dg.AssetCheckResult(asset_key=key, check_name=name, **evaluation)
         require_passed(results)
+
+    def selected_checks(self) -> set[str]:
+        return {key.name for key in self.context.selected_asset_check_keys}
 
 
 def _root(step: _Step) -> Events:
@@ -117,7 +120,7 @@ def _stage(step: _Step) -> Events:
     for shard in (shard for shard in shards if shard not in needless):
         step.made_shard(shard, report, metadata.of_shard(shard, state, results, made[shard]))
     missing = session.state.missing(step.asset)
-    problem = evaluations.stale_shards(step.pipeline, missing) if missing else None
+    problem = evaluations.stale_shards(missing, step.pipeline.what_to_press()) if missing else None
     yield from step.made(report, problem, results)
 
 
@@ -137,6 +140,7 @@ def _checks_alone(step: _Step) -> Events:
     """Run only an asset's checks, as the Execute button in Dagster does. Nothing is made."""
     session = step.session
     results = run_checks(session, step.asset) if step.asset in session.state.stages else []
+    results = [result for result in results if result.check.name in step.selected_checks()]
     yield from step.checked(
         staleness(step.pipeline, read_status(session.context), step.asset), results
     )

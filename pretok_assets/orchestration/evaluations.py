@@ -8,7 +8,6 @@ import dagster as dg
 from pretok_assets.checking.results import Result, name_shards
 from pretok_assets.dataset.text import sentence
 from pretok_assets.engine.check import UP_TO_DATE
-from pretok_assets.orchestration.pipeline import Pipeline
 from pretok_assets.orchestration.plots import length_charts, table
 
 _ROWS_SHOWN = 50
@@ -16,7 +15,8 @@ _ROWS_SHOWN = 50
 
 def _of_check(result: Result) -> dict[str, Any]:
     """A check that has not seen every shard shows as a warning, and blocks nothing yet."""
-    described: dict[str, Any] = {"figure": result.figure, "limit": result.check.limit}
+    figure = result.figure if type(result.figure) is not float else float(f"{result.figure:.4g}")
+    described: dict[str, Any] = {"figure": figure, "limit": result.check.limit}
     if result.check.wording.scale == "chance":
         described["what the figure is"] = "The chance of this result is at most 1 in 10^figure."
     if result.failing_shards:
@@ -38,8 +38,8 @@ def _of_check(result: Result) -> dict[str, Any]:
     }
 
 
-def stale_shards(pipeline: Pipeline, shards: Iterable[int]) -> str:
-    return f"Missing or stale in {name_shards(shards)}. {pipeline.what_to_press()}"
+def stale_shards(shards: Iterable[int], remedy: str) -> str:
+    return f"Missing or stale in {name_shards(shards)}. {remedy}"
 
 
 def of_checks(problem: str | None, results: Iterable[Result]) -> dict[str, dict[str, Any]]:
@@ -49,7 +49,7 @@ def of_checks(problem: str | None, results: Iterable[Result]) -> dict[str, dict[
         "severity": dg.AssetCheckSeverity.WARN,
         "description": sentence(problem or "The asset is up to date."),
     }
-    applied = {
-        result.check.name: _of_check(result) for result in results if not result.inapplicable
-    }
+    # A check that has seen nothing, for want of data, has not failed.
+    ran = (r for r in results if not r.inapplicable and (r.findings or not r.unchecked))
+    applied = {result.check.name: _of_check(result) for result in ran}
     return {UP_TO_DATE: fresh, **applied}

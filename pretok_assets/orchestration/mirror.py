@@ -8,19 +8,21 @@ from collections.abc import Iterator
 
 import dagster as dg
 
+from pretok_assets.dataset.text import printable
 from pretok_assets.engine.check import UP_TO_DATE
 from pretok_assets.engine.state import corpus_record
 from pretok_assets.graph import prepare
 from pretok_assets.orchestration import evaluations, metadata
 from pretok_assets.orchestration.activity import BUSY, is_busy
 from pretok_assets.orchestration.failures import explained
-from pretok_assets.orchestration.metadata import DATA_VERSION
+from pretok_assets.orchestration.metadata import DATA_VERSION, VERDICT
 from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
 from pretok_assets.publish.status import Status, read_status
 
 _LOCAL_SECONDS, _REMOTE_SECONDS = 30, 600
 _EMPTY_SHARDS_PER_TICK = 100
 """The limit for each stage. A command may leave thousands unrecorded, and a tick has a minute."""
+_SKIPS = "pretok/skips_checks"
 _OWN_METADATA = {"pieces", "stored bytes", "train tokens", "files added"}
 
 
@@ -35,15 +37,17 @@ def define_sensor(pipeline: Pipeline) -> dg.SensorDefinition:
         description="Fails the check `up_to_date` of each asset that has become stale.",
         minimum_interval_seconds=_LOCAL_SECONDS if is_local else _REMOTE_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
+        asset_selection=pipeline.keys,
     )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason | dg.RunRequest:
         with explained():
-            return dg.SkipReason(_mirror(context.instance, pipeline.reloaded()))
+            outcome = _mirror(context.instance, pipeline.reloaded())
+        return dg.SkipReason(outcome) if isinstance(outcome, str) else outcome
 
     return sensor
 
 
-def _mirror(instance: dg.DagsterInstance, pipeline: Pipeline) -> str:
+def _mirror(instance: dg.DagsterInstance, pipeline: Pipeline) -> str | dg.RunRequest:
     before = list(map(instance.get_latest_materialization_event, pipeline.keys))
     if is_busy(instance, pipeline):
         return BUSY
@@ -66,8 +70,49 @@ def _mirror(instance: dg.DagsterInstance, pipeline: Pipeline) -> str:
             instance.report_runless_asset_event(materialization)
         for evaluation in _evaluations(instance, pipeline, status, asset):
             instance.report_runless_asset_event(evaluation)
+    if DATASET in lacking and (observation := _new_verdict(instance, pipeline, status)):
+        instance.report_runless_asset_event(observation)
+    if status.blocker and (unrun := [*_unrun_checks(instance, pipeline, list(lacking))]):
+        return dg.RunRequest(asset_selection=[], asset_check_keys=unrun, tags={_SKIPS: "true"})
     stale = [asset for asset in pipeline.assets if staleness(pipeline, status, asset)]
     return f"Missing or stale: {', '.join(stale)}." if stale else "Everything is current."
+
+
+def _new_verdict(
+    instance: dg.DagsterInstance, pipeline: Pipeline, status: Status
+) -> dg.AssetObservation | None:
+    """The page of `dataset` shows the latest verdict, which may be of an earlier build."""
+    key, report = pipeline.key(DATASET), _report(status, DATASET)
+    verdict = report.metadata[VERDICT] if report else staleness(pipeline, status, DATASET)
+    fetches = instance.fetch_materializations, instance.fetch_observations
+    records = [record for fetch in fetches for record in fetch(key, limit=1).records]
+    last = max(records, key=lambda record: record.storage_id, default=None)
+    event = last and (last.asset_materialization or last.asset_observation)
+    if getattr(event.metadata.get(VERDICT) if event else None, "value", None) == printable(
+        verdict or ""
+    ):
+        return None
+    return dg.AssetObservation(key, metadata={VERDICT: printable(verdict or "")})
+
+
+def _unrun_checks(
+    instance: dg.DagsterInstance, pipeline: Pipeline, assets: list[str]
+) -> Iterator[dg.AssetCheckKey]:
+    """Dagster shows a check as failed if a run failed before it. Only a run that succeeds without
+    giving it a result can show it as skipped, so the sensor starts one, which makes nothing."""
+    for asset in assets:
+        checks = (
+            pipeline.graph.checks_of(asset, pipeline.recipe)
+            if asset in pipeline.graph.stages
+            else []
+        )
+        for name in (UP_TO_DATE, *(check.name for check in checks)):
+            key = dg.AssetCheckKey(pipeline.key(asset), name)
+            record = instance.get_latest_asset_check_evaluation_record(key)
+            if record and not getattr(record.evaluation, "description", None):
+                run = instance.get_run_by_id(record.run_id)
+                if run and run.is_failure and _SKIPS not in run.tags:
+                    yield key
 
 
 def _is_someone_elses(event: dg.EventLogEntry | None) -> bool:
@@ -79,16 +124,22 @@ def _is_someone_elses(event: dg.EventLogEntry | None) -> bool:
 def staleness(pipeline: Pipeline, status: Status, asset: str) -> str | None:
     """Say why an asset is stale and what to press, or return None if it is current."""
     press = pipeline.what_to_press("release" if asset == RELEASE else "build")
+    if (blocker := status.blocker) and asset != pipeline.graph.root.name:
+        name, stage = blocker.check.name, blocker.check.asset
+        if stage in pipeline.graph.upstream(asset):
+            press = (
+                f"It is blocked, because the check `{name}` of `{stage}` failed. {blocker.summary}"
+            )
     if asset == RELEASE:
         return None if status.publication else f"The Hub does not have the current dataset. {press}"
     if asset == DATASET:
         problem = f"It is not sealed for the recipe and sources as they are now. {press}"
-        return None if status.seal else problem
+        return None if status.seal else press if status.blocker else problem
     if status.is_cleaned:
         return f"Its files were cleaned away. Only a release or an export needs them. {press}"
     if asset in status.state.stages:
         missing = status.state.missing(asset)
-        return evaluations.stale_shards(pipeline, missing) if missing else None
+        return evaluations.stale_shards(missing, press) if missing else None
     return None if status.is_pinned else f"It does not list the sources as they are. {press}"
 
 

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -22,6 +21,7 @@ from filelock import FileLock, Timeout
 
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.errors import PretokError, RecipeError, explaining_os_errors
+from pretok_assets.io.loopback import HOST, listen
 from pretok_assets.orchestration.instance import dagster_home, open_instance, own_home
 from pretok_assets.orchestration.location import define
 from pretok_assets.orchestration.pipeline import Pipeline
@@ -29,7 +29,6 @@ from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.extending import read_extended
 from pretok_assets.store.files import Store
 
-HOST = "127.0.0.1"
 _MODULE = "pretok_assets.definitions"
 _GRACE_SECONDS = 30
 _RUN_EVENT = re.compile(r"dagster\S* - \S*(DEBUG|INFO)\S* - ")
@@ -42,7 +41,7 @@ def serve(path: Path, options: RunOptions, port: int) -> None:
     pipeline = Pipeline(Recipe.load(path), options)
     define(pipeline)  # report a wrong recipe here, rather than in the browser
     with explaining_os_errors(), _only_ui(pipeline.store, port):
-        _require_free(port)
+        listen(port).close()
         # Create the instance now, or the webserver and the daemon would race to do so.
         open_instance(pipeline.store).dispose()
         _watch_dagster(_start(path, pipeline, port), path, port)
@@ -74,14 +73,6 @@ def _watch_dagster(dagster: subprocess.Popen[str], path: Path, port: int) -> Non
             print(line, end="", file=sys.stderr, flush=True)
     if not stopping.is_set():
         raise PretokError("Dagster stopped by itself. Its last words are above.")
-
-
-def _require_free(port: int) -> None:
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise RecipeError(f"Port {port} is not free ({reason}). Choose a `--port`.") from None
 
 
 def _start(path: Path, pipeline: Pipeline, port: int) -> subprocess.Popen[str]:

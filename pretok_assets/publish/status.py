@@ -32,6 +32,11 @@ class Status:
     failure_reason: str | None
     """Why a run would fail as the last one did."""
 
+    @property
+    def blocker(self) -> Result | None:
+        """The first blocking check that failed on the data as it is now."""
+        return next((result for result in self.results if result.blocks), None)
+
     def results_of(self, asset: str) -> list[Result]:
         return [result for result in self.results if result.check.asset == asset]
 

@@ -5,9 +5,6 @@ spelled out. If that is not the text, as after a normalizer changed it, the refe
 Cost: such a conversation is encoded again, about fifty times as slowly.
 """
 
-from functools import lru_cache
-from itertools import pairwise
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,8 +12,7 @@ import pyarrow.compute as pc
 from pretok_assets.store.tokens import Ints, as_lists, edges_of, flat_ids
 from pretok_assets.tokenizer.encoded import Encoded
 from pretok_assets.tokenizer.reference import JsonReference, Reference
-from pretok_assets.tokenizer.rewrites.byte_level import ALPHABET
-from pretok_assets.tokenizer.rewrites.pieces import BYTE_PIECES, SPACE
+from pretok_assets.tokenizer.spelling import encode_with_offsets, spellings, tokens_at
 
 
 def masked_stretches(
@@ -26,16 +22,17 @@ def masked_stretches(
     assert isinstance(reference, JsonReference)
     offsets, counts = flat_ids(texts["loss_at"])
     owner, firsts = np.repeat(np.arange(len(texts)), counts), edges_of(counts)
-    pieces, edges = _spellings(reference).take(encoded.ids), edges_of(encoded.lengths)
+    pieces, edges = spellings(reference).take(encoded.ids), edges_of(encoded.lengths)
     _, bounds, content = pieces.buffers()
     starts = np.frombuffer(bounds, np.int64, len(pieces) + 1)
     spelled = pa.Array.from_buffers(
         pieces.type, len(texts), [None, pa.py_buffer(starts[edges]), content]
     )
-    tokens = _tokens_at(starts[:-1], starts[1:], starts[edges[owner]] + offsets) - edges[owner]
+    tokens = tokens_at(starts[:-1], starts[1:], starts[edges[owner]] + offsets) - edges[owner]
     for n in pc.indices_nonzero(pc.not_equal(spelled, texts["text"].cast(pieces.type))).to_pylist():
         own = slice(firsts[n], firsts[n + 1])
-        tokens[own] = _by_reference(texts["text"][n].as_py(), offsets[own], reference)
+        _, begins, ends = encode_with_offsets(texts["text"][n].as_py(), reference)
+        tokens[own] = tokens_at(begins, ends, offsets[own])
     is_eos = offsets > pc.binary_length(texts["text"]).to_numpy()[owner]
     has_new_bos = (encoded.ids[edges[:-1]] != bos) & (bos is not None)
     tokens = np.where(is_eos, lengths[owner], tokens + has_new_bos[owner])
@@ -45,34 +42,3 @@ def masked_stretches(
     before = np.repeat(edges_of(lengths)[:-1], counts + 2)
     rising = np.maximum.accumulate(np.insert(tokens, places, ends) + before) - before
     return as_lists(rising.astype(np.int32), counts + 2)
-
-
-def _tokens_at(starts: Ints, stops: Ints, offsets: Ints) -> Ints:
-    """For each pair of offsets, the range of the tokens that overlap it."""
-    pairs = stops.searchsorted(offsets[0::2], "right"), starts.searchsorted(offsets[1::2])
-    return np.column_stack(pairs).ravel()
-
-
-def _by_reference(text: str, offsets: Ints, reference: JsonReference) -> Ints:
-    data, found = text.encode(), reference.tokenizer.encode(text, add_special_tokens=False).offsets
-    characters = [len(data[i:j].decode()) for i, j in pairwise([0, *offsets.tolist()])]
-    starts, stops = np.array(found, np.int64).reshape(-1, 2).T
-    return _tokens_at(starts, stops, np.cumsum(characters))
-
-
-@lru_cache(maxsize=1)
-def _spellings(reference: JsonReference) -> pa.Array:
-    """The bytes of each id. A wrong one costs only time, as the texts are compared."""
-    vocabulary, added = reference.vocabulary(), set(reference.added)
-    is_byte_level = "ByteLevel" in repr(reference.tokenizer.decoder)
-    letters = {ord(letter): byte for byte, letter in enumerate(ALPHABET)}
-    fallbacks = {piece: bytes([byte]) for byte, piece in enumerate(BYTE_PIECES)}
-    spellings = [b""] * (max(vocabulary.values()) + 1)
-    for piece, id_ in vocabulary.items():
-        if piece in added:
-            spellings[id_] = piece.encode()
-        elif is_byte_level:
-            spellings[id_] = piece.translate(letters).encode("latin-1", "replace")
-        else:
-            spellings[id_] = fallbacks.get(piece) or piece.replace(SPACE, " ").encode()
-    return pa.array(spellings, pa.large_binary())

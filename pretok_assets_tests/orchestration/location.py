@@ -106,5 +106,7 @@ class Location:
         return outcome.skip_message or outcome.run_requests[0]
 
     def mirror(self):
-        sensor = self.definitions.resolve_sensor_def("mirror_store")
-        return sensor.evaluate_tick(dg.build_sensor_context(self.instance)).skip_message
+        """The sensor's request for a run, or what it reports."""
+        context = dg.build_sensor_context(self.instance, definitions=self.definitions)
+        outcome = self.definitions.resolve_sensor_def("mirror_store").evaluate_tick(context)
+        return outcome.skip_message or outcome.run_requests[0]

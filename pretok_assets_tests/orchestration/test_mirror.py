@@ -1,6 +1,7 @@
 """Dagster shows what is stale and what is made, and loses no history over it."""
 
 import asyncio
+import re
 import time
 
 import dagster as dg
@@ -16,6 +17,7 @@ from pretok_assets.engine.pool import Silent
 from pretok_assets.orchestration import mirror
 from pretok_assets.orchestration.activity import BUSY
 from pretok_assets.store.lock import lock
+from pretok_assets.tokenize import tokenized
 from pretok_assets_tests.orchestration.location import (
     QUIET,
     Location,
@@ -132,6 +134,53 @@ def test_someone_elses_asset_of_the_same_key_is_left_alone(built, instance):
     built().mirror()
     assert "mine" in shown_metadata(instance, "dataset")
     assert shown_check(instance, "dataset", "up_to_date") is None
+
+
+def test_the_dataset_names_the_check_that_blocks_it_and_no_other_shows_as_failed(built, instance):
+    location = built()
+    assert location.run().success
+    ready = shown_metadata(instance, "dataset")["verdict"].value
+    assert ready.startswith(("Ready to train on", "Every blocking check passed"))
+
+    def observed():
+        (record,) = instance.fetch_observations(dg.AssetKey("dataset"), limit=1).records
+        return record.asset_observation.metadata["verdict"].value
+
+    def statuses(asset):
+        names = (c.name for c in location.pipeline.graph.checks_of(asset, location.pipeline.recipe))
+        keys = (dg.AssetCheckKey(dg.AssetKey(asset), name) for name in names)
+        records = map(instance.get_latest_asset_check_evaluation_record, keys)
+        context = LoadingContextForTest(instance)
+        return {asyncio.run(record.resolve_status(context)).name for record in records}
+
+    bad = location.recipe.parent / "data" / "bad.jsonl"
+    write_jsonl(bad, words(3))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            tokenized, "frame", lambda encoded, _: (encoded.ids.astype("u2"), encoded.lengths)
+        )
+        assert not location.run().success
+    assert statuses("packed") == {"EXECUTION_FAILED"}
+    request = location.mirror()
+    assert re.search(
+        r"blocked, because the check \w+ of tokenized failed", observed().replace("`", "")
+    )
+    job = location.definitions.resolve_job_def("build")
+    subset = job.get_subset(
+        asset_selection=set(), asset_check_selection={*request.asset_check_keys}
+    )
+    assert subset.execute_in_process(QUIET, instance, tags=request.tags).success
+    assert statuses("packed") == {"SKIPPED"}
+    assert "Materialize" not in shown_check(instance, "dataset", "up_to_date").description
+    assert location.mirror().startswith("Missing or stale")
+
+    bad.unlink()
+    assert location.run("raw_corpus").success
+    location.mirror()
+    (made,) = instance.fetch_materializations(dg.AssetKey("dataset"), limit=1).records
+    (seen,) = instance.fetch_observations(dg.AssetKey("dataset"), limit=1).records
+    assert made.storage_id > seen.storage_id
+    assert made.asset_materialization.metadata["verdict"].value == ready
 
 
 def test_what_a_failed_run_turned_red_returns_to_made(built, instance):

@@ -562,6 +562,15 @@ def the_corpus_holds_the_benchmark(patch, folder):
     with_leaks(folder)
 
 
+HELD_QUIZ = {"name": "held", "path": "quiz.jsonl", "role": "validation"}
+
+
+@plants("held_out_leaks", **QUIZ, sources=[{"name": "web", "path": "data"}, HELD_QUIZ])
+def a_validation_source_holds_the_benchmark(patch, folder):
+    write_jsonl(folder / "quiz.jsonl", ITEMS)
+    corpus(folder, TEXTS[:50])
+
+
 REMOVE = {"remove": [{"name": "gone", "path": "gone.txt"}]}
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pretok_assets_tests.browser import open_browser
+from pretok_assets_tests.browser import OVERFLOWING, open_browser
 from pretok_assets_tests.toys import (
     GPT2,
     edited,
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.ui
 
 LONG, ARABIC, HEBREW = "a_very_long_name_without_a_single_break_" * 2, "أخبار 2024", "ספרים"
 NAMES = [ARABIC, HEBREW, LONG, *(f"source-{n}" for n in range(53))]
+WIDE = "".join(f"|{cell * 12}\n" for cell in ("heading|", "-|", "some words|"))
 SCREENS = {"phone": {"width": 390, "height": 844}, "laptop": {"width": 1280, "height": 720}}
 
 _BOX_OF_TEXT = """(element, text) => {
@@ -28,9 +29,6 @@ _BOX_OF_TEXT = """(element, text) => {
     range.setEnd(walker.currentNode, start + text.length);
     return range.getBoundingClientRect().toJSON();
 }"""
-_OVERFLOWING = """() => [...document.body.querySelectorAll("*")]
-    .filter(element => element.getBoundingClientRect().right > innerWidth)
-    .map(element => element.outerHTML.slice(0, 200))"""
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +60,7 @@ def folder(tmp_path_factory):
         checks={"sql": [{"name": LONG, "query": query, "blocking": False}]},
         card={
             "license": "odc-by",
-            "description": f"Some **news** and {LONG}.\n\n{HEBREW} {ARABIC}",
+            "description": f"Some **news** and {LONG}.\n\n{HEBREW} {ARABIC}\n\n{WIDE}",
         },
     )
     return quick_build(recipe)
@@ -92,7 +90,13 @@ def test_the_first_screen_has_the_verdict_the_size_and_the_warnings(page, folder
     warnings = [check for check in manifest["checks"] if not check["passed"]]
     assert len(warnings) >= 2
     wanted = [f"these {len(warnings)} warnings", f"{manifest['ledger']['tokens']['train']:,}"]
-    for text in (*wanted, *(check["summary"].replace("`", "") for check in warnings)):
+    for text in (
+        *wanted,
+        "unique tokens",
+        "epochs at most",
+        "of tokens lost",
+        *(check["summary"].replace("`", "") for check in warnings),
+    ):
         box = page.get_by_text(text).first.bounding_box()
         assert box["y"] < page.viewport_size["height"], text
     assert not page.get_by_text("ledger_balances").is_visible()
@@ -102,7 +106,7 @@ def test_the_first_screen_has_the_verdict_the_size_and_the_warnings(page, folder
 
 def test_nothing_is_wider_than_the_screen(page):
     unfold(page)
-    assert page.evaluate(_OVERFLOWING) == []
+    assert page.evaluate(OVERFLOWING) == []
     assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
 
 

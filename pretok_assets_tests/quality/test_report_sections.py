@@ -6,7 +6,9 @@ from html import unescape
 
 import pytest
 
+from pretok_assets_tests.quality.test_trace_and_report import Tags
 from pretok_assets_tests.toys import (
+    GPT2,
     checks_left_out,
     edited,
     quick_build,
@@ -101,3 +103,62 @@ def test_duplicates_and_leaks_are_counted_by_source(folder):
         "Leaks of a benchmark": {"books": "3"},
         "Copies of a validation text": {},
     }
+
+
+def test_each_phase_shows_its_first_row_and_each_source_its_epochs(folder):
+    assert list(tables(folder, "rows"))[:2] == ["Row 0, of main", "Row 200, of anneal"]
+    epochs = 1200 / sum(len(text.split()) + 1 for text in words(40, 1, 50, 60))
+    assert f"60% of train, {epochs:.3g} epochs" in report_of(folder)
+
+
+@pytest.mark.parametrize("way", ["max_epochs", "repeat", "copies"])
+def test_a_few_texts_that_come_many_times_are_no_green_verdict(tmp_path, without_checks, way):
+    web, few = words(45, 1, 49, 49), words(3, 2, 9, 9)
+    write_jsonl(tmp_path / "few.jsonl", few * (25 if way == "copies" else 1))
+    sources = [{"name": "web", "path": "data"}, {"name": "few", "path": "few.jsonl"}]
+    sources[1] |= {} if way == "copies" else {way: 25}
+    mix = [{"name": "all", "tokens": 3000, "weights": {"web": 3, "few": 1}}]
+    settings = {"mix": mix} if way == "max_epochs" else {}
+    recipe = write_recipe(tmp_path, web, sources=sources, pack={"length": 10}, shards=1, **settings)
+    top = Tags(report_of(quick_build(recipe)).partition("</header>")[0]).text
+    assert "Ready to train on" not in top
+    assert "25% of train is 3 texts that the model sees more than 4 times, and up to 25" in top
+    assert "2,280unique tokens" in top
+    assert f"{1 if way == 'copies' else 25}epochs at most" in top
+    assert ("max_epochs of few is 25, not 4" in top) == (way == "max_epochs")
+
+
+def test_the_top_has_what_was_lost_and_each_limit_that_was_loosened(tmp_path, without_checks):
+    texts = words(15, 1, 9, 9)
+    limits = {"max_lost_share": 0.5, "min_median_tokens": 1, "max_padding_share": 0.01}
+    settings = {"checks": limits, "sample": {"dedup": True}, "pack": {"length": 10}, "shards": 1}
+    folder = quick_build(write_recipe(tmp_path, texts + texts[:5], **settings))
+    top = Tags(report_of(folder).partition("</header>")[0]).text
+    assert "25%of tokens lost, and 25% of documents" in top
+    assert "checks.min_median_tokens is 1, not 4; checks.max_lost_share is 0.5, not 0.01." in top
+    assert "max_padding_share" not in top
+
+
+def test_the_report_is_true_of_chinese_a_forgotten_source_and_copies(tmp_path, without_checks):
+    write_jsonl(tmp_path / "other.jsonl", words(40, 1, 30, 30))
+    text = "a " + "".join(chr(0x4E00 + n * 7 % 2003) for n in range(2000))
+    recipe = write_recipe(
+        tmp_path,
+        [text],
+        sources=[
+            {"name": "web", "path": "data", "where": "id <> 'x'"},
+            {"name": "other", "path": "other.jsonl"},
+        ],
+        tokenize={"tokenizer": GPT2},
+        pack={"length": 5000, "mode": "best_fit"},
+        mix=[{"name": "all", "tokens": 5000, "weights": {"web": 1}}],
+        sample={"near_dedup": 0.8},
+        split={"validation_documents": 2},
+    )
+    shown = Tags(report_of(quick_build(recipe))).text
+    assert text[:1400] in shown
+    assert "\N{REPLACEMENT CHARACTER}" not in shown.partition("Commonest tokens")[2]
+    assert '"\\xe5' in shown
+    assert "otherin no phase of the mix" in shown
+    assert "Exact duplicatesremoved with the near-duplicates" in shown
+    assert "keeps id <> 'x'" in shown

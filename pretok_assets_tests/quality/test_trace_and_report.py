@@ -9,7 +9,7 @@ from pretok_assets import PretokError
 from pretok_assets.checking.verdicts import stored_results
 from pretok_assets.dataset.card import size_category
 from pretok_assets.dataset.text import fenced, inline, printable, sentence
-from pretok_assets.dataset.trace import trace
+from pretok_assets.dataset.trace import Tracer
 from pretok_assets.orchestration.evaluations import _of_check
 from pretok_assets_tests.toys import (
     GPT2,
@@ -35,7 +35,8 @@ def test_every_span_leads_back_to_its_own_words(tmp_path, mode):
     texts = words(40)
     settings = {"pack": {"mode": mode}, "output": {"rows_per_file": 9}}
     folder = quick_build(write_recipe(tmp_path, texts, **settings), sizes=TINY)
-    rows = trace(folder, "train", range(len(rows_of(folder))))
+    tracer = Tracer.at(folder)
+    rows = tracer.trace("train", range(len(rows_of(folder))))
     assert [row.idx for row in rows] == list(range(len(rows)))
     for row in rows:
         assert row.padding + sum(span.length for span in row.spans) == 8
@@ -47,11 +48,11 @@ def test_every_span_leads_back_to_its_own_words(tmp_path, mode):
                 "part.jsonl",
                 f"part-{span.line - 1}",
             )
-    assert trace(folder, "train", range(7, 20)) == rows[7:20]
+    assert tracer.trace("train", range(7, 20)) == rows[7:20]
     with pytest.raises(PretokError, match=f"has rows 0 to {len(rows) - 1}"):
-        trace(folder, "train", range(len(rows), len(rows) + 1))
+        tracer.rows_of("train", len(rows))
     with pytest.raises(PretokError, match="no test split"):
-        trace(folder, "test", range(1))
+        tracer.rows_of("test", 0)
 
 
 class Tags(HTMLParser):

@@ -165,13 +165,16 @@ def test_only_training_documents_go_and_no_item_is_published(tmp_path):
     settings = {"sources": sources, "split": {"test_fraction": 0.5}, "pack": {"mode": "best_fit"}}
     folder = quick_build(recipe := write_quiz(tmp_path, items, ITEMS, **settings))
     tested = {span["line"] for row in spans_of(folder, "test") for span in row}
-    dropped = dict(sql(recipe, "SELECT line, dropped FROM contamination"))
+    dropped = dict(sql(recipe, "SELECT line, dropped FROM contamination WHERE source = 'web'"))
     assert dropped == {line: line not in tested for line in range(1, 31)}
     assert set(dropped.values()) == {False, True}
     manifest, count = manifest_of(folder), sum(dropped.values())
     assert manifest["ledger"]["documents"]["contaminated"] == count
     assert manifest["ledger"]["documents"]["validation_quiz"] == 30
-    assert [c["name"] for c in manifest["checks"] if not c["passed"]].count("contaminated_share")
+    warned = {check["name"]: check for check in manifest["checks"] if not check["passed"]}
+    assert "contaminated_share" in warned
+    assert warned["held_out_leaks"]["summary"].count("holds benchmark items")
+    assert sql(recipe, "SELECT count(*) FROM contamination WHERE source = 'quiz'") == [(30,)]
     assert f"| quiz | 30 | 0 | 30 | {count} |" in (folder / "README.md").read_text()
     assert not any(b"Qzx" in content for content in contents_of(folder).values())
     verify(folder, workers=1)

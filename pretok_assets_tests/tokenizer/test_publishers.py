@@ -11,7 +11,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tokenizers import Tokenizer
 
 from pretok_assets import Loader, PretokError, verify
-from pretok_assets.dataset.trace import trace
+from pretok_assets.dataset.trace import Tracer
 from pretok_assets_tests.quality.test_results import results_until
 from pretok_assets_tests.tokenizer.test_tokenizers import SMOL, folder_with, resolve
 from pretok_assets_tests.toys import GPT2, quick_build, rows_of, write_recipe
@@ -73,7 +73,9 @@ def test_a_model_under_llamas_class_gives_sentencepieces_ids(tmp_path, monkeypat
     assert [[*shipped.encode(text), shipped.eos_token_id] for text in TEXTS] == found
     assert ids_by_card(folder, TEXTS[-1], monkeypatch) == found[-1]
     verify(folder, workers=1)
-    assert re.fullmatch(r"<s>.{50,}</s>", trace(folder, "train", range(1))[0].spans[0].text, re.S)
+    assert re.fullmatch(
+        r"<s>.{50,}</s>", Tracer.at(folder).trace("train", range(1))[0].spans[0].text, re.S
+    )
 
 
 def test_a_models_tokens_add_up_to_the_bytes_of_a_text_and_its_leading_space(tmp_path):

@@ -7,6 +7,7 @@ from pretok_assets.checking.summaries import dropped_share
 from pretok_assets.engine.check import Check, Query, Summary
 from pretok_assets.engine.wording import Wording
 from pretok_assets.recipe import Recipe
+from pretok_assets.recipe.model import validation_sides
 
 _whole = partial(Check, scope="all")
 
@@ -118,3 +119,25 @@ def published_checks(recipe: Recipe) -> Iterator[Check]:
                 WHEN text_hash IN (FROM _leaking_texts) THEN 'leaks a benchmark'
             END AS fault FROM _spans WHERE split = 'train'""",
     )
+    if recipe.split.test_fraction or validation_sides(recipe):
+        yield _whole(
+            name="held_out_leaks",
+            description="No test or validation set holds a benchmark item.",
+            wording=Wording(
+                unit="document part",
+                found="A held-out set holds benchmark items, in {offending:document part}",
+                passed="No test or validation set holds a benchmark item",
+                advice="Those documents were kept, so a loss on the set partly measures the "
+                'benchmark. Run `pretok sql RECIPE "FROM contamination WHERE NOT dropped"` to list '
+                "them, and `remove` takes them out.",
+            ),
+            blocking=False,
+            needs_store=True,
+            summaries=(_LEAKING_TEXTS,),
+            divides="provenance",
+            query="""
+                SELECT split, idx, source, file, line, CASE
+                    WHEN text_hash IN (FROM _leaking_texts) THEN 'leaks a benchmark'
+                END AS fault
+                FROM (VALUES (0)) LEFT JOIN (FROM _spans WHERE split <> 'train') ON true""",
+        )

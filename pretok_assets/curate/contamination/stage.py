@@ -4,7 +4,6 @@ Memory: the n-grams of all the benchmarks, at about 35 bytes each.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -20,9 +19,9 @@ from pretok_assets.mix.drops import DROP_LIST, write_drop_list
 from pretok_assets.recipe import Recipe
 from pretok_assets.store.files import Store
 from pretok_assets.store.ledger import LedgerItem
-from pretok_assets.store.manifests import Table, UnitWriter, read_table, tables_of
+from pretok_assets.store.manifests import Table, UnitWriter, read_table, runs_of, tables_of
 from pretok_assets.store.runs import Run, read_segments
-from pretok_assets.store.tables import ORIGIN, ORIGIN_NAMES, ORIGIN_SQL, RESERVE, TEXTS, integers
+from pretok_assets.store.tables import ORIGIN, ORIGIN_NAMES, ORIGIN_SQL, TEXTS, integers
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 MAX_NGRAMS = 6_000_000
@@ -36,22 +35,16 @@ LEAKS = pa.schema(
 """A document with its position in `sampled_subset`, and an item that it leaks."""
 _REASON = LedgerItem("contaminated", "drops", "leaks of a benchmark")
 _OF_AN_ITEM = ("file", "line", "ordinal", "id", "field")
-_Benchmarks = tuple[tuple[Table, Table], ...]
+Benchmarks = tuple[tuple[Table, Table], ...]
 """The table of items and the table of n-grams of each benchmark."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    sources: tuple[str, ...]
-    """The training sources, which are the only ones searched. Only `_plan` needs them."""
 
 
 def _is_wanted(recipe: Recipe) -> bool:
     return bool(recipe.decontaminate)
 
 
-def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    return Settings(tuple(source.name for source in recipe.sources if source.role == "train"))
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> None:
+    """Every block is searched, since a leak in a held-out set is reported too."""
 
 
 def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
@@ -64,18 +57,16 @@ def _refusal(recipe: Recipe, inputs: Inputs) -> str | None:
     )
 
 
-def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
+def _plan(settings: None, inputs: Inputs) -> Iterator[Unit]:
     tables = (tables_of(inputs.manifests["benchmarks"], kind) for kind in ("benchmarks", "ngrams"))
     benchmarks = tuple(zip(*tables, strict=True))
-    for manifest in inputs.manifests["sampled_subset"]:
-        for block in (run for run in manifest.runs if run.records and run.side != RESERVE):
-            if manifest.source in settings.sources:
-                yield Unit(inputs.shard, None, (block, benchmarks), block.data.size)
+    for block in (run for run in runs_of(inputs.manifests["sampled_subset"]) if run.records):
+        yield Unit(inputs.shard, None, (block, benchmarks), block.data.size)
 
 
-def _make(settings: None, inputs: tuple[Run, _Benchmarks], writer: UnitWriter) -> None:
+def _make(settings: None, inputs: tuple[Run, Benchmarks], writer: UnitWriter) -> None:
     block, benchmarks = inputs
-    index, items = _load(writer.store, benchmarks)
+    index, items = load_index(writer.store, benchmarks)
 
     def leaks_in(texts: pa.RecordBatch) -> pa.RecordBatch:
         whole = pc.coalesce(texts["original"], texts["text"])
@@ -99,7 +90,7 @@ def _with_evidence(leaks: pa.RecordBatch) -> pa.RecordBatch:
 
 
 @lru_cache(maxsize=1)
-def _load(store: Store, benchmarks: _Benchmarks) -> tuple[Index, pa.RecordBatch]:
+def load_index(store: Store, benchmarks: Benchmarks) -> tuple[Index, pa.RecordBatch]:
     """Build one index over all the benchmarks, and a table of their items in the same numbering."""
     items, ngrams = list[pa.Table](), []
     for of_items, of_ngrams in benchmarks:

@@ -8,18 +8,20 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cache, partial
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from pretok_assets.dataset.accounts import PACKING, ledger_entries, tables_of, train_shares
 from pretok_assets.dataset.figures import Figures, length_bars
+from pretok_assets.dataset.headline import cautions, epochs_of, lost_shares, verdict
 from pretok_assets.dataset.text import CODE, printable
 from pretok_assets.dataset.trace import TracedRow
 from pretok_assets.engine.wording import counted, percent, spelled
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import validation_sides
 from pretok_assets.recipe.repeat import repeat_of
+from pretok_assets.recipe.source import steps_of
 from pretok_assets.store.sealed import DatasetManifest
 
 
@@ -31,19 +33,28 @@ def render_report(
 ) -> str:
     names = [*manifest.ledger.sources, *(each.name for each in manifest.benchmarks)]
     names += [each.name for each in manifest.removals]
-    page = _template().render(
-        recipe=recipe,
-        manifest=manifest,
-        figures=figures,
-        rows=rows,
-        tables=tables_of(recipe, manifest),
-        packing=PACKING[recipe.pack.mode],
-        shares=train_shares(manifest.ledger),
-        validated={split: source for source, split in validation_sides(recipe).items()},
-        entries=partial(ledger_entries, recipe),
-        length_bars=length_bars,
-        repeat_of=repeat_of,
-        sentence=partial(_sentence, _parts_of_sentences(names)),
+    page = (
+        environment(__name__)
+        .get_template("page.html.jinja")
+        .render(
+            recipe=recipe,
+            manifest=manifest,
+            figures=figures,
+            rows=rows,
+            cautions=list(cautions(recipe, manifest, figures)),
+            verdict=verdict(recipe, manifest, figures),
+            epochs=epochs_of(manifest, figures),
+            lost=lost_shares(recipe, manifest.ledger),
+            steps_of=steps_of,
+            tables=tables_of(recipe, manifest),
+            packing=PACKING[recipe.pack.mode],
+            shares=train_shares(manifest.ledger),
+            validated={split: source for source, split in validation_sides(recipe).items()},
+            entries=partial(ledger_entries, recipe),
+            length_bars=length_bars,
+            repeat_of=repeat_of,
+            sentence=partial(_sentence, _parts_of_sentences(names)),
+        )
     )
     return printable(page)
 
@@ -68,19 +79,20 @@ def _markdown(text: str) -> Markup:
 
 
 @cache
-def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader(__name__, ""),
+def environment(package: str) -> Environment:
+    """For the templates of a package, which may use the report's style and macros."""
+    templates = Environment(
+        loader=ChoiceLoader([PackageLoader(package, ""), PackageLoader(__name__, "")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
+    templates.filters |= {
         "number": "{:,}".format,
         "percent": percent,
         "counted": counted,
         "markdown": _markdown,
         "isolated": Markup("<bdi>{}</bdi>").format,
     }
-    return environment.get_template("page.html.jinja")
+    return templates

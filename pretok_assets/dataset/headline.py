@@ -1,0 +1,66 @@
+"""What a reader must know before training, even if every check passed."""
+
+from collections.abc import Iterator
+
+from pretok_assets.dataset.accounts import ledger_entries
+from pretok_assets.dataset.figures import MANY_TIMES, Figures
+from pretok_assets.engine.wording import counted, number, percent, spelled
+from pretok_assets.mix.lineups import NOT_MIXED
+from pretok_assets.recipe import Recipe, Source
+from pretok_assets.recipe.model import Checks
+from pretok_assets.store.sealed import DatasetManifest, LedgerRecord
+
+_NOTABLE_SHARE = 0.01
+_NOT_LOST = {"not_sampled", NOT_MIXED, "seen"}
+
+
+def verdict(recipe: Recipe, manifest: DatasetManifest, figures: Figures) -> str:
+    warnings = len(manifest.warnings()) + len([*cautions(recipe, manifest, figures)])
+    if not warnings:
+        return f"Ready to train on: all {counted(len(manifest.checks), 'check')} passed."
+    which = "this warning" if warnings == 1 else f"these {warnings} warnings"
+    return f"Every blocking check passed. Read {which} before you train."
+
+
+def cautions(recipe: Recipe, manifest: DatasetManifest, figures: Figures) -> Iterator[str]:
+    """The warnings that come from no check."""
+    repeats, most = figures.repeats, number(figures.repeats.most_times)
+    if (share := repeats.tokens_of_frequent / manifest.ledger.tokens["train"]) >= _NOTABLE_SHARE:
+        yield (
+            f"{percent(share)} of train is {counted(repeats.frequent_texts, 'text')} that the "
+            f"model sees more than {MANY_TIMES} times, and up to {most} times."
+        )
+    if loosened := list(_loosened_limits(recipe)):
+        yield f"The recipe allows more than pretok would: {'; '.join(loosened)}."
+
+
+def _loosened_limits(recipe: Recipe) -> Iterator[str]:
+    usual = dict(Checks()) | {"max_skipped_share": Checks().skipped_limit[0]}
+    for key, value in recipe.checks:
+        sign = {"max": 1, "min": -1}.get(key[:3])
+        if sign and value is not None and sign * value > sign * usual[key]:
+            yield f"`checks.{key}` is {number(value)}, not {number(usual[key])}"
+    most = Source.model_fields["max_epochs"].default
+    for source in (each for each in recipe.sources if each.max_epochs > most):
+        yield f"`max_epochs` of {spelled(source.name)} is {number(source.max_epochs)}, not {most:g}"
+
+
+def epochs_of(manifest: DatasetManifest, figures: Figures) -> dict[str, float]:
+    """The passes over each source, in all phases together."""
+    return {
+        name: source.tokens.get("train", 0) / figures.available[name]
+        for name, source in manifest.ledger.sources.items()
+        if figures.available.get(name)
+    }
+
+
+def lost_shares(recipe: Recipe, ledger: LedgerRecord) -> tuple[float, float]:
+    """The shares of the documents and of the tokens that a rule or the packing took out. What a
+    sample, a mix or an earlier run left aside is not lost."""
+
+    def share(counts: dict[str, int], first: str) -> float:
+        own = {name: amount for name, amount in counts.items() if name not in _NOT_LOST}
+        lost = sum(e.amounts[0] for e in ledger_entries(recipe, own) if e.flow == "drops")
+        return lost / (counts[first] - counts.get("not_sampled", 0))
+
+    return share(ledger.documents, "read"), share(ledger.tokens, "encoded")
