@@ -1,23 +1,21 @@
 """The assets, which follow from the graph. Each body does its own work and reports its counts."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
-from pretok_assets.checking.results import Result
 from pretok_assets.checking.verdicts import require_passed, require_upstream_checks, run_checks
 from pretok_assets.dataset.seal import seal_dataset
-from pretok_assets.engine.check import UP_TO_DATE
 from pretok_assets.engine.session import Session
 from pretok_assets.errors import InputError, PretokError
 from pretok_assets.orchestration import evaluations, metadata
 from pretok_assets.orchestration.columns import column_schema
 from pretok_assets.orchestration.empty_shards import unrecorded_shards
 from pretok_assets.orchestration.failures import explained
-from pretok_assets.orchestration.mirror import staleness
+from pretok_assets.orchestration.mirror import evaluations_of
 from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
 from pretok_assets.publish.release import release_dataset
 from pretok_assets.publish.status import FAILURE, read_status, record_failure
@@ -25,7 +23,8 @@ from pretok_assets.publish.status import FAILURE, read_status, record_failure
 Events = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
 
 _DESCRIPTIONS = {
-    DATASET: "The card, manifest and report, written only once every blocking check passed.",
+    DATASET: "The card, manifest and report, written only once every blocking check passed. "
+    "Under Checks, `ready_to_train` gives its warnings, or names the check that blocks it.",
     RELEASE: "The dataset on the Hugging Face Hub, as one tagged commit.",
 }
 
@@ -81,20 +80,16 @@ class _Step:
             dg.AssetMaterialization(key, metadata=shown, partition=str(shard), tags=tags)
         )
 
-    def made(
-        self, report: metadata.Report, problem: str | None = None, results: Sequence[Result] = ()
-    ) -> Events:
+    def made(self, report: metadata.Report, found: evaluations.Evaluations | None = None) -> Events:
         version, tags = dg.DataVersion(report.version), {self.pipeline.store_tag: ""}
         yield dg.MaterializeResult(metadata=report.metadata, data_version=version, tags=tags)
-        yield from self.checked(problem, results)
+        yield from self.checked(evaluations.of_checks(None, ()) | (found or {}))
 
-    def checked(self, problem: str | None, results: Sequence[Result]) -> Events:
-        """A check that does not apply or has no data gets no result, and shows as skipped."""
+    def checked(self, found: evaluations.Evaluations) -> Events:
+        """A check that does not apply or waits for a shard gets no result, and shows as skipped."""
         key, selected = self.pipeline.key(self.asset), self.selected_checks()
-        for name, evaluation in evaluations.of_checks(problem, results).items():
-            if name in selected:
-                yield dg.AssetCheckResult(asset_key=key, check_name=name, **evaluation)
-        require_passed(results)
+        for name in (name for name in found if name in selected):
+            yield dg.AssetCheckResult(asset_key=key, check_name=name, **found[name])
 
     def selected_checks(self) -> set[str]:
         return {key.name for key in self.context.selected_asset_check_keys}
@@ -121,14 +116,16 @@ def _stage(step: _Step) -> Events:
         step.made_shard(shard, report, metadata.of_shard(shard, state, results, made[shard]))
     missing = session.state.missing(step.asset)
     problem = evaluations.stale_shards(missing, step.pipeline.what_to_press()) if missing else None
-    yield from step.made(report, problem, results)
+    yield from step.made(report, evaluations.of_checks(problem, results))
+    require_passed(results)
 
 
 def _dataset(step: _Step) -> Events:
     seal = seal_dataset(
         step.session, may_grow=step.session.has_listed_sources or step.is_pinned_here()
     )
-    yield from step.made(metadata.of_dataset(step.session.state, seal))
+    verdict = evaluations.of_seal(step.session.context, seal)
+    yield from step.made(metadata.of_dataset(step.session.state, seal), verdict)
 
 
 def _release(step: _Step) -> Events:
@@ -140,10 +137,9 @@ def _checks_alone(step: _Step) -> Events:
     """Run only an asset's checks, as the Execute button in Dagster does. Nothing is made."""
     session = step.session
     results = run_checks(session, step.asset) if step.asset in session.state.stages else []
-    results = [result for result in results if result.check.name in step.selected_checks()]
-    yield from step.checked(
-        staleness(step.pipeline, read_status(session.context), step.asset), results
-    )
+    status = read_status(session.context)
+    yield from step.checked(evaluations_of(step.pipeline, status, step.asset, results))
+    require_passed([result for result in results if result.check.name in step.selected_checks()])
 
 
 def define_assets(pipeline: Pipeline, *, is_command_run: bool) -> list[dg.AssetsDefinition]:
@@ -162,10 +158,9 @@ def _define(pipeline: Pipeline, name: str, is_command_run: bool) -> dg.AssetsDef
         mapping = dg.AllPartitionMapping() if is_whole else None
         deps.append(dg.AssetDep(pipeline.key(parent), partition_mapping=mapping))
     checks = [
-        dg.AssetCheckSpec(c.name, asset=key, description=c.description, blocking=c.blocking)
-        for c in (pipeline.graph.checks_of(stage.name, pipeline.recipe) if stage else [])
+        dg.AssetCheckSpec(check, asset=key, description=description, blocking=blocking)
+        for check, (description, blocking) in pipeline.checks_of(name).items()
     ]
-    current = "The asset is up to date with the recipe and the sources."
 
     spec = dg.AssetSpec(
         key,
@@ -183,10 +178,7 @@ def _define(pipeline: Pipeline, name: str, is_command_run: bool) -> dg.AssetsDef
         can_subset=True,  # so that a check can be run alone, or be skipped
         backfill_policy=dg.BackfillPolicy.single_run(),
         required_resource_keys={pipeline.resource_key},
-        check_specs=[
-            dg.AssetCheckSpec(UP_TO_DATE, asset=key, description=current),
-            *checks,
-        ],
+        check_specs=checks,
     )
     def compute(context: dg.AssetExecutionContext) -> Events:
         session: Session = getattr(context.resources, pipeline.resource_key)

@@ -7,9 +7,7 @@ import dagster as dg
 
 from pretok_assets.checking.results import Result
 from pretok_assets.dataset.accounts import tables_of, train_shares
-from pretok_assets.dataset.headline import cautions, verdict
 from pretok_assets.dataset.seal import Seal
-from pretok_assets.dataset.text import printable
 from pretok_assets.dataset.versions import older_builds, stored_builds
 from pretok_assets.engine.state import StageState, State
 from pretok_assets.engine.wording import percent
@@ -20,7 +18,7 @@ from pretok_assets.store.records import content_fingerprint
 from pretok_assets.store.sealed import read_manifest
 
 Metadata = dict[str, Any]
-DATA_VERSION, VERDICT = "dagster/data_version", "verdict"
+DATA_VERSION = "dagster/data_version"
 _ROWS_SHOWN = 50
 
 
@@ -81,9 +79,7 @@ def of_dataset(state: State, seal: Seal) -> Report:
         along = figures.shares_of(name)
         spread = f"{percent(min(along))} to {percent(max(along))}"
         mix.append((name, percent(share), sparkline(along), spread))
-    warnings = [*cautions(recipe, manifest, figures), *manifest.warnings()]
     described = {
-        VERDICT: printable(" ".join([verdict(recipe, manifest, figures), *warnings])),
         "path": dg.MetadataValue.path(folder.url),
         "report": dg.MetadataValue.path(f"{folder.url}/{manifest.report_path}"),
         "load it with": f"datasets.{manifest.load_call(folder.url)}",

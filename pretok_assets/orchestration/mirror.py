@@ -8,15 +8,15 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from pretok_assets.dataset.text import printable
+from pretok_assets.checking.results import Result
 from pretok_assets.engine.check import UP_TO_DATE
 from pretok_assets.engine.state import corpus_record
 from pretok_assets.graph import prepare
 from pretok_assets.orchestration import evaluations, metadata
 from pretok_assets.orchestration.activity import BUSY, is_busy
 from pretok_assets.orchestration.failures import explained
-from pretok_assets.orchestration.metadata import DATA_VERSION, VERDICT
-from pretok_assets.orchestration.pipeline import DATASET, RELEASE, Pipeline
+from pretok_assets.orchestration.metadata import DATA_VERSION
+from pretok_assets.orchestration.pipeline import DATASET, READY, RELEASE, Pipeline
 from pretok_assets.publish.status import Status, read_status
 
 _LOCAL_SECONDS, _REMOTE_SECONDS = 30, 600
@@ -70,29 +70,10 @@ def _mirror(instance: dg.DagsterInstance, pipeline: Pipeline) -> str | dg.RunReq
             instance.report_runless_asset_event(materialization)
         for evaluation in _evaluations(instance, pipeline, status, asset):
             instance.report_runless_asset_event(evaluation)
-    if DATASET in lacking and (observation := _new_verdict(instance, pipeline, status)):
-        instance.report_runless_asset_event(observation)
     if status.blocker and (unrun := [*_unrun_checks(instance, pipeline, list(lacking))]):
         return dg.RunRequest(asset_selection=[], asset_check_keys=unrun, tags={_SKIPS: "true"})
     stale = [asset for asset in pipeline.assets if staleness(pipeline, status, asset)]
     return f"Missing or stale: {', '.join(stale)}." if stale else "Everything is current."
-
-
-def _new_verdict(
-    instance: dg.DagsterInstance, pipeline: Pipeline, status: Status
-) -> dg.AssetObservation | None:
-    """The page of `dataset` shows the latest verdict, which may be of an earlier build."""
-    key, report = pipeline.key(DATASET), _report(status, DATASET)
-    verdict = report.metadata[VERDICT] if report else staleness(pipeline, status, DATASET)
-    fetches = instance.fetch_materializations, instance.fetch_observations
-    records = [record for fetch in fetches for record in fetch(key, limit=1).records]
-    last = max(records, key=lambda record: record.storage_id, default=None)
-    event = last and (last.asset_materialization or last.asset_observation)
-    if getattr(event.metadata.get(VERDICT) if event else None, "value", None) == printable(
-        verdict or ""
-    ):
-        return None
-    return dg.AssetObservation(key, metadata={VERDICT: printable(verdict or "")})
 
 
 def _unrun_checks(
@@ -101,12 +82,7 @@ def _unrun_checks(
     """Dagster shows a check as failed if a run failed before it. Only a run that succeeds without
     giving it a result can show it as skipped, so the sensor starts one, which makes nothing."""
     for asset in assets:
-        checks = (
-            pipeline.graph.checks_of(asset, pipeline.recipe)
-            if asset in pipeline.graph.stages
-            else []
-        )
-        for name in (UP_TO_DATE, *(check.name for check in checks)):
+        for name in pipeline.checks_of(asset):
             key = dg.AssetCheckKey(pipeline.key(asset), name)
             record = instance.get_latest_asset_check_evaluation_record(key)
             if record and not getattr(record.evaluation, "description", None):
@@ -141,6 +117,18 @@ def staleness(pipeline: Pipeline, status: Status, asset: str) -> str | None:
         missing = status.state.missing(asset)
         return evaluations.stale_shards(missing, press) if missing else None
     return None if status.is_pinned else f"It does not list the sources as they are. {press}"
+
+
+def evaluations_of(
+    pipeline: Pipeline, status: Status, asset: str, results: list[Result]
+) -> evaluations.Evaluations:
+    problem = staleness(pipeline, status, asset)
+    found = evaluations.of_checks(problem, results)
+    if asset == DATASET and status.seal:
+        found |= evaluations.of_seal(status.state.context, status.seal)
+    elif asset == DATASET:
+        found |= evaluations.of_no_seal(str(problem), is_blocked=bool(status.blocker))
+    return found
 
 
 def _report(status: Status, asset: str) -> metadata.Report | None:
@@ -204,13 +192,14 @@ def _evaluations(
     key, problem = pipeline.key(asset), staleness(pipeline, status, asset)
     if not (made := instance.get_latest_materialization_event(key)):
         return
-    results = status.results_of(asset)
-    for name, evaluation in evaluations.of_checks(problem, results).items():
+    for name, evaluation in evaluations_of(
+        pipeline, status, asset, status.results_of(asset)
+    ).items():
         record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, name))
         is_forgotten = not record or (
             record.run_id != made.run_id and record.create_timestamp <= made.timestamp
         )
-        may_change = not problem or name == UP_TO_DATE
+        may_change = not problem or name in (UP_TO_DATE, READY)
         # A check that a failed run only planned has a record, but no description.
         shown = getattr(record and record.evaluation, "description", None)
         if is_forgotten or (may_change and shown != evaluation["description"]):

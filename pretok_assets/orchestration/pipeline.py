@@ -7,6 +7,7 @@ from pathlib import Path
 
 import dagster as dg
 
+from pretok_assets.engine.check import UP_TO_DATE
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.stage import Graph
 from pretok_assets.graph import graph_of
@@ -17,6 +18,7 @@ from pretok_assets.store.records import fingerprint
 from pretok_assets.tokenizer.resolve import Vocabulary
 
 DATASET, RELEASE = "dataset", "hub_release"
+READY = "ready_to_train"
 _RANGE_START = "dagster/asset_partition_range_start"
 _RANGE_END = "dagster/asset_partition_range_end"
 
@@ -73,15 +75,19 @@ class Pipeline:
     @property
     def outline(self) -> object:
         """What a code location fixes when it loads. A run rereads the rest of the recipe."""
-        checks = [
-            (c.name, c.blocking)
-            for stage in self.graph
-            for c in self.graph.checks_of(stage.name, self.recipe)
-        ]
+        checks = [(n, blocks) for a in self.assets for n, (_, blocks) in self.checks_of(a).items()]
         return self.recipe.name, self.recipe.shards, self.recipe.schedule, self.assets, checks
 
     def key(self, asset: str) -> dg.AssetKey:
         return dg.AssetKey([self.group, asset] if self.prefixed else [asset])
+
+    def checks_of(self, asset: str) -> dict[str, tuple[str, bool]]:
+        """Each check's description and whether it blocks, by name."""
+        checks = {UP_TO_DATE: ("The asset is up to date with the recipe and the sources.", False)}
+        if asset == DATASET:
+            checks[READY] = "The dataset is sealed, and its report has no warning.", False
+        own = self.graph.checks_of(asset, self.recipe) if asset in self.graph.stages else []
+        return checks | {check.name: (check.description, check.blocking) for check in own}
 
     def parents(self, asset: str) -> list[str]:
         if asset == DATASET:

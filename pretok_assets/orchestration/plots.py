@@ -15,7 +15,7 @@ _HEIGHTS = "▁▂▃▄▅▆▇█"
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> dg.TableMetadataValue:
     """Dagster shows each cell as plain text, so corpus text cannot become markup."""
-    records = [dg.TableRecord(dict(zip(header, map(_cell, row), strict=True))) for row in rows]
+    records = [dg.TableRecord(dict(zip(header, map(cell, row), strict=True))) for row in rows]
     return dg.MetadataValue.table(records, dg.TableSchema(list(map(dg.TableColumn, header))))
 
 
@@ -49,7 +49,7 @@ def _bar(count: int, longest: int) -> str:
     return _WIDTHS[-1] * full + _WIDTHS[rest]
 
 
-def _cell(value: object) -> str:
+def cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.6g}"
     if type(value) is int:

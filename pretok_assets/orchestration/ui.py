@@ -64,13 +64,19 @@ def _only_ui(store: Store, port: int) -> Iterator[None]:
 
 def _watch_dagster(dagster: subprocess.Popen[str], path: Path, port: int) -> None:
     stopping = _stop_on_signals(dagster.pid)
-    threading.Thread(target=_watch_recipe, args=(path, port), daemon=True).start()
+    threading.Thread(target=_watch_recipe, args=(path, port, stopping), daemon=True).start()
     threading.Thread(target=_stop_after, args=(dagster,), daemon=True).start()
+    has_lost_port = False
     for line in dagster.stdout or ():
+        if "error while attempting to bind" in line:  # Dagster would go on without its webserver
+            has_lost_port = True
+            signal.raise_signal(signal.SIGTERM)
         if _RUN_EVENT.search(line):  # run events are shown in the UI
             continue
         with suppress(OSError):  # the terminal may have closed
             print(line, end="", file=sys.stderr, flush=True)
+    if has_lost_port:
+        raise RecipeError(f"Port {port} was taken while Dagster started. Choose a `--port`.")
     if not stopping.is_set():
         raise PretokError("Dagster stopped by itself. Its last words are above.")
 
@@ -128,11 +134,11 @@ def _signal(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
-def _watch_recipe(recipe: Path, port: int) -> None:
+def _watch_recipe(recipe: Path, port: int, stopping: threading.Event) -> None:
     """Print the URL once the UI is up, then reload it whenever the recipe or a base is edited."""
     files = _files_of(recipe, [recipe])
     loaded = [file.read_bytes() for file in files]
-    while not _ask(port, _SKIP_SIGN_UP):
+    while stopping.is_set() or not _ask(port, _SKIP_SIGN_UP):
         time.sleep(0.5)
     url = f"http://{HOST}:{port}/locations/{_MODULE}/jobs/build"
     print(f"Open {url} in a browser. Ctrl-C stops Dagster.", flush=True)

@@ -1,7 +1,6 @@
 """Dagster shows what is stale and what is made, and loses no history over it."""
 
 import asyncio
-import re
 import time
 
 import dagster as dg
@@ -139,12 +138,8 @@ def test_someone_elses_asset_of_the_same_key_is_left_alone(built, instance):
 def test_the_dataset_names_the_check_that_blocks_it_and_no_other_shows_as_failed(built, instance):
     location = built()
     assert location.run().success
-    ready = shown_metadata(instance, "dataset")["verdict"].value
-    assert ready.startswith(("Ready to train on", "Every blocking check passed"))
-
-    def observed():
-        (record,) = instance.fetch_observations(dg.AssetKey("dataset"), limit=1).records
-        return record.asset_observation.metadata["verdict"].value
+    ready = shown_check(instance, "dataset", "ready_to_train")
+    assert (ready.passed, ready.description[:17]) == (True, "Ready to train on")
 
     def statuses(asset):
         names = (c.name for c in location.pipeline.graph.checks_of(asset, location.pipeline.recipe))
@@ -162,9 +157,9 @@ def test_the_dataset_names_the_check_that_blocks_it_and_no_other_shows_as_failed
         assert not location.run().success
     assert statuses("packed") == {"EXECUTION_FAILED"}
     request = location.mirror()
-    assert re.search(
-        r"blocked, because the check \w+ of tokenized failed", observed().replace("`", "")
-    )
+    blocked = shown_check(instance, "dataset", "ready_to_train")
+    assert "the check `eos_per_document` of `tokenized` failed" in blocked.description
+    assert blocked.severity == dg.AssetCheckSeverity.ERROR
     job = location.definitions.resolve_job_def("build")
     subset = job.get_subset(
         asset_selection=set(), asset_check_selection={*request.asset_check_keys}
@@ -177,10 +172,14 @@ def test_the_dataset_names_the_check_that_blocks_it_and_no_other_shows_as_failed
     bad.unlink()
     assert location.run("raw_corpus").success
     location.mirror()
-    (made,) = instance.fetch_materializations(dg.AssetKey("dataset"), limit=1).records
-    (seen,) = instance.fetch_observations(dg.AssetKey("dataset"), limit=1).records
-    assert made.storage_id > seen.storage_id
-    assert made.asset_materialization.metadata["verdict"].value == ready
+    assert shown_check(instance, "dataset", "ready_to_train").passed
+
+    write_recipe(location.recipe.parent, checks={"max_lost_share": 0.5, "min_median_tokens": 99})
+    assert location.run().success
+    warned = shown_check(instance, "dataset", "ready_to_train")
+    assert (warned.passed, warned.severity) == (False, dg.AssetCheckSeverity.WARN)
+    assert "`checks.max_lost_share` is 0.5" in warned.description
+    assert "the median document" in warned.description
 
 
 def test_what_a_failed_run_turned_red_returns_to_made(built, instance):

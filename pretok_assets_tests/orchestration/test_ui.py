@@ -2,13 +2,16 @@
 
 import os
 import socket
+import sys
+from subprocess import PIPE
 
+import psutil
 import pytest
 
 from pretok_assets.orchestration.instance import own_home
 from pretok_assets.store.files import Store
 from pretok_assets.store.lock import lock
-from pretok_assets_tests.browser import HOST, open_browser
+from pretok_assets_tests.browser import HOST, PATIENCE_SECONDS, open_browser
 from pretok_assets_tests.orchestration.location import (
     EVERY_ROW_OFFENDS,
     failure_of,
@@ -197,3 +200,26 @@ def test_a_port_in_use_is_refused(tmp_path):
         refused = pretok("ui", write_corpus(tmp_path), "--port", taken.getsockname()[1])
     assert refused.returncode == 2
     assert "is not free" in refused.stderr
+
+
+def test_a_port_that_is_taken_while_dagster_starts_ends_the_command(tmp_path):
+    with socket.create_server((HOST, 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [
+        sys.executable,
+        "-m",
+        "pretok_assets",
+        "ui",
+        write_corpus(tmp_path),
+        f"--port={port}",
+    ]
+    with psutil.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as ui:
+        try:
+            until(lambda: any("dev" in child.cmdline() for child in ui.children()), "Dagster")
+            with socket.create_server((HOST, port)):
+                printed, errors = ui.communicate(timeout=PATIENCE_SECONDS)
+        finally:
+            if ui.poll() is None:
+                ui.terminate()
+    assert (ui.returncode, printed) == (2, "")
+    assert "was taken while Dagster started" in errors

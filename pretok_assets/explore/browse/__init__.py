@@ -1,5 +1,6 @@
 """`pretok browse`: pages of plain links and forms, which run no script, served on loopback."""
 
+import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +28,7 @@ _HEADERS = {
 
 def serve(site: Site, listener: socket.socket) -> None:
     config = uvicorn.Config(application(site), log_level="warning", timeout_graceful_shutdown=1)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are stopped too
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])
 
