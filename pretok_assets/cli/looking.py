@@ -1,6 +1,5 @@
 """The commands that look at the data: `trace`, `find` and `browse`."""
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -75,7 +74,7 @@ def find(
         TemporaryDirectory(prefix="pretok-items-") as scratch,
     ):
         state, manifest = finding.finished_build(context := prepare(recipe, options))
-        pattern: Pattern = ExactText(os.fsencode(text or ""))
+        pattern: Pattern = ExactText.of(text or "")
         if items:
             pattern = BenchmarkItems.index(context, items, fields, Store(scratch))
         found = finding.find(state, manifest, pool, pattern, batch_size)

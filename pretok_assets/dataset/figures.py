@@ -16,7 +16,6 @@ from pretok_assets.checking.summaries import SPANS_BY_TEXT, length_quantiles
 from pretok_assets.engine.check import Query, Summary
 from pretok_assets.engine.context import Context
 from pretok_assets.pack.checks.packed import ID_SUMS
-from pretok_assets.store.ledger import Ledger
 from pretok_assets.store.sealed import LedgerRecord
 from pretok_assets.tokenizer.spelling import spellings
 
@@ -35,7 +34,8 @@ _STRETCH_TOKENS = Summary(
     divides="provenance",
     query=f"""
         SELECT idx * {_STRETCHES} // (SELECT sum(rows)::BIGINT FROM _files WHERE split = 'train')
-            AS stretch, source, sum(length)::BIGINT AS tokens
+            AS stretch, source, sum(length)::BIGINT AS tokens,
+            sum(length) FILTER (copy = 0)::BIGINT AS firsts
         FROM _spans WHERE split = 'train' GROUP BY ALL""",
 )
 _EACH_LENGTH = Summary(
@@ -52,6 +52,7 @@ _PUBLISHED_IDS = Summary(
         SELECT 'rows' AS item, id, count(*) AS amount
         FROM (SELECT unnest(input_ids) AS id FROM _train_test_split) GROUP BY id""",
 )
+_TIMES = "SELECT source, coalesce(sum(tokens) / sum(firsts), 1) FROM _stretch_tokens GROUP BY 1"
 _COPIES = """
     SELECT source, copies, sum(documents)::BIGINT AS documents, sum(tokens)::BIGINT AS tokens,
            min(lowest) AS lowest, max(highest) AS highest
@@ -108,14 +109,14 @@ class Figures:
     copies: tuple[dict[str, Any], ...] = ()
     """For each `repeat` expression, the documents that get each number of copies in one pass."""
     repeats: Repeats = Repeats()  # noqa: RUF009
-    available: dict[str, int] = field(default_factory=dict)
-    """The tokens of one pass over each source."""
+    times: dict[str, float] = field(default_factory=dict)
+    """For each source in train, its tokens over those of its documents' first copies."""
 
     def shares_of(self, source: str) -> list[float]:
         return [stretch.get(source, 0) for stretch in self.source_mix]
 
 
-def measure_figures(divider: Divider, ledger: LedgerRecord, whole: Ledger) -> Figures:
+def measure_figures(divider: Divider, ledger: LedgerRecord) -> Figures:
     # `packed` has counted the ids of every row. Reading them again costs about a tenth of a
     # build, so it is done only when some of those rows were not published.
     ids = _PUBLISHED_IDS if "beyond_train_rows" in ledger.rows else ID_SUMS
@@ -128,11 +129,7 @@ def measure_figures(divider: Divider, ledger: LedgerRecord, whole: Ledger) -> Fi
     *sums, times = zip(
         *([n or 0 for n in row.values()] for row in divider.rows(_REPEATS)), strict=True
     )
-    passes = {name: whole.items("tokens", source=name, side="train") for name in ledger.sources}
-    available = {name: items["available"] for name, items in passes.items()}
-    return replace(
-        figures, repeats=Repeats._make([*map(sum, sums), max(times)]), available=available
-    )
+    return replace(figures, repeats=Repeats._make([*map(sum, sums), max(times)]))
 
 
 def _measure(
@@ -146,6 +143,7 @@ def _measure(
             lengths=plain(database.rows(f"{length_quantiles('source')} ORDER BY source")),
             top_tokens=_top_tokens(database, ids, padding),
             copies=plain(database.rows(_COPIES)),
+            times=dict(database.execute(_TIMES).fetchall()),
         )
 
 

@@ -45,13 +45,13 @@ def _loosened_limits(recipe: Recipe) -> Iterator[str]:
         yield f"`max_epochs` of {spelled(source.name)} is {number(source.max_epochs)}, not {most:g}"
 
 
-def epochs_of(manifest: DatasetManifest, figures: Figures) -> dict[str, float]:
-    """The passes over each source, in all phases together."""
-    return {
-        name: source.tokens.get("train", 0) / figures.available[name]
-        for name, source in manifest.ledger.sources.items()
-        if figures.available.get(name)
-    }
+def epochs_of(recipe: Recipe, manifest: DatasetManifest, figures: Figures) -> dict[str, float]:
+    """A mix can take a part of a pass. But under a `repeat` expression, a pass has many copies."""
+    epochs = dict(figures.times)
+    for source in (s for s in recipe.sources if manifest.phases and not isinstance(s.repeat, str)):
+        own = (phase.sources.get(source.name) for phase in manifest.phases)
+        epochs[source.name] = sum(each.epochs for each in own if each)
+    return epochs
 
 
 def lost_shares(recipe: Recipe, ledger: LedgerRecord) -> tuple[float, float]:
@@ -61,6 +61,6 @@ def lost_shares(recipe: Recipe, ledger: LedgerRecord) -> tuple[float, float]:
     def share(counts: dict[str, int], first: str) -> float:
         own = {name: amount for name, amount in counts.items() if name not in _NOT_LOST}
         lost = sum(e.amounts[0] for e in ledger_entries(recipe, own) if e.flow == "drops")
-        return lost / (counts[first] - counts.get("not_sampled", 0))
+        return lost / (counts[first] + counts.get("repeated", 0) - counts.get("not_sampled", 0))
 
     return share(ledger.documents, "read"), share(ledger.tokens, "encoded")

@@ -142,7 +142,7 @@ def _write(session: Session, results: list[Result]) -> Seal:
         )
     run = partial(session.run, "dataset")
     divider = Divider(context, selection, state.scratch, run)
-    figures = measure_figures(divider, manifest.ledger, _whole_ledger(state))
+    figures = measure_figures(divider, manifest.ledger)
     prefix_hashes = hash_prefixes(divider, prefixes_to_list(manifest))
     benchmarks = list_benchmarks(context.recipe, _whole_ledger(state), divider)
     removals = list_removals(context.recipe, divider)

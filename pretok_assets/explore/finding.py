@@ -89,10 +89,8 @@ def find(
             grouped[row["source"], row["ordinal"], row["text_hash"]].append(row)
         return grouped
 
-    spans, drops = (
-        by_document("provenance", _SPANS),
-        by_document("dropped", f"FROM _dropped {_OF_MATCHES}"),
-    )
+    spans = by_document("provenance", _SPANS)
+    drops = by_document("dropped", f"FROM _dropped {_OF_MATCHES}")
     documents = [
         _placed(match, _holding(match, spans), _holding(match, drops), manifest, batch_size)
         for match in matches
@@ -106,8 +104,15 @@ def find(
     )
     row = next((each.rows[0] for each in documents if each.split == "train"), None)
     steps = _steps("train", [] if row is None else [row], manifest, batch_size)
-    step, caveats = min(steps, default=None), list(_caveats(manifest, pattern))
-    return Found(manifest.build, documents, row, step, caveats, _verdict(row, step, batch_size))
+    step = min(steps, default=None)
+    verdict = _verdict(row, step, batch_size)
+    if any(drop["reason"] == "seen" for match in matches for drop in _holding(match, drops)):
+        verdict = f"The earlier run trained on a match. In this dataset: {verdict}"
+    elif manifest.continue_from:
+        verdict = f"Search the earlier run's recipe too. In this dataset: {verdict}"
+    elif step is not None:
+        verdict += f" A checkpoint after at most {counted(step, 'step')} has not seen it."
+    return Found(manifest.build, documents, row, step, list(_caveats(manifest, pattern)), verdict)
 
 
 def _holding(match: Match, parts: defaultdict[object, list[Row]]) -> list[Row]:
@@ -128,14 +133,15 @@ def _placed(
     manifest: DatasetManifest,
     batch_size: int | None,
 ) -> FoundDocument:
-    copies, places = (
-        [],
-        sorted({(s["split"] != "train", s["split"], s["copy"], s["idx"]) for s in spans}),
-    )
+    if any(drop["reason"] not in ("seen", "truncated") for drop in drops):
+        spans = []  # without file names, those of an equal document look like its own
+    places = sorted({(s["split"] != "train", s["split"], s["copy"], s["idx"]) for s in spans})
+    copies = []
     for (split, copy), own in groupby(places, lambda place: place[1:3]):
         rows = [idx for *_, idx in own]
         copies.append(Sighting(split, copy, rows, _steps(split, rows, manifest, batch_size)))
-    why, first = {} if copies else [*drops, _UNUSED][0], copies[0].split if copies else None
+    why = {} if copies else [*drops, _UNUSED][0]
+    first = copies[0].split if copies else None
     return FoundDocument(
         **{name: match.origin[name] for name in ("source", "file", "line", "id")},
         item=match.item,
@@ -164,11 +170,6 @@ def _caveats(manifest: DatasetManifest, pattern: Pattern) -> Iterator[str]:
             f"The build filtered out, skipped or did not sample {counted(unread, 'record')}. Those "
             "are in no row, and only a few examples of them were stored and searched."
         )
-    if manifest.continue_from:
-        yield (
-            f"This dataset follows the build {manifest.continue_from.build}, whose rows were not "
-            "searched. Search that recipe too."
-        )
 
 
 def _verdict(row: int | None, step: int | None, batch_size: int | None) -> str:
@@ -179,5 +180,4 @@ def _verdict(row: int | None, step: int | None, batch_size: int | None) -> str:
         return f"{first}. Give a batch size to see its step."
     if step is None:
         return f"{first}, which comes after the last full step, so the loader never gives it."
-    clean = f"A checkpoint after at most {counted(step, 'step')} has not seen it"
-    return f"{first}, in step {step:,}. {clean if step else 'That is the very first step'}."
+    return f"{first}, in step {step:,}."

@@ -1,15 +1,17 @@
 """What `find` looks for: one exact text, or a benchmark's items by the rule of `decontaminate`."""
 
+import json
 import os
-from bisect import bisect_left
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
+from unicodedata import normalize
 
 from pretok_assets import sources
 from pretok_assets.curate.contamination import benchmarks
 from pretok_assets.curate.contamination.leaks import words_to_search
-from pretok_assets.curate.contamination.stage import Benchmarks, load_index
+from pretok_assets.curate.contamination.stage import MAX_NGRAMS, Benchmarks, load_index
 from pretok_assets.engine.context import Context
 from pretok_assets.errors import InputError
 from pretok_assets.recipe.source import Benchmark, as_read, as_sources
@@ -22,16 +24,24 @@ Stretch = tuple[int, int]
 
 @dataclass(frozen=True)
 class ExactText:
-    text: bytes
+    forms: frozenset[bytes]
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        """A tokenizer may compose accents, and a chat template writes arguments as JSON."""
+        forms = {text, normalize("NFC", text), normalize("NFD", text)}
+        forms.add(json.dumps(text, ensure_ascii=False)[1:-1])
+        return cls(frozenset(form.encode(errors="surrogateescape") for form in forms))
 
     def holders(self, texts: list[bytes]) -> list[tuple[int, int]]:
         """The number of each text that holds an item, with that item's. Here there is only one."""
-        return [(number, 0) for number, text in enumerate(texts) if self.text in text]
+        return [*{(n, 0) for form in self.forms for n, text in enumerate(texts) if form in text}]
 
     def stretches(self, text: bytes, item: int) -> Iterator[Stretch]:
-        start = -1
-        while (start := text.find(self.text, start + 1)) >= 0:
-            yield start, start + len(self.text)
+        for form in self.forms:
+            start = -1
+            while (start := text.find(form, start + 1)) >= 0:
+                yield start, start + len(form)
 
     def name(self, item: int) -> str | None:
         return None
@@ -52,10 +62,16 @@ class BenchmarkItems:
         stage, tables = benchmarks.STAGE, []
         for number, source in enumerate(as_sources(benchmark)):
             writer = UnitWriter(scratch, context.sizes, stage.name, str(number), stage.tables, ())
-            stage.make(benchmarks.Settings((as_read(source),)), files, writer)
+            try:
+                stage.make(benchmarks.Settings((as_read(source),)), files, writer)
+            except InputError as error:
+                advice = "Here `--field` sets `text_field`, and no other key can be set."
+                raise InputError(f"{error}\n{advice}") from None
             items, ngrams = writer.save(finished=True).tables
             tables.append((items, ngrams))
-        if not any(ngrams.rows for _, ngrams in tables):
+        if (count := sum(ngrams.rows for _, ngrams in tables)) > MAX_NGRAMS:
+            raise InputError(f"--items: there are over {MAX_NGRAMS:,} n-grams. Give fewer fields.")
+        if not count:
             raise InputError(
                 "--items: no item has the 8 words that are needed to look for it.\n"
                 "Give a short one as TEXT."
@@ -72,27 +88,17 @@ class BenchmarkItems:
         return list(zip(text.tolist(), item.tolist(), strict=True))
 
     def stretches(self, text: bytes, item: int) -> Iterator[Stretch]:
-        """The index knows words and not bytes, so each leak's ends are found by bisection."""
-        stop = 0
-        while score := self._score(text[stop:], item):
-            start, end = self._first_leak(text[stop:], item, score)
-            yield stop + start, (stop := stop + end)
-
-    def _first_leak(self, text: bytes, item: int, score: float) -> Stretch:
-        stop = bisect_left(range(len(text)), score, key=lambda n: self._score(text[:n], item))
-        size = bisect_left(
-            range(stop), score, key=lambda n: self._score(text[stop - n : stop], item)
-        )
-        return stop - size, stop
+        """The index knows words, so each n-gram is widened to the white space around it."""
+        pieces = list(re.finditer(rb"\S+", text))
+        edges, words = words_to_search([each[0] for each in pieces]).edges, words_to_search([text])
+        if edges[-1] == len(words.hashes):
+            for start, stop in load_index(self.scratch, self.tables)[0].places(words, item):
+                first, last = edges.searchsorted([start, stop - 1], "right") - 1
+                yield pieces[first].start(), pieces[last].end()
 
     def name(self, item: int) -> str | None:
         (row,) = load_index(self.scratch, self.tables)[1][item : item + 1].to_pylist()
         return "{item_file}, line {item_line}".format(**row)
-
-    def _score(self, text: bytes, item: int) -> float:
-        words = words_to_search([text.decode(errors="ignore").encode()])
-        _, items, scores = load_index(self.scratch, self.tables)[0].leaks(words)
-        return float(scores[items == item].sum())
 
 
 Pattern = ExactText | BenchmarkItems

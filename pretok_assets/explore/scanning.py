@@ -30,7 +30,7 @@ from pretok_assets.tokenizer.spelling import Offsets, encode_with_offsets, spell
 MAX_MATCHES = 100_000
 WHOLE = [(0, 2**31)]
 _BLOCKS_PER_WORKER = 8
-_MAX_BYTES_TO_ENCODE = 4_000_000
+_MAX_CHARACTERS_TO_ENCODE = 4_000_000
 
 
 class Match(NamedTuple):
@@ -43,12 +43,9 @@ class Match(NamedTuple):
 
 def scan(state: State, pool: Pool, pattern: Pattern) -> list[Match]:
     """Blocks are taken a few at a time, so that a common text is refused at once."""
-    context, made, total = (
-        state.context,
-        state["tokenized"].made(),
-        len(state["tokenized"].manifests),
-    )
-    quiet, tasks, count, done = replace(pool, observer=Silent()), [], 0, 0
+    context, made = state.context, state["tokenized"].made()
+    quiet = replace(pool, observer=Silent())
+    tasks, count, done, total = [], 0, 0, len(state["tokenized"].manifests)
     pool.observer.progress("blocks searched", done, total)
     while some := list(islice(made, _BLOCKS_PER_WORKER * max(pool.processes, 1))):
         found = quiet.run(
@@ -93,9 +90,7 @@ def _matches(
         table = pa.Table.from_batches(segments)
         for position, item in holders[some]:
             (record,) = table.slice(position - table["key"][0].as_py(), 1).to_pylist()
-            stretches = list(
-                islice(pattern.stretches(record["text"].encode(), item), MAX_MATCHES + 1)
-            )
+            stretches = _stretches(pattern, record, item)
             _require_few(count := count + len(stretches))
             tokens = WHOLE
             if stretches and position in numbers:
@@ -106,6 +101,15 @@ def _matches(
                 Match({name: record[name] for name in ORIGIN_NAMES}, pattern.name(item), tokens)
             )
     return matches
+
+
+def _stretches(pattern: Pattern, record: dict[str, Any], item: int) -> list[Stretch]:
+    """There are none if `fim` has cut a match."""
+    now, before = (
+        list(islice(pattern.stretches((record[form] or "").encode(), item), MAX_MATCHES + 1))
+        for form in ("text", "original")
+    )
+    return now if len(now) >= len(before) else []
 
 
 def _as_tokens(
@@ -136,7 +140,7 @@ def _extents(text: str, ids: Ids, reference: Reference) -> tuple[Offsets, Offset
     if (start := pieces.buffers()[2].to_pybytes().find(text.encode())) >= 0:
         edges = edges_of(pc.binary_length(pieces).to_numpy()) - start
         return edges[:-1], edges[1:]
-    if isinstance(reference, JsonReference) and len(text) <= _MAX_BYTES_TO_ENCODE:
+    if isinstance(reference, JsonReference) and len(text) <= _MAX_CHARACTERS_TO_ENCODE:
         own, starts, stops = encode_with_offsets(text, reference)
         for bos in (0, 1):
             if own == ids[bos:][: len(own)].tolist():

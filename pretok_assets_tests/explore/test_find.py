@@ -25,7 +25,7 @@ from pretok_assets_tests.toys import (
 pytestmark = pytest.mark.usefixtures("without_checks")
 CANARY = " Zebras quarrel 漢字 beneath violet lantern"
 """None of its tokens is in any other text."""
-ITEM = "Which planet orbits closest among seven rocky worlds circling distant crimson dwarf stars"
+ITEM = "Which planet spins best among seven rocky worlds near distant red dwarf stars tonight"
 
 
 @pytest.fixture
@@ -91,6 +91,46 @@ def test_a_match_that_fim_cut_stands_for_its_whole_document(tmp_path, find):
     assert document["rows"] == list(range(len(rows_of(folder))))
 
 
+def test_one_match_that_fim_left_whole_hides_none_that_it_cut(tmp_path, find):
+    texts = [f"{'z ' * 20}{text.replace('z', 'a')} {'z ' * 20}" for text in words(12, 1, 30, 30)]
+    sources = [{"name": "web", "path": "data", "template": "{{ text | fim(1) }}"}]
+    tokenize = {"add_tokens": ["<fim_prefix>", "<fim_middle>", "<fim_suffix>"]}
+    recipe = write_recipe(
+        tmp_path, texts, sources=sources, tokenize=tokenize, pack={"mode": "chunk"}
+    )
+    folder, found = quick_build(recipe), find(recipe, " ".join("z" * 20))["documents"]
+    assert {idx for each in found for idx in each["rows"]} >= set(rows_with(folder, [26]))
+
+
+def test_a_text_is_found_with_its_accents_apart_and_as_json(tmp_path, find):
+    texts = [*words(9), "over Ko\u0308ln", json.dumps({"code": 'say("hi")\nend'})]
+    quick_build(recipe := write_recipe(tmp_path, texts))
+    for line, text in {10: "over K\u00f6ln", 11: '"hi")\nend'}.items():
+        assert [each["line"] for each in find(recipe, text)["documents"]] == [line]
+
+
+def test_a_continued_run_is_never_called_clean(tmp_path, find):
+    texts = words(30, 1, 20, 20)
+    folder = quick_build(write_recipe(tmp_path, texts, pack={"mode": "best_fit", "length": 21}))
+    first, last = (texts[spans_of(folder)[n][0]["line"] - 1] for n in (0, -1))
+    recipe = write_recipe(tmp_path, name="next", continue_from={"dataset": str(folder), "rows": 5})
+    quick_build(recipe)
+    assert find(recipe, first)["verdict"].startswith("The earlier run trained on a match.")
+    assert "has not seen it" not in find(recipe, last[:20], "--batch-size", 1)["verdict"]
+
+
+def test_without_file_names_a_dropped_copy_is_not_taken_for_the_kept_one(tmp_path, find):
+    for name in "ab":
+        write_jsonl(tmp_path / f"data/{name}.jsonl", texts := words(9, 0, 20, 20))
+    settings = {"sample": {"dedup": True}, "output": {"source_names": False}}
+    quick_build(recipe := write_recipe(tmp_path, pack={"mode": "chunk"}, **settings))
+    found = find(recipe, texts[0])["documents"]
+    assert [(d["file"], d["dropped"]) for d in found] == [
+        ("a.jsonl", None),
+        ("b.jsonl", "duplicate"),
+    ]
+
+
 def test_a_document_that_is_in_no_train_row_has_its_reason_or_its_split(tmp_path, find, run):
     fill, mark = words(20, 1, 100, 100), "q q q q q q"
     own = [f"{mark} {text}" for text in words(3, 2, 60, 60)]
@@ -122,7 +162,11 @@ def test_a_document_that_is_in_no_train_row_has_its_reason_or_its_split(tmp_path
 def test_items_are_found_by_the_rule_of_decontaminate_in_their_own_rows(tmp_path, find):
     fill = words(12, 1, 100, 100)
     leak, half = f" {ITEM.upper()}", " ".join(ITEM.split()[:6]).lower()
-    texts = [*fill, f"{fill[0]}{leak} {fill[1]}{leak} {fill[2]}", f"{fill[3]} {half}"]
+    texts = [
+        *fill,
+        f"{fill[0]}{leak.rpartition(' ')[0]} {fill[1]}{leak} {fill[2]}",
+        f"{fill[3]} {half}",
+    ]
     recipe = write_recipe(tmp_path, texts, tokenize={"tokenizer": GPT2}, pack={"mode": "chunk"})
     folder = quick_build(recipe)
     quiz = write_records(tmp_path / "quiz.jsonl", [{"q": "too short"}, {"q": ITEM}])

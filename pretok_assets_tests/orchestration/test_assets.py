@@ -59,7 +59,8 @@ def test_one_good_shard_cannot_turn_a_check_green(tmp_path, instance):
         check = shown_check(instance, "sampled_subset", "skipped_records")
         return check.passed, check.severity, re.findall(r"shard (\d)", check.description)[0]
 
-    assert verdict_after(good) == (False, dg.AssetCheckSeverity.WARN, str(bad))
+    assert location.run("sampled_subset", tags=shard_range(good, good)).success
+    assert not hasattr(shown_check(instance, "sampled_subset", "skipped_records"), "passed")
     assert verdict_after(bad) == (False, dg.AssetCheckSeverity.ERROR, str(bad))
     assert verdict_after(good) == (False, dg.AssetCheckSeverity.ERROR, str(bad))
     shown = shown_check(instance, "sampled_subset", "skipped_records").metadata

@@ -94,7 +94,7 @@ def test_the_first_screen_has_the_verdict_the_size_and_the_warnings(page, folder
         *wanted,
         "unique tokens",
         "epochs at most",
-        "of tokens lost",
+        "tokens lost",
         *(check["summary"].replace("`", "") for check in warnings),
     ):
         box = page.get_by_text(text).first.bounding_box()

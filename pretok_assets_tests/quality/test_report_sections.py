@@ -134,7 +134,7 @@ def test_the_top_has_what_was_lost_and_each_limit_that_was_loosened(tmp_path, wi
     settings = {"checks": limits, "sample": {"dedup": True}, "pack": {"length": 10}, "shards": 1}
     folder = quick_build(write_recipe(tmp_path, texts + texts[:5], **settings))
     top = Tags(report_of(folder).partition("</header>")[0]).text
-    assert "25%of tokens lost, and 25% of documents" in top
+    assert "25%of encoded tokens lost, and 25% of documents" in top
     assert "checks.min_median_tokens is 1, not 4; checks.max_lost_share is 0.5, not 0.01." in top
     assert "max_padding_share" not in top
 
@@ -162,3 +162,12 @@ def test_the_report_is_true_of_chinese_a_forgotten_source_and_copies(tmp_path, w
     assert "otherin no phase of the mix" in shown
     assert "Exact duplicatesremoved with the near-duplicates" in shown
     assert "keeps id <> 'x'" in shown
+
+
+@pytest.mark.parametrize("repeat", [3, "if(tokens > 0, 3, 0)"])
+def test_epochs_and_losses_count_every_copy(tmp_path, without_checks, repeat):
+    sources, pack = [{"name": "web", "path": "data", "repeat": repeat}], {"mode": "truncate"}
+    folder = quick_build(write_recipe(tmp_path, words(9, 0, 31, 31), sources=sources, pack=pack))
+    top = Tags(report_of(folder).partition("</header>")[0]).text
+    assert "3epochs at most" in top
+    assert "75%of encoded tokens lost" in top

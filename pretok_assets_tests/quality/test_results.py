@@ -1,6 +1,7 @@
 """A result is a sentence with the right figures, and it is the same wherever it is shown."""
 
 import json
+import re
 import shlex
 import subprocess
 from dataclasses import replace
@@ -181,7 +182,7 @@ def test_a_reused_verdict_keeps_its_columns_in_order_and_its_words(built):
     stored = reused(recipe)
     assert list(stored["mine"].offenders[0]) == ["tokens", "line", "id"]
     table = _of_check(stored["length_distribution"])["metadata"]["measured"]
-    assert [column.name for column in table.schema.columns] == [
+    assert re.findall(r"(\w+):", table.records[0].data["row"]) == [
         *("source", "documents", "shortest", "p1", "p25", "median", "p75", "p99", "longest"),
         "figure",
     ]

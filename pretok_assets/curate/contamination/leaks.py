@@ -4,6 +4,7 @@ As a quick filter, every eight consecutive words of a text are looked up in a ta
 anchors. A hit counts only once the whole n-gram's hash is found.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +54,8 @@ class Index:
         """Find each leak: the text, the item, and the share of the item's n-grams in the text."""
         hits = [np.empty(0, np.int64)]
         for start in range(0, len(words.hashes) if len(self.hashes) else 0, _STEP):
-            hits += self._hits(words, start)
+            for text, first, _, _ in self._hits(words, start):
+                hits.append(distinct((text << 32) + first))
         found = distinct(np.concatenate(hits))
         text, first = found >> 32, found & (2**32 - 1)
         which, ngram = _equal(self.hashes, self.hashes[first])
@@ -61,10 +63,18 @@ class Index:
         shares = held / self.needed[pairs & (2**32 - 1)]
         return pairs[shares >= 0.5] >> 32, pairs[shares >= 0.5] & (2**32 - 1), shares[shares >= 0.5]
 
-    def _hits(self, words: WordHashes, start: int) -> list[Ints]:
+    def places(self, words: WordHashes, item: int) -> Iterator[tuple[int, int]]:
+        """The words at which each of an item's n-grams starts and stops, wherever it is found."""
+        for start in range(0, len(words.hashes), _STEP):
+            for _, first, at, count in self._hits(words, start):
+                which, ngram = _equal(self.hashes, self.hashes[first])
+                own = which[self.items[ngram] == item]
+                yield from zip(at[own].tolist(), (at + count)[own].tolist(), strict=True)
+
+    def _hits(self, words: WordHashes, start: int) -> Iterator[tuple[Ints, Ints, Ints, Ints]]:
         """Find the n-grams whose anchors start within `_STEP` words after `start`.
 
-        A hit is the text's number times 2^32, plus the n-gram's first index in `hashes`.
+        A hit has its text, its first index in `hashes`, its first word and its number of words.
         """
         runs = words.runs(FEWEST_WORDS, start, start + _STEP + FEWEST_WORDS - 1)
         slots = runs >> (65 - len(self.is_anchor).bit_length())
@@ -75,14 +85,14 @@ class Index:
         which, probe = _equal(self.anchors, (runs[positions] >> 32).astype(np.uint32))
         text = words.edges.searchsorted(start + positions[which], "right") - 1
         before, count = self.extents[probe].astype(np.int64).T
-        at, hits = start + positions[which] - before, []
+        at = start + positions[which] - before
         fits = (at >= words.edges[text]) & (at + count <= words.edges[text + 1])
+        text, at, count = text[fits], at[fits], count[fits]
         for with_signs in (False, True):
-            hashes = hashes_at(words, at[fits], count[fits], with_signs=with_signs)
+            hashes = hashes_at(words, at, count, with_signs=with_signs)
             first = self.hashes.searchsorted(hashes)
-            is_found = self.hashes.take(first, mode="clip") == hashes
-            hits.append(distinct((text[fits][is_found] << 32) + first[is_found]))
-        return hits
+            found = np.flatnonzero(self.hashes.take(first, mode="clip") == hashes)
+            yield text[found], first[found], at[found], count[found]
 
 
 def _equal(ordered: NDArray[Any], keys: NDArray[Any]) -> tuple[Ints, Ints]:

@@ -43,7 +43,7 @@ def render_report(
             rows=rows,
             cautions=list(cautions(recipe, manifest, figures)),
             verdict=verdict(recipe, manifest, figures),
-            epochs=epochs_of(manifest, figures),
+            epochs=epochs_of(recipe, manifest, figures),
             lost=lost_shares(recipe, manifest.ledger),
             steps_of=steps_of,
             tables=tables_of(recipe, manifest),

@@ -66,18 +66,16 @@ class Site:
     def row(self, form: Form) -> Page:
         split = form.text("split", "train")
         rows = self.tracer.rows_of(split, form.number("row"))
-        (row,), ((ids, labels),) = self.tracer.trace(split, rows), self.tracer.tokens(split, rows)
+        (row,) = self.tracer.trace(split, rows)
+        ((ids, labels),) = self.tracer.tokens(split, rows)
         owns = (slice(span.start, span.start + span.length) for span in row.spans)
         return Page(
             "row", {"row": row, "tokens": [[*self._shown(ids[s], labels[s])] for s in owns]}
         )
 
     def step(self, form: Form) -> Page:
-        split, step, size = (
-            form.text("split", "train"),
-            form.number("step"),
-            form.number("batch_size", 1),
-        )
+        split = form.text("split", "train")
+        step, size = form.number("step"), form.number("batch_size", 1)
         if size * self.tracer.manifest.row_length > _MAX_STEP_TOKENS:
             raise RecipeError(f"A step may have up to {_MAX_STEP_TOKENS:,} tokens.")
         summary = self.tracer.summarise(split, self.tracer.rows_of(split, step, size))
@@ -112,9 +110,7 @@ class Site:
         state, pool = self._require_stages()
         size = form.number("batch_size", 1) if form.given.get("batch_size") else None
         with self._searching:
-            found = find(
-                state, self.tracer.manifest, pool, ExactText(form.text("text").encode()), size
-            )
+            found = find(state, self.tracer.manifest, pool, ExactText.of(form.text("text")), size)
         return Page("find", {"found": found, "size": size})
 
     def dropped(self, form: Form) -> Page:
