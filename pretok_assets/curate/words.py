@@ -158,7 +158,7 @@ def _operators(line: bytes, kinds: NDArray[np.uint8], start: int, stop: int) -> 
 def _hash_words(
     line: bytes, kinds: NDArray[np.uint8], start: int, stop: int
 ) -> tuple[Ints, Hashes]:
-    """Where each word starts, and its hash. WordHashes are taken eight bytes at a time."""
+    """Where each word starts, and its hash. Words are taken eight bytes at a time."""
     is_letter = kinds[start : stop + 1] >= _DIGIT
     ends = start + 1 + np.flatnonzero(is_letter[1:] != is_letter[:-1])
     starts, lengths = ends[0::2], ends[1::2] - ends[0::2]

@@ -1,4 +1,4 @@
-"""WordHashes and n-grams as plain Python strings and tuples, and a sample of texts to search."""
+"""Words and n-grams as plain Python strings and tuples, and a sample of texts to search."""
 
 import heapq
 import re
