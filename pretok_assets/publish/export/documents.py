@@ -17,7 +17,6 @@ from pretok_assets.engine.state import State
 from pretok_assets.pack.buckets import Buckets
 from pretok_assets.pack.parts import PartGroup
 from pretok_assets.publish.export.format import ExportPlan, Part, count_files, folders_of
-from pretok_assets.store.tokens import Ids, flat_ids
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,6 @@ class Documents(Part):
         batches = self._batches(context)
         first = next(batches, None)
         return None if first is None else chain([first], batches)
-
-    def ids(self, context: Context) -> Iterator[Ids]:
-        return (flat_ids(batch["tokens"])[0] for batch in self._batches(context))
 
     def _batches(self, context: Context) -> Iterator[pa.RecordBatch]:
         for group in self.groups:

@@ -24,7 +24,6 @@ from pretok_assets.io.markers import STORE_MARKER
 from pretok_assets.publish.export import dataset_dict, llmc, megatron, nanogpt, nanotron, olmo
 from pretok_assets.publish.export.folder import (
     Export,
-    folder_in,
     replacing,
     require_apart,
     require_replaceable,
@@ -81,7 +80,7 @@ def export(
         build = read_manifest(context.folder).build
         contents = recipe.name, session.state["tokenized"].data_version(), version("pretok")
         own_version = f"{build}-{fingerprint(contents)[:8]}"
-        folder = folder_in(target, name, own_version)
+        folder = target if target.is_local else target.child(f"{name}-{own_version}")
         job = Job(session.context, build, own_version, folder, folder)
         if target.is_local:
             with replacing(target, partial(observer.note, waiting)) as new:
@@ -111,8 +110,7 @@ def _write(session: Session, seal: Seal, name: str, job: Job) -> Export:
         raise PretokError(
             f"A build changed {store.url} during the export. Export again once it has finished."
         )
-    if mismatch := _mismatch(written, plan):
-        raise PretokError(f"{mismatch}, so it was given up. This is a fault in pretok.")
+    _require_ledger(written, plan)
 
     small = _tokenizer_files(session, job)
     for path, listing in format_.listings(job, written).items():
@@ -146,15 +144,14 @@ def _write_parts(
     return written
 
 
-def _mismatch(written: Written, plan: ExportPlan[Any]) -> str | None:
+def _require_ledger(written: Written, plan: ExportPlan[Any]) -> None:
     found = Counter({folder: sum(stems.values()) for folder, stems in written.items()})
     for folder in plan.tokens | found:
         if found[folder] != plan.tokens[folder]:
-            return (
+            raise PretokError(
                 f"The export held {found[folder]:,} {folder} tokens where the ledger has "
-                f"{plan.tokens[folder]:,}"
+                f"{plan.tokens[folder]:,}, so it was given up. This is a fault in pretok."
             )
-    return None
 
 
 def _tokenizer_files(session: Session, job: Job) -> dict[str, bytes]:

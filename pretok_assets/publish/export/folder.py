@@ -45,11 +45,6 @@ class Export(BaseModel):
         target.write(EXPORT_RECORD, self.model_dump_json(indent=1).encode())
 
 
-def folder_in(target: Store, format_: str, version: str) -> Store:
-    """Where trainers find the export."""
-    return target if target.is_local else target.child(f"{format_}-{version}")
-
-
 @contextmanager
 def replacing(target: Store, on_wait: Callable[[], None]) -> Iterator[Store]:
     """Give a local folder to write in. It replaces the target if the block ends without error."""

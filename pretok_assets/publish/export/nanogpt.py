@@ -15,6 +15,7 @@ from pretok_assets.publish.export.format import (
     Written,
     role_of,
 )
+from pretok_assets.store.tokens import flat_ids
 
 _ASSUMED_IDS = 50_304
 """The vocabulary size that nanoGPT gives a new model."""
@@ -41,7 +42,8 @@ def _write(job: Job, file: _Joined) -> Tokens:
     tokens = Counter[str]()
     with job.target.create(f"{file.stem}.bin") as sink:
         for part in file.parts:
-            for ids in part.ids(job.context):
+            for batch in part.read(job.context) or ():
+                ids, _ = flat_ids(batch["tokens"])
                 tokens[part.folder] += sink.write(ids.astype("<u2", copy=False).data) // 2
     return tokens
 
