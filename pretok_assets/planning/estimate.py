@@ -22,7 +22,7 @@ from pretok_assets.planning.copies import copies_of
 from pretok_assets.planning.findings import Notice, inspect_input
 from pretok_assets.planning.samples import FileHead, take_samples
 from pretok_assets.planning.seen import SeenTokens
-from pretok_assets.planning.spread import Budget, inspect_mix, spread
+from pretok_assets.planning.spread import Budget, Spread, inspect_mix, spread
 from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import masked_sources, source_named, validation_sides
 from pretok_assets.recipe.sides import sides_of, split_of
@@ -75,22 +75,17 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     tokens = weights * np.array([[sample.lengths.sum()] for sample in samples])
     documents = round(weights.sum(axis=1) @ [len(sample.lengths) for sample in samples])
     total, length = round(tokens.sum()), recipe.pack.length
-    lost, padding = (
-        _packing_shares(context, samples, weights.sum(axis=1), documents)
-        if total and recipe.pack.pads
-        else (0.0, 0.0)
-    )
-    packed = tokens.sum(axis=0) * (1 - lost) / (1 - padding) / length
-    if not recipe.pack.pads:  # one tail for each side, and none for a phase
-        packed = np.floor(tokens.sum(axis=0) / length + 1e-6)
+    by_side, lost, padding = tokens.sum(axis=0), 0.0, 0.0
+    if recipe.pack.pads:
+        if total:
+            lost, padding = _packing_shares(context, samples, weights.sum(axis=1), documents)
+        packed = by_side * (1 - lost) / (1 - padding) / length
+        counts = np.maximum(packed, by_side >= 1)  # with padding, even one token makes a row
+    else:  # one tail for each side, and none for a phase
+        counts = packed = np.floor(by_side / length + 1e-6)
         lost = max(0.0, 1 - packed.sum() * length / max(total, 1))
-    rows = {side: round(count) for side, count in zip(sides_of(recipe), packed, strict=True)}
-    if recipe.pack.pads:  # with padding, even one token makes a row
-        rows = {
-            side: max(rows[side], int(n >= 1))
-            for side, n in zip(rows, tokens.sum(axis=0), strict=True)
-        }
-    else:
+    rows = {side: round(count) for side, count in zip(sides_of(recipe), counts, strict=True)}
+    if not recipe.pack.pads:
         rows |= {side: sum(quota.values()) // length for side, quota in quotas_of(recipe)}
 
     findings = [
@@ -128,8 +123,7 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     )
     volume = Volume(blocks, expected.encoded * width, packed.sum() * length * width)
     shares = dict.fromkeys((source.name for source in recipe.sources), 0.0)
-    longest = length if recipe.pack.mode == "truncate" else np.inf
-    kept = weights.sum(axis=1) * [sample.lengths.clip(max=longest).sum() for sample in samples]
+    kept = weights.sum(axis=1) * expected.usable
     for sample, amount in zip(samples, kept.tolist(), strict=True):
         shares[sample.source.name] += amount / (kept.sum() or 1)
     eos, bos, pad = (
@@ -147,7 +141,7 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
         dataset_bytes=round(parquet * sum(rows.values()) / max(packed.sum(), 1)),
         stage_bytes=round(sum(getattr(volume, s.stores) for s in context.graph if s.stores)),
         shares=shares,
-        tokens_under_loss=_tokens_under_loss(recipe, samples, weights),
+        tokens_under_loss=_tokens_under_loss(recipe, samples, expected),
         mix=expected.budgets,
         continue_from=expected.seen,
         eos=eos,
@@ -159,15 +153,11 @@ def estimate(recipe: Recipe, options: RunOptions) -> Estimate:
     )
 
 
-def _tokens_under_loss(
-    recipe: Recipe, samples: list[FileHead], weights: NDArray[np.float64]
-) -> dict[str, int]:
+def _tokens_under_loss(recipe: Recipe, samples: list[FileHead], expected: Spread) -> dict[str, int]:
     found = dict.fromkeys((source.name for source in recipe.sources), 0)
-    longest = recipe.pack.length if recipe.pack.mode == "truncate" else None
-    in_train = weights @ [split_of(side) == "train" for side in sides_of(recipe)]
-    for sample, copies in zip(samples, in_train, strict=True):
-        tokens = sample.lengths.clip(0, longest).sum()
-        found[sample.source.name] += round(copies * tokens * sample.loss_share)
+    in_train = expected.copies @ [split_of(side) == "train" for side in sides_of(recipe)]
+    for sample, tokens in zip(samples, in_train * expected.usable, strict=True):
+        found[sample.source.name] += round(tokens * sample.loss_share)
     return found if masked_sources(recipe) else {}
 
 

@@ -37,6 +37,8 @@ class Budget:
 class Spread:
     copies: NDArray[np.float64]
     """For each sample and side, how often each of the sample's documents is expected there."""
+    usable: NDArray[np.float64]
+    """Each sample's tokens, less any that `truncate` cuts off."""
     encoded: float
     """The tokens that `tokenized` will hold."""
     budgets: dict[str, Budget]
@@ -90,7 +92,7 @@ def spread(recipe: Recipe, samples: list[FileHead], earlier: Earlier | None) -> 
         if earlier:
             unseen = round(available * passes_left(1))
             seen[source.name] = SeenTokens(available - unseen, need, max(0, unseen - need))
-    return Spread(copies, encoded, budgets, small, left, seen)
+    return Spread(copies, usable, encoded, budgets, small, left, seen)
 
 
 def inspect_mix(recipe: Recipe, listing: Listing, expected: Spread) -> Iterator[Notice]:
