@@ -7,10 +7,10 @@ touched gives the same blocks, and nothing after this stage is redone.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, compress, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -49,80 +49,65 @@ _SKIPPED = pa.schema([*ORIGIN[:3], ("reason", pa.string())])
 _SKIPPED_FILES = pa.schema([*ORIGIN[:2], ("problem", pa.string())])
 
 
-class Unsampled(NamedTuple):
-    """What is kept of the documents that are not sampled."""
-
-    are_listed: bool = False
-    reserved_texts: int = 0
-    validation_seed: int = 0
-
-
 @dataclass(frozen=True)
 class Settings:
+    """How one source is read."""
+
     seed: int
     dedup: bool
     max_document_bytes: int
-    shares: dict[str, float]
-    """The share of each source's documents to keep."""
-    sources: tuple[Source, ...]
-    """The sources without their paths, which enter no fingerprint. A unit has only its own."""
-    composers: dict[str, Composer]
-    codes: dict[str, dict[str, Code]]
-    """The code of the `map` steps, by source and step."""
-    unsampled: Unsampled
+    share: float
+    """The share of its documents to keep."""
+    source: Source
+    """The source without its paths, which enter no fingerprint."""
+    composer: Composer | None
+    codes: dict[str, Code]
+    """The code of the `map` steps, by step."""
+    lists_unsampled: bool
+    reserved_texts: int
+    validation_seed: int
+    """These three say what is kept of the documents that are not sampled."""
 
     def result_names(self, piece: Piece) -> dict[str, str]:
-        codes = self.codes[piece.source]
-        return result_names(self.sources[0], codes, self.max_document_bytes, piece)
+        return result_names(self.source, self.codes, self.max_document_bytes, piece)
 
 
-def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
-    sample, sources = recipe.sample, tuple(map(as_read, recipe.sources))
-    shares = {source.name: min(keys.rate(sample, source), 1.0) for source in recipe.sources}
-    codes = {source.name: codes_of(recipe, source) for source in recipe.sources}
-    validated = recipe.split.validation_documents
-    return Settings(
-        recipe.seed,
-        sample.dedup,
-        sample.max_document_bytes,
-        shares,
-        sources,
-        {s.name: own for s in recipe.sources if (own := vocabulary.composer_of(s))},
-        codes,
-        Unsampled(
-            bool(validated or recipe.remove), validated, validated and (recipe.split.seed or 0)
-        ),
-    )
-
-
-def _plan(settings: Settings, inputs: Inputs) -> Iterator[Unit]:
-    own = {
-        source.name: replace(
-            settings,
-            shares={source.name: settings.shares[source.name]},
-            sources=(source,),
-            composers={n: each for n, each in settings.composers.items() if n == source.name},
-            codes={source.name: settings.codes[source.name]},
-            unsampled=settings.unsampled if settings.shares[source.name] < 1 else Unsampled(),
+def _settings(recipe: Recipe, vocabulary: Vocabulary) -> dict[str, Settings]:
+    sample, settings = recipe.sample, {}
+    for source in recipe.sources:
+        share = min(keys.rate(sample, source), 1.0)
+        reserved = recipe.split.validation_documents if share < 1 else 0
+        settings[source.name] = Settings(
+            seed=recipe.seed,
+            dedup=sample.dedup,
+            max_document_bytes=sample.max_document_bytes,
+            share=share,
+            source=as_read(source),
+            composer=vocabulary.composer_of(source),
+            codes=codes_of(recipe, source),
+            lists_unsampled=share < 1 and bool(reserved or recipe.remove),
+            reserved_texts=reserved,
+            validation_seed=reserved and (recipe.split.seed or 0),
         )
-        for source in settings.sources
-    }
+    return settings
+
+
+def _plan(settings: dict[str, Settings], inputs: Inputs) -> Iterator[Unit]:
     for piece in sorted(inputs.corpus.pieces, key=lambda piece: shard_of(piece, inputs.shards)):
         weight = (
             inputs.scratch.sizes.slice_bytes if piece.part else sum(f.size for f in piece.files)
         )
-        shard, kept = shard_of(piece, inputs.shards), own[piece.source].result_names(piece)
-        yield Unit(shard, own[piece.source], piece, weight, by_products=tuple(kept.values()))
+        shard, own = shard_of(piece, inputs.shards), settings[piece.source]
+        yield Unit(shard, own, piece, weight, by_products=tuple(own.result_names(piece).values()))
 
 
 @memory_limit()
 def _make(settings: Settings, piece: Piece, writer: UnitWriter) -> None:
-    (source,), sizes = settings.sources, writer.sizes
-    composer = settings.composers.get(source.name)
-    reader = PieceReader(source, settings.max_document_bytes, composer, sizes, writer.note)
+    source, sizes = settings.source, writer.sizes
+    reader = PieceReader(source, settings.max_document_bytes, settings.composer, sizes, writer.note)
     calls = {
         name: KeptResults(
-            partial(call_step, source, name, settings.codes[source.name][name]),
+            partial(call_step, source, name, settings.codes[name]),
             writer.by_product(fingerprint),
             reader.require_unchanged,
             skips=source.on_bad_record == "skip",
@@ -175,20 +160,20 @@ def _write_block(
     batches: Iterator[list[LocatedRecord]], settings: Settings, writer: UnitWriter
 ) -> None:
     """Take batches until the block is full, and leave the rest for the next."""
-    (source,), sizes = settings.sources, writer.sizes
+    source, sizes = settings.source, writer.sizes
     counts: Counter[str] = Counter()
     hashes, skipped, fields, bytes_read, bytes_kept = [], [], list[str](), 0, 0
-    unsampled, reserve = settings.unsampled, Reserve(settings.unsampled.reserved_texts)
+    reserve = Reserve(settings.reserved_texts)
     with writer.run(TEXTS, compression="lz4") as block:
         for batch in batches:
             texts = _as_texts(source.name, batch)
             drawn = keys.draw_documents(settings.seed, "keep", texts, settings.dedup)
-            kept = keys.is_below(drawn, settings.shares[source.name])
+            kept = keys.is_below(drawn, settings.share)
             _append(block, sampled := texts if kept.all() else texts.filter(kept))
             listed = _as_hashes(source, texts, kept)
-            hashes.append(listed if unsampled.are_listed else listed.filter(kept))
-            if unsampled.reserved_texts:
-                draws = keys.draw_for_validation(listed, unsampled.validation_seed)
+            hashes.append(listed if settings.lists_unsampled else listed.filter(kept))
+            if settings.reserved_texts:
+                draws = keys.draw_for_validation(listed, settings.validation_seed)
                 reserve.offer(texts.filter(~kept), draws[~kept])
             if isinstance(source.repeat, str):
                 fields += compress((r.repeat_fields for *_, r in batch if r.text), kept)
