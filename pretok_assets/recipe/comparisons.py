@@ -6,10 +6,10 @@ two texts letter by letter, which puts dates in order only if both are written a
 """
 
 import re
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
-from pretok_assets.recipe.where import operands_of, parse, sealed_connection, sql_of, string_in
+from pretok_assets.recipe.where import operands_of, parse, sql_of, string_in
 
 _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})(?P<time>[T ]\d.*)?")
 _MONTH = re.compile(r"[12]\d{3}([-/])(0[1-9]|1[0-2])")
@@ -31,29 +31,26 @@ def exact_sql(expression: str, *, says_why: bool = False) -> str:
         failure = f"error('{reason}')" if says_why else f"'{reason}'::BOOLEAN"
         return f"WHEN if({condition}, {failure}, false) THEN NULL"
 
-    with sealed_connection() as connection:
-        written = partial(sql_of, connection)
+    def guarded(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return list(map(guarded, node)) if isinstance(node, list) else node
+        node = {key: guarded(inner) for key, inner in node.items()}
+        operands, cases = operands_of(node), []
+        if len(numbers := list(filter(_may_be_number, operands))) > 1:
+            cases.append(failing(_is_rounded(*map(sql_of, numbers)), _ROUNDS))
+        if form := _date_form(node, operands):
+            values = list(map(sql_of, operands))
+            are_texts = f"list_distinct({_types_of(values)}) = ['VARCHAR']"
+            texts = f"[{', '.join(f'{value}::VARCHAR' for value in values)}]"
+            are_alike = f"list_bool_and([regexp_full_match(t, '{form}') FOR t IN {texts}])"
+            if _is_ordered(node):
+                cases.append(f"WHEN {are_texts} AND list_contains({texts}, '') THEN NULL")
+            cases.append(failing(f"{are_texts} AND NOT {are_alike}", _NO_DATE))
+        if not cases:
+            return node
+        return parse(f"CASE {' '.join(cases)} ELSE {sql_of(node)} END")
 
-        def guarded(node: Any) -> Any:
-            if not isinstance(node, dict):
-                return list(map(guarded, node)) if isinstance(node, list) else node
-            node = {key: guarded(inner) for key, inner in node.items()}
-            operands, cases = operands_of(node), []
-            if len(numbers := list(filter(_may_be_number, operands))) > 1:
-                cases.append(failing(_is_rounded(*map(written, numbers)), _ROUNDS))
-            if form := _date_form(node, operands):
-                values = list(map(written, operands))
-                are_texts = f"list_distinct({_types_of(values)}) = ['VARCHAR']"
-                texts = f"[{', '.join(f'{value}::VARCHAR' for value in values)}]"
-                are_alike = f"list_bool_and([regexp_full_match(t, '{form}') FOR t IN {texts}])"
-                if _is_ordered(node):
-                    cases.append(f"WHEN {are_texts} AND list_contains({texts}, '') THEN NULL")
-                cases.append(failing(f"{are_texts} AND NOT {are_alike}", _NO_DATE))
-            if not cases:
-                return node
-            return parse(connection, f"CASE {' '.join(cases)} ELSE {written(node)} END")
-
-        return written(guarded(parse(connection, expression)))
+    return sql_of(guarded(parse(expression)))
 
 
 def _types_of(values: list[str]) -> str:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from pretok_assets.recipe.where import FieldPath, parse, paths_in, sealed_connection, sql_of
+from pretok_assets.recipe.where import FieldPath, parse, paths_in, sql_of
 
 MAX_REPEAT = 100
 TOKENS = "tokens"
@@ -35,23 +35,22 @@ class Repeat(NamedTuple):
 def repeat_of(expression: str) -> Repeat:
     """Raises `ValueError` if the expression is invalid."""
     percentiles: dict[str, Percentile] = {}
-    with sealed_connection() as connection:
 
-        def replaced(node: Any) -> Any:
-            if not isinstance(node, dict):
-                return list(map(replaced, node)) if isinstance(node, list) else node
-            if str(node.get("function_name")).lower() != "percentile":
-                return {key: replaced(inner) for key, inner in node.items()}
-            given = [sql_of(connection, each["expression"]) for each in node["arguments"]]
-            if len(given) not in (1, 2):
-                raise ValueError("should give `percentile` a field, and perhaps a group")
-            value, group, *_ = *given, "''"
-            name = f"percentile({', '.join(each[1:-1] for each in given)})"
-            sql = f"{{'value': {value}::DOUBLE, 'group': {group}::VARCHAR}}"
-            percentiles[name] = Percentile(name, sql)
-            return parse(connection, quoted((name,)))
+    def replaced(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return list(map(replaced, node)) if isinstance(node, list) else node
+        if str(node.get("function_name")).lower() != "percentile":
+            return {key: replaced(inner) for key, inner in node.items()}
+        given = [sql_of(each["expression"]) for each in node["arguments"]]
+        if len(given) not in (1, 2):
+            raise ValueError("should give `percentile` a field, and perhaps a group")
+        value, group, *_ = *given, "''"
+        name = f"percentile({', '.join(each[1:-1] for each in given)})"
+        sql = f"{{'value': {value}::DOUBLE, 'group': {group}::VARCHAR}}"
+        percentiles[name] = Percentile(name, sql)
+        return parse(quoted((name,)))
 
-        sql = sql_of(connection, replaced(parse(connection, expression)))
+    sql = sql_of(replaced(parse(expression)))
     paths = [*(p for each in percentiles.values() for p in paths_in(each.sql, AS_IT_IS))]
     paths += paths_in(sql, NUMBER)
     fields = (path for path in paths if path[0] not in (TOKENS, *percentiles))

@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
+from copy import deepcopy
 from functools import lru_cache
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -36,12 +38,14 @@ def sealed_connection() -> "duckdb.DuckDBPyConnection":
     return connection
 
 
-def evaluate(
-    connection: "duckdb.DuckDBPyConnection", sql: str, rows: list[dict[str, Any]]
-) -> list[Any]:
+_connection = lru_cache(maxsize=8)(lambda thread: sealed_connection())
+
+
+def evaluate(sql: str, rows: list[dict[str, Any]]) -> list[Any]:
     import duckdb
     import pyarrow as pa
 
+    connection = _connection(get_ident())
     connection.register("record", table := pa.Table.from_pylist(rows))
     try:
         found = connection.execute(f"SELECT {sql} FROM record").fetchall()
@@ -71,38 +75,39 @@ def paths_in(expression: str, form: str = VERDICT) -> tuple[FieldPath, ...]:
     """The fields that the expression names, parents first. Raises `ValueError` if it is invalid."""
     import duckdb
 
-    with sealed_connection() as connection:
-        paths, nulls = sorted(set(_paths(_parsed(expression), frozenset()))), dict[str, Any]()
-        if not paths:
-            raise ValueError("should name a field, as in `score >= 3`")
-        for path in paths:
-            nest(nulls, path, None)
-        try:
-            evaluate(connection, f"try({form.format(expression)})", [nulls])
-        except duckdb.Error as error:
-            reason = str(error).splitlines()[0]
-            raise ValueError(f"should be one expression over one record ({reason})") from None
+    paths, nulls = sorted(set(_paths(_parsed(expression), frozenset()))), dict[str, Any]()
+    if not paths:
+        raise ValueError("should name a field, as in `score >= 3`")
+    for path in paths:
+        nest(nulls, path, None)
+    try:
+        evaluate(f"try({form.format(expression)})", [nulls])
+    except duckdb.Error as error:
+        reason = str(error).splitlines()[0]
+        raise ValueError(f"should be one expression over one record ({reason})") from None
     return tuple(paths)
 
 
-def parse(connection: "duckdb.DuckDBPyConnection", expression: str) -> Any:
-    statement, *others = _statements(connection, expression)["statements"]
+def parse(expression: str) -> Any:
+    statement, *others = _parsed(expression)["statements"]
     if others or len(selected := statement["node"].get("select_list", ())) != 1:
         raise ValueError("should be one expression over one record")
     return selected[0]
 
 
-def sql_of(connection: "duckdb.DuckDBPyConnection", node: Any) -> str:
+def sql_of(node: Any) -> str:
     """The reverse of `parse`, in brackets."""
-    tree = _statements(connection, "NULL")
+    tree = deepcopy(_parsed("NULL"))
     tree["statements"][0]["node"]["select_list"] = [node]
-    ((sql,),) = connection.execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()
+    query = "SELECT json_deserialize_sql(?)"
+    ((sql,),) = _connection(get_ident()).execute(query, [json.dumps(tree)]).fetchall()
     return f"({sql.removeprefix('SELECT ')})"
 
 
-def _statements(connection: "duckdb.DuckDBPyConnection", expression: str) -> Any:
+@lru_cache(maxsize=256)
+def _parsed(expression: str) -> Any:
     query = "SELECT json_serialize_sql(?)"
-    ((parsed,),) = connection.execute(query, [f"SELECT {expression}\n"]).fetchall()
+    ((parsed,),) = _connection(get_ident()).execute(query, [f"SELECT {expression}\n"]).fetchall()
     try:
         tree = json.loads(parsed)
     except RecursionError:
@@ -110,12 +115,6 @@ def _statements(connection: "duckdb.DuckDBPyConnection", expression: str) -> Any
     if tree["error"]:
         raise ValueError(f"should be a DuckDB expression ({tree['error_message']})")
     return tree
-
-
-@lru_cache(maxsize=256)
-def _parsed(expression: str) -> Any:
-    with sealed_connection() as connection:
-        return _statements(connection, expression)
 
 
 def operands_of(node: dict[str, Any]) -> list[dict[str, Any]]:

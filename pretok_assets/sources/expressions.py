@@ -5,11 +5,9 @@ could change the verdict on another. So records are evaluated in groups that hav
 """
 
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from functools import lru_cache
 from itertools import islice, product
 from typing import Any
 
@@ -24,7 +22,6 @@ from pretok_assets.recipe.where import (
     paths_converted,
     paths_in,
     paths_of_texts,
-    sealed_connection,
 )
 from pretok_assets.sources.fields import Cell, find, is_null
 from pretok_assets.sources.model import Problem
@@ -36,7 +33,6 @@ _NAN, _NO_NUMBER = ("nan", "NaN"), pa.nulls(1, pa.int64())[0]
 be read as text, since `nan` is a language code."""
 _MAX_READINGS = 64
 _UNTYPABLE = (pa.ArrowException, UnicodeError)
-_connection = lru_cache(maxsize=8)(lambda thread: sealed_connection())
 
 
 class Expression:
@@ -81,7 +77,7 @@ class Expression:
 
     def _judge(self, rows: list[dict[str, Any]]) -> list[Any]:
         try:
-            return self._run(f"try({self._form.format(exact_sql(self._expression))})", rows)
+            return evaluate(f"try({self._form.format(exact_sql(self._expression))})", rows)
         except (MemoryError, duckdb.OutOfMemoryException):
             raise MemoryError from None
         except duckdb.Error:  # the expression is not valid for these types
@@ -93,7 +89,7 @@ class Expression:
         reason = "it gives no value"
         try:
             row = self._row(values, next(_readings(values)))
-            self._run(self._form.format(exact_sql(self._expression, says_why=True)), [row])
+            evaluate(self._form.format(exact_sql(self._expression, says_why=True)), [row])
         except (duckdb.Error, *_UNTYPABLE) as error:
             reason = str(error).splitlines()[0][:300].rstrip(".")
         return Problem(
@@ -102,9 +98,6 @@ class Expression:
             "Convert the field, as in `try_cast(score AS DOUBLE)`, `date::TIMESTAMPTZ` "
             "or `strptime(date, '%d/%m/%Y')`.",
         )
-
-    def _run(self, sql: str, rows: list[dict[str, Any]]) -> list[Any]:
-        return evaluate(_connection(threading.get_ident()), sql, rows)
 
 
 def _readings(values: Values) -> Iterator[tuple[bool, ...]]:
