@@ -38,11 +38,7 @@ class Expander:
         """List one entry of `path`. An entry that is a single file gets the empty relative path."""
         url, configs = self._pin(location)
         walk, root = _walked(source, url)
-        needs_split = url.startswith("hf://") and root.kind == "folder" and not walk.glob
-        if walk.files and (source.split or (needs_split and not walk.declared)):
-            _keep_split(walk, root, configs)
-        else:
-            refuse_mixing(_splits_by_name(walk, root), walk.files, walk.declared)
+        _settle_split(walk, root, configs)
         return walk
 
     def attributes(self, source: Source, location: str) -> Walk:
@@ -65,10 +61,7 @@ class Expander:
             path = node.name if names[node.name] == 1 else _path_in_storage(node.url)
             if not walk.excludes(_path_in_storage(node.url)):
                 walk.files[f"{number}/{path}" if path in walk.files else path] = node
-        if source.split:
-            _keep_split(walk, None, [])
-        else:
-            refuse_mixing(_splits_by_name(walk, None), walk.files, {})
+        _settle_split(walk, None, [])
         return walk
 
     def _read_list(self, url: str) -> dict[str, int]:
@@ -181,21 +174,24 @@ def _labels(walk: Walk, root: Node | None) -> dict[str, str]:
     return labels
 
 
-def _splits_by_name(walk: Walk, root: Node | None) -> dict[str, set[str]]:
-    return splits_by_name(_labels(walk, root), walk.declared, walk.recorded, walk.source.split)
-
-
-def _keep_split(walk: Walk, root: Node | None, configs: list[dict[str, Any]]) -> None:
-    paths = {label: path for path, label in _labels(walk, root).items()}
+def _settle_split(walk: Walk, root: Node | None, configs: list[dict[str, Any]]) -> None:
+    """Keep the files of the chosen split or, if none need be chosen, refuse a mix of several."""
+    labels, wanted = _labels(walk, root), walk.source.split
+    by_name = splits_by_name(labels, walk.declared, walk.recorded, wanted)
+    needs_split = root and _is_on_hub(root) and root.kind == "folder" and not walk.glob
+    if not (walk.files and (wanted or (needs_split and not walk.declared))):
+        refuse_mixing(by_name, walk.files, walk.declared)
+        return
+    paths = {label: path for path, label in labels.items()}
     carded = {} if walk.declared else splits_by_card(configs, paths)
     if not (splits := {name: {paths[label] for label in held} for name, held in carded.items()}):
-        splits = _splits_by_name(walk, root)
+        splits = by_name
         # If only one split is named, as when one file happens to say "test", all files are train.
-        if _is_on_hub(root) and len(splits) <= (0 if walk.source.split else 1):
+        if _is_on_hub(root) and len(splits) <= (0 if wanted else 1):
             splits = {"train": set(walk.files)}
     is_packed = all(file_type(node.name).format == ARCHIVE for node in walk.files.values())
     if is_packed and not splits:  # the split is chosen later, among the archives' members
         return
-    for other in walk.files.keys() - splits[choose_split(walk.source.split, splits)]:
+    for other in walk.files.keys() - splits[choose_split(wanted, splits)]:
         del walk.files[other]
         walk.passed_over.append(other)

@@ -52,30 +52,19 @@ class _Listed(NamedTuple):
 
 def list_sources(recipe: Recipe) -> Listing:
     """List the files by source, then by name. A file that is matched twice is listed once."""
-    listing = _list(recipe, {f"sources[{n}]": source for n, source in enumerate(recipe.sources)})
+    sources = {f"sources[{n}]": source for n, source in enumerate(recipe.sources)}
     lists = {f"decontaminate[{n}]": as_sources(b)[0] for n, b in enumerate(recipe.decontaminate)}
     lists |= {f"remove[{n}]": each.as_source for n, each in enumerate(recipe.remove)}
-    # List each on its own, since it may share files with a source or with another.
-    for key, source in lists.items():
-        own = _list(recipe, {key: source})
-        listing = replace(
-            listing,
-            lists=listing.lists + own.files,
-            passed_over=listing.passed_over + own.passed_over,
-            unmatched_patterns=listing.unmatched_patterns + own.unmatched_patterns,
-        )
-    return listing
-
-
-def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
-    """List some sources. Each is under its key in the recipe, which errors quote."""
     files: list[SourceFile] = []
+    of_lists: list[SourceFile] = []
     passed_over: list[str] = []
-    unmatched_patterns: list[str] = []
+    unmatched: list[str] = []
     unchosen: dict[str, int] = {}
-    owners: dict[tuple[str, str], str] = {}
+    shared: dict[tuple[str, str], str] = {}
     expander = Expander()
-    for at, source in sources.items():
+    for at, source in (sources | lists).items():
+        # A list has owners of its own, since it may share files with a source or with another.
+        found, owners = (files, shared) if at in sources else (of_lists, {})
         named: dict[str, _Listed] = {}
         aside: set[str] = set()
         takers: set[str] = set()
@@ -88,16 +77,16 @@ def _list(recipe: Recipe, sources: dict[str, Source]) -> Listing:
             named |= {each.file.name: each for each in _identify(entry, taken=named)}
         _require_used(at, source, formats := {each.file.format for each in named.values()}, takers)
         if ARCHIVE not in formats:
-            unmatched_patterns += [f"{source.name}: {pattern}" for pattern in sorted(idle)]
+            unmatched += [f"{source.name}: {pattern}" for pattern in sorted(idle)]
         chosen = _confirm(_choose(named.values(), source.file_fraction))
         unchosen |= {source.name: len(named) - len(chosen)} if len(chosen) < len(named) else {}
         for number, location in enumerate(source.attributes):
             with _naming_entry(f"{at}.attributes[{number}]", location):
                 walk = expander.attributes(source, locate(recipe, location))
                 chosen = list(_with_attributes(chosen, _Entry(number, "", location, walk)))
-        files += chosen
+        found += chosen
         passed_over += [f"{source.name}: {name}" for name in sorted(aside - named.keys())]
-    return Listing(tuple(files), tuple(passed_over), unchosen, tuple(unmatched_patterns))
+    return Listing(tuple(files), tuple(passed_over), unchosen, tuple(unmatched), tuple(of_lists))
 
 
 def _with_attributes(files: list[SourceFile], entry: _Entry) -> Iterator[SourceFile]:
