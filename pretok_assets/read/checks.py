@@ -27,7 +27,6 @@ _BY_CHANCE_WITH_DEDUP = (
 _RUN = pa.schema(
     {"source": "string", "step": "string", "file": "string", "line": "int64", "agrees": "bool"}
 )
-_RATES = "(SELECT unnest($sources) AS source, unnest($rates) AS rate)"
 _SOME_TEXTS = Summary(
     "some_texts",
     divides="text_hashes",
@@ -40,17 +39,12 @@ _SOME_TEXTS = Summary(
 )
 
 
-def rates_of(recipe: Recipe) -> dict[str, Any]:
-    """The values that the table `_RATES` reads: how often each source's documents are used."""
+def checks(recipe: Recipe) -> Iterator[Check]:
+    limits = recipe.checks
     rates = [
         1.0 if source.role == "validation" else recipe.sample.fraction * source.fixed_repeat
         for source in recipe.sources
     ]
-    return {"sources": [source.name for source in recipe.sources], "rates": rates}
-
-
-def checks(recipe: Recipe) -> Iterator[Check]:
-    limits = recipe.checks
     yield Check(
         name="kept_share",
         description="Each source keeps the share of its documents that `sample.fraction` and "
@@ -66,7 +60,7 @@ def checks(recipe: Recipe) -> Iterator[Check]:
         # The test assumes one draw per document, which does not hold with `dedup`.
         blocking=not recipe.sample.dedup,
         at_most=SURPRISE_LIMIT,
-        values=rates_of(recipe),
+        values={"sources": [source.name for source in recipe.sources], "rates": rates},
         query=f"""
             SELECT shard, source, offered, kept, kept / offered AS kept_share, expected,
                    surprise(offered, kept / offered, expected) AS figure
@@ -74,7 +68,8 @@ def checks(recipe: Recipe) -> Iterator[Check]:
                 SELECT shard, source, least(rate, 1) AS expected,
                        {SAMPLED} AS kept,
                        sum(amount) FILTER (item IN ('sampled', 'not_sampled')) AS offered
-                FROM _ledger JOIN {_RATES} USING (source) WHERE quantity = 'documents'
+                FROM _ledger JOIN (SELECT unnest($sources) AS source, unnest($rates) AS rate)
+                USING (source) WHERE quantity = 'documents'
                 GROUP BY ALL HAVING offered > 0)""",
     )
     skipped_share, allowance = limits.skipped_limit

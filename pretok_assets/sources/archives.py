@@ -86,7 +86,7 @@ def _choose(
             continue
         stream = as_file(UNPACK[compression](as_file(plain_blocks(content))))
         stored = archive.stable_name, archive.url, archive.size, archive.version
-        member = Member(archive.source, name, *stored, str(kind), None, path, stream)
+        member = Member(archive.source, name, *stored, str(kind), None, stream)
         if is_tar(stream.peek(_TAR_BLOCK)) and depth < MAX_DEPTH:
             yield from _choose(member, _tar_entries(member, stream), source, note, depth + 1)
         elif kind in (ARCHIVE, *TABLES) or is_tar(stream.peek(_TAR_BLOCK)):

@@ -39,7 +39,6 @@ class Member(SourceFile):
     Its name starts with the archive's name.
     """
 
-    path: str
     stream: BufferedReader
 
 

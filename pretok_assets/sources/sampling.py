@@ -19,7 +19,7 @@ from pretok_assets.sources.formats import FORMATS, TABLES
 from pretok_assets.sources.formats.json_records import value_limit
 from pretok_assets.sources.mapping import Call
 from pretok_assets.sources.memory import memory_limit, out_of_memory
-from pretok_assets.sources.model import Record, Slice, SourceFile
+from pretok_assets.sources.model import Record, SourceFile
 from pretok_assets.sources.reading import count, naming, read_unshaped
 from pretok_assets.sources.shaping import shaped
 from pretok_assets.sources.streams import opened
@@ -139,12 +139,9 @@ def _head_of_table(
             break
     else:
         return records, 1.0
-    rows = sum(count(file, source, part)[0] for part in _whole(file, source))
+    with naming(file):
+        slicing = FORMATS[file.format].slicing
+        parts = slicing.cut(file, source, file.size) if slicing else []
+    rows = sum(count(file, source, part)[0] for part in parts)
     # A remote Arrow stream's rows cannot be counted. It is not compressed, so compare sizes.
     return records, len(records) / rows if rows else size / max(file.size, size)
-
-
-def _whole(file: SourceFile, source: Source) -> Iterator[Slice]:
-    if slicing := FORMATS[file.format].slicing:
-        with naming(file):
-            yield from slicing.cut(file, source, file.size)
