@@ -4,7 +4,7 @@ Every figure describes the published files: what was dropped on the way to them 
 """
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -34,8 +34,7 @@ _STRETCH_TOKENS = Summary(
     divides="provenance",
     query=f"""
         SELECT idx * {_STRETCHES} // (SELECT sum(rows)::BIGINT FROM _files WHERE split = 'train')
-            AS stretch, source, sum(length)::BIGINT AS tokens,
-            sum(length) FILTER (copy = 0)::BIGINT AS firsts
+            AS stretch, source, sum(length)::BIGINT AS tokens
         FROM _spans WHERE split = 'train' GROUP BY ALL""",
 )
 _EACH_LENGTH = Summary(
@@ -52,7 +51,6 @@ _PUBLISHED_IDS = Summary(
         SELECT 'rows' AS item, id, count(*) AS amount
         FROM (SELECT unnest(input_ids) AS id FROM _train_test_split) GROUP BY id""",
 )
-_TIMES = "SELECT source, coalesce(sum(tokens) / sum(firsts), 1) FROM _stretch_tokens GROUP BY 1"
 _COPIES = """
     SELECT source, copies, sum(documents)::BIGINT AS documents, sum(tokens)::BIGINT AS tokens,
            min(lowest) AS lowest, max(highest) AS highest
@@ -109,8 +107,6 @@ class Figures:
     copies: tuple[dict[str, Any], ...] = ()
     """For each `repeat` expression, the documents that get each number of copies in one pass."""
     repeats: Repeats = Repeats()  # noqa: RUF009
-    times: dict[str, float] = field(default_factory=dict)
-    """For each source in train, its tokens over those of its documents' first copies."""
 
     def shares_of(self, source: str) -> list[float]:
         return [stretch.get(source, 0) for stretch in self.source_mix]
@@ -143,7 +139,6 @@ def _measure(
             lengths=plain(database.rows(f"{length_quantiles('source')} ORDER BY source")),
             top_tokens=_top_tokens(database, ids, padding),
             copies=plain(database.rows(_COPIES)),
-            times=dict(database.execute(_TIMES).fetchall()),
         )
 
 

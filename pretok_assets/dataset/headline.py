@@ -1,5 +1,6 @@
 """What a reader must know before training, even if every check passed."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from pretok_assets.dataset.accounts import ledger_entries
@@ -8,10 +9,12 @@ from pretok_assets.engine.wording import counted, number, percent, spelled
 from pretok_assets.mix.lineups import NOT_MIXED
 from pretok_assets.recipe import Recipe, Source
 from pretok_assets.recipe.model import Checks
+from pretok_assets.store.ledger import Ledger, Quantity
 from pretok_assets.store.sealed import DatasetManifest, LedgerRecord
 
 _NOTABLE_SHARE = 0.01
-_NOT_LOST = {"not_sampled", NOT_MIXED, "seen"}
+_NO_RULE = {"not_sampled", NOT_MIXED, "seen", "truncated", "tail"}
+"""What a sample, a mix or an earlier run left aside is not lost, and the others count apart."""
 
 
 def verdict(recipe: Recipe, manifest: DatasetManifest, figures: Figures) -> str:
@@ -45,22 +48,29 @@ def _loosened_limits(recipe: Recipe) -> Iterator[str]:
         yield f"`max_epochs` of {spelled(source.name)} is {number(source.max_epochs)}, not {most:g}"
 
 
-def epochs_of(recipe: Recipe, manifest: DatasetManifest, figures: Figures) -> dict[str, float]:
-    """A mix can take a part of a pass. But under a `repeat` expression, a pass has many copies."""
-    epochs = dict(figures.times)
-    for source in (s for s in recipe.sources if manifest.phases and not isinstance(s.repeat, str)):
-        own = (phase.sources.get(source.name) for phase in manifest.phases)
-        epochs[source.name] = sum(each.epochs for each in own if each)
-    return epochs
+def epochs_of(ledger: LedgerRecord, mixed: Ledger) -> dict[str, float]:
+    """Each source's tokens in train, over those of one copy of each of its training documents."""
+    return {
+        name: source.tokens["train"] / mixed.items("tokens", source=name)["one_copy"]
+        for name, source in ledger.sources.items()
+        if "train" in source.tokens
+    }
 
 
-def lost_shares(recipe: Recipe, ledger: LedgerRecord) -> tuple[float, float]:
-    """The shares of the documents and of the tokens that a rule or the packing took out. What a
-    sample, a mix or an earlier run left aside is not lost."""
+def lost_shares(recipe: Recipe, ledger: LedgerRecord, mixed: Ledger) -> tuple[float, float]:
+    """The shares of the documents and of the tokens that a rule or the packing took out.
 
-    def share(counts: dict[str, int], first: str) -> float:
-        own = {name: amount for name, amount in counts.items() if name not in _NOT_LOST}
-        lost = sum(e.amounts[0] for e in ledger_entries(recipe, own) if e.flow == "drops")
-        return lost / (counts[first] + counts.get("repeated", 0) - counts.get("not_sampled", 0))
+    Repeats come between the rules, the truncation for a mix, and the packing. So each of the three
+    is measured against what reached it.
+    """
 
-    return share(ledger.documents, "read"), share(ledger.tokens, "encoded")
+    def share(quantity: Quantity, first: str) -> float:
+        counts, own = Counter(getattr(ledger, quantity)), mixed.items(quantity)
+        ruled = {name: amount for name, amount in counts.items() if name not in _NO_RULE}
+        dropped = sum(e.amounts[0] for e in ledger_entries(recipe, ruled) if e.flow == "drops")
+        after_rules = 1 - dropped / (counts[first] - counts["not_sampled"])
+        after_truncation = own["available"] / (own["available"] + own["truncated"])
+        in_packing = counts["truncated"] - own["truncated"] + counts["tail"]
+        return 1 - after_rules * after_truncation * (1 - in_packing / max(own["mixed"], 1))
+
+    return share("documents", "read"), share("tokens", "encoded")

@@ -151,7 +151,7 @@ def _write(session: Session, results: list[Result]) -> Seal:
     shown = firsts or range(min(_ROWS_SHOWN, manifest.splits["train"].rows))
     tracer = Tracer(context.folder, manifest, context.reference())
     rows = [row for idx in shown for row in tracer.trace("train", range(idx, idx + 1))]
-    report = render_report(context.recipe, manifest, figures, rows)
+    report = render_report(context.recipe, manifest, state["mixed"].manifests.ledger, figures, rows)
 
     session.lock_handle.confirm()
     # Otherwise a kill before the new record is written would look like tampering.

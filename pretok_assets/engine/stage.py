@@ -112,7 +112,7 @@ class Stage(Declaration):
     """Raise this when a change to the code gives other files for the same settings and inputs."""
     inputs: Mapping[str, Literal["same shard", "all shards"]]
     settings: Callable[[Recipe, Vocabulary], Any]
-    """Gives the stage's settings as a frozen dataclass."""
+    """Gives the stage's settings as a frozen dataclass, or as one for each source."""
     plan: Callable[[Any, Inputs], Iterable[Unit]]
     """Yields the stage's units in shard order."""
     later_plans: tuple[Callable[[Any, Inputs], Iterable[Unit]], ...] = ()

@@ -48,7 +48,6 @@ class Settings:
 
 def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
     is_continued = recipe.continue_from is not None
-    is_cut = recipe.pack.mode == "truncate" and (recipe.mix or is_continued)
     # Rates below 1 were already applied in `sampled_subset`.
     rates = {each.name: max(keys.rate(recipe.sample, each), 1) for each in recipe.sources}
     max_epochs = {source.name: source.max_epochs for source in recipe.sources}
@@ -66,7 +65,8 @@ def _settings(recipe: Recipe, vocabulary: Vocabulary) -> Settings:
         Sorting(
             dedup=recipe.sample.dedup,
             sources=keys.by_precedence(recipe),
-            longest=recipe.pack.length if is_cut else None,
+            longest=recipe.pack.length if recipe.pack.mode == "truncate" else None,
+            truncates=bool(recipe.mix or is_continued),
             scored=tuple(curves),
             passes=passes if is_continued else 0,
         ),
@@ -201,7 +201,7 @@ def _with_drop_lists(stage: Stage, earlier: Sequence[Stage]) -> Stage:
         LedgerItem("repeated", "adds", "added as repeats"),
         LedgerItem(NOT_MIXED, "drops", "not needed by the mix"),
         LedgerItem("mixed", "passes"),
-        *(LedgerItem(name, "aside") for name in ("available", LINED_UP, PASS)),
+        *(LedgerItem(name, "aside") for name in ("available", "one_copy", LINED_UP, PASS)),
     )
     stage = replace(stage, inputs=dict.fromkeys([*stage.inputs, *reasons], "all shards"))
     return replace(reading_history(stage, earlier), ledger=ledger)
@@ -212,7 +212,7 @@ STAGE = Stage(
     name="mixed",
     description="Which parts of which documents go to each phase and split. It stores only these "
     "decisions, all in shard 0, and no tokens.",
-    version=8,
+    version=9,
     inputs={"sampled_subset": "all shards", "tokenized": "all shards"},
     completed=_with_drop_lists,
     settings=_settings,

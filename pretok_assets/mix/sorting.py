@@ -44,7 +44,8 @@ _DROP_COPIES = """
 _VIEWS = """
     CREATE TEMP VIEW kept AS
     SELECT *, rowid AS row,
-           if(split = 'train', least(tokens, getvariable('longest')), tokens) AS length
+           if(split = 'train' AND getvariable('truncates'), least(tokens, getvariable('longest')),
+              tokens) AS length
     FROM documents WHERE reason IS NULL
         AND NOT (split = 'train' AND list_contains(getvariable('scored'), source));
     CREATE TEMP TABLE stretches AS
@@ -62,6 +63,8 @@ _VIEWS = """
     FROM kept JOIN stretches USING (row) WHERE pass > 0"""
 _COUNTS = """
     SELECT 'available', source, split, count(*), sum(length) FROM kept GROUP BY ALL
+    UNION ALL SELECT 'one_copy', source, '', count(*), sum(least(tokens, getvariable('longest')))
+    FROM kept WHERE split = 'train' AND copy = 0 GROUP BY ALL
     UNION ALL SELECT reason, source, '', count(*) FILTER ("offset" = 0), sum(length) FROM dropped
     GROUP BY ALL ORDER BY ALL"""
 _PASSES = "SELECT 0 UNION SELECT pass FROM stretches WHERE source = ? AND pass < ? ORDER BY 1"
@@ -89,6 +92,8 @@ class Sorting:
     """If two documents have the same text, the earlier source's is kept."""
     longest: int | None
     """How many tokens of a training document can be used."""
+    truncates: bool
+    """Whether the rest is dropped here, as it must be to count out tokens, or left to `packed`."""
     scored: tuple[str, ...]
     """The sources whose training documents wait for their `repeat` expression, each in a run."""
     passes: int
@@ -99,6 +104,7 @@ class Sorting:
             load_batches(connection, "documents", GATHERED, keys.read(writer.store, GATHERED))
             connection.execute(_DROP_COPIES, {"sources": list(self.sources), "dedup": self.dedup})
             connection.execute("SET VARIABLE longest = ?::BIGINT", [self.longest])
+            connection.execute("SET VARIABLE truncates = ?::BOOLEAN", [self.truncates])
             connection.execute("SET VARIABLE scored = ?::VARCHAR[]", [list(self.scored)])
             connection.execute(_VIEWS)
             for source in self.scored:

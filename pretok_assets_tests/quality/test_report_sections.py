@@ -21,6 +21,10 @@ from pretok_assets_tests.toys import (
 )
 
 
+def top_of(recipe):
+    return Tags(report_of(quick_build(recipe)).partition("</header>")[0]).text
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """`books` has two copies of `web`'s texts, one near-copy and three leaks."""
@@ -120,7 +124,7 @@ def test_a_few_texts_that_come_many_times_are_no_green_verdict(tmp_path, without
     mix = [{"name": "all", "tokens": 3000, "weights": {"web": 3, "few": 1}}]
     settings = {"mix": mix} if way == "max_epochs" else {}
     recipe = write_recipe(tmp_path, web, sources=sources, pack={"length": 10}, shards=1, **settings)
-    top = Tags(report_of(quick_build(recipe)).partition("</header>")[0]).text
+    top = top_of(recipe)
     assert "Ready to train on" not in top
     assert "25% of train is 3 texts that the model sees more than 4 times, and up to 25" in top
     assert "2,280unique tokens" in top
@@ -132,8 +136,7 @@ def test_the_top_has_what_was_lost_and_each_limit_that_was_loosened(tmp_path, wi
     texts = words(15, 1, 9, 9)
     limits = {"max_lost_share": 0.5, "min_median_tokens": 1, "max_padding_share": 0.01}
     settings = {"checks": limits, "sample": {"dedup": True}, "pack": {"length": 10}, "shards": 1}
-    folder = quick_build(write_recipe(tmp_path, texts + texts[:5], **settings))
-    top = Tags(report_of(folder).partition("</header>")[0]).text
+    top = top_of(write_recipe(tmp_path, texts + texts[:5], **settings))
     assert "25%of encoded tokens lost, and 25% of documents" in top
     assert "checks.min_median_tokens is 1, not 4; checks.max_lost_share is 0.5, not 0.01." in top
     assert "max_padding_share" not in top
@@ -165,9 +168,37 @@ def test_the_report_is_true_of_chinese_a_forgotten_source_and_copies(tmp_path, w
 
 
 @pytest.mark.parametrize("repeat", [3, "if(tokens > 0, 3, 0)"])
+@pytest.mark.parametrize(("settings", "epochs"), [({}, 3), ({"output": {"train_rows": 2}}, 0.2)])
+def test_repeats_do_not_dilute_what_a_rule_dropped(
+    tmp_path, without_checks, repeat, settings, epochs
+):
+    sources, texts = [{"name": "web", "path": "data", "repeat": repeat}], words(10, 0, 7, 7)
+    recipe = write_recipe(tmp_path, texts * 2, sources=sources, sample={"dedup": True}, **settings)
+    top = top_of(recipe)
+    assert f"{epochs}epochs at most" in top
+    assert "50%of encoded tokens lost, and 50% of documents" in top
+
+
+@pytest.mark.parametrize("repeat", [1, "if(tokens > 0, 3, 0)"])
+def test_a_small_mix_has_a_part_of_an_epoch_and_the_same_loss(tmp_path, without_checks, repeat):
+    sources, pack = [{"name": "web", "path": "data", "repeat": repeat}], {"mode": "truncate"}
+    mix = [{"name": "all", "tokens": 16, "weights": {"web": 1}}]
+    top = top_of(write_recipe(tmp_path, words(10, 0, 31, 31), sources=sources, pack=pack, mix=mix))
+    assert "0.2epochs at most" in top
+    assert "75%of encoded tokens lost" in top
+
+
+def test_a_continued_run_has_the_epochs_that_were_left(tmp_path, without_checks):
+    folder = quick_build(write_recipe(tmp_path, words(10, 0, 7, 7)))
+    sources = [{"name": "web", "path": "data", "repeat": 2}]
+    earlier = {"dataset": str(folder), "rows": 9}
+    top = top_of(write_recipe(tmp_path, name="next", sources=sources, continue_from=earlier))
+    assert "1.1epochs at most" in top
+
+
+@pytest.mark.parametrize("repeat", [3, "if(tokens > 0, 3, 0)"])
 def test_epochs_and_losses_count_every_copy(tmp_path, without_checks, repeat):
     sources, pack = [{"name": "web", "path": "data", "repeat": repeat}], {"mode": "truncate"}
-    folder = quick_build(write_recipe(tmp_path, words(9, 0, 31, 31), sources=sources, pack=pack))
-    top = Tags(report_of(folder).partition("</header>")[0]).text
+    top = top_of(write_recipe(tmp_path, words(9, 0, 31, 31), sources=sources, pack=pack))
     assert "3epochs at most" in top
     assert "75%of encoded tokens lost" in top

@@ -22,12 +22,14 @@ from pretok_assets.recipe import Recipe
 from pretok_assets.recipe.model import validation_sides
 from pretok_assets.recipe.repeat import repeat_of
 from pretok_assets.recipe.source import steps_of
+from pretok_assets.store.ledger import Ledger
 from pretok_assets.store.sealed import DatasetManifest
 
 
 def render_report(
     recipe: Recipe,
     manifest: DatasetManifest,
+    mixed: Ledger,
     figures: Figures,
     rows: Sequence[TracedRow],
 ) -> str:
@@ -43,8 +45,8 @@ def render_report(
             rows=rows,
             cautions=list(cautions(recipe, manifest, figures)),
             verdict=verdict(recipe, manifest, figures),
-            epochs=epochs_of(recipe, manifest, figures),
-            lost=lost_shares(recipe, manifest.ledger),
+            epochs=epochs_of(manifest.ledger, mixed),
+            lost=lost_shares(recipe, manifest.ledger, mixed),
             steps_of=steps_of,
             tables=tables_of(recipe, manifest),
             packing=PACKING[recipe.pack.mode],
