@@ -74,7 +74,7 @@ def find(
         TemporaryDirectory(prefix="pretok-items-") as scratch,
     ):
         state, manifest = finding.finished_build(context := prepare(recipe, options))
-        pattern: Pattern = ExactText.of(text or "")
+        pattern: Pattern = ExactText.of(text or "", context)
         if items:
             pattern = BenchmarkItems.index(context, items, fields, Store(scratch))
         found = finding.find(state, manifest, pool, pattern, batch_size)

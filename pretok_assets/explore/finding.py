@@ -106,13 +106,19 @@ def find(
     steps = _steps("train", [] if row is None else [row], manifest, batch_size)
     step = min(steps, default=None)
     verdict = _verdict(row, step, batch_size)
-    if any(drop["reason"] == "seen" for match in matches for drop in _holding(match, drops)):
+    caveats, placed = [*_caveats(manifest, pattern)], [m for m in matches if m.tokens != WHOLE]
+    if vague := sum(m.tokens == WHOLE and bool(_holding(m, spans)) for m in matches):
+        caveats.append(
+            f"The tokens do not spell the match in {counted(vague, 'case')}, so all of that "
+            "document's rows are given. The first row and step may be too early."
+        )
+    if any(drop["reason"] == "seen" for match in placed for drop in _holding(match, drops)):
         verdict = f"The earlier run trained on a match. In this dataset: {verdict}"
     elif manifest.continue_from:
         verdict = f"Search the earlier run's recipe too. In this dataset: {verdict}"
     elif step is not None:
         verdict += f" A checkpoint after at most {counted(step, 'step')} has not seen it."
-    return Found(manifest.build, documents, row, step, list(_caveats(manifest, pattern)), verdict)
+    return Found(manifest.build, documents, row, step, caveats, verdict)
 
 
 def _holding(match: Match, parts: defaultdict[object, list[Row]]) -> list[Row]:

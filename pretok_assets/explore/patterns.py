@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 from unicodedata import normalize
@@ -17,31 +18,51 @@ from pretok_assets.errors import InputError
 from pretok_assets.recipe.source import Benchmark, as_read, as_sources
 from pretok_assets.store.files import Store
 from pretok_assets.store.manifests import UnitWriter
+from pretok_assets.tokenizer.spelling import spell
 
 Stretch = tuple[int, int]
-"""The bytes at which a match starts and stops."""
+"""The bytes, or the tokens, at which a match starts and stops."""
+_PROBE = "A \N{LATIN SMALL LIGATURE FI}\n\tb  c"
+_PIECE = re.compile(rb"[\xe4-\xe9]..|[^\s\xe4-\xe9]+")
+"""A Chinese character, or other text between white space."""
+
+
+def _as_spelled(text: str, context: Context) -> str | None:
+    """What a text's tokens spell, or None if the tokenizer lacks one of its characters."""
+    with suppress(InputError):
+        if context.vocabulary.unk_id not in (ids := context.reference().encode(text)):
+            return spell(ids, context.reference())[0].decode(errors="replace").strip()
+    return None
 
 
 @dataclass(frozen=True)
 class ExactText:
     forms: frozenset[bytes]
+    searches_tokens: bool
+    """Whether the tokenizer changes case or spacing, so that other texts may be spelled alike."""
 
     @classmethod
-    def of(cls, text: str) -> Self:
+    def of(cls, text: str, context: Context) -> Self:
         """A tokenizer may compose accents, and a chat template writes arguments as JSON."""
+        if text != text.encode(errors="replace").decode():
+            raise InputError("The text to find is not valid UTF-8.")
         forms = {text, normalize("NFC", text), normalize("NFD", text)}
-        forms.add(json.dumps(text, ensure_ascii=False)[1:-1])
-        return cls(frozenset(form.encode(errors="surrogateescape") for form in forms))
+        forms |= {json.dumps(text, ensure_ascii=escapes)[1:-1] for escapes in (False, True)}
+        normalizes = _as_spelled(_PROBE, context) != _PROBE
+        if normalizes and (spelled := _as_spelled(text, context)):
+            forms.add(" " * text[0].isspace() + spelled + " " * text[-1].isspace())
+        return cls(frozenset(map(str.encode, forms)), normalizes)
 
     def holders(self, texts: list[bytes]) -> list[tuple[int, int]]:
         """The number of each text that holds an item, with that item's. Here there is only one."""
         return [*{(n, 0) for form in self.forms for n, text in enumerate(texts) if form in text}]
 
-    def stretches(self, text: bytes, item: int) -> Iterator[Stretch]:
+    def stretches(self, text: bytes) -> Iterator[tuple[int, Stretch]]:
+        """Each match in a text, with the number of its item."""
         for form in self.forms:
             start = -1
             while (start := text.find(form, start + 1)) >= 0:
-                yield start, start + len(form)
+                yield 0, (start, start + len(form))
 
     def name(self, item: int) -> str | None:
         return None
@@ -51,6 +72,7 @@ class ExactText:
 class BenchmarkItems:
     scratch: Store
     tables: Benchmarks
+    searches_tokens = False
 
     @classmethod
     def index(cls, context: Context, path: str, fields: Sequence[str], scratch: Store) -> Self:
@@ -87,14 +109,15 @@ class BenchmarkItems:
         text, item, _ = load_index(self.scratch, self.tables)[0].leaks(words_to_search(texts))
         return list(zip(text.tolist(), item.tolist(), strict=True))
 
-    def stretches(self, text: bytes, item: int) -> Iterator[Stretch]:
-        """The index knows words, so each n-gram is widened to the white space around it."""
-        pieces = list(re.finditer(rb"\S+", text))
+    def stretches(self, text: bytes) -> Iterator[tuple[int, Stretch]]:
+        """The index knows words, so each n-gram is widened to the pieces that hold it."""
+        pieces = list(_PIECE.finditer(text))
         edges, words = words_to_search([each[0] for each in pieces]).edges, words_to_search([text])
         if edges[-1] == len(words.hashes):
-            for start, stop in load_index(self.scratch, self.tables)[0].places(words, item):
-                first, last = edges.searchsorted([start, stop - 1], "right") - 1
-                yield pieces[first].start(), pieces[last].end()
+            for items, *ends in load_index(self.scratch, self.tables)[0].places(words):
+                firsts, lasts = (edges.searchsorted(ends, "right") - 1).tolist()
+                for item, first, last in zip(items.tolist(), firsts, lasts, strict=True):
+                    yield item, (pieces[first].start(), pieces[last].end())
 
     def name(self, item: int) -> str | None:
         (row,) = load_index(self.scratch, self.tables)[1][item : item + 1].to_pylist()

@@ -1,9 +1,11 @@
 """Search the stored text, and give each match as a range of its document's tokens.
 
-Rows are never searched, so it makes no difference where packing cut a document. Where the tokens of
-a match cannot be told, the whole document stands for it, so that no step is missed.
+Rows are never searched, so it makes no difference where packing cut a document. A match is placed
+in the text that the document's tokens spell. If that has fewer matches than the source, the whole
+document stands for them, so that no step is missed.
 """
 
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -11,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pretok_assets.curate.words import text_bytes
 from pretok_assets.engine.context import Context
@@ -19,18 +20,15 @@ from pretok_assets.engine.pool import Pool, Silent
 from pretok_assets.engine.state import State
 from pretok_assets.errors import RecipeError
 from pretok_assets.explore.patterns import Pattern, Stretch
-from pretok_assets.recipe.model import source_named
 from pretok_assets.store.manifests import Manifest, read_table, tables_of
 from pretok_assets.store.runs import Run, read_around, read_range, read_segments
 from pretok_assets.store.tables import ORIGIN_NAMES, TEXTS, documents_schema
-from pretok_assets.store.tokens import Ids, edges_of
-from pretok_assets.tokenizer.reference import JsonReference, Reference
-from pretok_assets.tokenizer.spelling import Offsets, encode_with_offsets, spellings, tokens_at
+from pretok_assets.store.tokens import Ints
+from pretok_assets.tokenizer.spelling import Offsets, spell, tokens_at
 
 MAX_MATCHES = 100_000
 WHOLE = [(0, 2**31)]
 _BLOCKS_PER_WORKER = 8
-_MAX_CHARACTERS_TO_ENCODE = 4_000_000
 
 
 class Match(NamedTuple):
@@ -49,7 +47,7 @@ def scan(state: State, pool: Pool, pattern: Pattern) -> list[Match]:
     pool.observer.progress("blocks searched", done, total)
     while some := list(islice(made, _BLOCKS_PER_WORKER * max(pool.processes, 1))):
         found = quiet.run(
-            "", (partial(_holders, context, pattern, unit.inputs) for unit, _ in some)
+            "", (partial(_holders, context, pattern, unit.inputs, own) for unit, own in some)
         )
         _require_few(count := count + sum(map(len, found)))
         for (unit, tokenized), holders in zip(some, found, strict=True):
@@ -66,15 +64,26 @@ def _require_few(matches: int) -> None:
         )
 
 
-def _holders(context: Context, pattern: Pattern, block: Run) -> list[tuple[int, int]]:
-    """Each document's position with an item that it holds, before or after `fim`."""
-    holders = set[tuple[int, int]]()
+def _holders(
+    context: Context, pattern: Pattern, block: Run, tokenized: Manifest
+) -> dict[int, set[int]]:
+    """The items that each document holds, by its position: before or after `fim`, or as tokens."""
+    holders = defaultdict[int, set[int]](set)
+
+    def search(positions: Ints, texts: list[bytes]) -> None:
+        for row, item in pattern.holders(texts):
+            holders[int(positions[row])].add(item)
+
     for segment in read_segments(context.store, block, TEXTS):
-        has_fim, first = segment["original"].null_count < len(segment), segment["key"][0].as_py()
+        has_fim = segment["original"].null_count < len(segment)
         for form in ("text", "original") if has_fim else ("text",):
-            found = pattern.holders(text_bytes(segment[form].fill_null("")))
-            holders.update((first + row, item) for row, item in found)
-    return sorted(holders)
+            search(segment["key"].to_numpy(), text_bytes(segment[form].fill_null("")))
+    if pattern.searches_tokens:
+        positions, schema = np.array(_positions(context, tokenized)), _schema(context)
+        for segment in read_segments(context.store, tokenized.runs[0], schema):
+            spelled = [_spelled(context, tokens)[0] for tokens in segment["tokens"]]
+            search(positions[segment["key"].to_numpy()], spelled)
+    return holders
 
 
 def _matches(
@@ -82,67 +91,60 @@ def _matches(
     pattern: Pattern,
     block: Run,
     tokenized: Manifest,
-    holders: list[tuple[int, int]],
+    holders: dict[int, set[int]],
 ) -> list[Match]:
-    numbers, matches, count = _numbers(context, tokenized), [], 0
-    positions = np.array([position for position, _ in holders], np.uint64)
+    numbers = {position: n for n, position in enumerate(_positions(context, tokenized))}
+    positions, matches, count = np.array(sorted(holders), np.uint64), [], 0
     for some, segments in read_around(context.store, block, TEXTS, positions):
         table = pa.Table.from_batches(segments)
-        for position, item in holders[some]:
+        for position in positions[some].tolist():
             (record,) = table.slice(position - table["key"][0].as_py(), 1).to_pylist()
-            stretches = _stretches(pattern, record, item)
-            _require_few(count := count + len(stretches))
-            tokens = WHOLE
-            if stretches and position in numbers:
-                tokens = _as_tokens(
-                    context, record, tokenized.runs[0], numbers[position], stretches
-                )
-            matches.append(
-                Match({name: record[name] for name in ORIGIN_NAMES}, pattern.name(item), tokens)
-            )
+            origin, placed = {name: record[name] for name in ORIGIN_NAMES}, {}
+            if (number := numbers.get(position)) is not None:
+                run, schema = tokenized.runs[0], _schema(context)
+                (stored,) = read_range(context.store, run, schema, number, number + 1)
+                placed = _as_tokens(pattern, record, *_spelled(context, stored["tokens"][0]))
+            for item in sorted(holders[position]):
+                matches.append(Match(origin, pattern.name(item), placed.get(item, WHOLE)))
+                _require_few(count := count + len(matches[-1].tokens))
     return matches
 
 
-def _stretches(pattern: Pattern, record: dict[str, Any], item: int) -> list[Stretch]:
-    """There are none if `fim` has cut a match."""
-    now, before = (
-        list(islice(pattern.stretches((record[form] or "").encode(), item), MAX_MATCHES + 1))
-        for form in ("text", "original")
-    )
-    return now if len(now) >= len(before) else []
-
-
 def _as_tokens(
-    context: Context, record: dict[str, Any], run: Run, number: int, stretches: list[Stretch]
-) -> list[Stretch]:
-    schema = documents_schema(context.vocabulary.dtype)
-    (stored,) = read_range(context.store, run, schema, number, number + 1)
-    is_composed = context.vocabulary.composer_of(source_named(context.recipe, record["source"]))
-    reference = context.reference(splits_special=False if is_composed else None)
-    if not (extents := _extents(record["text"], stored["tokens"][0].values.to_numpy(), reference)):
-        return WHOLE
-    edges = tokens_at(*extents, np.ravel(stretches)).tolist()
-    return list(zip(edges[0::2], edges[1::2], strict=True))
+    pattern: Pattern, record: dict[str, Any], spelled: bytes, edges: Offsets
+) -> dict[int, list[Stretch]]:
+    """Each item's ranges of tokens, unless `fim` or the tokenizer has broken one of its matches."""
+    stretches, due = defaultdict[int, list[Stretch]](list), Counter[int]()
+    for item, stretch in pattern.stretches(spelled):
+        stretches[item].append(stretch)
+        _require_few(len(stretches[item]))
+    for text in {(record[form] or "").encode() for form in ("text", "original")} - {spelled, b""}:
+        due |= Counter(item for item, _ in pattern.stretches(text))
+    return {
+        item: _joined(tokens_at(edges[:-1], edges[1:], np.ravel(sorted(own))))
+        for item, own in stretches.items()
+        if len(own) >= due[item]
+    }
 
 
-def _numbers(context: Context, tokenized: Manifest) -> dict[int, int]:
-    """Each document's number in the run of tokens, by its position in the block."""
-    tables = (
-        read_table(context.store, t, ["position", "number"])
-        for t in tables_of([tokenized], "documents")
-    )
-    return {p: n for table in tables for p, n in zip(*table.to_pydict().values(), strict=True)}
+def _joined(ends: Offsets) -> list[Stretch]:
+    """Join the ranges that overlap. They come as each one's start and stop, sorted by start."""
+    starts, stops = ends[0::2], np.maximum.accumulate(ends[1::2])
+    gaps = np.flatnonzero(starts[1:] >= stops[:-1])
+    return list(zip(starts[[0, *gaps + 1]].tolist(), stops[[*gaps, -1]].tolist(), strict=True))
 
 
-def _extents(text: str, ids: Ids, reference: Reference) -> tuple[Offsets, Offsets] | None:
-    """The bytes of the text at which each stored token starts and stops."""
-    pieces = spellings(reference).take(ids)
-    if (start := pieces.buffers()[2].to_pybytes().find(text.encode())) >= 0:
-        edges = edges_of(pc.binary_length(pieces).to_numpy()) - start
-        return edges[:-1], edges[1:]
-    if isinstance(reference, JsonReference) and len(text) <= _MAX_CHARACTERS_TO_ENCODE:
-        own, starts, stops = encode_with_offsets(text, reference)
-        for bos in (0, 1):
-            if own == ids[bos:][: len(own)].tolist():
-                return np.pad(starts, (bos, 0)), np.pad(stops, (bos, 0))
-    return None
+def _spelled(context: Context, tokens: pa.ListScalar) -> tuple[bytes, Offsets]:
+    """Without the closing EOS, which would become a part of the last word."""
+    ids = tokens.values.to_numpy()
+    return spell(ids[:-1] if context.vocabulary.eos_id in ids[-1:] else ids, context.reference())
+
+
+def _schema(context: Context) -> pa.Schema:
+    return documents_schema(context.vocabulary.dtype)
+
+
+def _positions(context: Context, tokenized: Manifest) -> list[int]:
+    """Each document's position in the block, in the order of the run of tokens."""
+    tables = tables_of([tokenized], "documents")
+    return [p for t in tables for p in read_table(context.store, t, ["position"])[0].to_pylist()]

@@ -1,10 +1,12 @@
 """The bytes of each token, and where a text's tokens lie in it. fastokens gives no offsets."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from tokenizers import models
 
 from pretok_assets.tokenizer.reference import JsonReference, Reference
 from pretok_assets.tokenizer.rewrites.byte_level import ALPHABET
@@ -17,8 +19,9 @@ Offsets = NDArray[np.int64]
 def spellings(reference: Reference) -> pa.Array:
     """The bytes of each id. Unlike decoding, this is right for a part of a character."""
     vocabulary, added = reference.vocabulary(), set(reference.added)
-    decoder = reference.tokenizer.decoder if isinstance(reference, JsonReference) else None
-    is_byte_level = "ByteLevel" in repr(decoder)
+    tokenizer = reference.tokenizer if isinstance(reference, JsonReference) else None
+    is_byte_level = tokenizer and "ByteLevel" in repr(tokenizer.decoder)
+    drops_spaces = tokenizer and isinstance(tokenizer.model, models.WordPiece | models.WordLevel)
     letters = {ord(letter): byte for byte, letter in enumerate(ALPHABET)}
     fallbacks = {piece: bytes([byte]) for byte, piece in enumerate(BYTE_PIECES)}
     spelled = [b""] * (max(vocabulary.values()) + 1)
@@ -27,9 +30,19 @@ def spellings(reference: Reference) -> pa.Array:
             spelled[id_] = piece.encode()
         elif is_byte_level:
             spelled[id_] = piece.translate(letters).encode("latin-1", "replace")
+        elif drops_spaces:
+            spelled[id_] = f" {piece}".removeprefix(" ##").encode()
         else:
             spelled[id_] = fallbacks.get(piece) or piece.replace(SPACE, " ").encode()
     return pa.array(spelled, pa.large_binary())
+
+
+def spell(ids: NDArray[Any], reference: Reference) -> tuple[bytes, Offsets]:
+    """The text of some ids, with the byte at which each starts, and then the end."""
+    pieces = spellings(reference).take(ids)
+    _, bounds, content = pieces.buffers()
+    edges = np.frombuffer(bounds, np.int64, len(pieces) + 1)
+    return content[: edges[-1]].to_pybytes(), edges
 
 
 def encode_with_offsets(text: str, reference: JsonReference) -> tuple[list[int], Offsets, Offsets]:

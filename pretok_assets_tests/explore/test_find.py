@@ -1,15 +1,19 @@
 """`pretok find` names the very rows in which the published files hold a text."""
 
 import json
+import shutil
 from functools import partial
 
 import pytest
+from huggingface_hub import hf_hub_download
+from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 
 from pretok_assets import Loader
 from pretok_assets.engine import context
 from pretok_assets.explore import scanning
 from pretok_assets.store.sizes import Sizes
+from pretok_assets_tests.tokenizer.test_tokenizers import T5
 from pretok_assets_tests.toys import (
     GPT2,
     edited,
@@ -82,13 +86,28 @@ def test_a_tokenizer_that_does_not_spell_its_text_gives_the_same_rows(tmp_path, 
     assert document["rows"] == rows_with(folder, [26])
 
 
+@pytest.mark.parametrize("tokenizer", [T5, "spiece.model"])
+def test_a_text_is_found_as_a_normalizing_tokenizer_gave_it_to_the_model(tmp_path, find, tokenizer):
+    shutil.copy(model := hf_hub_download(T5, "spiece.model"), tmp_path)
+    fill = words(9, 1, 60, 60)
+    texts = [*fill, f"{fill[0]}\n</s> open\nthe  \N{LATIN SMALL LIGATURE FI}nal gate {fill[1]}"]
+    tokenize, pack = {"tokenizer": tokenizer, "eos": "</s>"}, {"mode": "chunk"}
+    folder = quick_build(recipe := write_recipe(tmp_path, texts, tokenize=tokenize, pack=pack))
+    rows = rows_with(folder, SentencePieceProcessor(model).encode("open the final gate"))
+    for text in ("open the final gate", "open\nthe  \N{LATIN SMALL LIGATURE FI}nal gate"):
+        found = find(recipe, text)
+        assert ([each["rows"] for each in found["documents"]], found["caveats"]) == ([rows], [])
+    assert find(recipe, "the fin ")["documents"] == find(recipe, "漢")["documents"] == []
+
+
 def test_a_match_that_fim_cut_stands_for_its_whole_document(tmp_path, find):
     (text,), added = words(1, 0, 60, 60), ["<fim_prefix>", "<fim_middle>", "<fim_suffix>"]
     sources = [{"name": "web", "path": "data", "template": "{{ text | fim(1) }}"}]
     settings = {"tokenize": {"add_tokens": added}, "pack": {"mode": "best_fit"}}
     folder = quick_build(recipe := write_recipe(tmp_path, [text], sources=sources, **settings))
-    (document,) = find(recipe, text)["documents"]
-    assert document["rows"] == list(range(len(rows_of(folder))))
+    found = find(recipe, text)
+    assert [each["rows"] for each in found["documents"]] == [list(range(len(rows_of(folder))))]
+    assert "may be too early" in found["caveats"][0]
 
 
 def test_one_match_that_fim_left_whole_hides_none_that_it_cut(tmp_path, find):
@@ -103,9 +122,9 @@ def test_one_match_that_fim_left_whole_hides_none_that_it_cut(tmp_path, find):
 
 
 def test_a_text_is_found_with_its_accents_apart_and_as_json(tmp_path, find):
-    texts = [*words(9), "over Ko\u0308ln", json.dumps({"code": 'say("hi")\nend'})]
+    texts = [*words(9), "over Ko\u0308ln", json.dumps({"code": 'say("hi")\nend', "at": "café"})]
     quick_build(recipe := write_recipe(tmp_path, texts))
-    for line, text in {10: "over K\u00f6ln", 11: '"hi")\nend'}.items():
+    for line, text in [(10, "over K\u00f6ln"), (11, '"hi")\nend'), (11, "café")]:
         assert [each["line"] for each in find(recipe, text)["documents"]] == [line]
 
 
@@ -175,6 +194,21 @@ def test_items_are_found_by_the_rule_of_decontaminate_in_their_own_rows(tmp_path
     assert (document["line"], document["item"]) == (13, "quiz.jsonl, line 2")
     assert document["rows"] == rows_with(folder, gpt2_ids(leak))
     assert found["caveats"] == ["1 of the 2 items are long enough to look for."]
+
+
+def test_each_item_of_one_document_is_one_match_even_without_spaces(tmp_path, find, monkeypatch):
+    monkeypatch.setattr(scanning, "MAX_MATCHES", 40)  # fewer than their n-grams
+    items = ["".join(chr(0x4E00 + n * 30 + i) for i in range(30)) for n in range(2)]
+    text = "龍" * 90 + items[0] + "龍" * 90 + items[1] + "龍" * 90
+    recipe = write_recipe(tmp_path, [text], tokenize={"tokenizer": GPT2}, pack={"mode": "chunk"})
+    spans = spans_of(quick_build(recipe))
+    found = find(recipe, "--items", write_jsonl(tmp_path / "quiz.jsonl", items))["documents"]
+    for each, item in zip(sorted(found, key=lambda each: each["item"]), items, strict=True):
+        start = len(gpt2_ids(text.partition(item)[0]))
+        chunks = {offset // 8 * 8 for offset in range(start, start + len(gpt2_ids(item)))}
+        assert each["rows"] == [
+            idx for idx, (span,) in enumerate(spans) if span["offset"] in chunks
+        ]
 
 
 def test_workers_find_the_same_across_many_blocks(tmp_path, run, monkeypatch):

@@ -63,13 +63,12 @@ class Index:
         shares = held / self.needed[pairs & (2**32 - 1)]
         return pairs[shares >= 0.5] >> 32, pairs[shares >= 0.5] & (2**32 - 1), shares[shares >= 0.5]
 
-    def places(self, words: WordHashes, item: int) -> Iterator[tuple[int, int]]:
-        """The words at which each of an item's n-grams starts and stops, wherever it is found."""
+    def places(self, words: WordHashes) -> Iterator[tuple[NDArray[np.int32], Ints, Ints]]:
+        """Find every n-gram in a text: its item, its first word and its last."""
         for start in range(0, len(words.hashes), _STEP):
             for _, first, at, count in self._hits(words, start):
                 which, ngram = _equal(self.hashes, self.hashes[first])
-                own = which[self.items[ngram] == item]
-                yield from zip(at[own].tolist(), (at + count)[own].tolist(), strict=True)
+                yield self.items[ngram], at[which], (at + count - 1)[which]
 
     def _hits(self, words: WordHashes, start: int) -> Iterator[tuple[Ints, Ints, Ints, Ints]]:
         """Find the n-grams whose anchors start within `_STEP` words after `start`.

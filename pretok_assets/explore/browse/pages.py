@@ -109,8 +109,9 @@ class Site:
     def find(self, form: Form) -> Page:
         state, pool = self._require_stages()
         size = form.number("batch_size", 1) if form.given.get("batch_size") else None
+        pattern = ExactText.of(form.text("text"), state.context)
         with self._searching:
-            found = find(state, self.tracer.manifest, pool, ExactText.of(form.text("text")), size)
+            found = find(state, self.tracer.manifest, pool, pattern, size)
         return Page("find", {"found": found, "size": size})
 
     def dropped(self, form: Form) -> Page:
