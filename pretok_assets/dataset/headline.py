@@ -13,8 +13,8 @@ from pretok_assets.store.ledger import Ledger, Quantity
 from pretok_assets.store.sealed import DatasetManifest, LedgerRecord
 
 _NOTABLE_SHARE = 0.01
-_NO_RULE = {"not_sampled", NOT_MIXED, "seen", "truncated", "tail"}
-"""What a sample, a mix or an earlier run left aside is not lost, and the others count apart."""
+_NO_RULE = {NOT_MIXED, "seen", "truncated", "tail"}
+"""What a mix or an earlier run left aside is not lost, and the others count apart."""
 
 
 def verdict(recipe: Recipe, manifest: DatasetManifest, figures: Figures) -> str:
@@ -60,15 +60,16 @@ def epochs_of(ledger: LedgerRecord, mixed: Ledger) -> dict[str, float]:
 def lost_shares(recipe: Recipe, ledger: LedgerRecord, mixed: Ledger) -> tuple[float, float]:
     """The shares of the documents and of the tokens that a rule or the packing took out.
 
-    Repeats come between the rules, the truncation for a mix, and the packing. So each of the three
-    is measured against what reached it.
+    Sampling and repeats come between them, so each loss is measured against what reached it.
     """
 
     def share(quantity: Quantity, first: str) -> float:
         counts, own = Counter(getattr(ledger, quantity)), mixed.items(quantity)
-        ruled = {name: amount for name, amount in counts.items() if name not in _NO_RULE}
-        dropped = sum(e.amounts[0] for e in ledger_entries(recipe, ruled) if e.flow == "drops")
-        after_rules = 1 - dropped / (counts[first] - counts["not_sampled"])
+        left, after_rules = counts[first], 1.0
+        for name, amount in counts.items():
+            if name not in _NO_RULE and ledger_entries(recipe, {name: amount})[0].flow == "drops":
+                after_rules *= 1 if name == "not_sampled" else 1 - amount / left
+                left -= amount
         after_truncation = own["available"] / (own["available"] + own["truncated"])
         in_packing = counts["truncated"] - own["truncated"] + counts["tail"]
         return 1 - after_rules * after_truncation * (1 - in_packing / max(own["mixed"], 1))

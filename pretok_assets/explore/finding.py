@@ -14,7 +14,7 @@ from pretok_assets.engine.pool import Pool
 from pretok_assets.engine.state import State, pinned_corpus, read_state
 from pretok_assets.engine.wording import counted
 from pretok_assets.errors import RecipeError
-from pretok_assets.explore.patterns import BenchmarkItems, Pattern
+from pretok_assets.explore.patterns import Pattern
 from pretok_assets.explore.scanning import WHOLE, Match, scan
 from pretok_assets.store import dataset
 from pretok_assets.store.sealed import DatasetManifest, read_manifest
@@ -168,8 +168,8 @@ def _steps(split: str, rows: list[int], manifest: DatasetManifest, size: int | N
 
 def _caveats(manifest: DatasetManifest, pattern: Pattern) -> Iterator[str]:
     """What the search did not cover."""
-    if isinstance(pattern, BenchmarkItems):
-        yield "{:,} of the {:,} items are long enough to look for.".format(*pattern.counts())
+    if pattern.caveat:
+        yield pattern.caveat
     kinds = ("filtered", "skipped", "not_sampled")
     if unread := sum(n for item, n in manifest.ledger.documents.items() if item.startswith(kinds)):
         yield (

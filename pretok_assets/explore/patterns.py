@@ -23,6 +23,10 @@ from pretok_assets.tokenizer.spelling import spell
 Stretch = tuple[int, int]
 """The bytes, or the tokens, at which a match starts and stops."""
 _PROBE = "A \N{LATIN SMALL LIGATURE FI}\n\tb  c"
+_MAY_MISS = (
+    "A copy in another case or spacing may be missed, since `fim` can cut it, or the tokenizer "
+    "lacks a character of this text."
+)
 _PIECE = re.compile(rb"[\xe4-\xe9]..|[^\s\xe4-\xe9]+")
 """A Chinese character, or other text between white space."""
 
@@ -40,6 +44,7 @@ class ExactText:
     forms: frozenset[bytes]
     searches_tokens: bool
     """Whether the tokenizer changes case or spacing, so that other texts may be spelled alike."""
+    caveat: str | None
 
     @classmethod
     def of(cls, text: str, context: Context) -> Self:
@@ -49,9 +54,11 @@ class ExactText:
         forms = {text, normalize("NFC", text), normalize("NFD", text)}
         forms |= {json.dumps(text, ensure_ascii=escapes)[1:-1] for escapes in (False, True)}
         normalizes = _as_spelled(_PROBE, context) != _PROBE
-        if normalizes and (spelled := _as_spelled(text, context)):
+        if spelled := normalizes and _as_spelled(text, context):
             forms.add(" " * text[0].isspace() + spelled + " " * text[-1].isspace())
-        return cls(frozenset(map(str.encode, forms)), normalizes)
+        has_fim = any(source.has_fim for source in context.recipe.sources)
+        may_miss = normalizes and (has_fim or not spelled)
+        return cls(frozenset(map(str.encode, forms)), normalizes, _MAY_MISS if may_miss else None)
 
     def holders(self, texts: list[bytes]) -> list[tuple[int, int]]:
         """The number of each text that holds an item, with that item's. Here there is only one."""
@@ -100,10 +107,12 @@ class BenchmarkItems:
             )
         return cls(scratch, tuple(tables))
 
-    def counts(self) -> tuple[int, int]:
-        """How many items are looked for, and how many there are."""
+    @property
+    def caveat(self) -> str:
         index, items = load_index(self.scratch, self.tables)
-        return int((index.needed > 0).sum()), len(items)
+        return (
+            f"{(index.needed > 0).sum():,} of the {len(items):,} items are long enough to look for."
+        )
 
     def holders(self, texts: list[bytes]) -> list[tuple[int, int]]:
         text, item, _ = load_index(self.scratch, self.tables)[0].leaks(words_to_search(texts))

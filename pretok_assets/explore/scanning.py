@@ -81,7 +81,7 @@ def _holders(
     if pattern.searches_tokens:
         positions, schema = np.array(_positions(context, tokenized)), _schema(context)
         for segment in read_segments(context.store, tokenized.runs[0], schema):
-            spelled = [_spelled(context, tokens)[0] for tokens in segment["tokens"]]
+            spelled = [_spelled(context, pattern, tokens)[0] for tokens in segment["tokens"]]
             search(positions[segment["key"].to_numpy()], spelled)
     return holders
 
@@ -100,10 +100,14 @@ def _matches(
         for position in positions[some].tolist():
             (record,) = table.slice(position - table["key"][0].as_py(), 1).to_pylist()
             origin, placed = {name: record[name] for name in ORIGIN_NAMES}, {}
-            if (number := numbers.get(position)) is not None:
+            # A match that only the tokens spell could make up for one that `fim` has cut.
+            is_unsure = pattern.searches_tokens and record["original"]
+            if (number := numbers.get(position)) is not None and not is_unsure:
                 run, schema = tokenized.runs[0], _schema(context)
                 (stored,) = read_range(context.store, run, schema, number, number + 1)
-                placed = _as_tokens(pattern, record, *_spelled(context, stored["tokens"][0]))
+                placed = _as_tokens(
+                    pattern, record, *_spelled(context, pattern, stored["tokens"][0])
+                )
             for item in sorted(holders[position]):
                 matches.append(Match(origin, pattern.name(item), placed.get(item, WHOLE)))
                 _require_few(count := count + len(matches[-1].tokens))
@@ -134,10 +138,19 @@ def _joined(ends: Offsets) -> list[Stretch]:
     return list(zip(starts[[0, *gaps + 1]].tolist(), stops[[*gaps, -1]].tolist(), strict=True))
 
 
-def _spelled(context: Context, tokens: pa.ListScalar) -> tuple[bytes, Offsets]:
-    """Without the closing EOS, which would become a part of the last word."""
-    ids = tokens.values.to_numpy()
-    return spell(ids[:-1] if context.vocabulary.eos_id in ids[-1:] else ids, context.reference())
+def _spelled(context: Context, pattern: Pattern, tokens: pa.ListScalar) -> tuple[bytes, Offsets]:
+    """Without the closing EOS, which would become a part of the last word.
+
+    If tokens are searched, the names of the special ones are blanked out, and a space is added for
+    any that the tokenizer stripped from the end.
+    """
+    ids, reference = tokens.values.to_numpy(), context.reference()
+    ids = ids[:-1] if context.vocabulary.eos_id in ids[-1:] else ids
+    text, edges = spell(ids, reference)
+    if pattern.searches_tokens:
+        is_text = np.repeat(~np.isin(ids, [*reference.special.values()]), np.diff(edges))
+        text = (np.frombuffer(text, np.uint8) * is_text).tobytes() + b" "
+    return text, edges
 
 
 def _schema(context: Context) -> pa.Schema:

@@ -97,28 +97,41 @@ def test_a_text_is_found_as_a_normalizing_tokenizer_gave_it_to_the_model(tmp_pat
     for text in ("open the final gate", "open\nthe  \N{LATIN SMALL LIGATURE FI}nal gate"):
         found = find(recipe, text)
         assert ([each["rows"] for each in found["documents"]], found["caveats"]) == ([rows], [])
-    assert find(recipe, "the fin ")["documents"] == find(recipe, "漢")["documents"] == []
+    assert find(recipe, "the fin ")["documents"] == find(recipe, "unk")["documents"] == []
+    assert "may be missed" in find(recipe, "漢")["caveats"][0]
+
+
+def test_a_match_at_the_end_is_not_hidden_by_one_that_only_the_tokens_spell(tmp_path, find):
+    text = f"gate\t{words(1, 1, 60, 60)[0]} gate\n"
+    recipe = write_recipe(tmp_path, [text], tokenize={"tokenizer": T5}, pack={"mode": "chunk"})
+    ids = Tokenizer.from_pretrained(T5).encode("gate", add_special_tokens=False).ids
+    rows = rows_with(quick_build(recipe), ids)
+    assert [each["rows"] for each in find(recipe, "gate\n")["documents"]] == [rows]
+    assert len(rows) == 2
 
 
 def test_a_match_that_fim_cut_stands_for_its_whole_document(tmp_path, find):
     (text,), added = words(1, 0, 60, 60), ["<fim_prefix>", "<fim_middle>", "<fim_suffix>"]
     sources = [{"name": "web", "path": "data", "template": "{{ text | fim(1) }}"}]
-    settings = {"tokenize": {"add_tokens": added}, "pack": {"mode": "best_fit"}}
+    settings = {"tokenize": {"tokenizer": GPT2, "add_tokens": added}, "pack": {"mode": "best_fit"}}
     folder = quick_build(recipe := write_recipe(tmp_path, [text], sources=sources, **settings))
     found = find(recipe, text)
     assert [each["rows"] for each in found["documents"]] == [list(range(len(rows_of(folder))))]
     assert "may be too early" in found["caveats"][0]
 
 
-def test_one_match_that_fim_left_whole_hides_none_that_it_cut(tmp_path, find):
+@pytest.mark.parametrize("tokenizer", [GPT2, T5])
+def test_one_match_that_fim_left_whole_hides_none_that_it_cut(tmp_path, find, tokenizer):
     texts = [f"{'z ' * 20}{text.replace('z', 'a')} {'z ' * 20}" for text in words(12, 1, 30, 30)]
     sources = [{"name": "web", "path": "data", "template": "{{ text | fim(1) }}"}]
-    tokenize = {"add_tokens": ["<fim_prefix>", "<fim_middle>", "<fim_suffix>"]}
+    added = ["<fim_prefix>", "<fim_middle>", "<fim_suffix>"]
+    tokenize = {"tokenizer": tokenizer, "add_tokens": added}
     recipe = write_recipe(
         tmp_path, texts, sources=sources, tokenize=tokenize, pack={"mode": "chunk"}
     )
     folder, found = quick_build(recipe), find(recipe, " ".join("z" * 20))["documents"]
-    assert {idx for each in found for idx in each["rows"]} >= set(rows_with(folder, [26]))
+    z = Tokenizer.from_pretrained(tokenizer).encode(" z", add_special_tokens=False).ids[-1]
+    assert {idx for each in found for idx in each["rows"]} >= set(rows_with(folder, [z])) > set()
 
 
 def test_a_text_is_found_with_its_accents_apart_and_as_json(tmp_path, find):

@@ -188,6 +188,13 @@ def test_a_small_mix_has_a_part_of_an_epoch_and_the_same_loss(tmp_path, without_
     assert "75%of encoded tokens lost" in top
 
 
+def test_a_sample_does_not_change_the_share_that_a_filter_took(tmp_path, without_checks):
+    texts = [*words(50, 0, 7, 7), *words(50, 0, 9, 9)]
+    sources = [{"name": "web", "path": "data", "where": "length(text) < 15"}]
+    top = top_of(write_recipe(tmp_path, texts, sources=sources, sample={"fraction": 0.3}))
+    assert "0%of encoded tokens lost, and 50% of documents" in top
+
+
 def test_a_continued_run_has_the_epochs_that_were_left(tmp_path, without_checks):
     folder = quick_build(write_recipe(tmp_path, words(10, 0, 7, 7)))
     sources = [{"name": "web", "path": "data", "repeat": 2}]
