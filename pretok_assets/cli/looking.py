@@ -74,9 +74,11 @@ def find(
         TemporaryDirectory(prefix="pretok-items-") as scratch,
     ):
         state, manifest = finding.finished_build(context := prepare(recipe, options))
-        pattern: Pattern = ExactText.of(text or "", context)
+        pattern: Pattern
         if items:
             pattern = BenchmarkItems.index(context, items, fields, Store(scratch))
+        else:
+            pattern = ExactText.of(text or "", context)
         found = finding.find(state, manifest, pool, pattern, batch_size)
     if as_json:
         say_json(asdict(found))

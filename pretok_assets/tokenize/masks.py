@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pretok_assets.store.tokens import Ints, as_lists, edges_of, flat_ids
 from pretok_assets.tokenizer.encoded import Encoded
 from pretok_assets.tokenizer.reference import JsonReference, Reference
-from pretok_assets.tokenizer.spelling import encode_with_offsets, spellings, tokens_at
+from pretok_assets.tokenizer.spelling import encode_with_offsets, spell, tokens_at
 
 
 def masked_stretches(
@@ -22,14 +22,13 @@ def masked_stretches(
     assert isinstance(reference, JsonReference)
     offsets, counts = flat_ids(texts["loss_at"])
     owner, firsts = np.repeat(np.arange(len(texts)), counts), edges_of(counts)
-    pieces, edges = spellings(reference).take(encoded.ids), edges_of(encoded.lengths)
-    _, bounds, content = pieces.buffers()
-    starts = np.frombuffer(bounds, np.int64, len(pieces) + 1)
-    spelled = pa.Array.from_buffers(
-        pieces.type, len(texts), [None, pa.py_buffer(starts[edges]), content]
-    )
+    (content, starts), edges = spell(encoded.ids, reference), edges_of(encoded.lengths)
+    buffers = [None, pa.py_buffer(starts[edges]), pa.py_buffer(content)]
+    spelled = pa.Array.from_buffers(pa.large_binary(), len(texts), buffers)
     tokens = tokens_at(starts[:-1], starts[1:], starts[edges[owner]] + offsets) - edges[owner]
-    for n in pc.indices_nonzero(pc.not_equal(spelled, texts["text"].cast(pieces.type))).to_pylist():
+    for n in pc.indices_nonzero(
+        pc.not_equal(spelled, texts["text"].cast(spelled.type))
+    ).to_pylist():
         own = slice(firsts[n], firsts[n + 1])
         _, begins, ends = encode_with_offsets(texts["text"][n].as_py(), reference)
         tokens[own] = tokens_at(begins, ends, offsets[own])
