@@ -142,8 +142,11 @@ def _opening_hashes(words: WordHashes) -> Hashes:
 
 def _by_hash(hashes: Hashes, item: Ints) -> tuple[Ints, NDArray[np.bool_]]:
     """The order of the hashes, and in that order whether each is new to its item."""
-    order = np.argsort(hashes, kind="stable")
-    return order, is_new(hashes[order]) | is_new(item[order])
+    order = np.argsort(hashes)
+    is_new_hash = is_new(hashes[order])
+    # Put equal hashes back in order. Two quick sorts take less time than one that is stable.
+    order = np.sort(np.cumsum(is_new_hash) << 32 | order) & (2**32 - 1)
+    return order, is_new_hash | is_new(item[order])
 
 
 def _any_within(flags: NDArray[np.bool_], width: int) -> NDArray[np.bool_]:

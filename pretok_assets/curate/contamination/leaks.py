@@ -44,7 +44,8 @@ class Index:
         bits = min(_MAX_SLOT_BITS, (16 * len(hashes) + 1).bit_length())
         is_anchor = np.zeros(2**bits, bool)
         is_anchor[anchors >> (32 - bits)] = True
-        order = np.lexsort((words, before, anchors))
+        # One key sorts several times as fast as three, and a repeat that it misses does no harm.
+        order = np.argsort(anchors.astype(np.uint64) << 32 | (before << 16 ^ words).view(np.uint32))
         order = order[is_new(anchors[order]) | is_new(before[order]) | is_new(words[order])]
         probes = anchors[order], np.column_stack((before[order], words[order])), is_anchor
         order = np.argsort(hashes, kind="stable")
