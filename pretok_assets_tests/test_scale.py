@@ -10,7 +10,7 @@ from pretok_assets import PretokError
 from pretok_assets.checking.dividing import Divider
 from pretok_assets.checking.selection import Selection, select_all
 from pretok_assets.checking.verdicts import run_checks
-from pretok_assets.engine.check import Check, Summary
+from pretok_assets.engine.check import Check, Query, Summary
 from pretok_assets.engine.pool import Batch, Pool
 from pretok_assets.engine.wording import Wording
 from pretok_assets.store.files import Store
@@ -111,6 +111,21 @@ def test_checks_find_the_same_when_each_task_sees_one_file(tmp_path, monkeypatch
     assert contents_of(quick_build(recipe, tmp_path / "parts", sizes=IN_PARTS)) == whole
     assert most.keys() >= set(large[1:])
     assert set(most.values()) == {1}
+
+
+def test_tables_are_divided_for_a_large_machine_but_into_no_tiny_parts(tmp_path):
+    def parts(**sizes):
+        context = replace(session.context, sizes=replace(IN_PARTS, check_part_files=9, **sizes))
+        divider = Divider(context, select_all(session.state), session.state.scratch, list)
+        return len(divider.selections(Query(divides="documents")))
+
+    for n in range(4):
+        write_jsonl(tmp_path / "data" / f"{n}.jsonl", words(20, n))
+    with session_on(write_recipe(tmp_path), sizes=replace(IN_PARTS, small_file_bytes=0)) as session:
+        run_stages(session, until="tokenized")
+        assert (parts(), parts(min_check_part_bytes=1)) == (1, 4)
+        assert parts(min_check_part_bytes=1, range_tasks=1) == 1
+        assert parts(range_tasks=1, check_part_bytes=1) == 4
 
 
 def test_a_summary_is_read_a_little_at_a_time_and_may_fail_late(tmp_path, monkeypatch):

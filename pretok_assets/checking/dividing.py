@@ -85,12 +85,14 @@ class Divider:
             ranges = (replace(summed, start=start, stop=stop) for start, stop in pairwise(edges))
             return [replace(self._sent, summaries={name: each}) for each in ranges]
         if (kinds := (name,) if isinstance(name, str) else name) not in self._divided:
-            tables, paged = chain(*map(self.whole.tables, kinds)), self.scratch.paged
+            paged, sizes = self.scratch.paged, self.context.sizes
+            total = sum(table.file.size for kind in kinds for _, table in self.whole.tables(kind))
+            tables = chain(*map(self.whole.tables, kinds))
             self._divided[kinds] = [
                 replace(
                     self._sent, parts={k: paged(t for t in part if t[1].kind == k) for k in kinds}
                 )
-                for part in _in_parts(tables, self.context.sizes)
+                for part in _in_parts(tables, total, sizes)
             ]
         return self._divided[kinds]
 
@@ -112,11 +114,16 @@ class Divider:
             )
 
 
-def _in_parts(tables: Iterable[TableOfShard], sizes: Sizes) -> Iterator[list[TableOfShard]]:
+def _in_parts(
+    tables: Iterable[TableOfShard], total_bytes: int, sizes: Sizes
+) -> Iterator[list[TableOfShard]]:
+    """Enough parts for a large machine, as long as that makes them neither large nor tiny."""
+    wanted = max(total_bytes // sizes.range_tasks, sizes.min_check_part_bytes)
+    limit = min(wanted, sizes.check_part_bytes)
     part, size = list[TableOfShard](), 0
     for shard, table in tables:
         size += table.file.size
-        if part and (size > sizes.check_part_bytes or len(part) >= sizes.check_part_files):
+        if part and (size > limit or len(part) >= sizes.check_part_files):
             yield part
             part, size = [], table.file.size
         part.append((shard, table))

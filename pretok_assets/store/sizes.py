@@ -50,6 +50,7 @@ class Sizes:
     page_bytes: int = 2**20
     sent_list_bytes: int = 2**11
     """A list that compresses to more than this goes to a task through a scratch file."""
+    min_check_part_bytes: int = 10 * MB
     check_part_bytes: int = 500 * MB
     check_part_files: int = 1000
-    """Beyond either limit, the checks across shards divide a kind of table among tasks."""
+    """The checks across shards divide a kind of table into `range_tasks` parts, within these."""
