@@ -57,7 +57,9 @@ class Session:
     verdicts: dict[str, dict[str, Finding]] = field(default_factory=dict)
     """The verdicts that this session has read or written, by the name of their file."""
     begun: dict[str, Batch[set[str]]] = field(default_factory=dict)
-    """The batch that `begin` started ahead of `make`, by stage. There is at most one."""
+    """The batches that were started ahead of `make`, by stage."""
+    passed: set[str] = field(default_factory=set)
+    """The stages that later ones may begin from: each is whole, and no check of it blocks."""
 
     @property
     def context(self) -> Context:
@@ -112,16 +114,19 @@ class Session:
             f"Run {root} and what follows it again: only what changed is read."
         )
 
-    def begin(self, name: str) -> None:
-        """Start the workers on a stage's missing units, and do not wait.
+    def begin_ready(self) -> None:
+        """Start the workers on each stage whose inputs have `passed`, and do not wait.
 
         `make` must follow, for all the shards. Nothing is started if there are stores to reuse,
         since `make` looks in those first.
         """
-        if not self.pool.workers or self.begun or self.context.reuse or self.state[name].refusal:
+        if not self.pool.workers or self.context.reuse or not self.has_listed_sources:
             return
-        if missing := self.state.missing(name):
-            self.begun[name] = self._start(self.context.graph.stages[name], missing)
+        for name, stage in self.context.graph.stages.items():
+            is_ready = self.passed.issuperset(self.context.graph.upstream(name))
+            is_due = is_ready and name not in self.begun and not self.state[name].refusal
+            if is_due and (missing := self.state.missing(name)):
+                self.begun[name] = self._start(stage, missing)
 
     def make(self, name: str, shards: Sequence[int]) -> Counter[int]:
         """Make what these shards lack, and return how many units of each were made."""

@@ -54,15 +54,6 @@ class _Step:
         pinned = self.context.instance.get_latest_materialization_event(self.pipeline.keys[0])
         return pinned is not None and pinned.run_id == self.context.run.run_id
 
-    def begin_next(self, passed: set[str]) -> None:
-        """Start the next stage's tasks, to keep the workers busy while Dagster records this step.
-
-        This happens only if every stage that it depends on is among those that have `passed`.
-        """
-        name = self.session.state.first_missing()
-        if self.is_command_run and name and passed.issuperset(self.pipeline.graph.upstream(name)):
-            self.session.begin(name)
-
     def unrecorded_shards(self) -> set[int]:
         if not self.is_command_run:
             return set()
@@ -96,10 +87,10 @@ class _Step:
 
 
 def _root(step: _Step) -> Events:
-    step.session.context.store.remove([FAILURE])
-    corpus = step.session.pin_corpus()
-    step.begin_next(passed=set())
-    yield from step.made(metadata.of_corpus(corpus))
+    session = step.session
+    session.context.store.remove([FAILURE])
+    pinned = session.state.corpus if session.has_listed_sources else None  # as a command has
+    yield from step.made(metadata.of_corpus(pinned or session.pin_corpus()))
 
 
 def _stage(step: _Step) -> Events:
@@ -109,8 +100,9 @@ def _stage(step: _Step) -> Events:
     require_upstream_checks(session, step.asset, shards)
     made = session.make(step.asset, shards)
     state, results = session.state[step.asset], run_checks(session, step.asset)
-    if not any(result.blocks for result in results):
-        step.begin_next(passed={step.asset, *step.pipeline.graph.upstream(step.asset)})
+    if step.is_command_run and not any(result.blocks for result in results):
+        session.passed.add(step.asset)
+        session.begin_ready()  # so that the workers are busy while Dagster records this step
     report, needless = metadata.of_stage(state, results), step.unrecorded_shards()
     for shard in (shard for shard in shards if shard not in needless):
         step.made_shard(shard, report, metadata.of_shard(shard, state, results, made[shard]))

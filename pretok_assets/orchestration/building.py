@@ -1,7 +1,7 @@
 """A whole build or release from one call: one Dagster run, of the assets that the UI shows.
 
-Nothing is made before that run exists. While Dagster loads, the workers only warm up. A build that
-finds nothing to do records no run, and so never loads Dagster.
+The workers begin while Dagster loads, and the run then takes over their session. A build that finds
+nothing to do records no run. Any fault on the way is left for the run to meet, so Dagster shows it.
 """
 
 from collections.abc import Iterator
@@ -16,9 +16,9 @@ from pretok_assets.checking.database import load_engine
 from pretok_assets.checking.verdicts import stored_results
 from pretok_assets.dataset.queries import require_valid_checks, skipped_files
 from pretok_assets.dataset.seal import current_seal, is_sealed_for, seal_dataset
-from pretok_assets.engine.context import Context, RunOptions
-from pretok_assets.engine.pool import Observer, Pool, open_pool
-from pretok_assets.engine.session import claim_store, open_session
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.pool import Observer, open_pool
+from pretok_assets.engine.session import Session, claim_store, open_session
 from pretok_assets.errors import BadFile, PretokError, explaining_os_errors
 from pretok_assets.graph import graph_of, prepare
 from pretok_assets.io.markers import STORE_MARKER
@@ -42,9 +42,9 @@ class Built(NamedTuple):
 
 
 def build(recipe: Recipe, options: RunOptions, observer: Observer) -> Built:
-    with _prepared(recipe, options, observer) as (context, pool):
-        units = _units_if_done(context, pool) or _run(context, pool, options, "build")
-        return Built(context.folder.url, units, skipped_files(context))
+    with _prepared(recipe, options, observer) as session:
+        units = _units_if_done(session) or _run(session, options, "build")
+        return Built(session.context.folder.url, units, skipped_files(session.context))
 
 
 def release(
@@ -55,21 +55,17 @@ def release(
     settings = release_settings(recipe)
     if not dry_run:
         require_publishable(recipe, settings)
-    with _prepared(recipe, options, observer) as (context, pool):
-        with open_session(context, pool):
-            require_untouched(context.store)
-        _run(context, pool, options, "build" if dry_run else "release")
-        if not dry_run:
-            return last_publication(context.store)
-        with open_session(context, pool) as session:
+    with _prepared(recipe, options, observer) as session:
+        require_untouched(session.context.store)
+        _run(session, options, "build" if dry_run else "release")
+        if dry_run:
             return release_dataset(session, options, dry_run=True)
+        return last_publication(session.context.store)
 
 
 @contextmanager
-def _prepared(
-    recipe: Recipe, options: RunOptions, observer: Observer
-) -> Iterator[tuple[Context, Pool]]:
-    """Validate the recipe and start the workers. A mistake stops here, before a store exists."""
+def _prepared(recipe: Recipe, options: RunOptions, observer: Observer) -> Iterator[Session]:
+    """Start the workers, and list the sources. A mistake in the recipe leaves no store behind."""
     if recipe.schedule:  # only Dagster can validate the cron line
         from pretok_assets.orchestration.location import build_definitions
 
@@ -86,24 +82,23 @@ def _prepared(
                 copy = stack.enter_context(NamedTemporaryFile(prefix="pretok-tokenizer-"))
                 Path(copy.name).write_bytes(context.reference().definition)
                 pool.warm_up(partial(_load_tools, recipe, Path(copy.name)))
-            yield context, pool
+            with open_session(context, pool) as session:
+                with suppress(PretokError):
+                    session.pin_corpus()
+                yield session
 
 
-def _units_if_done(context: Context, pool: Pool) -> dict[str, dict[str, int]] | None:
-    """Any fault is left for the run to meet again, so that Dagster shows it."""
-    if not is_sealed_for(context):
+def _units_if_done(session: Session) -> dict[str, dict[str, int]] | None:
+    if (state := session.state).first_missing() or not session.has_listed_sources:
         return None
-    with open_session(context, pool) as session, suppress(PretokError):
-        state = session.state
-        if state.corpus and not state.first_missing():
-            results = [result for name in state.stages for result in stored_results(state, name)]
-            if not any(result.is_pending for result in results) and current_seal(state, results):
-                seal_dataset(session, may_grow=False)
-                session.pin_corpus()  # which warns of the files that were passed over
-                return {
-                    name: {"made": 0, "reused": sum(len(s.units) for s in stage.shards.values())}
-                    for name, stage in state.stages.items()
-                }
+    with suppress(PretokError):
+        results = [result for name in state.stages for result in stored_results(state, name)]
+        if not any(result.is_pending for result in results) and current_seal(state, results):
+            seal_dataset(session, may_grow=False)
+            return {
+                name: {"made": 0, "reused": sum(len(s.units) for s in stage.shards.values())}
+                for name, stage in state.stages.items()
+            }
     return None
 
 
@@ -114,7 +109,8 @@ def _load_tools(recipe: Recipe, tokenizer: Path) -> None:
     load_engine()
 
 
-def _run(context: Context, pool: Pool, options: RunOptions, job: str) -> dict[str, dict[str, int]]:
+def _run(session: Session, options: RunOptions, job: str) -> dict[str, dict[str, int]]:
+    session.begin_ready()
     from pretok_assets.orchestration.runs import run_job
 
-    return run_job(context, pool, options, job)
+    return run_job(session, options, job)

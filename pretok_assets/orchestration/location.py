@@ -7,10 +7,11 @@ from typing import Any
 import dagster as dg
 
 from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.session import Session
 from pretok_assets.orchestration.assets import define_assets
 from pretok_assets.orchestration.mirror import define_sensor
 from pretok_assets.orchestration.pipeline import Pipeline
-from pretok_assets.orchestration.resource import Prepared, session_resource
+from pretok_assets.orchestration.resource import session_resource
 from pretok_assets.orchestration.schedule import define_schedule
 from pretok_assets.recipe import Recipe
 
@@ -33,15 +34,16 @@ def build_definitions(
     return define(Pipeline(Recipe.load(path), options, prefixed=True, path=path))
 
 
-def define(pipeline: Pipeline, prepared: Prepared | None = None) -> dg.Definitions:
+def define(pipeline: Pipeline, opened: Session | None = None) -> dg.Definitions:
+    """A command passes the session that it has `opened`. Any other run opens its own."""
     jobs = {name: _job(pipeline, name, assets) for name, assets in pipeline.jobs.items()}
     schedule = pipeline.recipe.schedule
     return dg.Definitions(
-        assets=define_assets(pipeline, is_command_run=prepared is not None),
+        assets=define_assets(pipeline, is_command_run=opened is not None),
         jobs=jobs.values(),
         schedules=[define_schedule(pipeline, schedule, jobs)] if schedule else [],
         sensors=[define_sensor(pipeline)],
-        resources={pipeline.resource_key: session_resource(pipeline, prepared)},
+        resources={pipeline.resource_key: session_resource(pipeline, opened)},
         # In a shared code location, its owners choose the executor.
         executor=None if pipeline.prefixed else dg.in_process_executor,
     )

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 import dagster as dg
 from sqlalchemy.exc import DatabaseError
 
-from pretok_assets.engine.context import Context, RunOptions
-from pretok_assets.engine.pool import Pool
+from pretok_assets.engine.context import RunOptions
+from pretok_assets.engine.session import Session
 from pretok_assets.errors import PretokError
 from pretok_assets.orchestration.empty_shards import tags_of_command
 from pretok_assets.orchestration.failures import error_behind
@@ -17,12 +17,11 @@ from pretok_assets.orchestration.pipeline import Pipeline
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def run_job(
-    context: Context, pool: Pool, options: RunOptions, name: str
-) -> dict[str, dict[str, int]]:
+def run_job(session: Session, options: RunOptions, name: str) -> dict[str, dict[str, int]]:
     """Run a job, and return how many units each stage made and reused, or raise what stopped it."""
+    context = session.context
     pipeline = Pipeline(context.recipe, options)
-    job = define(pipeline, (context, pool)).resolve_job_def(name)
+    job = define(pipeline, session).resolve_job_def(name)
     try:
         with (
             open_instance(context.store) as instance,

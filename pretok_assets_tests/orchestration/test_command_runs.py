@@ -8,15 +8,16 @@ import pytest
 from pretok_assets import PretokError, Recipe
 from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Pool, Silent
+from pretok_assets.engine.session import open_session
 from pretok_assets.graph import prepare
-from pretok_assets.orchestration.runs import run_job
+from pretok_assets.orchestration import building
 from pretok_assets_tests.orchestration.location import (
     Location,
     shown_metadata,
     shown_shards,
     write_corpus,
 )
-from pretok_assets_tests.toys import PLAIN_STAGES, Watcher
+from pretok_assets_tests.toys import PLAIN_STAGES, Watcher, words, write_jsonl
 
 
 class Threads(ThreadPoolExecutor):
@@ -36,8 +37,9 @@ def build(instance, monkeypatch):
 
     def build(recipe, observer):
         context = prepare(Recipe.load(recipe), options := RunOptions())
-        with Threads(1) as thread:
-            return run_job(context, Pool(thread, observer, 1), options, "build")
+        with Threads(1) as thread, open_session(context, Pool(thread, observer, 1)) as session:
+            session.pin_corpus()
+            return building._run(session, options, "build")
 
     monkeypatch.setattr("pretok_assets.orchestration.runs.open_instance", opened)
     return build
@@ -57,6 +59,23 @@ def test_a_stage_begins_before_the_last_is_recorded_unless_that_failed(
         build(write_corpus(tmp_path, shards=2), Beginnings())
     assert recorded == {"sampled_subset": [], "tokenized": []}
     assert shown_shards(instance, "sampled_subset") == [0, 1]
+
+
+def test_stages_that_do_not_read_each_other_begin_together(
+    tmp_path, instance, build, without_checks
+):
+    class Beginnings(Silent):
+        def progress(self, label, done, total):
+            seen.setdefault((label, bool(done)), len(instance.get_runs()))
+
+    seen, quiz = {}, [{"name": "quiz", "path": "quiz.jsonl"}]
+    write_jsonl(tmp_path / "quiz.jsonl", words(3, seed=99, shortest=20))
+    recipe = write_corpus(tmp_path, files=1, sample={"near_dedup": 0.8}, decontaminate=quiz)
+    build(recipe, Beginnings())
+    assert (seen["sampled_subset", False], seen["benchmarks", False]) == (0, 0)
+    later, order = ("tokenized", "near_duplicates", "contamination"), list(seen)
+    last_to_begin = max(order.index((stage, False)) for stage in later)
+    assert last_to_begin < min(order.index((stage, True)) for stage in later)
 
 
 def test_empty_shards_cost_no_task_file_or_event(tmp_path, instance, build, without_checks):
