@@ -52,6 +52,8 @@ class Session:
     """Each source file with its URL. The state has none, since it is paged to the store."""
     has_listed_sources: bool = False
     """Whether this session has listed the sources, and found that they match the pinned corpus."""
+    listing_fault: PretokError | None = None
+    """Why a command could not list the sources, kept for its run to fail with."""
     checked: set[str] = field(default_factory=set)
     """The checks that this session has run itself."""
     verdicts: dict[str, dict[str, Finding]] = field(default_factory=dict)
@@ -139,6 +141,11 @@ class Session:
             # If reuse completed this pass, go round again to try reuse for the next pass too.
             if self._count_units(name) == planned:
                 made += self._make_units(stage, shards)
+        if missing := self.state.missing(name, shards):
+            raise PretokError(
+                f"{name}: a file of shard {missing[0]} was altered or removed during this run.\n"
+                "The next run makes it afresh."
+            )
         return made
 
     def _take_units(self, stage: Stage, shards: Sequence[int]) -> None:
@@ -199,6 +206,7 @@ class Session:
         except DamagedFileError as damage:
             # The file's size and time look normal, so delete it to make the next run rebuild it.
             self.context.store.remove([damage.path])
+            self._read(self.state.corpus)
             raise
 
     def _read(self, corpus: Corpus | None, changed: str | None = None) -> None:

@@ -89,6 +89,8 @@ class _Step:
 def _root(step: _Step) -> Events:
     session = step.session
     session.context.store.remove([FAILURE])
+    if session.listing_fault:
+        raise session.listing_fault
     pinned = session.state.corpus if session.has_listed_sources else None  # as a command has
     yield from step.made(metadata.of_corpus(pinned or session.pin_corpus()))
 

@@ -1,7 +1,7 @@
 """A whole build or release from one call: one Dagster run, of the assets that the UI shows.
 
 The workers begin while Dagster loads, and the run then takes over their session. A build that finds
-nothing to do records no run. Any fault on the way is left for the run to meet, so Dagster shows it.
+nothing to do records no run. A fault in the sources or a stage fails the run, so Dagster shows it.
 """
 
 from collections.abc import Iterator
@@ -43,6 +43,7 @@ class Built(NamedTuple):
 
 def build(recipe: Recipe, options: RunOptions, observer: Observer) -> Built:
     with _prepared(recipe, options, observer) as session:
+        _pin_corpus(session)
         units = _units_if_done(session) or _run(session, options, "build")
         return Built(session.context.folder.url, units, skipped_files(session.context))
 
@@ -57,6 +58,7 @@ def release(
         require_publishable(recipe, settings)
     with _prepared(recipe, options, observer) as session:
         require_untouched(session.context.store)
+        _pin_corpus(session)
         _run(session, options, "build" if dry_run else "release")
         if dry_run:
             return release_dataset(session, options, dry_run=True)
@@ -65,7 +67,7 @@ def release(
 
 @contextmanager
 def _prepared(recipe: Recipe, options: RunOptions, observer: Observer) -> Iterator[Session]:
-    """Start the workers, and list the sources. A mistake in the recipe leaves no store behind."""
+    """Start the workers, and lock the store. A mistake in the recipe leaves no store behind."""
     if recipe.schedule:  # only Dagster can validate the cron line
         from pretok_assets.orchestration.location import build_definitions
 
@@ -83,9 +85,14 @@ def _prepared(recipe: Recipe, options: RunOptions, observer: Observer) -> Iterat
                 Path(copy.name).write_bytes(context.reference().definition)
                 pool.warm_up(partial(_load_tools, recipe, Path(copy.name)))
             with open_session(context, pool) as session:
-                with suppress(PretokError):
-                    session.pin_corpus()
                 yield session
+
+
+def _pin_corpus(session: Session) -> None:
+    try:
+        session.pin_corpus()
+    except PretokError as fault:
+        session.listing_fault = fault
 
 
 def _units_if_done(session: Session) -> dict[str, dict[str, int]] | None:

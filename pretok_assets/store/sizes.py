@@ -53,4 +53,4 @@ class Sizes:
     min_check_part_bytes: int = 10 * MB
     check_part_bytes: int = 500 * MB
     check_part_files: int = 1000
-    """The checks across shards divide a kind of table into `range_tasks` parts, within these."""
+    """A part's size limit is a table kind's total over `range_tasks`, held within these bounds."""

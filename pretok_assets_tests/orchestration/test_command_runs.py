@@ -17,7 +17,15 @@ from pretok_assets_tests.orchestration.location import (
     shown_shards,
     write_corpus,
 )
-from pretok_assets_tests.toys import PLAIN_STAGES, Watcher, words, write_jsonl
+from pretok_assets_tests.toys import (
+    PLAIN_STAGES,
+    Watcher,
+    files_of,
+    quick_build,
+    words,
+    write_jsonl,
+    write_recipe,
+)
 
 
 class Threads(ThreadPoolExecutor):
@@ -103,3 +111,25 @@ def test_the_sensor_reports_the_empty_shards_and_a_command_those_that_became_so(
     (tmp_path / "data" / "0.jsonl").rename(tmp_path / "data" / "1.jsonl")
     build(recipe, Silent())
     assert "empty" in shown_metadata(instance, "tokenized", first)
+
+
+def test_a_listing_that_fails_is_not_tried_twice(tmp_path, without_checks, monkeypatch):
+    def refuse(*arguments):
+        tries.append(arguments)
+        raise PretokError("The bucket is gone.")
+
+    tries = []
+    monkeypatch.setattr("pretok_assets.engine.session.list_corpus", refuse)
+    with pytest.raises(PretokError, match="The bucket is gone"):
+        building.build(Recipe.load(write_corpus(tmp_path)), RunOptions(workers=1), Silent())
+    assert len(tries) == 1
+
+
+def test_a_refused_release_leaves_the_pinned_corpus_alone(tmp_path, without_checks):
+    recipe = write_recipe(tmp_path, words(40), release={"repo": "team/toy"})
+    files_of(quick_build(recipe))[0].write_bytes(b"altered")
+    write_jsonl(tmp_path / "data" / "more.jsonl", words(5, seed=1))
+    pinned = (record := next(tmp_path.glob("builds/**/corpus.json"))).read_bytes()
+    with pytest.raises(PretokError, match="altered or removed after the dataset was sealed"):
+        building.release(Recipe.load(recipe), RunOptions(workers=1), Silent(), dry_run=True)
+    assert record.read_bytes() == pinned

@@ -15,6 +15,7 @@ from pretok_assets.engine.context import RunOptions
 from pretok_assets.engine.pool import Silent
 from pretok_assets.read import sampled_subset
 from pretok_assets.recipe.section import Section
+from pretok_assets.store.files import DamagedFileError
 from pretok_assets.store.records import fingerprint
 from pretok_assets.store.stamps import Stamps
 from pretok_assets_tests.toys import (
@@ -193,6 +194,30 @@ def test_rot_that_leaves_no_trace_in_the_file_system_is_never_passed_on(
         with pytest.raises(PretokError, match=r"stages/tokenized/.* is missing or damaged"):
             quick_build(recipe)
     assert newest_of(quick_build(recipe)) == contents_of(quick_build(recipe, tmp_path / "fresh"))
+
+
+def test_a_session_makes_again_the_file_that_it_found_damaged(tmp_path, without_checks):
+    def read_it():
+        raise DamagedFileError(str(rotten.relative_to(tmp_path / "builds" / "toy")))
+
+    with session_on(write_recipe(tmp_path, words(50))) as session:
+        run_stages(session, until="tokenized")
+        rotten = next(tmp_path.glob("builds/toy/stages/tokenized/*.arrow"))
+        with pytest.raises(DamagedFileError):
+            session.run("reading", [read_it])
+        assert session.make("tokenized", [0, 1]).total() == 1
+        assert rotten.exists()
+
+
+def test_a_file_that_goes_while_its_stage_runs_is_a_clear_error(tmp_path, without_checks):
+    class Remover(Silent):
+        def progress(self, label, done, total):
+            if label == "tokenized" and done == total:
+                next(tmp_path.glob("builds/toy/stages/tokenized/*.arrow")).unlink()
+
+    with pytest.raises(PretokError, match=r"tokenized: a file of shard \d was altered or removed"):
+        quick_build(recipe := write_recipe(tmp_path, words(50)), watcher=Remover())
+    assert rows_of(quick_build(recipe))
 
 
 def test_a_source_that_changes_mid_build_is_named(recipe):
